@@ -1,0 +1,23 @@
+add_library(tilecast_options INTERFACE)
+target_compile_options(tilecast_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                                                  $<$<BOOL:${TILECAST_WERROR}>:-Werror>)
+if(TILECAST_SANITIZE)
+  add_compile_options(-fsanitize=${TILECAST_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TILECAST_SANITIZE})
+endif()
+
+# tilecast_library(<folder> [USES <folder>...] [LINKS <outside library>...])
+#
+# Builds the current folder as one library. Its include path holds links to its own folder and to those it uses,
+# never src/ itself, so an include across a wall does not compile.
+function(tilecast_library folder)
+  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(tilecast_${folder} STATIC ${sources})
+  set(include_root ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${include_root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${folder} SYMBOLIC)
+  target_include_directories(tilecast_${folder} PUBLIC ${include_root})
+  list(TRANSFORM ARG_USES PREPEND tilecast_)
+  target_link_libraries(tilecast_${folder} PUBLIC tilecast_options fmt::fmt ${ARG_USES} PRIVATE ${ARG_LINKS})
+endfunction()

@@ -1,0 +1,91 @@
+// A compiled model: all that the runtime and the simulator ever see of it.
+//
+// Each chiplet's DRAM holds, in order: the programs, the weights (both read-only), the state (zeroed at the start and
+// kept between calls), work space, and one slot per call in flight. One call at a time owns the SRAM, the control
+// words, the state and the work space. Commands that touch only Space::Host and Space::Slot need not wait for that.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "isa/command.h"
+#include "isa/instruction.h"
+#include "support/bytes.h"
+#include "target/target.h"
+
+namespace tilecast {
+
+// An input or output in the model's own type and layout, dense in Space::Host.
+struct Port {
+  std::string name;
+  Format format = Format::F32;
+  Shape shape;
+  int64_t address = 0;
+};
+
+struct Layer {
+  std::string name;  // "conv1", or "fused(conv1+relu)"
+  std::string kind;  // "conv", "matmul", "attention", "vector", "input" and so on
+};
+
+// Commands with their own counters and a barrier at each end.
+struct Block {
+  static constexpr int32_t kReturn = -1;
+  // Goes to `block` instead of `next` if the control word is not 0.
+  struct Branch {
+    int32_t chiplet = 0;
+    int64_t word = 0;
+    int32_t block = kReturn;
+  };
+
+  std::vector<Queue> queues;
+  std::vector<Command> commands;  // a queue's commands run in the order that they have here
+  int32_t next = kReturn;
+  std::optional<Branch> branch;
+};
+
+struct Entry {
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Layer> layers;
+  std::vector<std::string> collectives;  // a name for each, such as "all_gather(fc1)"
+  std::vector<Block> blocks;             // a call starts at the first
+  int64_t host_bytes = 0;
+  int64_t compulsory_bytes = 0;  // the least DRAM traffic that a call could have
+};
+
+struct DramLayout {
+  int64_t weights_offset = 0;  // the programs lie before it, end to end from offset 0, the same on every chiplet
+  int64_t state_offset = 0;
+  int64_t work_offset = 0;
+  int64_t slots_offset = 0;
+  int64_t slot_bytes = 0;
+  Bytes weights;  // state_offset - weights_offset bytes, or none if the executable is for timing only
+};
+
+struct Executable {
+  Target target;
+  int32_t devices = 1;
+  Format precision = Format::F32;
+  std::string timing_only;  // if not empty, why it cannot compute values
+  std::vector<Program> programs;
+  std::vector<DramLayout> chiplets;  // devices * target.chiplets of them
+  std::vector<Entry> entries;
+};
+
+void save_executable(const Executable& executable, const std::filesystem::path& path);
+// Maps the weights rather than reading them. Refuses (ErrorKind::File) a damaged, foreign or newer file.
+Executable load_executable(const std::filesystem::path& path);
+
+// Throws ErrorKind::File unless every index is valid, every command's work suits its queue and reaches only what that
+// kind of command can, and every static address range lies inside its memory. The simulator relies on it.
+void check_structure(const Executable& executable);
+
+// For people: target, ports, memory, and with `full` every command and disassembled program.
+std::string describe(const Executable& executable, bool full);
+
+}  // namespace tilecast

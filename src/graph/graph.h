@@ -1,0 +1,123 @@
+// The tensor IR: values with static shapes, each made by one primitive. docs/ir.md shows a dump.
+//
+// A node's inputs come before it. Nothing broadcasts or converts by itself: a Broadcast or a Convert says so.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/constant.h"
+#include "support/arithmetic.h"
+#include "support/format.h"
+#include "support/shape.h"
+
+namespace tilecast {
+
+enum class ValueId : int32_t {};
+
+struct TensorType {
+  Format format = Format::F32;
+  Shape shape;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+// How a kernel slides over the spatial axes. The result's shape says how far; it may reach past the input's end.
+struct SlidingWindow {
+  Shape strides;
+  Shape dilations;
+  Shape pads_before;
+
+  bool operator==(const SlidingWindow&) const = default;
+};
+
+namespace primitive {
+
+struct Input {};
+struct Literal {
+  Constant constant;
+};
+// Inputs have the result's shape and one format, Select's Bool condition apart. Comparisons give Bool.
+struct Elementwise {
+  Arithmetic op = Arithmetic::Convert;
+};
+struct Reshape {};
+struct Transpose {
+  Shape order;
+};
+struct Slice {
+  Shape starts;
+  Shape steps;  // of either sign
+};
+struct Broadcast {};
+struct Concat {
+  int64_t axis = 0;
+};
+// The result's shape gives the padding at the far ends. No amount is negative.
+struct Pad {
+  Shape before;
+  double fill = 0;
+};
+// (table, indices): the indices' axes replace `axis`. Negative indices count from the end; others out of range trap.
+struct Gather {
+  int64_t axis = 0;
+};
+// The axes are sorted, and stay in the result with size 1.
+struct Reduce {
+  Arithmetic op = Arithmetic::Add;
+  Shape axes;
+};
+// [batch..., M, K] x [batch..., K, N]
+struct MatMul {};
+// [N, spatial..., C] with weights [kernel..., C / groups, O], padded with zeros.
+struct Conv {
+  SlidingWindow window;
+  int64_t groups = 1;
+};
+// The sum or the maximum over windows of [N, spatial..., C]. Padding adds nothing to either.
+struct Pool {
+  Arithmetic op = Arithmetic::Max;
+  Shape kernel;
+  SlidingWindow window;
+};
+// softmax(scale * q k' + bias) v, for q [batch..., Q, D], k [batch..., K, D], v [batch..., K, E] and an optional bias
+// [batch..., Q, K]. A row whose scores are all minus infinity gives zeros.
+struct Attention {
+  double scale = 1;
+};
+
+}  // namespace primitive
+
+using Primitive =
+    std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape, primitive::Transpose,
+                 primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
+                 primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention>;
+
+struct Node {
+  Primitive primitive;
+  std::vector<ValueId> inputs;
+  TensorType type;
+  std::vector<int32_t> layers;  // the model's layers that it stands for; several once they are folded together
+};
+
+struct Graph {
+  struct Port {
+    std::string name;
+    ValueId value{};
+  };
+
+  std::vector<Node> nodes;  // node i makes ValueId{i}
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<std::string> layer_names;
+
+  const Node& operator[](ValueId value) const { return nodes[static_cast<size_t>(value)]; }
+};
+
+std::string to_text(const Graph& graph);
+// Throws InternalError if a node breaks its primitive's rules.
+void verify(const Graph& graph);
+
+}  // namespace tilecast

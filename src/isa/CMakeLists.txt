@@ -1,0 +1,1 @@
+tilecast_library(isa USES support target)

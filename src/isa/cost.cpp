@@ -1,0 +1,127 @@
+#include "isa/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tilecast {
+namespace {
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+double format_rate(const Target& target, Format format) { return format == Format::F32 ? target.engine.f32_rate : 1; }
+
+}  // namespace
+
+double peak_macs_per_ns(const Target& target, Format format) {
+  return real(target.engine.mac_depth * target.engine.mac_columns) * format_rate(target, format) * target.clock_ghz;
+}
+
+double mac_ns(const Target& target, const MacShape& shape, Format format) {
+  const Target::Engine& engine = target.engine;
+  const int64_t blocks =
+      shape.batch * ceil_div(shape.depth, engine.mac_depth) * ceil_div(shape.columns, engine.mac_columns);
+  const double block_elements = real(engine.mac_depth * engine.mac_columns);
+  // The array holds one block of the second source while the rows stream past, and takes in the next meanwhile.
+  const double stream_ns = real(shape.rows) * block_elements / peak_macs_per_ns(target, format) / engine.mac_sustained;
+  const double refill_ns = block_elements * real(size_bytes(format)) / engine.scratchpad_gb_per_s;
+  return real(blocks) * std::max(stream_ns, refill_ns) + cycles_ns(target, real(engine.pipeline_cycles));
+}
+
+double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided) {
+  const Target::Engine& engine = target.engine;
+  const int64_t passes = ceil_div(rows * round_up(row_length, engine.vector_alignment), engine.vector_lanes);
+  const int64_t cycles = std::max(info_of(arithmetic).special ? engine.special_cycles : 1,  //
+                                  strided ? engine.strided_cycles : 1);
+  return cycles_ns(target, real(passes * cycles + engine.pipeline_cycles));
+}
+
+double compute_ns(const Target& target, const TileOp& op) {
+  if (op.kind == TileKind::Mac) {
+    return mac_ns(target, mac_shape(op), op.sources[1].format == Format::F32 ? Format::F32 : op.sources[0].format);
+  }
+  int inner = op.rank - 1;
+  while (inner >= 0 && op.extents[inner] == 1) --inner;
+  if (inner < 0) return vector_ns(target, 1, 1, op.arithmetic, false);
+  const auto is_strided = [inner](const TileOperand& operand) {
+    return operand.strides[inner] != 0 && operand.strides[inner] != size_bytes(operand.format);
+  };
+  const bool strided =
+      is_strided(op.result) || std::any_of(op.sources.begin(), op.sources.begin() + op.source_count, is_strided);
+  return vector_ns(target, element_count(std::span(op.extents).first(inner)), op.extents[inner], op.arithmetic,
+                   strided);
+}
+
+int64_t port_bytes(const Target& target, const TileOp& op) {
+  const Footprint shared = op.kind == TileKind::Load ? source_footprint(op, 0) : result_footprint(op);
+  const int64_t tile_bytes = element_count(std::span(op.extents).first(op.rank)) * size_bytes(op.result.format);
+  const int64_t filled = std::max<int64_t>(tile_bytes - shared.runs() * shared.run_bytes, 0);
+  return burst_bytes(shared.runs(), shared.run_bytes, target.shared_memory.burst_bytes) + filled;
+}
+
+int64_t memory_bytes(const Target& target, const Segment& segment, bool source_side) {
+  const Space space = (source_side ? segment.source : segment.destination).space;
+  if (space == Space::Host || space == Space::Scratchpad || segment.bytes() == 0) return segment.bytes();
+  const size_t scattered = segment.offsets && segment.offsets->on_source == source_side ? 1 : 0;
+  int64_t run_bytes = segment.run_bytes;
+  for (size_t at = segment.loops.size(); at-- > scattered;) {
+    const Segment::Loop& loop = segment.loops[at];
+    if (loop.count > 1 && (source_side ? loop.source_stride : loop.destination_stride) != run_bytes) break;
+    run_bytes *= loop.count;
+  }
+  const int64_t burst = space == Space::Shared ? target.shared_memory.burst_bytes : target.dram.burst_bytes;
+  return burst_bytes(segment.bytes() / run_bytes, run_bytes, burst);
+}
+
+int64_t mesh_width(const Target& target) {
+  auto height = static_cast<int64_t>(std::sqrt(real(target.chiplets)));
+  while (target.chiplets % height != 0) --height;
+  return target.chiplets / height;
+}
+
+int64_t mesh_hops(const Target& target, int64_t from_chiplet, int64_t to_chiplet) {
+  const int64_t width = mesh_width(target);
+  const int64_t from = from_chiplet % target.chiplets;
+  const int64_t to = to_chiplet % target.chiplets;
+  return std::abs(from % width - to % width) + std::abs(from / width - to / width);
+}
+
+double startup_ns(const Target& target, CommandKind kind) {
+  switch (kind) {
+    case CommandKind::Host:
+      return target.host.startup_ns;
+    case CommandKind::Engines:
+      return target.engine.startup_ns;
+    case CommandKind::ExternalHdma:
+      return target.dma.startup_ns + target.host_link.latency_ns;
+    case CommandKind::DeviceHdma:
+      return target.dma.startup_ns + target.device_link.latency_ns;
+    case CommandKind::DeviceSync:
+    case CommandKind::GeneralCompute:
+      return target.command_processor.startup_ns;
+    default:
+      return target.dma.startup_ns;
+  }
+}
+
+double signal_ns(const Target& target, const Queue& from, const Queue& to) {
+  const bool from_host = from.kind == CommandKind::Host;
+  const bool to_host = to.kind == CommandKind::Host;
+  if (from_host || to_host) return from_host && to_host ? 0 : target.host_link.latency_ns;
+  if (from.chiplet == to.chiplet) return target.sync.local_ns;
+  const bool same_device = from.chiplet / target.chiplets == to.chiplet / target.chiplets;
+  return same_device ? target.sync.chiplet_ns : target.sync.device_ns;
+}
+
+double host_ns(const Target& target, const HostWork& work) {
+  int64_t bytes = 0;
+  for (const auto* tensors : {&work.inputs, &work.outputs}) {
+    for (const HostTensor& tensor : *tensors) bytes += element_count(tensor.view.shape) * size_bytes(tensor.format);
+  }
+  return real(bytes) / target.host.gb_per_s + real(work.operations) / target.host.ops_per_ns;
+}
+
+double control_ns(const Target& target, const ControlWork& work) {
+  return cycles_ns(target, real(work.instructions)) + real(work.reads) * target.command_processor.read_ns;
+}
+
+}  // namespace tilecast

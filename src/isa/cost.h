@@ -1,0 +1,64 @@
+// What instructions, transfers and waits cost. The compiler plans with these and the simulator charges them.
+//
+// A scalar instruction takes one cycle. Each of an engine's units runs its tile instructions in order. Loads, stores
+// and transfers first wait out a latency and then move bytes, sharing each link on their route with the others.
+#pragma once
+
+#include <cstdint>
+
+#include "isa/command.h"
+#include "isa/scalar_core.h"
+#include "isa/tile_op.h"
+#include "target/target.h"
+
+namespace tilecast {
+
+inline double cycles_ns(const Target& target, double cycles) { return cycles / target.clock_ghz; }
+
+// Of one engine.
+double peak_macs_per_ns(const Target& target, Format format);
+double mac_ns(const Target& target, const MacShape& shape, Format format);
+
+// One pass of the vector unit over `rows` rows of `row_length` elements.
+double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided);
+
+// A Mac, Map or Reduce.
+double compute_ns(const Target& target, const TileOp& op);
+
+// A memory moves whole bursts, so short runs take more than their share of its rate.
+constexpr int64_t burst_bytes(int64_t runs, int64_t run_bytes, int64_t burst) {
+  return runs * round_up(run_bytes, burst);
+}
+
+// The bytes that a Load or Store takes from the engine's port and from shared memory's rate, after
+// engine.port_latency_ns. Filling a window costs as much as reading it.
+int64_t port_bytes(const Target& target, const TileOp& op);
+
+// The bytes that one side of a segment takes from its memory's rate.
+int64_t memory_bytes(const Target& target, const Segment& segment, bool source_side);
+
+inline double dram_bytes_per_ns(const Target& target) { return target.dram.gb_per_s * target.dram.sustained; }
+inline double host_link_bytes_per_ns(const Target& target) {
+  return target.host_link.gb_per_s * target.host_link.sustained;
+}
+inline double device_link_bytes_per_ns(const Target& target) {
+  return target.device_link.gb_per_s * target.device_link.sustained;
+}
+
+// A device's chiplets fill a grid of this width, row by row. Routes go along the row first.
+int64_t mesh_width(const Target& target);
+// Die links between two chiplets of one device.
+int64_t mesh_hops(const Target& target, int64_t from_chiplet, int64_t to_chiplet);
+
+// From a command's start until its work begins, with the latency of a host or device link. Each hop of a transfer's
+// route adds die_link.latency_ns.
+double startup_ns(const Target& target, CommandKind kind);
+
+// From a command's end until a command of another queue that waits for it can start.
+double signal_ns(const Target& target, const Queue& from, const Queue& to);
+
+// These two leave out startup_ns.
+double host_ns(const Target& target, const HostWork& work);
+double control_ns(const Target& target, const ControlWork& work);
+
+}  // namespace tilecast

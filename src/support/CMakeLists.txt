@@ -1,0 +1,1 @@
+tilecast_library(support LINKS Threads::Threads)

@@ -1,0 +1,53 @@
+// Number formats, and the scalar conversions that define them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace tilecast {
+
+// Executables store these numbers: add at the end only.
+// Dlf16 has 1 sign, 6 exponent (bias 31) and 9 fraction bits. Exponent 63 holds the infinities and NaN. It has no
+// subnormals (they flush to zero), and finite values beyond its range saturate. F16 and Bf16 overflow to infinity.
+// Bool is one byte, 0 or 1.
+enum class Format : uint8_t { F32, F16, Bf16, Dlf16, F64, I8, U8, I16, U16, I32, U32, I64, U64, Bool };
+inline constexpr int kFormatCount = static_cast<int>(Format::Bool) + 1;
+
+constexpr bool is_float(Format format) { return format <= Format::F64; }
+
+constexpr int64_t size_bytes(Format format) {
+  switch (format) {
+    case Format::I8:
+    case Format::U8:
+    case Format::Bool:
+      return 1;
+    case Format::F32:
+    case Format::I32:
+    case Format::U32:
+      return 4;
+    case Format::F64:
+    case Format::I64:
+    case Format::U64:
+      return 8;
+    default:
+      return 2;
+  }
+}
+
+// "f32", "dlf16", "i64", "bool" and so on.
+std::string_view name_of(Format format);
+std::optional<Format> parse_format(std::string_view name);
+
+double largest_finite(Format format);
+
+// One element at any alignment, in any format. Floats round to nearest, ties to even. A float becomes an integer by
+// truncation, saturating, with NaN as 0; an integer narrows by wrapping; anything non-zero is a true Bool.
+// U64 travels through int64_t as its bit pattern.
+double read_float(Format format, const std::byte* element);
+int64_t read_integer(Format format, const std::byte* element);
+void write_float(Format format, std::byte* element, double value);
+void write_integer(Format format, std::byte* element, int64_t value);
+
+}  // namespace tilecast

@@ -1,0 +1,134 @@
+// A chip's description. Every hardware number comes from a target file; docs/targets.md explains each key.
+// Members are named as the file's keys. Sizes and rates are per chiplet or per link. Rates are peaks, and
+// `sustained` is the fraction of a peak that long work reaches. 1 GB/s is one byte per nanosecond.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "support/format.h"
+
+namespace tilecast {
+
+enum class Provenance : uint8_t { Published, Fitted, Assumed, Overridden };
+using TargetValue = std::variant<bool, int64_t, double, std::string>;
+
+struct Target {
+  struct Engine {
+    int64_t scratchpad_kib;
+    double scratchpad_gb_per_s;  // also the rate at which the MAC array takes in weights
+    double port_gb_per_s;        // to shared memory, for loads and stores together
+    double port_latency_ns;
+    double startup_ns;  // of an engine command
+    int64_t mac_depth;  // the MAC array multiplies one row by a block of depth x columns per cycle, in 16 bits
+    int64_t mac_columns;
+    double mac_sustained;
+    double f32_rate;  // relative to 16 bits
+    int64_t vector_lanes;
+    int64_t vector_alignment;  // rows are padded to this many elements
+    int64_t special_cycles;    // per pass of the lanes, for exp, div and the like
+    int64_t strided_cycles;    // per pass of the lanes, when a row's elements are not adjacent
+    int64_t pipeline_cycles;   // added to each tensor or vector instruction
+    int64_t max_tile_extent;   // along one axis
+    int64_t max_tile_macs;
+  };
+  struct SharedMemory {
+    int64_t size_kib;
+    double gb_per_s;  // over all ports
+    int64_t burst_bytes;
+  };
+  struct Dram {
+    double size_gib;
+    double reserved_fraction;
+    double gb_per_s;
+    double sustained;
+    int64_t burst_bytes;
+  };
+  struct Dma {
+    double startup_ns;
+    int64_t task_channels;  // Task DMA queues per chiplet
+    int64_t urgent_weight;  // the QoS weight of a transfer that an engine waits for; 1 means no QoS
+  };
+  struct Sync {
+    double local_ns;
+    double chiplet_ns;
+    double device_ns;
+  };
+  struct CommandProcessor {
+    int64_t memory_kib;  // holds the control words
+    double startup_ns;   // of a General Compute Engine program or a Device Sync
+    double read_ns;      // of one scalar from DRAM or shared memory, pipelined
+  };
+  struct DieLink {
+    double gb_per_s;  // each way
+    double latency_ns;
+  };
+  struct HostLink {
+    double gb_per_s;  // each way
+    double sustained;
+    double latency_ns;
+    int64_t devices;  // how many share one link
+  };
+  struct DeviceLink {
+    double gb_per_s;  // out of, and into, each device
+    double sustained;
+    double latency_ns;
+    bool reaches_shared_memory;
+    bool collectives;  // the trace shows exchanges between devices on CCL tracks
+    int64_t max_devices;
+  };
+  struct Host {
+    double call_us;  // the driver's fixed cost
+    double startup_ns;
+    double gb_per_s;  // bytes read plus bytes written
+    double ops_per_ns;
+  };
+  // One key as the user sees it.
+  struct Setting {
+    std::string key;  // "dram.gb_per_s"
+    TargetValue value;
+    Provenance provenance;
+    std::string source;
+  };
+
+  std::string name;
+  bool calibrated;  // checked against real cards
+  Format float16;   // the chip's own 16-bit type
+  int64_t chiplets;
+  int64_t clusters;
+  int64_t engines_per_cluster;
+  double clock_ghz;
+  Engine engine;
+  SharedMemory shared_memory;
+  Dram dram;
+  Dma dma;
+  Sync sync;
+  CommandProcessor command_processor;
+  DieLink die_link;
+  HostLink host_link;
+  DeviceLink device_link;
+  Host host;
+  std::vector<Setting> settings;
+
+  int64_t engines() const { return clusters * engines_per_cluster; }
+  int64_t scratchpad_bytes() const { return engine.scratchpad_kib * 1024; }
+  int64_t shared_bytes() const { return shared_memory.size_kib * 1024; }
+  int64_t control_bytes() const { return command_processor.memory_kib * 1024; }
+  int64_t usable_dram_bytes() const {
+    return static_cast<int64_t>(dram.size_gib * (1 - dram.reserved_fraction) * static_cast<double>(1 << 30));
+  }
+};
+
+// `name` is a built-in chip, a card or the path of a TOML file.
+Target load_target(const std::string& name, const std::map<std::string, TargetValue>& overrides = {});
+Target with_overrides(const Target& target, const std::map<std::string, TargetValue>& overrides);
+std::vector<std::string> builtin_targets();
+
+// A complete target file, which parse_target reads back to the same target. `origin` names the text in errors.
+std::string to_toml(const Target& target);
+Target parse_target(const std::string& toml, const std::string& origin);
+
+}  // namespace tilecast

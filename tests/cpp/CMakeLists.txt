@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# One test program per folder of src/. A folder's CMakeLists.txt calls this.
+function(tilecast_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${folder}_tests ${sources})
+  list(TRANSFORM ARGN PREPEND tilecast_)
+  target_include_directories(${folder}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp/common)
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  target_link_libraries(${folder}_tests PRIVATE tilecast_${folder} ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(folder ${folders})
+  get_filename_component(folder ${folder} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
