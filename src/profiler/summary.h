@@ -1,0 +1,76 @@
+// What a profile says in figures. All times are simulated. Unless a comment says otherwise a figure is the mean over
+// the profiled calls, which is why counts are doubles. docs/traces.md explains each.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace tilecast {
+
+// A stretch of the critical path, by what the call was waiting for.
+struct TimeSplit {
+  double compute_us = 0;  // engine and control programs
+  double dma_us = 0;      // transfers that no compute hid
+  double sync_us = 0;     // start-up latencies and signals
+  double host_us = 0;
+
+  double total_us() const { return compute_us + dma_us + sync_us + host_us; }
+};
+
+struct LayerSummary {
+  std::string name;
+  std::string kind;
+  double start_us = 0;  // of its first command on the critical path (else of its first), from the start of the call
+  double time_us = 0;   // its part of the critical path: split.total_us()
+  TimeSplit split;
+  double macs = 0;
+  double dram_bytes = 0;
+  // "tensor unit", "vector unit", "ports", "DRAM", "die link", "host link", "device link", "start-up/sync" or "host".
+  std::string limit;
+};
+
+// Of one chiplet or one device.
+struct UsageSummary {
+  int32_t device = 0;
+  int32_t chiplet = 0;  // within the device; -1 in a whole device's record
+  double macs = 0;
+  double dram_bytes = 0;  // to and from its own DRAM
+  double engines_us = 0;  // time with an engine command running; for a device, the mean over its chiplets
+  double dma_us = 0;      // likewise, with a Neural or Task DMA running
+  double tensor_us = 0;   // busy time of the unit, as the mean over all engines
+  double vector_us = 0;
+};
+
+struct Summary {
+  std::string target;
+  bool calibrated = false;
+  std::string precision;
+  int32_t devices = 1;
+  int32_t calls = 1;
+  int32_t in_flight = 1;
+  std::vector<std::string> assumptions;  // what timing without values had to assume
+
+  double latency_us = 0;  // driver_us + queued_us + the layers' time_us
+  double driver_us = 0;
+  double queued_us = 0;  // held up by earlier calls in flight
+  double device_us = 0;
+  double host_us = 0;
+  double calls_per_s = 0;  // over all calls
+  double bound_us = 0;
+  double reference_us = 0;  // the bound at sustained rates
+  double macs = 0;
+  double dram_bytes = 0;
+  double compulsory_bytes = 0;
+  double dma_hidden = 0;  // the fraction of Neural and Task DMA time during which the chiplet's engines had a command
+  TimeSplit split;        // summed over the layers
+
+  std::vector<std::string> host_ops;
+  std::map<std::string, double> commands;  // by command name
+  std::vector<LayerSummary> layers;
+  std::vector<UsageSummary> per_chiplet;
+  std::vector<UsageSummary> per_device;
+};
+
+}  // namespace tilecast
