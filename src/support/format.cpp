@@ -1,0 +1,168 @@
+#include "support/format.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace tilecast {
+namespace {
+
+constexpr std::array<std::string_view, kFormatCount> kNames = {"f32", "f16", "bf16", "dlf16", "f64", "i8",  "u8",
+                                                               "i16", "u16", "i32",  "u32",   "i64", "u64", "bool"};
+constexpr int kDoubleFractionBits = 52;
+constexpr int kDoubleBias = 1023;
+
+// A 16-bit float: the sign, then the exponent, then the fraction.
+struct ShortFloat {
+  static constexpr uint16_t kSign = 0x8000;
+  int fraction_bits;
+  bool ieee;  // has subnormals, and overflows to infinity
+
+  int bias() const { return (1 << (14 - fraction_bits)) - 1; }
+  uint16_t unit() const { return static_cast<uint16_t>(1 << fraction_bits); }
+  uint16_t infinity() const { return kSign - unit(); }
+};
+
+ShortFloat layout_of(Format format) {
+  if (format == Format::Dlf16) return {9, false};
+  return {format == Format::F16 ? 10 : 7, true};
+}
+
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + kDoubleBias) << kDoubleFractionBits);
+}
+
+double widen(ShortFloat layout, uint16_t bits) {
+  const int magnitude = bits & ~ShortFloat::kSign;
+  const int exponent = magnitude >> layout.fraction_bits;
+  const int fraction = magnitude & (layout.unit() - 1);
+  double value = 0;
+  if (magnitude >= layout.infinity()) {
+    value = fraction == 0 ? std::numeric_limits<double>::infinity() : std::numeric_limits<double>::quiet_NaN();
+  } else if (exponent > 0 || layout.ieee) {
+    value = (exponent > 0 ? layout.unit() + fraction : fraction) *
+            power_of_two(std::max(exponent, 1) - layout.bias() - layout.fraction_bits);
+  }
+  return (bits & ShortFloat::kSign) != 0 ? -value : value;
+}
+
+int64_t narrow_magnitude(ShortFloat layout, double magnitude) {
+  if (std::isnan(magnitude)) return layout.infinity() | layout.unit() / 2;
+  if (std::isinf(magnitude)) return layout.infinity();
+  const int exact = static_cast<int>(std::bit_cast<uint64_t>(magnitude) >> kDoubleFractionBits) - kDoubleBias;
+  const int exponent = std::max(exact, (layout.ieee ? 1 : 0) - layout.bias());
+  const int64_t significand = std::llrint(magnitude * power_of_two(layout.fraction_bits - exponent));
+  // The significand's leading bit, and a carry out of it, add to the exponent field.
+  const int64_t bits = int64_t{exponent + layout.bias() - 1} * layout.unit() + significand;
+  if (layout.ieee) return std::min<int64_t>(bits, layout.infinity());
+  return bits < layout.unit() ? 0 : std::min<int64_t>(bits, layout.infinity() - 1);
+}
+
+uint16_t narrow(ShortFloat layout, double value) {
+  return static_cast<uint16_t>((std::signbit(value) ? ShortFloat::kSign : 0) |
+                               narrow_magnitude(layout, std::abs(value)));
+}
+
+template <typename T>
+T load(const std::byte* element) {
+  T value;
+  std::memcpy(&value, element, sizeof value);
+  return value;
+}
+
+template <typename T>
+void store(std::byte* element, T value) {
+  std::memcpy(element, &value, sizeof value);
+}
+
+// Calls `action` with a zero of an integer format's C++ type.
+template <typename Action>
+auto with_integer_type(Format format, Action action) {
+  switch (format) {
+    case Format::I8:
+      return action(int8_t{});
+    case Format::I16:
+      return action(int16_t{});
+    case Format::U16:
+      return action(uint16_t{});
+    case Format::I32:
+      return action(int32_t{});
+    case Format::U32:
+      return action(uint32_t{});
+    case Format::I64:
+      return action(int64_t{});
+    case Format::U64:
+      return action(uint64_t{});
+    default:
+      return action(uint8_t{});
+  }
+}
+
+template <typename T>
+T saturate(double value) {
+  using Limits = std::numeric_limits<T>;
+  if (std::isnan(value)) return 0;
+  if (value <= static_cast<double>(Limits::min())) return Limits::min();
+  if (value >= static_cast<double>(Limits::max())) return Limits::max();
+  return static_cast<T>(value);
+}
+
+// Exact, or else odd in its last bit, so that rounding it again to a shorter float gives the nearest one.
+double round_to_odd(int64_t value) {
+  constexpr int64_t kExact = int64_t{1} << 53;
+  constexpr int64_t kLowBits = 0x7ff;
+  const bool exact = (value > -kExact && value < kExact) || (value & kLowBits) == 0;
+  return static_cast<double>(exact ? value : (value & ~kLowBits) | (kLowBits + 1));
+}
+
+}  // namespace
+
+std::string_view name_of(Format format) { return kNames.at(static_cast<size_t>(format)); }
+
+std::optional<Format> parse_format(std::string_view name) {
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) return std::nullopt;
+  return static_cast<Format>(found - kNames.begin());
+}
+
+double largest_finite(Format format) {
+  if (format == Format::F32) return std::numeric_limits<float>::max();
+  if (format == Format::F64) return std::numeric_limits<double>::max();
+  if (format == Format::Bool) return 1;
+  if (is_float(format)) return widen(layout_of(format), layout_of(format).infinity() - 1);
+  return with_integer_type(format, []<typename T>(T) { return static_cast<double>(std::numeric_limits<T>::max()); });
+}
+
+double read_float(Format format, const std::byte* element) {
+  if (format == Format::F32) return load<float>(element);
+  if (format == Format::F64) return load<double>(element);
+  if (format == Format::U64) return static_cast<double>(load<uint64_t>(element));
+  if (is_float(format)) return widen(layout_of(format), load<uint16_t>(element));
+  return static_cast<double>(read_integer(format, element));
+}
+
+int64_t read_integer(Format format, const std::byte* element) {
+  if (is_float(format)) return saturate<int64_t>(read_float(format, element));
+  if (format == Format::Bool) return load<uint8_t>(element) != 0 ? 1 : 0;
+  return with_integer_type(format, [element]<typename T>(T) { return static_cast<int64_t>(load<T>(element)); });
+}
+
+void write_float(Format format, std::byte* element, double value) {
+  if (format == Format::F32) return store(element, static_cast<float>(value));
+  if (format == Format::F64) return store(element, value);
+  if (format == Format::Bool) return store(element, value != 0);
+  if (is_float(format)) return store(element, narrow(layout_of(format), value));
+  with_integer_type(format, [=]<typename T>(T) { store(element, saturate<T>(value)); });
+}
+
+void write_integer(Format format, std::byte* element, int64_t value) {
+  if (format == Format::F64) return store(element, static_cast<double>(value));
+  if (format == Format::Bool) return store(element, value != 0);
+  if (is_float(format)) return write_float(format, element, round_to_odd(value));
+  with_integer_type(format, [=]<typename T>(T) { store(element, static_cast<T>(value)); });
+}
+
+}  // namespace tilecast

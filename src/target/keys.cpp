@@ -1,0 +1,249 @@
+#include "target/keys.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "support/error.h"
+#include "support/overloaded.h"
+#include "support/text.h"
+
+namespace tilecast {
+namespace {
+
+using Member = std::variant<bool*, int64_t*, double*, std::string*, Format*>;
+
+struct Range {
+  double min = 0;
+  double max = 0;
+};
+struct Key {
+  std::string_view name;
+  Member (*member)(Target&);
+  Range range;
+};
+
+constexpr Range kRate{1e-3, 1e9};
+constexpr Range kTime{0, 1e9};
+constexpr Range kFraction{1e-3, 1};
+constexpr Range kCount{1, 1 << 16};
+constexpr double kGibInKib = 1 << 20;
+constexpr int64_t kMaxEngines = 1024;
+
+// clang-format off
+#define KEY(path, ...) Key{#path, [](Target& target) -> Member { return &target.path; }, __VA_ARGS__}
+// clang-format on
+constexpr std::array kKeys = {
+    KEY(name, {}),
+    KEY(calibrated, {}),
+    KEY(float16, {}),
+    KEY(chiplets, {1, 64}),
+    KEY(clusters, {1, kMaxEngines}),
+    KEY(engines_per_cluster, {1, kMaxEngines}),
+    KEY(clock_ghz, {1e-3, 1e3}),
+    KEY(engine.scratchpad_kib, {16, kGibInKib}),
+    KEY(engine.scratchpad_gb_per_s, kRate),
+    KEY(engine.port_gb_per_s, kRate),
+    KEY(engine.port_latency_ns, kTime),
+    KEY(engine.startup_ns, kTime),
+    KEY(engine.mac_depth, {1, 4096}),
+    KEY(engine.mac_columns, {1, 4096}),
+    KEY(engine.mac_sustained, kFraction),
+    KEY(engine.f32_rate, kFraction),
+    KEY(engine.vector_lanes, kCount),
+    KEY(engine.vector_alignment, {1, 1024}),
+    KEY(engine.special_cycles, {1, 1024}),
+    KEY(engine.strided_cycles, {1, 1024}),
+    KEY(engine.pipeline_cycles, {0, 1 << 16}),
+    KEY(engine.max_tile_extent, {64, 1 << 20}),
+    KEY(engine.max_tile_macs, {1 << 12, 0x1p40}),
+    KEY(shared_memory.size_kib, {32, kGibInKib}),
+    KEY(shared_memory.gb_per_s, kRate),
+    KEY(shared_memory.burst_bytes, {1, 4096}),
+    KEY(dram.size_gib, {1e-6, 4096}),
+    KEY(dram.reserved_fraction, {0, 0.99}),
+    KEY(dram.gb_per_s, kRate),
+    KEY(dram.sustained, kFraction),
+    KEY(dram.burst_bytes, {1, 4096}),
+    KEY(dma.startup_ns, kTime),
+    KEY(dma.task_channels, {1, 64}),
+    KEY(dma.urgent_weight, {1, 1024}),
+    KEY(sync.local_ns, kTime),
+    KEY(sync.chiplet_ns, kTime),
+    KEY(sync.device_ns, kTime),
+    KEY(command_processor.memory_kib, {1, 1 << 16}),
+    KEY(command_processor.startup_ns, kTime),
+    KEY(command_processor.read_ns, kTime),
+    KEY(die_link.gb_per_s, kRate),
+    KEY(die_link.latency_ns, kTime),
+    KEY(host_link.gb_per_s, kRate),
+    KEY(host_link.sustained, kFraction),
+    KEY(host_link.latency_ns, kTime),
+    KEY(host_link.devices, {1, 1024}),
+    KEY(device_link.gb_per_s, kRate),
+    KEY(device_link.sustained, kFraction),
+    KEY(device_link.latency_ns, kTime),
+    KEY(device_link.reaches_shared_memory, {}),
+    KEY(device_link.collectives, {}),
+    KEY(device_link.max_devices, {1, 1024}),
+    KEY(host.call_us, kTime),
+    KEY(host.startup_ns, kTime),
+    KEY(host.gb_per_s, kRate),
+    KEY(host.ops_per_ns, kRate),
+};
+#undef KEY
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t at = 1; at < row.size(); ++at) {
+      const size_t best = std::min({diagonal + (letter == to[at - 1] ? 0 : 1), row[at] + 1, row[at - 1] + 1});
+      diagonal = std::exchange(row[at], best);
+    }
+  }
+  return row.back();
+}
+
+size_t index_of(const std::string& name, std::string_view origin) {
+  const auto* key = std::ranges::find(kKeys, name, &Key::name);
+  if (key != kKeys.end()) return key - kKeys.begin();
+  std::vector<std::string> names;
+  for (const Key& known : kKeys) names.emplace_back(known.name);
+  fail(ErrorKind::Target, "{}: unknown key '{}'.{} docs/targets.md lists every key.", origin, printable(name),
+       suggestion(name, names));
+}
+
+std::optional<double> number_in(const TargetValue& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) return static_cast<double>(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr) return std::nullopt;
+  double number = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), number);
+  if (error != std::errc() || end != text->data() + text->size()) return std::nullopt;
+  return number;
+}
+
+// Each of these returns what the value should have been, or nothing if it was stored.
+std::string assign(bool* member, const TargetValue& value, Range /*range*/) {
+  const auto* text = std::get_if<std::string>(&value);
+  const std::string word = text != nullptr ? lower_case(*text) : toml_text(value);
+  if (word != "true" && word != "false") return "true or false";
+  *member = word == "true";
+  return {};
+}
+
+template <typename Number>
+std::string assign(Number* member, const TargetValue& value, Range range) {
+  constexpr bool kWhole = std::is_integral_v<Number>;
+  const double number = number_in(value).value_or(NAN);
+  const bool valid = number >= range.min && number <= range.max && (!kWhole || number == std::floor(number));
+  if (!valid) return fmt::format("a {}number from {} to {}", kWhole ? "whole " : "", range.min, range.max);
+  *member = static_cast<Number>(number);
+  return {};
+}
+
+std::string assign(std::string* member, const TargetValue& value, Range /*range*/) {
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr || text->empty() || printable(*text) != *text) return "some text without control characters";
+  *member = *text;
+  return {};
+}
+
+std::string assign(Format* member, const TargetValue& value, Range /*range*/) {
+  const auto* text = std::get_if<std::string>(&value);
+  const Format format = parse_format(text != nullptr ? *text : "").value_or(Format::F32);
+  if (!is_float(format) || size_bytes(format) != 2) return "f16, bf16 or dlf16";
+  *member = format;
+  return {};
+}
+
+TargetValue value_of(Member member) {
+  return std::visit(Overloaded{[](Format* format) -> TargetValue { return std::string(name_of(*format)); },
+                               [](auto* other) -> TargetValue { return *other; }},
+                    member);
+}
+
+std::string quoted(std::string_view text) {
+  std::string escaped;
+  for (const char letter : text) escaped.append(letter == '"' || letter == '\\' ? "\\" : "").push_back(letter);
+  return '"' + printable(escaped) + '"';
+}
+
+}  // namespace
+
+Target blank_target() {
+  Target target{};
+  target.settings.resize(kKeys.size());
+  return target;
+}
+
+void apply_setting(Target& target, Target::Setting setting, std::string_view origin) {
+  const size_t index = index_of(setting.key, origin);
+  const Member member = kKeys[index].member(target);
+  const std::string expected =
+      std::visit([&](auto* typed) { return assign(typed, setting.value, kKeys[index].range); }, member);
+  if (!expected.empty()) {
+    fail(ErrorKind::Target, "{}: {} must be {}, not {}", origin, setting.key, expected, toml_text(setting.value));
+  }
+  setting.value = value_of(member);
+  target.settings.at(index) = std::move(setting);
+}
+
+void check_complete(const Target& target, std::string_view origin) {
+  for (size_t index = 0; index < kKeys.size(); ++index) {
+    if (!target.settings.at(index).key.empty()) continue;
+    fail(ErrorKind::Target, "{}: key '{}' is missing. Add it, or start from a built-in chip with base = \"{}\".",
+         origin, kKeys[index].name, builtin_targets().front());
+  }
+  if (target.engines() > kMaxEngines) {
+    fail(ErrorKind::Target, "{}: clusters x engines_per_cluster must be at most {}, not {}", origin, kMaxEngines,
+         target.engines());
+  }
+}
+
+std::vector<Target::Setting> current_settings(Target target) {
+  std::vector<Target::Setting> settings = std::move(target.settings);
+  settings.resize(kKeys.size());
+  for (size_t index = 0; index < kKeys.size(); ++index) {
+    const TargetValue value = value_of(kKeys[index].member(target));
+    if (settings[index].key == kKeys[index].name && settings[index].value == value) continue;
+    settings[index] = {std::string(kKeys[index].name), value, Provenance::Overridden, ""};
+  }
+  return settings;
+}
+
+std::string toml_text(const TargetValue& value) {
+  return std::visit(Overloaded{[](const std::string& text) { return quoted(std::string_view(text)); },
+                               [](auto other) { return fmt::format("{}", other); }},
+                    value);
+}
+
+std::string suggestion(std::string_view word, std::span<const std::string> choices) {
+  const std::string wanted = lower_case(word);
+  const std::string* best = nullptr;
+  size_t best_distance = std::max<size_t>(2, wanted.size() / 3) + 1;
+  for (const std::string& choice : choices) {
+    const std::string known = lower_case(choice);
+    const bool part = wanted.size() > 3 && known.find(wanted) != std::string::npos;
+    const size_t distance = std::min(edit_distance(wanted, known), part ? 2 : SIZE_MAX);
+    if (distance >= best_distance) continue;
+    best = &choice;
+    best_distance = distance;
+  }
+  return best == nullptr ? "" : fmt::format(" Did you mean '{}'?", *best);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,32 @@
+// The table of a target's keys, which drives parsing, overrides, range checks and printing.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "target/target.h"
+
+namespace tilecast {
+
+// A target with one setting per key, each still without a value.
+Target blank_target();
+
+// Converts and range-checks the value, and records it in the member and in `settings`. `origin` opens any error.
+void apply_setting(Target& target, Target::Setting setting, std::string_view origin);
+
+// Throws unless every key of a target that began blank has been set.
+void check_complete(const Target& target, std::string_view origin);
+
+// The members' present values, in the table's order.
+std::vector<Target::Setting> current_settings(Target target);
+
+// As TOML spells it.
+std::string toml_text(const TargetValue& value);
+
+// " Did you mean 'x'?", or nothing if no choice is close.
+std::string suggestion(std::string_view word, std::span<const std::string> choices);
+
+std::string lower_case(std::string_view text);
+
+}  // namespace tilecast
