@@ -1,0 +1,28 @@
+// Small questions about a graph.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tilecast {
+
+constexpr size_t index_of(ValueId value) { return static_cast<size_t>(value); }
+
+// "f32[1, 3, 224, 224]"
+std::string to_text(const TensorType& type);
+// "conv", "add", "reduce_max" and so on.
+std::string name_of(const Primitive& primitive);
+// The name and the attributes, as a dump shows them.
+std::string to_text(const Primitive& primitive);
+
+// How often each value is read, by nodes and as an output.
+std::vector<int32_t> count_uses(const Graph& graph);
+// Null unless the node is a Literal.
+const Constant* constant_of(const Node& node);
+// Reshape, Transpose, Slice and Broadcast only choose which elements to read.
+bool is_view(const Node& node);
+
+}  // namespace tilecast
