@@ -1,0 +1,1 @@
+tilecast_library(kernels USES isa LINKS hwy::hwy)

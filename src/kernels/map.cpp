@@ -1,0 +1,117 @@
+// A map works through the tile in blocks that fit the first-level cache. Operands that are not plain fp32 pass through
+// a buffer there, so that memory is read once and written once whatever the formats and strides.
+#include "kernels/map.h"
+
+#include <cstdlib>
+
+#include "kernels/copy.h"
+#include "kernels/floats.h"
+#include "kernels/integers.h"
+#include "kernels/simd/elementwise.h"
+#include "support/shape.h"
+
+namespace tilecast::kernels {
+namespace {
+
+constexpr int64_t kBlockFloats = 2048;
+// A transposing block covers whole cache lines in both directions.
+constexpr int64_t kTransposingColumns = 32;
+// Shorter rows cannot fill a vector.
+constexpr int64_t kShortRow = 8;
+
+bool works_on_floats(const Tile& tile) {
+  const auto values = tile.formats.begin() + (tile.arithmetic == Arithmetic::Select ? kSecond : kFirst);
+  if (std::any_of(values, tile.formats.begin() + kFirst + tile.source_count, is_float)) return true;
+  if (info_of(tile.arithmetic).domain == ArithmeticInfo::Floats) return true;
+  // fp32 holds narrow integers exactly, so this gives the same result sooner.
+  return tile.arithmetic == Arithmetic::Convert && size_bytes(tile.formats[kFirst]) <= 2 &&
+         is_float(tile.formats[kResult]);
+}
+
+// The loop along which a source that is strided along the columns lies closer together, or -1.
+int transposing_level(const Tile& tile, const Loops& outer, const Loop& columns) {
+  for (int operand = kFirst; operand <= tile.source_count; ++operand) {
+    int best = -1;
+    int64_t nearest = std::abs(columns.strides[operand]);
+    if (nearest <= size_bytes(tile.formats[operand])) continue;
+    for (int level = 0; level < outer.size(); ++level) {
+      const int64_t distance = std::abs(outer[level].strides[operand]);
+      if (distance == 0 || distance >= nearest) continue;
+      best = level;
+      nearest = distance;
+    }
+    if (best >= 0) return best;
+  }
+  return -1;
+}
+
+struct Plan {
+  Loops outer;
+  Loop rows;
+  Loop columns;
+  Size block;
+};
+
+Plan plan_blocks(const Tile& tile) {
+  Plan plan{.outer = tile.loops.simplified(kResult)};
+  plan.columns = plan.outer.take_innermost();
+  const int level = transposing_level(tile, plan.outer, plan.columns);
+  plan.rows = level >= 0 ? plan.outer.take(level) : plan.outer.take_innermost();
+  int64_t most_columns = kBlockFloats;
+  if (plan.columns.count < kShortRow && plan.rows.count > plan.columns.count) {
+    std::swap(plan.rows, plan.columns);
+    most_columns = kBlockFloats / kShortRow;
+  } else if (level >= 0) {
+    most_columns = std::max(kTransposingColumns, kBlockFloats / round_up(plan.rows.count, kTransposingColumns));
+  }
+  plan.block.columns = std::min(plan.columns.count, most_columns);
+  plan.block.rows = kBlockFloats / plan.block.columns;
+  return plan;
+}
+
+void map_block(const Tile& tile, const Plan& plan, const Offsets& at, Size size) {
+  alignas(64) float buffers[kOperands][kBlockFloats];
+  const Result result = tile.result_plane(at, plan.rows, plan.columns);
+  const bool writes_floats = result.format == Format::F32 && result.has_dense_rows();
+  const Result floats = writes_floats ? result : float_plane(buffers[kResult], size.columns);
+  if (tile.arithmetic == Arithmetic::Convert) {
+    const Source source = tile.source_plane(kFirst, at, plan.rows, plan.columns);
+    if (source.format == Format::F32 && source.has_dense_rows() && source.data != result.data) {
+      return narrow(source, size, result);
+    }
+    widen(source, size, floats);
+  } else {
+    std::array<Source, 3> sources;
+    for (int operand = kFirst; operand <= tile.source_count; ++operand) {
+      sources[operand - kFirst] =
+          as_floats(tile.source_plane(operand, at, plan.rows, plan.columns), size, buffers[operand]);
+    }
+    simd::apply(tile.arithmetic, sources, size, floats);
+  }
+  if (!writes_floats) narrow(floats, size, result);
+}
+
+// Whether the bits can move as they are, and there is no transposition that SIMD code would do faster.
+bool is_plain_copy(const Tile& tile) {
+  const Format format = tile.formats[kResult];
+  if (tile.arithmetic != Arithmetic::Convert || tile.formats[kFirst] != format) return false;
+  if (!is_float(format)) return format != Format::Bool;
+  return is_vector_format(format) && tile.is_dense(kFirst, tile.loops.simplified(kResult).innermost());
+}
+
+}  // namespace
+
+void map(const Tile& tile) {
+  if (is_plain_copy(tile)) return copy(tile);
+  if (!works_on_floats(tile)) return map_integers(tile);
+  const Plan plan = plan_blocks(tile);
+  plan.outer.for_each({}, [&](const Offsets& start) {
+    for_each_block(plan.columns.count, plan.block.columns, [&](int64_t column, int64_t columns) {
+      for_each_block(plan.rows.count, plan.block.rows, [&](int64_t row, int64_t rows) {
+        map_block(tile, plan, plan.rows.advance(plan.columns.advance(start, column), row), {rows, columns});
+      });
+    });
+  });
+}
+
+}  // namespace tilecast::kernels

@@ -1,0 +1,168 @@
+// Loads and stores that convert between a float format in memory and fp32 in registers, bit for bit as
+// support/format.h does. Everything here also works on vectors of one lane, which serve for tails and strided elements.
+// Highway compiles this file once per instruction set, hence the toggling guard.
+#if defined(TILECAST_CODEC_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILECAST_CODEC_INL_H_
+#undef TILECAST_CODEC_INL_H_
+#else
+#define TILECAST_CODEC_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <type_traits>
+
+#include "kernels/plane.h"
+
+// Highway's emulation of f16 does not round to nearest, so only the hardware's conversion is used.
+#undef TILECAST_NATIVE_F16
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+#define TILECAST_NATIVE_F16 1
+#else
+#define TILECAST_NATIVE_F16 0
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace tilecast::kernels::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Full = hn::ScalableTag<float>;
+using Single = hn::CappedTag<float, 1>;
+inline constexpr int64_t kLanes = hn::MaxLanes(Full());
+
+template <class D>
+using Ints = hn::Vec<hn::RebindToSigned<D>>;
+
+// Calls body(std::integral_constant<Format, format>()) for one of the vector formats.
+template <class Body>
+HWY_INLINE void with_format(Format format, const Body& body) {
+  switch (format) {
+    case Format::F16:
+      return body(std::integral_constant<Format, Format::F16>());
+    case Format::Bf16:
+      return body(std::integral_constant<Format, Format::Bf16>());
+    case Format::Dlf16:
+      return body(std::integral_constant<Format, Format::Dlf16>());
+    default:
+      return body(std::integral_constant<Format, Format::F32>());
+  }
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load_lanes(D d, const void* from) {
+  using T = hn::TFromD<D>;
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Set(d, read_as<T>(static_cast<const std::byte*>(from)));
+  } else {
+    return hn::LoadU(d, static_cast<const T*>(from));
+  }
+}
+
+template <class D>
+HWY_INLINE void store_lanes(D d, hn::Vec<D> lanes, void* to) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    write_as(static_cast<std::byte*>(to), hn::GetLane(lanes));
+  } else {
+    hn::StoreU(lanes, d, static_cast<hn::TFromD<D>*>(to));
+  }
+}
+
+// `aligned` has the sign in bit 31 and the other 15 bits of the code in bits 28 to 14.
+template <class D>
+HWY_INLINE hn::Vec<D> decode_aligned_dlf16(D d, Ints<D> aligned) {
+  const hn::RebindToSigned<D> di;
+  // Setting the two spare exponent bits turns exponent 63 into fp32's 255, and scales every number by 2^96.
+  const auto scaled = hn::BitCast(d, hn::Or(aligned, hn::Set(di, 0x60000000)));
+  const auto is_zero = hn::Eq(hn::And(aligned, hn::Set(di, 0x1F800000)), hn::Zero(di));
+  return hn::Mul(scaled, hn::IfThenZeroElse(hn::RebindMask(d, is_zero), hn::Set(d, 0x1p-96f)));
+}
+
+// Each lane has a 16-bit code in its upper half and zeros in its lower half.
+template <Format kFormat, class D>
+HWY_INLINE hn::Vec<D> decode(D d, Ints<D> codes) {
+  if constexpr (kFormat == Format::Bf16) {
+    return hn::BitCast(d, codes);
+  } else if constexpr (kFormat == Format::Dlf16) {
+    return decode_aligned_dlf16(d, hn::ShiftRight<2>(codes));
+  } else {
+    const hn::RebindToSigned<D> di;
+    // As for dlf16, with three spare bits. A subnormal gets the exponent of 1, and then loses the implicit bit.
+    const auto bits = hn::And(hn::Or(hn::ShiftRight<3>(codes), hn::Set(di, 0x70000000)), hn::Set(di, 0x7FFFFFFF));
+    const auto normal = hn::Mul(hn::BitCast(d, bits), hn::Set(d, 0x1p-112f));
+    const auto least = hn::Set(d, 0x1p-14f);
+    const auto magnitude = hn::IfThenElse(hn::Lt(normal, least), hn::Sub(hn::Add(normal, normal), least), normal);
+    return hn::CopySignToAbs(magnitude, hn::BitCast(d, codes));
+  }
+}
+
+// Drops the low bits of a magnitude, rounding to nearest with ties to even.
+template <int kBits, class DI>
+HWY_INLINE hn::Vec<DI> round_off(DI di, hn::Vec<DI> magnitude) {
+  const auto odd = hn::And(hn::ShiftRight<kBits>(magnitude), hn::Set(di, 1));
+  return hn::ShiftRight<kBits>(hn::Add(hn::Add(magnitude, odd), hn::Set(di, (1 << (kBits - 1)) - 1)));
+}
+
+// Gives each 16-bit code sign-extended.
+template <Format kFormat, class D>
+HWY_INLINE Ints<D> encode(D d, hn::Vec<D> values) {
+  const hn::RebindToSigned<D> di;
+  const auto bits = hn::BitCast(di, values);
+  const auto magnitude = hn::And(bits, hn::Set(di, 0x7FFFFFFF));
+  const auto is_nan = hn::Gt(magnitude, hn::Set(di, 0x7F800000));
+  Ints<D> code;
+  if constexpr (kFormat == Format::Bf16) {
+    code = hn::IfThenElse(is_nan, hn::Set(di, 0x7FC0), round_off<16>(di, hn::Min(magnitude, hn::Set(di, 0x7F800000))));
+  } else if constexpr (kFormat == Format::Dlf16) {
+    constexpr int32_t kRebias = (127 - 31) << 23;
+    constexpr int32_t kLargest = 0x7DFF << 14;
+    code = round_off<14>(di, hn::Min(hn::Sub(magnitude, hn::Set(di, kRebias)), hn::Set(di, kLargest)));
+    code = hn::IfThenElseZero(hn::Gt(code, hn::Set(di, 0x01FF)), code);
+    // Infinity is the code after the largest number, and a true mask is -1.
+    code = hn::Sub(code, hn::VecFromMask(di, hn::Gt(magnitude, hn::Set(di, 0x7F7FFFFF))));
+    code = hn::Or(code, hn::IfThenElseZero(is_nan, hn::Set(di, 0x0100)));
+  } else {
+    constexpr int32_t kRebias = (127 - 15) << 23;
+    const auto normal = round_off<13>(di, hn::Min(hn::Sub(magnitude, hn::Set(di, kRebias)), hn::Set(di, 0x7C00 << 13)));
+    // Next to 0.5, fp32 has the spacing of f16's subnormals.
+    const auto half = hn::Set(d, 0.5f);
+    const auto subnormal = hn::Sub(hn::BitCast(di, hn::Add(hn::BitCast(d, magnitude), half)), hn::BitCast(di, half));
+    code = hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, kRebias + (1 << 23))), subnormal, normal);
+    code = hn::IfThenElse(is_nan, hn::Set(di, 0x7E00), code);
+  }
+  return hn::Or(code, hn::And(hn::ShiftRight<16>(bits), hn::Set(di, -0x8000)));
+}
+
+template <Format kFormat, class D>
+HWY_INLINE hn::Vec<D> load(D d, const void* from) {
+  if constexpr (kFormat == Format::F32) {
+    return load_lanes(d, from);
+  } else {
+    const auto codes = load_lanes(hn::Rebind<int16_t, D>(), from);
+#if TILECAST_NATIVE_F16
+    if constexpr (kFormat == Format::F16) return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), codes));
+#endif
+    const auto extended = hn::PromoteTo(hn::RebindToSigned<D>(), codes);
+    if constexpr (kFormat == Format::Dlf16) return decode_aligned_dlf16(d, hn::ShiftLeft<14>(extended));
+    return decode<kFormat>(d, hn::ShiftLeft<16>(extended));
+  }
+}
+
+template <Format kFormat, class D>
+HWY_INLINE void store(D d, hn::Vec<D> values, void* to) {
+  const hn::Rebind<int16_t, D> d16;
+  if constexpr (kFormat == Format::F32) {
+    store_lanes(d, values, to);
+#if TILECAST_NATIVE_F16
+  } else if constexpr (kFormat == Format::F16) {
+    store_lanes(d16, hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), values)), to);
+#endif
+  } else {
+    store_lanes(d16, hn::DemoteTo(d16, encode<kFormat>(d, values)), to);
+  }
+}
+
+}  // namespace tilecast::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,207 @@
+#include "kernels/simd/elementwise.h"
+
+#include <cmath>
+
+#include "kernels/simd/targets.h"
+#include "support/error.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/elementwise.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/simd/codec-inl.h"
+#include "kernels/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilecast::kernels::simd::HWY_NAMESPACE {
+namespace {
+
+using enum Arithmetic;
+
+template <Arithmetic kOp>
+struct Operation {
+  static constexpr int kSources = info_of(kOp).sources;
+
+  template <class V>
+  static HWY_INLINE V of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
+    if constexpr (kOp == Add) return hn::Add(a, b);
+    if constexpr (kOp == Sub) return hn::Sub(a, b);
+    if constexpr (kOp == Mul) return hn::Mul(a, b);
+    if constexpr (kOp == Div) return hn::Div(a, b);
+    if constexpr (kOp == Max) return math::max(a, b);
+    if constexpr (kOp == Min) return math::min(a, b);
+    if constexpr (kOp == Equal) return hn::IfThenElseZero(hn::Eq(a, b), math::splat(a, 1));
+    if constexpr (kOp == Less) return hn::IfThenElseZero(hn::Lt(a, b), math::splat(a, 1));
+    if constexpr (kOp == LessEqual) return hn::IfThenElseZero(hn::Le(a, b), math::splat(a, 1));
+    if constexpr (kOp == Select) return hn::IfThenElse(hn::Eq(a, math::splat(a, 0)), c, b);
+    if constexpr (kOp == Abs) return math::abs(a);
+    if constexpr (kOp == Floor) return math::floor(a);
+    if constexpr (kOp == Round) return math::round(a);
+    if constexpr (kOp == Sqrt) return hn::Sqrt(a);
+    if constexpr (kOp == Exp) return math::exp(a);
+    if constexpr (kOp == Log) return math::log(a);
+    if constexpr (kOp == Tanh) return math::tanh(a);
+    if constexpr (kOp == Erf) return math::erf(a);
+    if constexpr (kOp == Sigmoid) return math::sigmoid(a);
+    if constexpr (kOp == Gelu) return math::gelu(a);
+  }
+};
+
+struct MultiplyAdd {
+  static constexpr int kSources = 3;
+
+  template <class V>
+  static HWY_INLINE V of(V a, V b, V c) {
+    return hn::MulAdd(a, b, c);
+  }
+};
+
+// One row of a source.
+struct Row {
+  HWY_INLINE Row(const Source& source, int64_t row) : data(source.at(row, 0)), repeats(source.column_stride == 0) {}
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> at(D d, int64_t column) const {
+    return repeats ? hn::Set(d, read_as<float>(data)) : load_lanes(d, data + column * kFloatBytes);
+  }
+
+  const std::byte* data;
+  bool repeats;
+};
+
+template <class Op, class D>
+HWY_INLINE hn::Vec<D> evaluate(D d, Row a, Row b, Row c, int64_t column) {
+  return Op::of(a.at(d, column), Op::kSources > 1 ? b.at(d, column) : hn::Zero(d),
+                Op::kSources > 2 ? c.at(d, column) : hn::Zero(d));
+}
+
+template <class Op, class D>
+void apply_rows(D d, const Sources sources, const Size size, const Result result) {
+  constexpr int64_t kStep = hn::MaxLanes(D());
+  const int64_t last = size.columns - kStep;
+  for (int64_t row = 0; row < size.rows; ++row) {
+    const Row a(sources[0], row), b(sources[1], row), c(sources[2], row);
+    std::byte* to = result.at(row, 0);
+    // The last vector may overlap the one before it, so it is read before anything is written.
+    const auto tail = evaluate<Op>(d, a, b, c, last);
+    for (int64_t column = 0; column < last; column += kStep) {
+      store_lanes(d, evaluate<Op>(d, a, b, c, column), to + column * kFloatBytes);
+    }
+    store_lanes(d, tail, to + last * kFloatBytes);
+  }
+}
+
+template <class Op>
+void apply_vectors(const Sources& sources, Size size, const Result& result) {
+  if (size.columns >= kLanes) return apply_rows<Op>(Full(), sources, size, result);
+  apply_rows<Op>(Single(), sources, size, result);
+}
+
+float evaluate_scalar(Arithmetic arithmetic, float a, float b) {
+  if (arithmetic == Rem) return std::fmod(a, b);
+  if (arithmetic == Pow) return b == 2 ? a * a : std::pow(a, b);
+  if (arithmetic == Sin) return std::sin(a);
+  if (arithmetic == Cos) return std::cos(a);
+  if (arithmetic == Atan) return std::atan(a);
+  throw InternalError(fmt::format("{} is not defined on floats", info_of(arithmetic).name));
+}
+
+void apply_scalars(Arithmetic arithmetic, const Sources& sources, Size size, const Result& result) {
+  const Source& second = sources[info_of(arithmetic).sources - 1];
+  for (int64_t row = 0; row < size.rows; ++row) {
+    for (int64_t column = 0; column < size.columns; ++column) {
+      write_as(result.at(row, column), evaluate_scalar(arithmetic, read_as<float>(sources[0].at(row, column)),
+                                                       read_as<float>(second.at(row, column))));
+    }
+  }
+}
+
+// Returns false if the arithmetic is none of these.
+template <Arithmetic... kOps>
+bool apply_one_of(Arithmetic arithmetic, const Sources& sources, Size size, const Result& result) {
+  return ((arithmetic == kOps && (apply_vectors<Operation<kOps>>(sources, size, result), true)) || ...);
+}
+
+template <Arithmetic kOp, class V>
+HWY_INLINE V fold(V a, V b) {
+  return Operation<kOp>::of(a, b, b);
+}
+
+template <Arithmetic kOp, class D>
+HWY_INLINE hn::Vec<Single> fold_lanes([[maybe_unused]] D d, hn::Vec<D> lanes) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return lanes;
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Half<D> half;
+    return fold_lanes<kOp>(half, fold<kOp>(hn::LowerHalf(half, lanes), hn::UpperHalf(half, lanes)));
+#endif
+  }
+}
+
+template <Arithmetic kOp>
+void fold_rows_by(const Source source, const Size size, float* totals) {
+  const Full d;
+  for (int64_t index = 0; index < size.rows; ++index) {
+    const Row row(source, index);
+    // Four chains, so that none waits for the one before.
+    auto a = hn::Set(d, identity_of(kOp)), b = a, c = a, e = a;
+    int64_t column = 0;
+    for (; column + 4 * kLanes <= size.columns; column += 4 * kLanes) {
+      a = fold<kOp>(a, row.at(d, column));
+      b = fold<kOp>(b, row.at(d, column + kLanes));
+      c = fold<kOp>(c, row.at(d, column + 2 * kLanes));
+      e = fold<kOp>(e, row.at(d, column + 3 * kLanes));
+    }
+    for (; column + kLanes <= size.columns; column += kLanes) a = fold<kOp>(a, row.at(d, column));
+    auto total = fold_lanes<kOp>(d, fold<kOp>(fold<kOp>(a, b), fold<kOp>(c, e)));
+    for (; column < size.columns; ++column) total = fold<kOp>(total, row.at(Single(), column));
+    totals[index] = hn::GetLane(fold<kOp>(hn::Set(Single(), totals[index]), total));
+  }
+}
+
+}  // namespace
+
+void apply_plane(Arithmetic arithmetic, const Sources& sources, Size size, const Result& result) {
+  if (!apply_one_of<Add, Sub, Mul, Div, Max, Min, Equal, Less, LessEqual, Select, Abs, Floor, Round, Sqrt, Exp, Log,
+                    Tanh, Erf, Sigmoid, Gelu>(arithmetic, sources, size, result)) {
+    apply_scalars(arithmetic, sources, size, result);
+  }
+}
+
+void multiply_add_plane(const Sources& sources, Size size, const Result& result) {
+  apply_vectors<MultiplyAdd>(sources, size, result);
+}
+
+void fold_plane(Arithmetic arithmetic, const Source& source, Size size, float* totals) {
+  if (arithmetic == Add) return fold_rows_by<Add>(source, size, totals);
+  if (arithmetic == Mul) return fold_rows_by<Mul>(source, size, totals);
+  if (arithmetic == Max) return fold_rows_by<Max>(source, size, totals);
+  fold_rows_by<Min>(source, size, totals);
+}
+
+}  // namespace tilecast::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilecast::kernels::simd {
+
+HWY_EXPORT(apply_plane);
+HWY_EXPORT(multiply_add_plane);
+HWY_EXPORT(fold_plane);
+
+void apply(Arithmetic arithmetic, const Sources& sources, Size size, const Result& result) {
+  HWY_DYNAMIC_DISPATCH(apply_plane)(arithmetic, sources, size, result);
+}
+
+void multiply_add(const Sources& sources, Size size, const Result& result) {
+  HWY_DYNAMIC_DISPATCH(multiply_add_plane)(sources, size, result);
+}
+
+void fold_rows(Arithmetic arithmetic, const Source& source, Size size, float* totals) {
+  HWY_DYNAMIC_DISPATCH(fold_plane)(arithmetic, source, size, totals);
+}
+
+}  // namespace tilecast::kernels::simd
+#endif
