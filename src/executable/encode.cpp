@@ -1,0 +1,176 @@
+#include "executable/encoding.h"
+#include "schema_generated.h"
+#include "support/error.h"
+
+namespace tilecast {
+namespace {
+
+using flatbuffers::Offset;
+
+template <typename Enum>
+uint8_t number(Enum value) {
+  return static_cast<uint8_t>(value);
+}
+
+flatbuffers::Optional<int64_t> optional(std::optional<int64_t> value) {
+  if (value) return *value;
+  return flatbuffers::nullopt;
+}
+
+schema::Address flat(const Address& address) { return {address.offset, address.chiplet, number(address.space)}; }
+schema::Loop flat(const Segment::Loop& loop) { return {loop.count, loop.source_stride, loop.destination_stride}; }
+schema::Queue flat(const Queue& queue) { return {queue.chiplet, queue.channel, number(queue.kind)}; }
+schema::Wait flat(const Wait& wait) { return {wait.queue, wait.count}; }
+schema::RunTimeParameter flat(const EngineWork::RunTimeParameter& late) {
+  return {late.word, late.min, late.max, late.parameter};
+}
+
+// Children are written in statements of their own: the order in which arguments are evaluated varies by compiler, and
+// the bytes must not.
+class Encoder {
+ public:
+  template <typename Root>
+  std::vector<std::byte> finish(const Root& root) {
+    builder_.Finish(write(root));
+    const auto bytes = std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
+    return {bytes.begin(), bytes.end()};
+  }
+
+ private:
+  template <typename Number>
+  Offset<flatbuffers::Vector<Number>> numbers(const std::vector<Number>& values) {
+    return values.empty() ? 0 : builder_.CreateVector(values);
+  }
+
+  template <typename Item>
+  auto structs(const std::vector<Item>& items) {
+    std::vector<decltype(flat(items[0]))> flats;
+    for (const Item& item : items) flats.push_back(flat(item));
+    return items.empty() ? 0 : builder_.CreateVectorOfStructs(flats);
+  }
+
+  template <typename Item>
+  auto tables(const std::vector<Item>& items) {
+    constexpr size_t kMaxBytes = size_t{15} << 27;  // a FlatBuffer ends at 2 GiB
+    std::vector<decltype(write(items[0]))> offsets;
+    for (const Item& item : items) {
+      if (builder_.GetSize() > kMaxBytes) fail(ErrorKind::Capacity, "the commands exceed an executable's 2 GiB");
+      offsets.push_back(write(item));
+    }
+    return numbers(offsets);
+  }
+
+  Offset<flatbuffers::String> write(const std::string& text) { return builder_.CreateString(text); }
+
+  Offset<schema::Segment> write(const Segment& segment) {
+    const schema::Address source = flat(segment.source);
+    const schema::Address destination = flat(segment.destination);
+    const auto loops = structs(segment.loops);
+    const auto engines = numbers(segment.engines);
+    const auto& late = segment.offsets;
+    const auto offsets =
+        late ? schema::CreateRunTimeOffsets(builder_, late->words, late->max_offset, late->on_source) : 0;
+    return schema::CreateSegment(builder_, &source, &destination, segment.run_bytes, loops, engines, offsets,
+                                 optional(segment.count_word));
+  }
+
+  Offset<schema::Transfer> write(const Transfer& transfer) {
+    return schema::CreateTransfer(builder_, tables(transfer.segments), transfer.weight);
+  }
+
+  Offset<schema::Launch> write(const EngineWork::Launch& launch) {
+    return schema::CreateLaunch(builder_, launch.engine, numbers(launch.parameters));
+  }
+
+  Offset<schema::EngineWork> write(const EngineWork& work) {
+    const auto launches = tables(work.launches);
+    return schema::CreateEngineWork(builder_, work.program, work.program_address, launches,
+                                    structs(work.run_time_parameters));
+  }
+
+  Offset<schema::ControlProgram> write(const ControlProgram& work) {
+    return schema::CreateControlProgram(builder_, work.program, numbers(work.parameters));
+  }
+
+  Offset<schema::HostTensor> write(const HostTensor& tensor) {
+    const auto shape = numbers(tensor.view.shape);
+    return schema::CreateHostTensor(builder_, tensor.address, number(tensor.format), shape,
+                                    numbers(tensor.view.strides), tensor.view.offset);
+  }
+
+  Offset<schema::HostWork> write(const HostWork& work) {
+    const auto op = write(work.op);
+    const auto inputs = tables(work.inputs);
+    const auto outputs = tables(work.outputs);
+    return schema::CreateHostWork(builder_, op, inputs, outputs, numbers(work.attributes), work.operations);
+  }
+
+  Offset<schema::Confirmation> write(const Confirmation& /*work*/) { return schema::CreateConfirmation(builder_); }
+
+  Offset<schema::Command> write(const Command& command) {
+    const auto waits = structs(command.waits);
+    const auto work = std::visit([this](const auto& typed) { return write(typed).Union(); }, command.work);
+    const auto type = static_cast<schema::Work>(command.work.index() + 1);  // the union's order is the variant's
+    return schema::CreateCommand(builder_, command.queue, waits, type, work, command.layer, command.macs,
+                                 command.collective, optional(command.predicate));
+  }
+
+  Offset<schema::Block> write(const Block& block) {
+    const auto queues = structs(block.queues);
+    const auto commands = tables(block.commands);
+    const auto& branch = block.branch;
+    return schema::CreateBlock(
+        builder_, queues, commands, block.next,
+        branch ? schema::CreateBranch(builder_, branch->chiplet, branch->word, branch->block) : 0);
+  }
+
+  Offset<schema::Port> write(const Port& port) {
+    const auto name = write(port.name);
+    return schema::CreatePort(builder_, name, number(port.format), numbers(port.shape), port.address);
+  }
+
+  Offset<schema::Layer> write(const Layer& layer) {
+    const auto name = write(layer.name);
+    return schema::CreateLayer(builder_, name, write(layer.kind));
+  }
+
+  Offset<schema::Entry> write(const Entry& entry) {
+    const auto name = write(entry.name);
+    const auto inputs = tables(entry.inputs);
+    const auto outputs = tables(entry.outputs);
+    const auto layers = tables(entry.layers);
+    const auto collectives = tables(entry.collectives);
+    return schema::CreateEntry(builder_, name, inputs, outputs, layers, collectives, tables(entry.blocks),
+                               entry.host_bytes, entry.compulsory_bytes);
+  }
+
+  Offset<schema::Program> write(const Program& program) {
+    const std::vector<std::byte> words = encode(program);
+    return schema::CreateProgram(builder_,
+                                 builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size()));
+  }
+
+  Offset<schema::DramLayout> write(const DramLayout& dram) {
+    return schema::CreateDramLayout(builder_, dram.weights_offset, dram.state_offset, dram.work_offset,
+                                    dram.slots_offset, dram.slot_bytes, dram.weights.data.size());
+  }
+
+  Offset<schema::Executable> write(const Executable& executable) {
+    const auto target = write(to_toml(executable.target));
+    const auto timing_only = write(executable.timing_only);
+    const auto programs = tables(executable.programs);
+    const auto chiplets = tables(executable.chiplets);
+    return schema::CreateExecutable(builder_, target, executable.devices, number(executable.precision), timing_only,
+                                    programs, chiplets, tables(executable.entries));
+  }
+
+  flatbuffers::FlatBufferBuilder builder_;
+};
+
+}  // namespace
+
+std::vector<std::byte> encode_description(const Executable& executable) { return Encoder().finish(executable); }
+
+std::vector<std::byte> encode_command(const Command& command) { return Encoder().finish(command); }
+
+}  // namespace tilecast
