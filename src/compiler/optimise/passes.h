@@ -1,0 +1,24 @@
+// The passes that optimise() runs. Each takes time linear in the graph's size, and leaves no dead node.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace tilecast {
+
+// Inputs stay, even if nothing reads them.
+Graph remove_dead_nodes(Graph graph);
+// Equal nodes on equal operands become one, and so do equal small literals.
+Graph merge_common_nodes(const Graph& graph);
+// Drops x * 1 and x + 0, makes powers and divisions cheaper, and does work before a broadcast rather than after.
+Graph simplify_arithmetic(const Graph& graph);
+// Joins runs of reshapes, transposes and broadcasts, and drops those that cancel.
+Graph simplify_views(const Graph& graph);
+// The factors after a Conv or a MatMul, as of a batch norm, go into its weights, and the shifts into one Add.
+Graph fold_scales(const Graph& graph);
+// A Pad with zeros becomes part of the Conv after it.
+Graph fold_pads(const Graph& graph);
+// These two expect a simplified graph, with common nodes merged.
+Graph recognise_gelu(const Graph& graph);
+Graph recognise_attention(const Graph& graph);
+
+}  // namespace tilecast

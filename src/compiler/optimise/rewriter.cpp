@@ -1,0 +1,74 @@
+#include "compiler/optimise/rewriter.h"
+
+#include <set>
+
+#include "compiler/optimise/passes.h"
+#include "graph/elements.h"
+
+namespace tilecast {
+
+Graph Rewriter::run(const Graph& graph, const Rule& rule) {
+  Rewriter rewriter(graph);
+  GraphBuilder& builder = rewriter.builder_;
+  for (const Graph::Port& port : graph.inputs) {
+    rewriter.mapped_[index_of(port.value)] = builder.input(port.name, graph[port.value].type);
+  }
+  for (size_t at = 0; at < graph.nodes.size(); ++at) {
+    const Node& node = graph.nodes[at];
+    if (as<primitive::Input>(node) != nullptr) continue;
+    builder.set_layers(node.layers);
+    const std::optional<Value> replaced = rule(rewriter, static_cast<ValueId>(at));
+    const ValueId value = replaced ? *replaced : rewriter.copy(static_cast<ValueId>(at));
+    ensure(builder.node(value).type == node.type, "a pass changed the type of %{}", at);
+    builder.merge_layers(value, node.layers);
+    rewriter.mapped_[at] = value;
+  }
+  for (const Graph::Port& port : graph.outputs) builder.output(port.name, rewriter[port.value]);
+  return remove_dead_nodes(builder.finish());
+}
+
+Value Rewriter::copy(ValueId old_value) {
+  const Node& node = old_[old_value];
+  std::vector<ValueId> inputs = node.inputs;
+  for (ValueId& input : inputs) input = mapped_[index_of(input)];
+  return {builder_, builder_.add(node.primitive, std::move(inputs), node.type)};
+}
+
+void Rewriter::stand_for(std::span<const ValueId> old_values) {
+  std::set<int32_t> layers;
+  for (const ValueId value : old_values) layers.insert(old_[value].layers.begin(), old_[value].layers.end());
+  builder_.set_layers({layers.begin(), layers.end()});
+}
+
+bool is_arithmetic(const Node& node, Arithmetic op) {
+  const auto* elementwise = as<primitive::Elementwise>(node);
+  return elementwise != nullptr && elementwise->op == op;
+}
+
+std::optional<double> uniform_value(const Node& node) {
+  const Constant* constant = constant_of(node);
+  return constant != nullptr ? uniform_value(*constant) : std::nullopt;
+}
+
+std::optional<WithNumber> match_with_number(const Graph& graph, ValueId value, Arithmetic commutative_op) {
+  const Node& node = graph[value];
+  if (!is_arithmetic(node, commutative_op)) return std::nullopt;
+  for (const size_t side : {1, 0}) {
+    if (const auto number = uniform_value(graph[node.inputs[side]])) return WithNumber{node.inputs[1 - side], *number};
+  }
+  return std::nullopt;
+}
+
+Value unbroadcast(const Value& value) {
+  const Node node = value.builder().node(value);
+  if (const Constant* constant = constant_of(node)) {
+    return value.with(value.builder().literal(leading_part(*constant, compact_shape(*constant)), node.type.format));
+  }
+  if (as<primitive::Broadcast>(node) == nullptr) return value;
+  const Value source = value.with(node.inputs[0]);
+  Shape shape = source.shape();
+  shape.insert(shape.begin(), value.rank() - source.rank(), 1);
+  return source.reshape(shape);
+}
+
+}  // namespace tilecast

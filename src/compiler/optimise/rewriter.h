@@ -1,0 +1,55 @@
+// What the passes share. A pass looks for patterns in the old graph, and builds a new one node by node.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/queries.h"
+#include "graph/value.h"
+
+namespace tilecast {
+
+class Rewriter {
+ public:
+  // Gives the new value for an old one, or nothing to have its node copied. Either way it keeps the node's layers.
+  using Rule = std::function<std::optional<Value>(Rewriter&, ValueId)>;
+  static Graph run(const Graph& graph, const Rule& rule);
+
+  const Graph& old() const { return old_; }
+  GraphBuilder& builder() { return builder_; }
+  // The new value for an old one that has been passed.
+  Value operator[](ValueId old_value) { return {builder_, mapped_[index_of(old_value)]}; }
+  Value copy(ValueId old_value);
+  // Nodes made from now on stand for the layers of all these old values.
+  void stand_for(std::span<const ValueId> old_values);
+
+ private:
+  explicit Rewriter(const Graph& graph) : old_(graph), builder_(graph.layer_names), mapped_(graph.nodes.size()) {}
+
+  const Graph& old_;
+  GraphBuilder builder_;
+  std::vector<ValueId> mapped_;
+};
+
+template <typename Kind>
+const Kind* as(const Node& node) {
+  return std::get_if<Kind>(&node.primitive);
+}
+
+bool is_arithmetic(const Node& node, Arithmetic op);
+// The number in every element of a Literal.
+std::optional<double> uniform_value(const Node& node);
+
+// A node of two operands, of which one is a uniform Literal.
+struct WithNumber {
+  ValueId operand;
+  double number;
+};
+std::optional<WithNumber> match_with_number(const Graph& graph, ValueId value, Arithmetic commutative_op);
+
+// The value before it was broadcast, with its rank kept.
+Value unbroadcast(const Value& value);
+
+}  // namespace tilecast
