@@ -13,14 +13,15 @@ using Bits = uint64_t;
 Bits read_bits(Format format, const std::byte* element) {
   if (format == Format::I64 || format == Format::U64) return read_as<Bits>(element);
   if (format == Format::I32) return read_as<int32_t>(element);
-  // The only float that gets here is Select's condition.
-  return is_float(format) ? read_float(format, element) != 0 : read_integer(format, element);
+  return read_integer(format, element);
 }
 
 template <typename T>
 void write_bits(Format format, std::byte* element, Bits bits) {
   if (format == Format::I64 || format == Format::U64) return write_as(element, bits);
-  if (is_float(format)) return write_float(format, element, static_cast<double>(static_cast<T>(bits)));
+  if (is_float(format) && std::is_unsigned_v<T> && bits >> 63 != 0) {
+    return write_float(format, element, static_cast<double>(bits));
+  }
   write_integer(format, element, static_cast<int64_t>(bits));
 }
 
@@ -97,7 +98,12 @@ Bits identity_of(Arithmetic arithmetic) {
 }
 
 Bits read_source(const Tile& tile, int operand, const Offsets& at) {
-  return operand <= tile.source_count ? read_bits(tile.formats[operand], tile.source(operand, at)) : 0;
+  if (operand > tile.source_count) return 0;
+  const Format format = tile.formats[operand];
+  // A condition such as 0.5 is true, though it would truncate to 0.
+  if (tile.arithmetic == Arithmetic::Select && is_float(format))
+    return read_float(format, tile.source(operand, at)) != 0;
+  return read_bits(format, tile.source(operand, at));
 }
 
 template <typename T>

@@ -22,7 +22,6 @@ constexpr int64_t kShortRow = 8;
 bool works_on_floats(const Tile& tile) {
   const auto values = tile.formats.begin() + (tile.arithmetic == Arithmetic::Select ? kSecond : kFirst);
   if (std::any_of(values, tile.formats.begin() + kFirst + tile.source_count, is_float)) return true;
-  if (info_of(tile.arithmetic).domain == ArithmeticInfo::Floats) return true;
   // fp32 holds narrow integers exactly, so this gives the same result sooner.
   return tile.arithmetic == Arithmetic::Convert && size_bytes(tile.formats[kFirst]) <= 2 &&
          is_float(tile.formats[kResult]);

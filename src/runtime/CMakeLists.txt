@@ -1,0 +1,1 @@
+tilecast_library(runtime USES simulator)

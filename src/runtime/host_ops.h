@@ -1,0 +1,17 @@
+// The work that an executable leaves to the host CPU.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "executable/executable.h"
+
+namespace tilecast {
+
+// Refuses (ErrorKind::File) an executable that names a host op which this runtime lacks.
+void check_host_ops(const Executable& executable);
+
+// The work is part of an executable that has passed check_structure.
+void run_host_op(const HostWork& work, std::span<std::byte> host);
+
+}  // namespace tilecast

@@ -1,0 +1,1 @@
+tilecast_library(simulator USES executable kernels)

@@ -1,0 +1,60 @@
+#include "simulator/values/engine.h"
+
+#include <cstring>
+
+#include "isa/scalar_core.h"
+#include "kernels/kernels.h"
+#include "support/error.h"
+
+namespace tilecast::values {
+namespace {
+
+// Runs each tile instruction as it is issued, so there is never anything to wait for.
+class Units final : public EngineListener {
+ public:
+  Units(std::byte* scratchpad, std::byte* shared, Poller& poller)
+      : scratchpad_(scratchpad), shared_(shared), poller_(poller) {}
+
+  void issue(const TileOp& op, int64_t /*cycle*/) override {
+    run_tile(op, {.result = op.kind == TileKind::Store ? shared_ : scratchpad_,
+                  .sources = {op.kind == TileKind::Load ? shared_ : scratchpad_, scratchpad_, scratchpad_}});
+    if (op.kind == TileKind::Mac || op.kind == TileKind::Store) poller_.poll_if_due();
+  }
+
+  void wait(uint8_t /*unit_mask*/, int64_t /*cycle*/) override {}
+
+ private:
+  std::byte* scratchpad_;
+  std::byte* shared_;
+  Poller& poller_;
+};
+
+void check_loaded(const Memories& memories, const Place& scratchpad, const EngineWork& work) {
+  const std::span<const std::byte> words = memories.encoded_program(work.program);
+  const auto found = memories.readable(scratchpad, work.program_address, work.program_address + std::ssize(words));
+  if (std::memcmp(found.data(), words.data(), words.size()) != 0) {
+    fail(ErrorKind::Run, "program {} is not at byte {} of engine {}'s scratchpad", work.program, work.program_address,
+         scratchpad.engine);
+  }
+}
+
+}  // namespace
+
+std::vector<EngineWork::Launch> resolve_launches(const Memories& memories, int32_t chiplet, const EngineWork& work) {
+  std::vector<EngineWork::Launch> launches = work.launches;
+  for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) {
+    const int64_t value = memories.word_within(chiplet, late.word, late.min, late.max, "parameter");
+    for (EngineWork::Launch& launch : launches) launch.parameters[late.parameter] = value;
+  }
+  return launches;
+}
+
+void run_engine(const Executable& executable, const Memories& memories, int32_t chiplet, const EngineWork& work,
+                const EngineWork::Launch& launch, Poller& poller) {
+  const Place scratchpad{Space::Scratchpad, chiplet, launch.engine};
+  check_loaded(memories, scratchpad, work);
+  Units units(memories.whole(scratchpad).data(), memories.whole({Space::Shared, chiplet}).data(), poller);
+  run_engine_program(executable.target, executable.programs[work.program], launch.parameters, units);
+}
+
+}  // namespace tilecast::values
