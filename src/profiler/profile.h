@@ -47,6 +47,8 @@ class Profile {
   void save_trace(const std::filesystem::path& path) const;
 
  private:
+  void simulate(const std::vector<RecordedCall>& calls, int64_t in_flight);
+
   std::shared_ptr<const Executable> executable_;
   std::vector<std::string> assumptions_;
   Timeline timeline_;

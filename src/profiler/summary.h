@@ -9,6 +9,8 @@
 
 namespace tilecast {
 
+constexpr double microseconds(double ns) { return ns / 1000; }
+
 // A stretch of the critical path, by what the call was waiting for.
 struct TimeSplit {
   double compute_us = 0;  // engine and control programs
@@ -22,7 +24,7 @@ struct TimeSplit {
 struct LayerSummary {
   std::string name;
   std::string kind;
-  double start_us = 0;  // of its first command on the critical path (else of its first), from the start of the call
+  double start_us = 0;  // in its entry's first call: where the critical path enters it, else its first command
   double time_us = 0;   // its part of the critical path: split.total_us()
   TimeSplit split;
   double macs = 0;

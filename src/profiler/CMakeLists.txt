@@ -1,0 +1,1 @@
+tilecast_library(profiler USES simulator)

@@ -1,0 +1,82 @@
+#include "profiler/summarise.h"
+
+#include <set>
+
+#include "isa/cost.h"
+#include "profiler/names.h"
+#include "profiler/period.h"
+
+namespace tilecast::profiler {
+namespace {
+
+void summarise_calls(const Executable& executable, const Timeline& timeline, Summary& summary) {
+  double last_return_ns = 0;
+  for (const TimedCall& call : timeline.calls) {
+    Period window;
+    for (int32_t index = call.first_command; index < call.end_command; ++index) {
+      const TimedCommand& timed = timeline.commands[index];
+      if (timed.skipped) continue;
+      if (timed.queue.kind == CommandKind::Host) {
+        summary.host_us += microseconds(timed.end_ns - timed.start_ns);
+      } else {
+        window.take_in(timed);
+      }
+    }
+    summary.device_us += microseconds(window.length_ns());
+    summary.latency_us += microseconds(call.end_ns - call.start_ns);
+    summary.compulsory_bytes += static_cast<double>(executable.entries[call.entry].compulsory_bytes);
+    last_return_ns = std::max(last_return_ns, call.end_ns);
+  }
+  for (double* total : {&summary.host_us, &summary.device_us, &summary.latency_us, &summary.compulsory_bytes}) {
+    *total /= summary.calls;
+  }
+  summary.calls_per_s = last_return_ns > 0 ? summary.calls * 1e9 / last_return_ns : 0;
+}
+
+void summarise_commands(const Executable& executable, const Timeline& timeline, Summary& summary) {
+  std::array<double, kCommandKindCount> counts{};
+  std::set<std::string_view> host_ops;
+  for (const TimedCommand& timed : timeline.commands) {
+    if (timed.skipped) continue;
+    ++counts[static_cast<size_t>(timed.queue.kind)];
+    const auto* work = std::get_if<HostWork>(&timed.command->work);
+    if (work == nullptr || work->op == HostWork::kConvert) continue;
+    const std::string& layer = layer_name(executable, timeline, timed);
+    if (host_ops.insert(layer).second) summary.host_ops.push_back(layer);
+  }
+  for (int kind = 0; kind < kCommandKindCount; ++kind) {
+    if (counts[kind] > 0)
+      summary.commands.emplace(name_of(static_cast<CommandKind>(kind)), counts[kind] / summary.calls);
+  }
+}
+
+void add_roofline(const Executable& executable, Summary& summary) {
+  const Target& target = executable.target;
+  const auto chiplets = static_cast<double>(executable.devices * target.chiplets);
+  const double engines = chiplets * static_cast<double>(target.engines());
+  const double compute_ns = summary.macs / (engines * peak_macs_per_ns(target, executable.precision));
+  const double memory_ns = summary.compulsory_bytes / (chiplets * target.dram.gb_per_s);
+  summary.bound_us = microseconds(std::max(compute_ns, memory_ns));
+  summary.reference_us =
+      microseconds(std::max(compute_ns / target.engine.mac_sustained, memory_ns / target.dram.sustained));
+}
+
+}  // namespace
+
+Summary summarise(const Executable& executable, const Timeline& timeline) {
+  Summary summary{.target = executable.target.name,
+                  .calibrated = executable.target.calibrated,
+                  .precision = std::string(name_of(executable.precision)),
+                  .devices = executable.devices,
+                  .calls = static_cast<int32_t>(timeline.calls.size()),
+                  .in_flight = timeline.in_flight,
+                  .driver_us = executable.target.host.call_us};
+  summarise_calls(executable, timeline, summary);
+  summarise_commands(executable, timeline, summary);
+  summarise_layers(executable, timeline, summary);
+  summarise_usage(executable, timeline, summary);
+  add_roofline(executable, summary);
+  return summary;
+}
+
+}  // namespace tilecast::profiler

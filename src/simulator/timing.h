@@ -1,0 +1,101 @@
+// The timing simulator: when each command of some calls starts and ends. docs/timing.md describes the model.
+//
+// It never reads a tensor. It replays a control record, which comes from a run with values or is derived here.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "executable/executable.h"
+#include "isa/tile_op.h"
+#include "simulator/control_record.h"
+
+namespace tilecast {
+
+struct RecordedCall {
+  int32_t entry = 0;
+  ControlRecord record;
+};
+
+// Port name -> all its elements, for small integer inputs such as a position.
+using KnownInputs = std::map<std::string, std::vector<int64_t>>;
+
+struct DerivedCall {
+  RecordedCall call;
+  std::vector<std::string> assumptions;  // one sentence for each guess that can affect time
+};
+
+// Runs an entry's control programs without values: whatever does not come from `inputs` reads as 0.
+DerivedCall derive_call(const Executable& executable, int32_t entry, const KnownInputs& inputs = {});
+
+// What sets the pace of a command's work.
+enum class Limit : uint8_t { Tensor, Vector, Ports, Dram, DieLink, HostLink, DeviceLink, Sync, Host };
+inline constexpr int kLimitCount = static_cast<int>(Limit::Host) + 1;
+std::string_view name_of(Limit limit);
+
+inline constexpr int32_t kNoCommand = -1;
+
+struct TimedCommand {
+  const Command* command = nullptr;  // in the executable
+  Queue queue;
+  int32_t call = 0;
+  int32_t cause = kNoCommand;  // the command that it last waited for, which may belong to another call
+  bool skipped = false;        // by its predicate
+  Limit limit = Limit::Sync;
+  double start_ns = 0;
+  double work_start_ns = 0;  // after its start-up latency
+  double end_ns = 0;
+  int64_t bytes = 0;                         // moved by a transfer, or read and written by the host
+  int64_t macs = 0;                          // the command's own, less what run-time parameters left out
+  std::array<double, kUnitCount> unit_ns{};  // busy time, summed over its engines
+};
+
+// One run of a block. Its commands follow one another in Timeline::commands, in the block's order.
+struct TimedVisit {
+  int32_t call = 0;
+  const Block* block = nullptr;
+  int32_t first_command = 0;
+};
+
+struct TimedCall {
+  int32_t entry = 0;
+  int32_t first_command = 0;
+  int32_t end_command = 0;
+  int32_t last_to_end = kNoCommand;
+  double start_ns = 0;  // the driver's cost lies inside these two, half at each end
+  double end_ns = 0;
+};
+
+// Bytes that a transfer read from, or wrote to, one chiplet's DRAM.
+struct DramTraffic {
+  int32_t command = 0;
+  int32_t chiplet = 0;
+  int64_t bytes = 0;
+};
+
+// A step in a quantity that a chiplet has, such as the rate of its DRAM.
+struct LevelChange {
+  double time_ns = 0;
+  int32_t chiplet = 0;
+  double change = 0;
+};
+
+struct Timeline {
+  int32_t in_flight = 1;
+  std::vector<TimedCall> calls;
+  std::vector<TimedVisit> visits;
+  std::vector<TimedCommand> commands;
+  std::vector<DramTraffic> dram_traffic;
+  std::vector<LevelChange> dram_gb_per_s;
+};
+
+// Times the calls in order, at most `in_flight` at once. The result points into the executable, whose structure must
+// be sound. A deadlock is ErrorKind::Hazard, and slots that do not fit DRAM are ErrorKind::Capacity.
+Timeline simulate_timing(const Executable& executable, std::span<const RecordedCall* const> calls, int64_t in_flight);
+
+}  // namespace tilecast

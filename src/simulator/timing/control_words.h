@@ -1,0 +1,39 @@
+// The control words of every chiplet, as a run without values sees them. A word never written is 0.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "isa/command.h"
+
+namespace tilecast::timing {
+
+class ControlWords {
+ public:
+  explicit ControlWords(size_t chiplets) : words_(chiplets) {}
+
+  void write(int32_t chiplet, int64_t address, int64_t value) { words_[chiplet][address] = value; }
+  int64_t read(int32_t chiplet, int64_t address) const {
+    const auto found = words_[chiplet].find(address);
+    return found == words_[chiplet].end() ? 0 : found->second;
+  }
+
+  bool skips(int32_t chiplet, const Command& command) const {
+    return command.predicate && read(chiplet, *command.predicate) == 0;
+  }
+  // These two clamp, because a word that was computed from assumed data may lie outside its range.
+  int64_t outer_count(int32_t chiplet, const Segment& segment) const {
+    const int64_t most = segment.loops.front().count;
+    return segment.count_word ? std::clamp<int64_t>(read(chiplet, *segment.count_word), 0, most) : most;
+  }
+  int64_t parameter(int32_t chiplet, const EngineWork::RunTimeParameter& parameter) const {
+    return std::clamp(read(chiplet, parameter.word), parameter.min, parameter.max);
+  }
+
+ private:
+  std::vector<std::unordered_map<int64_t, int64_t>> words_;
+};
+
+}  // namespace tilecast::timing

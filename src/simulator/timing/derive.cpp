@@ -1,0 +1,261 @@
+// Derives a control record without values. A control word is a guess if its program had read an unknown value, or
+// another guess, before writing it.
+#include <algorithm>
+#include <set>
+
+#include "simulator/timing.h"
+#include "simulator/timing/control_words.h"
+#include "simulator/timing/dependencies.h"
+#include "simulator/timing/known_bytes.h"
+#include "simulator/timing/plan.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tilecast {
+namespace timing {
+namespace {
+
+constexpr int64_t kMaxKnownElements = 1 << 16;
+// A loop that only a guess keeps going ends after this many trips.
+constexpr int64_t kMaxGuessedTrips = 64;
+
+void give_input(const Entry& entry, const std::string& name, const std::vector<int64_t>& values, KnownBytes& known) {
+  const auto port = std::ranges::find(entry.inputs, name, &Port::name);
+  if (port == entry.inputs.end()) {
+    std::string names;
+    for (const Port& input : entry.inputs) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
+    fail(ErrorKind::Input, "there is no input '{}'; the inputs are [{}]", name, names);
+  }
+  const int64_t elements = element_count(port->shape);
+  if (is_float(port->format) || elements > kMaxKnownElements) {
+    fail(ErrorKind::Input, "input '{}' is {}{}, and timing takes values only for up to {} integers; leave it out", name,
+         name_of(port->format), shape_text(port->shape), kMaxKnownElements);
+  }
+  if (std::ssize(values) != elements) {
+    fail(ErrorKind::Input, "input '{}' has {} elements, but {} were given", name, elements, values.size());
+  }
+  for (int64_t index = 0; index < elements; ++index) {
+    const Address address{Space::Host, 0, port->address + index * size_bytes(port->format)};
+    known.write(address, port->format, values[index]);
+    if (known.read(address, port->format) != values[index]) {
+      fail(ErrorKind::Input, "input '{}' is {}, which cannot hold {}", name, name_of(port->format), values[index]);
+    }
+  }
+}
+
+// The fewest visits from a block to the call's return.
+int64_t visits_to_return(const Entry& entry, int32_t from) {
+  std::set<int32_t> seen = {from};
+  std::vector<int32_t> frontier = {from};
+  for (int64_t visits = 0; !frontier.empty(); ++visits) {
+    for (const int32_t id : std::exchange(frontier, {})) {
+      if (id == Block::kReturn) return visits;
+      const Block& block = entry.blocks[id];
+      for (const int32_t next : {block.next, block.branch ? block.branch->block : block.next}) {
+        if (seen.insert(next).second) frontier.push_back(next);
+      }
+    }
+  }
+  return kMaxBlockVisits;
+}
+
+bool depends_on_control(const Command& command) {
+  if (command.predicate || std::holds_alternative<ControlProgram>(command.work)) return true;
+  if (const auto* work = std::get_if<EngineWork>(&command.work)) return !work->run_time_parameters.empty();
+  const auto* transfer = std::get_if<Transfer>(&command.work);
+  return transfer != nullptr &&
+         std::ranges::any_of(transfer->segments, [](const Segment& segment) { return segment.count_word.has_value(); });
+}
+
+class Deriver final : public ControlPort {
+ public:
+  Deriver(const Executable& executable, const Entry& entry, const KnownInputs& inputs)
+      : executable_(executable),
+        entry_(entry),
+        words_(executable.devices * executable.target.chiplets),
+        known_(executable),
+        follows_bytes_(!inputs.empty()) {
+    for (const auto& [name, values] : inputs) give_input(entry, name, values, known_);
+  }
+
+  ControlRecord run() {
+    ControlRecord record;
+    for (int32_t block = entry_.blocks.empty() ? Block::kReturn : 0; block != Block::kReturn; block = next_of(block)) {
+      if (std::ssize(record.visits) == kMaxBlockVisits) {
+        fail(ErrorKind::Run, "a loop of entry '{}' has not ended after {} steps; check its condition and trip count",
+             entry_.name, kMaxBlockVisits);
+      }
+      record.visits.push_back(visit(block));
+    }
+    return record;
+  }
+
+  std::vector<std::string> assumptions() const {
+    std::vector<std::string> sentences;
+    for (const auto& [block, guess] : branches_) {
+      const std::vector<Command>& commands = entry_.blocks[block].commands;
+      sentences.push_back(
+          fmt::format("The branch after {} depends on data: assumed taken {} of {} times{}.",
+                      commands.empty() ? fmt::format("block {}", block) : layer_text(commands.back()), guess.taken,
+                      guess.times, guess.cut ? fmt::format(", ending a loop after {} trips", kMaxGuessedTrips) : ""));
+    }
+    for (const auto& [what, layers] : guessed_layers_) {
+      sentences.push_back(fmt::format("In layer '{}'{}, {} depends on data that was not given: assumed to be 0.",
+                                      entry_.layers[*layers.begin()].name,
+                                      layers.size() > 1 ? fmt::format(" and {} more", layers.size() - 1) : "", what));
+    }
+    return sentences;
+  }
+
+  int64_t read(Space space, int64_t address, Format format) override {
+    if (space == Space::Control) {
+      guessing_ = guessing_ || is_guess(chiplet_, address);
+      std::array<std::byte, sizeof(int64_t)> word{};
+      write_integer(Format::I64, word.data(), words_.read(chiplet_, address));
+      return read_integer(format, word.data());
+    }
+    const std::optional<int64_t> value = known_.read({space, chiplet_, address}, format);
+    guessing_ = guessing_ || !value;
+    return value.value_or(0);
+  }
+
+  void write(int64_t address, int64_t value) override {
+    words_.write(chiplet_, address, value);
+    written_.push_back({address, value});
+    if (guessing_) {
+      guesses_.emplace(chiplet_, address);
+    } else {
+      guesses_.erase({chiplet_, address});
+    }
+  }
+
+  void out_of_range(int64_t value, int64_t begin, int64_t end) override {
+    if (!guessing_) refuse(value, begin, end - 1);
+  }
+
+ private:
+  struct BranchGuess {
+    int64_t times = 0;
+    int64_t taken = 0;
+    int64_t trips = 0;  // in a row that led away from the return
+    bool cut = false;
+  };
+
+  bool is_guess(int32_t chiplet, int64_t word) const { return guesses_.contains({chiplet, word}); }
+  std::string layer_text(const Command& command) const {
+    return fmt::format("layer '{}'", entry_.layers[command.layer].name);
+  }
+  [[noreturn]] void refuse(int64_t value, int64_t min, int64_t max) const {
+    fail(ErrorKind::Run, "{} gets an index or length of {}, outside {} to {}; check the inputs", layer_text(*command_),
+         value, min, max);
+  }
+
+  const std::vector<int32_t>& order_of(int32_t id) {
+    const auto [found, is_new] = orders_.try_emplace(id);
+    const Block& block = entry_.blocks[id];
+    if (is_new && (follows_bytes_ || std::ranges::any_of(block.commands, depends_on_control))) {
+      found->second = Dependencies(block).order();
+    }
+    return found->second;
+  }
+
+  ControlRecord::Visit visit(int32_t id) {
+    const Block& block = entry_.blocks[id];
+    ControlRecord::Visit visit{.block = id};
+    for (const int32_t index : order_of(id)) {
+      command_ = &block.commands[index];
+      chiplet_ = block.queues[command_->queue].chiplet;
+      if (command_->predicate) note_guess(*command_->predicate, "whether a command runs");
+      if (words_.skips(chiplet_, *command_)) continue;
+      std::visit(Overloaded{[&](const ControlProgram& work) { visit.runs.push_back(run_program(index, work)); },
+                            [&](const auto& work) { follow(work); }},
+                 command_->work);
+    }
+    std::ranges::sort(visit.runs, {}, &ControlRecord::Run::command);
+    return visit;
+  }
+
+  ControlRecord::Run run_program(int32_t index, const ControlProgram& work) {
+    guessing_ = false;
+    const ControlWork done = run_control_program(executable_.programs[work.program], work.parameters, *this);
+    return {index, done, std::exchange(written_, {})};
+  }
+
+  void follow(const Confirmation& /*work*/) {}
+  void follow(const HostWork& work) {
+    if (follows_bytes_) known_.apply(work);
+  }
+  void follow(const Transfer& work) {
+    for (const Segment& segment : work.segments) {
+      if (segment.count_word) use_word(*segment.count_word, 0, segment.loops.front().count, "a transfer's length");
+    }
+    if (follows_bytes_) known_.apply(work);
+  }
+  void follow(const EngineWork& work) {
+    for (const auto& parameter : work.run_time_parameters) {
+      use_word(parameter.word, parameter.min, parameter.max, "an engine program's parameter");
+    }
+    if (follows_bytes_) known_.apply(chiplet_, work);
+  }
+
+  bool note_guess(int64_t word, std::string_view what) {
+    if (!is_guess(chiplet_, word)) return false;
+    guessed_layers_[what].insert(command_->layer);
+    return true;
+  }
+
+  void use_word(int64_t word, int64_t min, int64_t max, std::string_view what) {
+    const int64_t value = words_.read(chiplet_, word);
+    if (!note_guess(word, what) && (value < min || value > max)) refuse(value, min, max);
+  }
+
+  int32_t next_of(int32_t id) {
+    const Block& block = entry_.blocks[id];
+    if (!block.branch) return block.next;
+    bool taken = words_.read(block.branch->chiplet, block.branch->word) != 0;
+    if (is_guess(block.branch->chiplet, block.branch->word)) taken = guess_branch(id, taken);
+    return taken ? block.branch->block : block.next;
+  }
+
+  bool guess_branch(int32_t id, bool taken) {
+    const Block& block = entry_.blocks[id];
+    BranchGuess& guess = branches_[id];
+    const int64_t detour = visits_to_return(entry_, block.branch->block) - visits_to_return(entry_, block.next);
+    guess.trips = (taken ? detour > 0 : detour < 0) ? guess.trips + 1 : 0;
+    if (guess.trips == kMaxGuessedTrips) {
+      taken = !taken;
+      guess.trips = 0;
+      guess.cut = true;
+    }
+    ++guess.times;
+    guess.taken += taken ? 1 : 0;
+    return taken;
+  }
+
+  const Executable& executable_;
+  const Entry& entry_;
+  ControlWords words_;
+  KnownBytes known_;
+  bool follows_bytes_ = false;
+  std::map<int32_t, std::vector<int32_t>> orders_;  // by block; empty where no command matters
+  std::set<std::pair<int32_t, int64_t>> guesses_;   // chiplet and word
+  std::map<int32_t, BranchGuess> branches_;
+  std::map<std::string_view, std::set<int32_t>> guessed_layers_;  // by what was guessed
+
+  // The command being run.
+  const Command* command_ = nullptr;
+  int32_t chiplet_ = 0;
+  bool guessing_ = false;
+  std::vector<ControlRecord::Word> written_;
+};
+
+}  // namespace
+}  // namespace timing
+
+DerivedCall derive_call(const Executable& executable, int32_t entry, const KnownInputs& inputs) {
+  timing::Deriver deriver(executable, timing::entry_at(executable, entry), inputs);
+  ControlRecord record = deriver.run();
+  return {{entry, std::move(record)}, deriver.assumptions()};
+}
+
+}  // namespace tilecast

@@ -1,0 +1,75 @@
+// Plays engine commands. The engines of a command that have the same script stay in step, so they play as one team.
+//
+// Only loads and stores depend on the rest of the system. A team's scalar core therefore runs ahead of the simulation,
+// until it waits for the load/store unit.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "simulator/timing.h"
+#include "simulator/timing/control_words.h"
+#include "simulator/timing/network.h"
+#include "simulator/timing/pool.h"
+#include "simulator/timing/scripts.h"
+#include "simulator/timing/topology.h"
+
+namespace tilecast::timing {
+
+class EnginePlayer {
+ public:
+  EnginePlayer(const Executable& executable, const Topology& topology, const ControlWords& words, Network& network,
+               Timeline& timeline)
+      : target_(executable.target),
+        topology_(topology),
+        words_(words),
+        network_(network),
+        timeline_(timeline),
+        scripts_(executable) {}
+
+  // Starts one of the timeline's commands, and returns the number of its teams that wait for a flow.
+  // A team that halts raises the command's end_ns, which may lie in the future.
+  int32_t start(int32_t command, const EngineWork& work);
+  // Carries on after a team's flow has ended. If the team halts, returns its command.
+  std::optional<int32_t> resume(int32_t team, double now_ns);
+
+ private:
+  struct Move {
+    double issued_ns = 0;
+    double bytes = 0;
+  };
+  struct Team {
+    const Script* script = nullptr;
+    int32_t command = 0;
+    int32_t engines = 0;
+    size_t next_step = 0;
+    double clock_ns = 0;  // of the scalar core
+    std::array<double, kUnitCount> free_ns{};
+    std::array<double, kUnitCount> busy_ns{};
+    std::vector<Move> moves;  // the loads and stores since the last wait for them
+    size_t next_move = 0;
+    double moving_since_ns = 0;
+  };
+
+  void form_teams(int32_t command, const EngineWork& work);
+  void join_team(int32_t command, const Script& script);
+  bool play(int32_t id);
+  void run_scalar_core(Team& team) const;
+  void start_moves(int32_t id);
+  void halt(int32_t id);
+
+  const Target& target_;
+  const Topology& topology_;
+  const ControlWords& words_;
+  Network& network_;
+  Timeline& timeline_;
+  ScriptCache scripts_;
+  Pool<Team> teams_;
+  // Kept between commands for their storage.
+  std::vector<int32_t> new_teams_;
+  std::vector<int64_t> parameters_;
+};
+
+}  // namespace tilecast::timing

@@ -1,0 +1,349 @@
+// The event loop. A command is in turn: waiting for others, signalled, ready at its station, running and ended.
+#include <algorithm>
+#include <functional>
+#include <queue>
+
+#include "isa/cost.h"
+#include "simulator/timing.h"
+#include "simulator/timing/engines.h"
+#include "simulator/timing/plan.h"
+#include "simulator/timing/transfers.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tilecast {
+namespace timing {
+namespace {
+
+template <typename T>
+using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
+
+int64_t host_bytes(const HostWork& work) {
+  int64_t bytes = 0;
+  for (const auto* tensors : {&work.inputs, &work.outputs}) {
+    for (const HostTensor& tensor : *tensors) bytes += element_count(tensor.view.shape) * size_bytes(tensor.format);
+  }
+  return bytes;
+}
+
+class Simulation {
+ public:
+  Simulation(const Executable& executable, const Plan& plan, Timeline& timeline)
+      : executable_(executable),
+        target_(executable.target),
+        plan_(plan),
+        timeline_(timeline),
+        topology_(executable),
+        words_(executable.devices * target_.chiplets),
+        network_(topology_.links(), timeline.dram_gb_per_s),
+        transfers_(target_, topology_, words_, network_, timeline),
+        engines_(executable, topology_, words_, network_, timeline),
+        commands_(timeline.commands.size()),
+        calls_(timeline.calls.size()),
+        stations_(plan.stations.size()),
+        engine_users_(executable.devices * target_.chiplets * target_.engines(), kNoCommand) {
+    for (size_t visit = 0; visit < plan.visits.size(); ++visit) prepare_visit(visit);
+    pass_ownership();
+  }
+
+  void run() {
+    while (next_call_ < timeline_.in_flight) make_call();
+    while (next_ns() != kNever) {
+      now_ns_ = std::max(now_ns_, next_ns());
+      for (const EndedFlow& flow : network_.advance(now_ns_)) end_flow(flow);
+      while (!events_.empty() && is_due(events_.top().time_ns)) handle_next_event();
+      dispatch();
+      if (!is_due(next_ns())) network_.settle(now_ns_);
+    }
+    refuse_deadlock();
+  }
+
+ private:
+  struct Event {
+    enum Kind : uint8_t { CommandEnds, CommandIsReady, CallEnters, CallReturns };
+    double time_ns = 0;
+    Kind kind = CommandEnds;
+    int32_t id = 0;
+
+    auto operator<=>(const Event&) const = default;
+  };
+  struct CommandState {
+    double ready_ns = 0;
+    int32_t unmet = 0;  // commands that it waits for; once it runs, its flows or teams
+    int32_t station = 0;
+    bool exclusive = false;
+    bool ended = false;
+  };
+  struct CallState {
+    int32_t visit = 0;
+    int32_t left_in_visit = 0;
+    int32_t exclusive_left = 0;
+    std::vector<int32_t> parked;  // commands that wait only for the call to own the device
+  };
+  struct Station {
+    MinHeap<int32_t> ready;  // commands are numbered by call, so the oldest call comes first
+    bool busy = false;
+    int32_t last_command = kNoCommand;
+  };
+
+  double next_ns() const { return std::min(events_.empty() ? kNever : events_.top().time_ns, network_.next_ns()); }
+  bool is_due(double time_ns) const { return time_ns <= now_ns_ + kSameInstantNs; }
+  double half_driver_ns() const { return target_.host.call_us * 1000 / 2; }
+
+  void prepare_visit(size_t visit) {
+    const TimedVisit& timed = timeline_.visits[visit];
+    const BlockPlan& block = *plan_.visits[visit].block;
+    for (int32_t index = 0; index < std::ssize(timed.block->commands); ++index) {
+      commands_[timed.first_command + index] = {.unmet = block.dependencies.predecessor_count(index),
+                                                .station = block.stations[timed.block->commands[index].queue],
+                                                .exclusive = block.exclusive[index]};
+      if (block.exclusive[index]) ++calls_[timed.call].exclusive_left;
+    }
+  }
+
+  void handle_next_event() {
+    const Event event = events_.top();
+    events_.pop();
+    switch (event.kind) {
+      case Event::CommandEnds:
+        return end_command(event.id);
+      case Event::CommandIsReady:
+        return make_ready(event.id);
+      case Event::CallEnters:
+        return enter_visit(event.id, plan_.first_visits[event.id]);
+      case Event::CallReturns:
+        timeline_.calls[event.id].end_ns = now_ns_;
+        if (next_call_ < std::ssize(calls_)) make_call();
+    }
+  }
+
+  void make_call() {
+    timeline_.calls[next_call_].start_ns = now_ns_;
+    events_.push({now_ns_ + half_driver_ns(), Event::CallEnters, next_call_++});
+  }
+
+  void enter_visit(int32_t call, int32_t visit) {
+    if (visit == plan_.first_visits[call + 1]) {
+      events_.push({now_ns_ + half_driver_ns(), Event::CallReturns, call});
+      return;
+    }
+    const TimedVisit& timed = timeline_.visits[visit];
+    const auto count = static_cast<int32_t>(timed.block->commands.size());
+    calls_[call].visit = visit;
+    calls_[call].left_in_visit = count;
+    for (int32_t command = timed.first_command; command < timed.first_command + count; ++command) {
+      if (commands_[command].unmet > 0) continue;
+      commands_[command].ready_ns = now_ns_;
+      follow(command, timeline_.calls[call].last_to_end);
+      signal(command);
+    }
+  }
+
+  // Holds a command back until the signal of one that has ended reaches it.
+  void follow(int32_t command, int32_t earlier) {
+    if (earlier == kNoCommand) return;
+    TimedCommand& timed = timeline_.commands[command];
+    const TimedCommand& from = timeline_.commands[earlier];
+    const double ready_ns = from.end_ns + (from.queue == timed.queue ? 0 : signal_ns(target_, from.queue, timed.queue));
+    if (ready_ns < commands_[command].ready_ns) return;
+    commands_[command].ready_ns = ready_ns;
+    timed.cause = earlier;
+  }
+
+  // All that the command waits for in its own call has ended.
+  void signal(int32_t command) {
+    if (commands_[command].exclusive) {
+      const int32_t call = timeline_.commands[command].call;
+      if (call != owner_) {
+        calls_[call].parked.push_back(command);
+        return;
+      }
+      follow(command, handed_over_by_);
+    }
+    if (is_due(commands_[command].ready_ns)) {
+      make_ready(command);
+    } else {
+      events_.push({commands_[command].ready_ns, Event::CommandIsReady, command});
+    }
+  }
+
+  void pass_ownership() {
+    while (owner_ < std::ssize(calls_) && calls_[owner_].exclusive_left == 0) ++owner_;
+    if (owner_ == std::ssize(calls_)) return;
+    for (const int32_t command : calls_[owner_].parked) signal(command);
+    calls_[owner_].parked = {};
+  }
+
+  void make_ready(int32_t command) {
+    stations_[commands_[command].station].ready.push(command);
+    woken_stations_.push_back(commands_[command].station);
+  }
+
+  void dispatch() {
+    for (const int32_t id : woken_stations_) {
+      Station& station = stations_[id];
+      if (station.busy || station.ready.empty()) continue;
+      const int32_t command = station.ready.top();
+      if (!claim_engines(command)) continue;
+      station.ready.pop();
+      station.busy = true;
+      blame_if_later(command, station.last_command);
+      station.last_command = command;
+      start_command(command);
+    }
+    woken_stations_.clear();
+  }
+
+  void blame_if_later(int32_t command, int32_t earlier) {
+    if (earlier == kNoCommand || timeline_.commands[earlier].end_ns <= commands_[command].ready_ns) return;
+    commands_[command].ready_ns = timeline_.commands[earlier].end_ns;
+    timeline_.commands[command].cause = earlier;
+  }
+
+  // Two queues of a chiplet may name the same engine, which runs one program at a time.
+  bool claim_engines(int32_t command) {
+    const TimedCommand& timed = timeline_.commands[command];
+    const auto* work = std::get_if<EngineWork>(&timed.command->work);
+    if (work == nullptr) return true;
+    const std::span users = std::span(engine_users_).subspan(timed.queue.chiplet * target_.engines());
+    for (const EngineWork::Launch& launch : work->launches) {
+      if (const int32_t user = users[launch.engine]; user != kNoCommand && !commands_[user].ended) {
+        blocked_stations_.emplace(user, commands_[command].station);
+        return false;
+      }
+    }
+    for (const EngineWork::Launch& launch : work->launches) {
+      blame_if_later(command, users[launch.engine]);
+      users[launch.engine] = command;
+    }
+    return true;
+  }
+
+  void start_command(int32_t command) {
+    TimedCommand& timed = timeline_.commands[command];
+    timed.skipped = words_.skips(timed.queue.chiplet, *timed.command);
+    timed.start_ns = now_ns_;
+    timed.end_ns = timed.work_start_ns = now_ns_ + (timed.skipped ? 0 : startup_ns(target_, timed.queue.kind));
+    if (!timed.skipped) start_work(command, timed);
+    if (commands_[command].unmet == 0) events_.push({timed.end_ns, Event::CommandEnds, command});
+  }
+
+  void start_work(int32_t command, TimedCommand& timed) {
+    timed.macs = timed.command->macs;
+    std::visit(Overloaded{[&](const HostWork& work) {
+                            timed.end_ns += host_ns(target_, work);
+                            timed.bytes = host_bytes(work);
+                            timed.limit = Limit::Host;
+                          },
+                          [&](const EngineWork& work) { commands_[command].unmet = engines_.start(command, work); },
+                          [&](const Transfer& work) { commands_[command].unmet = transfers_.start(command, work); },
+                          [&](const ControlProgram&) { timed.end_ns += control_ns(target_, replay_control(command)); },
+                          [](const Confirmation&) {}},
+               timed.command->work);
+  }
+
+  ControlWork replay_control(int32_t command) {
+    const TimedCommand& timed = timeline_.commands[command];
+    const int32_t visit = calls_[timed.call].visit;
+    const int32_t index = command - timeline_.visits[visit].first_command;
+    const std::vector<ControlRecord::Run>& runs = plan_.visits[visit].record->runs;
+    const auto run = std::ranges::lower_bound(runs, index, {}, &ControlRecord::Run::command);
+    if (run == runs.end() || run->command != index) {
+      fail(ErrorKind::Input, "a recorded call lacks the result of command {}; record it on this executable", index);
+    }
+    for (const ControlRecord::Word& word : run->words) words_.write(timed.queue.chiplet, word.address, word.value);
+    return run->work;
+  }
+
+  void end_flow(const EndedFlow& flow) {
+    if (flow.owner.kind == FlowOwner::Transfer) {
+      timeline_.commands[flow.owner.id].end_ns = now_ns_;
+      timeline_.commands[flow.owner.id].limit = flow.limit;
+      end_part(flow.owner.id);
+    } else if (const std::optional<int32_t> command = engines_.resume(flow.owner.id, now_ns_)) {
+      end_part(*command);
+    }
+  }
+
+  void end_part(int32_t command) {
+    if (--commands_[command].unmet == 0)
+      events_.push({timeline_.commands[command].end_ns, Event::CommandEnds, command});
+  }
+
+  void end_command(int32_t command) {
+    TimedCommand& timed = timeline_.commands[command];
+    CallState& call = calls_[timed.call];
+    timed.end_ns = now_ns_;
+    commands_[command].ended = true;
+    timeline_.calls[timed.call].last_to_end = command;
+    free_station(command);
+
+    const int32_t first = timeline_.visits[call.visit].first_command;
+    for (const Dependencies::Edge& edge : plan_.visits[call.visit].block->dependencies.successors(command - first)) {
+      follow(first + edge.to, command);
+      if (--commands_[first + edge.to].unmet == 0) signal(first + edge.to);
+    }
+    if (commands_[command].exclusive && --call.exclusive_left == 0) {
+      handed_over_by_ = command;
+      pass_ownership();
+    }
+    if (--call.left_in_visit == 0) enter_visit(timed.call, call.visit + 1);
+  }
+
+  void free_station(int32_t command) {
+    stations_[commands_[command].station].busy = false;
+    woken_stations_.push_back(commands_[command].station);
+    const auto [begin, end] = blocked_stations_.equal_range(command);
+    for (auto blocked = begin; blocked != end; ++blocked) woken_stations_.push_back(blocked->second);
+    blocked_stations_.erase(begin, end);
+  }
+
+  void refuse_deadlock() const {
+    const auto stuck = std::ranges::find(commands_, false, &CommandState::ended);
+    if (stuck == commands_.end()) return;
+    const TimedCommand& timed = timeline_.commands[stuck - commands_.begin()];
+    const Entry& entry = executable_.entries[timeline_.calls[timed.call].entry];
+    fail(ErrorKind::Hazard, "deadlock: a {} command of layer '{}' on chiplet {} can never start; compile again",
+         name_of(timed.queue.kind), entry.layers[timed.command->layer].name, timed.queue.chiplet);
+  }
+
+  const Executable& executable_;
+  const Target& target_;
+  const Plan& plan_;
+  Timeline& timeline_;
+  Topology topology_;
+  ControlWords words_;
+  Network network_;
+  TransferStarter transfers_;
+  EnginePlayer engines_;
+
+  double now_ns_ = 0;
+  MinHeap<Event> events_;
+  std::vector<CommandState> commands_;
+  std::vector<CallState> calls_;
+  int32_t next_call_ = 0;
+  int32_t owner_ = 0;  // the call whose exclusive commands may run
+  int32_t handed_over_by_ = kNoCommand;
+  std::vector<Station> stations_;
+  std::vector<int32_t> woken_stations_;
+  std::vector<int32_t> engine_users_;                 // the last command of each engine
+  std::multimap<int32_t, int32_t> blocked_stations_;  // by the command that holds their engine
+};
+
+}  // namespace
+}  // namespace timing
+
+std::string_view name_of(Limit limit) {
+  constexpr std::array<std::string_view, kLimitCount> kNames = {
+      "tensor unit", "vector unit", "ports", "DRAM", "die link", "host link", "device link", "start-up/sync", "host"};
+  return kNames.at(static_cast<size_t>(limit));
+}
+
+Timeline simulate_timing(const Executable& executable, std::span<const RecordedCall* const> calls, int64_t in_flight) {
+  Timeline timeline;
+  const timing::Plan plan = timing::plan_calls(executable, calls, in_flight, timeline);
+  timing::Simulation(executable, plan, timeline).run();
+  return timeline;
+}
+
+}  // namespace tilecast
