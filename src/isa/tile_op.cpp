@@ -7,12 +7,25 @@ namespace {
 
 Footprint footprint_of(const TileOperand& operand, int rank, const Axes& begin, const Axes& end) {
   if (operand.immediate) return {};
-  Footprint sorted{.address = operand.address};
+  int64_t address = operand.address;
+  Axes counts{};
   for (int axis = 0; axis < rank; ++axis) {
-    const int64_t count = end[axis] - begin[axis];
-    const int64_t stride = operand.strides[axis];
+    address += operand.strides[axis] * begin[axis];
+    counts[axis] = end[axis] - begin[axis];
+  }
+  return strided_footprint(address, size_bytes(operand.format), rank, counts, operand.strides);
+}
+
+}  // namespace
+
+Footprint strided_footprint(int64_t address, int64_t run_bytes, int rank, const Axes& counts, const Axes& strides) {
+  if (run_bytes == 0) return {};
+  Footprint sorted{.address = address};
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t count = counts[axis];
+    const int64_t stride = strides[axis];
     if (count <= 0) return {};
-    sorted.address += stride * (stride < 0 ? end[axis] - 1 : begin[axis]);
+    if (stride < 0) sorted.address += stride * (count - 1);
     if (count == 1 || stride == 0) continue;
     int at = sorted.loops++;
     for (; at > 0 && sorted.strides[at - 1] > std::abs(stride); --at) {
@@ -22,7 +35,7 @@ Footprint footprint_of(const TileOperand& operand, int rank, const Axes& begin, 
     sorted.strides[at] = std::abs(stride);
     sorted.counts[at] = count;
   }
-  Footprint merged{.address = sorted.address, .run_bytes = size_bytes(operand.format)};
+  Footprint merged{.address = sorted.address, .run_bytes = run_bytes};
   for (int loop = 0; loop < sorted.loops; ++loop) {
     const int64_t stride = sorted.strides[loop];
     const int64_t count = sorted.counts[loop];
@@ -40,8 +53,6 @@ Footprint footprint_of(const TileOperand& operand, int rank, const Axes& begin, 
   }
   return merged;
 }
-
-}  // namespace
 
 MacShape mac_shape(const TileOp& op) {
   MacShape shape;

@@ -74,7 +74,10 @@ struct Footprint {
 
   int64_t runs() const;
   int64_t end() const;  // one past the highest byte
+  auto operator<=>(const Footprint&) const = default;
 };
+// Of `run_bytes` bytes at each index of up to kMaxAxes loops, given in any order and with strides of either sign.
+Footprint strided_footprint(int64_t address, int64_t run_bytes, int rank, const Axes& counts, const Axes& strides);
 Footprint result_footprint(const TileOp& op);
 Footprint source_footprint(const TileOp& op, int source);
 
