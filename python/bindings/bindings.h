@@ -5,6 +5,13 @@
 
 namespace tilecast {
 
+using WithoutGil = nanobind::call_guard<nanobind::gil_scoped_release>;
+
+void bind_target(nanobind::module_& module);
+void bind_executable(nanobind::module_& module);
+void bind_runtime(nanobind::module_& module);
+void bind_profiler(nanobind::module_& module);
 void bind_graph(nanobind::module_& module);
+void bind_compiler(nanobind::module_& module);
 
 }  // namespace tilecast

@@ -54,6 +54,10 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace tilecast
 
 NB_MODULE(_core, module) {
+  tilecast::bind_target(module);
+  tilecast::bind_executable(module);
+  tilecast::bind_runtime(module);
+  tilecast::bind_profiler(module);
   nb::register_exception_translator(tilecast::translate);
   module.attr("version") = TILECAST_VERSION;
 }

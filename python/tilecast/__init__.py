@@ -1,5 +1,7 @@
 """A compiler, runtime, simulator and profiler for scratchpad NPUs."""
 
+from tilecast._compile import compile
+from tilecast._core import version as __version__
 from tilecast._errors import (
     CapacityError,
     Error,
@@ -12,16 +14,30 @@ from tilecast._errors import (
     TargetError,
     UnsupportedError,
 )
+from tilecast._executable import Executable, load, verify
+from tilecast._profile import Profile, profile
+from tilecast._runtime import Runtime
+from tilecast._target import Target, target
 
 __all__ = [
     "CapacityError",
     "Error",
+    "Executable",
     "FileError",
     "HazardError",
     "InputError",
     "InternalError",
     "ModelError",
+    "Profile",
     "RunError",
+    "Runtime",
+    "Target",
     "TargetError",
     "UnsupportedError",
+    "__version__",
+    "compile",
+    "load",
+    "profile",
+    "target",
+    "verify",
 ]

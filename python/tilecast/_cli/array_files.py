@@ -1,0 +1,34 @@
+"""Inputs from .npy files, and outputs to an .npz file."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast import _core
+from tilecast._errors import FileError
+
+
+def read_array(path: str) -> NDArray[Any]:
+    try:
+        with Path(path).open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:  # a damaged header can fail in NumPy's parser in many ways
+        raise FileError(f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save") from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Not through numpy.savez, which takes names as keywords and so cannot store one called "file"."""
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # The format has no bfloat16, and float32 holds it exactly.
+                np.lib.format.write_array(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+    _core.write_file(path, contents.getvalue())

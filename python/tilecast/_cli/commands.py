@@ -1,0 +1,193 @@
+"""One function per command. Its docstring is the command's help."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilecast
+from tilecast import _core
+from tilecast._cli.array_files import read_array, write_arrays
+from tilecast._cli.demo import run_demo
+from tilecast._cli.options import (
+    CompileFlags,
+    Devices,
+    Dump,
+    Model,
+    Overrides,
+    Precision,
+    Shapes,
+    TargetName,
+    Trace,
+    assignments,
+    chosen_target,
+    is_executable,
+)
+from tilecast._cli.summary import print_summary, print_target
+from tilecast._cli.terminal import print_line, print_listing
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print_line(f"tilecast {tilecast.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Compile a neural network for a scratchpad NPU, run it on a simulated chip, and see where the time goes."""
+
+
+@app.command()
+def demo(
+    trace: Annotated[Path, typer.Option(metavar="FILE", help="Where the Perfetto trace goes.")] = Path("trace.pb"),
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+) -> None:
+    """Compile, run, check and profile a seeded ResNet-50."""
+    run_demo(chosen_target(target, overrides), precision, 1 if devices is None else devices, trace)
+
+
+@app.command()
+def compile(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .tcast file to write.")],
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    shapes: Shapes = None,
+    dump: Dump = None,
+) -> None:
+    """Compile a model into an executable file."""
+    if is_executable(model):
+        raise tilecast.InputError(f"{model} is already compiled; give the ONNX file")
+    _refuse_overwriting(model, output)
+    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).compile(model)
+    executable.save(output)
+    print_line(f"Wrote {output}, for {executable.devices} x {executable.target.name} in {executable.precision}")
+
+
+@app.command()
+def run(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npz file for the outputs.")],
+    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="An .npy file.")] = None,
+    trace: Trace = None,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one per core.")] = None,
+    shuffle_seed: Annotated[int | None, typer.Option(metavar="N", help="Run commands in a random legal order.")] = None,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    shapes: Shapes = None,
+    dump: Dump = None,
+) -> None:
+    """Compute a model's outputs on the simulated chip."""
+    _refuse_overwriting(model, output, trace)
+    arrays = {name: read_array(path) for name, path in assignments("--input", "image=x.npy", inputs)}
+    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
+    runtime = tilecast.Runtime(executable, threads, shuffle_seed)
+    with runtime.profile() as timing:
+        outputs = runtime.run(arrays)
+    if trace is not None:
+        timing.save_trace(trace)
+    write_arrays(output, {port.name: array for port, array in zip(executable.outputs, outputs, strict=True)})
+    print_line(f"Wrote {output}, with {', '.join(map(str, executable.outputs))}")
+
+
+@app.command()
+def profile(
+    model: Model,
+    trace: Trace = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    calls: Annotated[int, typer.Option(metavar="N", help="How many calls to time.")] = 1,
+    in_flight: Annotated[int, typer.Option(metavar="N", help="How many of them may be under way at once.")] = 1,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    shapes: Shapes = None,
+    dump: Dump = None,
+) -> None:
+    """Time a model on the simulated chip, without inputs."""
+    _refuse_overwriting(model, trace)
+    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
+    timing = tilecast.profile(executable, calls, in_flight)
+    if trace is not None:
+        timing.save_trace(trace)
+    if as_json:
+        print(json.dumps(timing.summary(), indent=2))
+    else:
+        print_summary(timing.summary())
+
+
+@app.command()
+def inspect(
+    model: Model,
+    full: Annotated[bool, typer.Option("--full", help="Also list every command and engine program.")] = False,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    shapes: Shapes = None,
+    dump: Dump = None,
+) -> None:
+    """Show an executable's target, ports and memory use."""
+    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
+    print_listing(executable.describe(full=full))
+
+
+@app.command()
+def verify(
+    model: Model,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    shapes: Shapes = None,
+    dump: Dump = None,
+) -> None:
+    """Prove that an executable has no race or deadlock."""
+    tilecast.verify(CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model))
+    print_line(f"{model}: no race, no read of unwritten memory, no deadlock")
+
+
+@app.command()
+def targets(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A chip, a card or a TOML file.")] = None,
+    overrides: Overrides = None,
+    toml: Annotated[bool, typer.Option("--toml", help="Print it as a target file.")] = False,
+) -> None:
+    """Show each number of a target, and where it comes from."""
+    if toml:
+        print_listing(chosen_target(name, overrides).to_toml())
+        return
+    chosen = {}  # by name, because several cards carry the same chip
+    for each in _core.builtin_targets() if name is None else [name]:
+        target = chosen_target(each, overrides)
+        chosen[target.name] = target
+    for target in chosen.values():
+        print_target(target)
+        print_line()
+    if name is None:
+        print_line(f"Built-in names: {', '.join(_core.builtin_targets())}")
+
+
+def _refuse_overwriting(model: Path, *outputs: Path | None) -> None:
+    taken = [model.resolve()]
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise tilecast.InputError(
+                f"writing {output} would replace the model or another output; choose another name"
+            )
+        taken.append(output.resolve())

@@ -1,0 +1,35 @@
+"""The simulated timing of calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilecast import _core
+from tilecast._arguments import PathLike, checked_integer, checked_path
+from tilecast._executable import Executable, core_of
+
+
+class Profile:
+    """The simulated timing of some calls, from `tilecast.profile` or `Runtime.profile`."""
+
+    def __init__(self, timing: Callable[[], _core.Profile]) -> None:
+        self._timing = timing
+
+    def summary(self) -> dict[str, Any]:
+        """Figures per call, as plain data that `json.dumps` accepts."""
+        return self._timing().summary()
+
+    def commands(self) -> list[dict[str, Any]]:
+        """One record per command that ran, with its name in the trace, its start and its duration."""
+        return self._timing().commands()
+
+    def save_trace(self, path: PathLike) -> None:
+        """Writes a trace for https://ui.perfetto.dev, whole or not at all."""
+        self._timing().save_trace(checked_path("path", path))
+
+
+def profile(executable: Executable, calls: int = 1, in_flight: int = 1) -> Profile:
+    """Times `calls` calls, at most `in_flight` of them at once, without inputs and without computing values."""
+    timing = _core.time_calls(
+        core_of(executable), checked_integer("calls", calls, 1), checked_integer("in_flight", in_flight, 1)
+    )
+    return Profile(lambda: timing)
