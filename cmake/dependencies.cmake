@@ -1,12 +1,31 @@
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-find_package(tomlplusplus REQUIRED)
+# Stops with the one command that installs everything, if any of the given variables is false.
+function(tilecast_require)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/debian-packages.txt lines REGEX "^build: ")
+  if(TILECAST_TESTS)
+    file(STRINGS ${PROJECT_SOURCE_DIR}/debian-packages.txt lines REGEX "^(build|test): ")
+  endif()
+  list(TRANSFORM lines REPLACE "^[a-z]+: " "")
+  list(JOIN lines " " packages)
+  foreach(variable ${ARGN})
+    if(NOT ${variable})
+      string(REGEX REPLACE "_(FOUND|INCLUDE_DIR)$" "" name ${variable})
+      message(FATAL_ERROR "${name} was not found. On Debian or Ubuntu, this installs all that the build needs:\n"
+                          "  sudo apt-get install ${packages}\n")
+    endif()
+  endforeach()
+endfunction()
 
-# Both are used through their headers alone.
-find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_program(FLATC flatc REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt QUIET)
+find_package(hwy QUIET)
+find_package(tomlplusplus QUIET)
+# These are used through their headers alone.
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+find_program(FLATC flatc)
+tilecast_require(fmt_FOUND hwy_FOUND tomlplusplus_FOUND FLATBUFFERS_INCLUDE_DIR PROTOZERO_INCLUDE_DIR
+                 XXHASH_INCLUDE_DIR FLATC)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

@@ -1,5 +1,6 @@
-find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
+find_package(GTest QUIET)
+find_package(rapidcheck QUIET)
+tilecast_require(GTest_FOUND rapidcheck_FOUND)
 
 # One test program per folder of src/. A folder's CMakeLists.txt calls this.
 function(tilecast_tests folder)

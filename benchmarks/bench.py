@@ -1,0 +1,150 @@
+"""Prints the figures of docs/performance.md as Markdown tables. Run it with `./dev bench`."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import onnxruntime
+
+import real_models
+import tilecast
+from real_models import Workload
+
+Row = Sequence[str]
+
+# Name, workload, target, and the goals for device_us / reference_us and for dram_bytes / compulsory_bytes.
+SCHEDULES = (
+    ("ResNet-50, batch 1", real_models.resnet50(), "atom", 1.35, 1.05),
+    ("ResNet-50, batch 8", real_models.resnet50(batch=8), "atom", 1.35, 1.05),
+    ("BERT-base, 384 tokens", real_models.bert_base(384), "atom", 1.3, 1.05),
+    ("VGG-19, batch 1", real_models.vgg19(), "atom", 1.6, 1.05),
+    ("ResNet-50, 1024 x 1024", real_models.resnet50(size=1024), "atom", 1.4, 2),
+    ("BERT-base, 384 tokens, batch 8", real_models.bert_base(384, batch=8), "rebel100", 1.8, None),
+)
+# Name, workload, and the goal for a timing-only run as a fraction of ONNX Runtime's inference.
+TIMED = (
+    ("ResNet-50", real_models.resnet50(), 0.1),
+    ("BERT-base, 128 tokens", real_models.bert_base(128), None),
+    ("BERT-base, 384 tokens", real_models.bert_base(384), None),
+)
+VALUES_GOAL, COMPILE_GOAL = 1.5, 5
+SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
+
+
+def print_table(title: str, columns: Row, rows: Iterable[Row]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def against(value: float, goal: float | None, style: str = ".2f") -> Row:
+    return f"{value:{style}}", "" if goal is None else f"{goal:{style}}{'' if value <= goal else ' (missed)'}"
+
+
+def schedule_rows() -> Iterator[Row]:
+    for name, workload, target, time_goal, traffic_goal in SCHEDULES:
+        summary = tilecast.profile(workload.compile(target)).summary()
+        yield (
+            name,
+            target,
+            f"{summary['device_us']:,.0f}",
+            *against(summary["device_us"] / summary["reference_us"], time_goal),
+            *against(summary["dram_bytes"] / summary["compulsory_bytes"], traffic_goal),
+            f"{summary['dma_hidden']:.0%}",
+        )
+
+
+def best_ms(jobs: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+    """The jobs take turns, so that a change in the machine's load meets them all."""
+    best_s = [float("inf")] * len(jobs)
+    for _ in range(repeats):
+        for index, job in enumerate(jobs):
+            time.sleep(SETTLE_S)
+            start_s = time.perf_counter()
+            result = job()
+            best_s[index] = min(best_s[index], time.perf_counter() - start_s)
+            del result  # freeing it is not part of the job
+    return [1000 * each for each in best_s]
+
+
+def peer_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Its threads spin during a run, as by default, but not after it.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def wall_time_rows(
+    name: str, workload: Workload, timing_goal: float | None, threads: int, repeats: int
+) -> Iterator[Row]:
+    def row(job: str, our_ms: float, peer_ms: float, goal: float | None) -> Row:
+        return name, job, f"{our_ms:,.1f}", f"{peer_ms:,.1f}", *against(our_ms / peer_ms, goal)
+
+    path, inputs, shapes = workload.path(), workload.inputs(0), workload.shapes
+    executable, session = workload.compile("atom"), peer_session(path, threads)
+    runtime = tilecast.Runtime(executable, threads)
+    values_ms, timing_ms, inference_ms = best_ms(
+        (
+            lambda: runtime.run(inputs),
+            lambda: tilecast.profile(executable).summary(),
+            lambda: session.run(None, inputs),
+        ),
+        repeats,
+    )
+    yield row("Values / inference", values_ms, inference_ms, VALUES_GOAL)
+    yield row("Timing only / inference", timing_ms, inference_ms, timing_goal)
+    compile_ms, creation_ms = best_ms(
+        (lambda: tilecast.compile(path, shapes=shapes), lambda: peer_session(path, threads)), max(repeats // 3, 1)
+    )
+    yield row("Compile / session creation", compile_ms, creation_ms, COMPILE_GOAL)
+
+
+def memory_row(name: str, workload: Workload) -> Row:
+    """In a new process, whose VmHWM starts afresh; ru_maxrss would inherit this one's."""
+    script = (
+        f"import tilecast; tilecast.compile({str(workload.path())!r}, shapes={workload.shapes!r}); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    peak_mb = int(subprocess.check_output([sys.executable, "-c", script])) * 1024 / 1e6
+    file_mb = workload.path().stat().st_size / 1e6
+    return name, f"{file_mb:,.0f}", *against(peak_mb, 3 * file_mb + 300, ",.0f")
+
+
+def processor_name() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def main() -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
+    parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
+    parser.add_argument("--only", choices=("schedules", "times", "memory"))
+    arguments = parser.parse_args()
+    threads, repeats = arguments.threads, arguments.repeats
+    os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
+
+    if arguments.only in (None, "schedules"):
+        columns = ("Workload", "Target", "Device us", "/ reference", "Goal", "DRAM / compulsory", "Goal", "DMA hidden")
+        print_table("Schedules (simulated, 16 bits)", columns, schedule_rows())
+    if arguments.only in (None, "times"):
+        print_table(
+            f"Wall time (best of {repeats}, {threads} threads of {processor_name()})",
+            ("Model", "Job", "Tilecast ms", f"ONNX Runtime {onnxruntime.__version__} fp32 ms", "Ratio", "Goal"),
+            (row for timed in TIMED for row in wall_time_rows(*timed, threads, repeats)),
+        )
+    if arguments.only in (None, "memory"):
+        rows = (memory_row(name, workload) for name, workload, _ in TIMED)
+        print_table("Peak memory while compiling", ("Model", "File MB", "Peak MB", "Goal"), rows)
+
+
+if __name__ == "__main__":
+    main()
