@@ -4,6 +4,7 @@ project(tilecast VERSION 0.1.0 LANGUAGES CXX)
 option(TILECAST_PYTHON "Build the Python extension" ON)
 option(TILECAST_TESTS "Build the C++ tests and benchmarks" OFF)
 option(TILECAST_WERROR "Treat warnings as errors" OFF)
+option(TILECAST_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 set(TILECAST_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -19,6 +20,10 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
+if(TILECAST_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_subdirectory(tests/fuzz)
+endif()
 
 foreach(folder support target isa executable kernels graph compute_library compiler simulator runtime profiler)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)

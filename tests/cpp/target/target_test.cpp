@@ -1,0 +1,40 @@
+#include "target/target.h"
+
+#include "error_text.h"
+
+namespace tilecast {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Target, RoundTripsThroughToml) {
+  for (const std::string& name : builtin_targets()) {
+    const std::string text = to_toml(load_target(name, {{"dram.size_gib", 0.1}, {"name", "a\"b\\"}}));
+    EXPECT_EQ(to_toml(parse_target(text, "text")), text);
+  }
+}
+
+TEST(Target, ReadsCardsBasesAndLooseNumbers) {
+  EXPECT_EQ(load_target("rbln-ca25").host_link.devices, 4);
+  EXPECT_EQ(load_target("atom", {{"clusters", "4"}}).engines(), 16);
+  EXPECT_EQ(parse_target("\xef\xbb\xbf"
+                         "base = 'rebel100'\r\nclusters = 1.0\r\n",
+                         "mine.toml")
+                .engines(),
+            8);
+}
+
+TEST(Target, ExplainsMistakes) {
+  const auto error = [](const char* text) {
+    return error_text(ErrorKind::Target, [&] { parse_target(text, "file"); });
+  };
+  EXPECT_THAT(error("dram.gb_per_sec = 1"), HasSubstr("Did you mean 'dram.gb_per_s'"));
+  EXPECT_THAT(error("clusters = 1.5"), HasSubstr("whole number"));
+  EXPECT_THAT(error("dram.gb_per_s = nan"), HasSubstr("must be a number"));
+  EXPECT_THAT(error("base = 'atmo'"), HasSubstr("Did you mean 'atom'"));
+  EXPECT_THAT(error("format = 2"), HasSubstr("Upgrade"));
+  EXPECT_THAT(error(""), HasSubstr("is missing"));
+}
+
+}  // namespace
+}  // namespace tilecast

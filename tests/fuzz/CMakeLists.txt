@@ -1,0 +1,6 @@
+foreach(entry executable command program)
+  add_executable(fuzz_${entry} main.cpp)
+  target_compile_definitions(fuzz_${entry} PRIVATE TILECAST_FUZZ_ENTRY=${entry})
+  target_include_directories(fuzz_${entry} PRIVATE ../cpp/common)
+  target_link_libraries(fuzz_${entry} PRIVATE tilecast_executable -fsanitize=fuzzer)
+endforeach()
