@@ -58,6 +58,9 @@ NB_MODULE(_core, module) {
   tilecast::bind_executable(module);
   tilecast::bind_runtime(module);
   tilecast::bind_profiler(module);
+#ifndef TILECAST_NO_PIPELINE
+  tilecast::bind_compiler(module);
+#endif
   nb::register_exception_translator(tilecast::translate);
   module.attr("version") = TILECAST_VERSION;
 }

@@ -31,7 +31,7 @@ def _time(time_us: float) -> str:
 
 
 def _ratio(value: float, base: float) -> str:
-    return f"{value / base:.2f} x" if base else "-"
+    return f"{value / base:.2f} x" if base else "n/a"
 
 
 def _share(part: float, whole: float) -> str:

@@ -1,0 +1,35 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings.h"
+#include "compiler/pipeline.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilecast {
+
+void bind_compiler(nb::module_& module) {
+  nb::class_<Optimisations>(module, "Optimisations")
+      .def(nb::init<>())
+      .def_rw("fusion", &Optimisations::fusion)
+      .def_rw("unit_overlap", &Optimisations::unit_overlap)
+      .def_rw("grouping", &Optimisations::grouping)
+      .def_rw("prefetch", &Optimisations::prefetch);
+
+  module.def(
+      "compile",
+      [](const Graph& graph, const Target& target, const std::optional<std::string>& precision, int32_t devices,
+         const std::optional<std::filesystem::path>& dump, const Optimisations& optimisations) {
+        CompileOptions options;
+        if (precision) options.precision = parse_format(*precision).value();
+        options.devices = devices;
+        options.dump = dump;
+        options.optimisations = optimisations;
+        return compile(graph, target, options);
+      },
+      "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a, WithoutGil());
+}
+
+}  // namespace tilecast
