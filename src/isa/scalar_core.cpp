@@ -41,7 +41,7 @@ int64_t interpret(std::span<const Instruction> program, std::span<const int64_t>
     const int64_t at = next++;
     if (bits(at) >= program.size()) trap(at, "it lies outside the program");
     if (cycle > limit) trap(at, "the program has not halted after {} instructions", limit);
-    const Instruction word = program[at];
+    const Instruction& word = program[at];
     const int64_t value = wrapped(bits(r[word.c]) + bits(word.immediate));
     int64_t& a = r[word.a];
     const int64_t b = r[word.b];
@@ -75,7 +75,8 @@ class NeuralEngine {
  public:
   NeuralEngine(const Target& target, EngineListener& listener) : target_(target), listener_(listener) { reshape(0); }
 
-  [[gnu::always_inline]] void execute(Instruction word, int64_t value, const Registers& r, int64_t at, int64_t cycle) {
+  [[gnu::always_inline]] void execute(const Instruction& word, int64_t value, const Registers& r, int64_t at,
+                                      int64_t cycle) {
     at_ = at;
     switch (word.opcode) {
       case Opcode::Shape:
@@ -141,15 +142,19 @@ class NeuralEngine {
   }
 
   // Copies a tile register into the op, and checks that its indices from `begin` up to `end` lie in `memory`.
-  void bind(TileOperand& operand, int number, Memory memory, const Axes& begin, const Axes& end) {
+  [[gnu::always_inline]] void bind(TileOperand& operand, int number, Memory memory, const Axes& begin,
+                                   const Axes& end) {
     const TileOperand& held = tile(number);
-    operand = {held.format, held.immediate, held.address};
+    operand.format = held.format;
+    operand.immediate = held.immediate;
+    operand.address = held.address;
+    operand.strides = kOrigin;
     if (held.immediate) return;
     if (held.address < -kMaxAddress || held.address > kMaxAddress) trap(at_, "address {} is too large", held.address);
     int64_t low = held.address;
     int64_t high = held.address + size_bytes(held.format);
     bool empty = false;
-    for (int axis = 0; axis < op_.rank; ++axis) {
+    for (int axis = 0, rank = op_.rank; axis < rank; ++axis) {
       const int64_t stride = operand.strides[axis] = held.strides[axis];
       const int64_t first = stride * begin[axis];
       const int64_t last = stride * (end[axis] - 1);
@@ -164,7 +169,7 @@ class NeuralEngine {
 
   void bind(TileOperand& operand, int number, Memory memory) { bind(operand, number, memory, kOrigin, op_.extents); }
 
-  void bind_sources(Instruction word, int count) {
+  void bind_sources(const Instruction& word, int count) {
     const std::array numbers = {word.b, word.c, TileFlags::unpack(word.immediate).third};
     op_.source_count = count;
     for (int source = 0; source < count; ++source) bind(op_.sources[source], numbers[source], scratchpad());
@@ -183,7 +188,7 @@ class NeuralEngine {
     require(op_.sources[0].format == op_.result.format, "a load or store cannot change the format");
   }
 
-  void prepare_load(Instruction word) {
+  void prepare_load(const Instruction& word) {
     bool fills = false;
     for (int axis = 0; axis < op_.rank; ++axis) {
       const int64_t extent = op_.extents[axis];
@@ -200,14 +205,14 @@ class NeuralEngine {
     op_.sources[1] = {op_.result.format, true, usable ? fill.address : 0};
   }
 
-  void prepare_mac(Instruction word) {
+  void prepare_mac(const Instruction& word) {
     bind_sources(word, 2);
     require(op_.result.format == Format::F32, "the result of a mac is f32");
     require(is_float(op_.sources[0].format) && is_float(op_.sources[1].format), "the sources of a mac are floats");
     check_size(target_.engine.max_tile_macs, "engine.max_tile_macs");
   }
 
-  void prepare_map(Instruction word) {
+  void prepare_map(const Instruction& word) {
     const ArithmeticInfo& info = info_of(op_.arithmetic);
     bind_sources(word, info.sources);
     if (info.domain == ArithmeticInfo::Any) return;
@@ -217,7 +222,7 @@ class NeuralEngine {
     }
   }
 
-  void prepare_reduce(Instruction word) {
+  void prepare_reduce(const Instruction& word) {
     bind_sources(word, TileFlags::unpack(word.immediate).product ? 2 : 1);
     require(can_reduce(op_.arithmetic), "a reduce folds by add, mul, max or min");
     const Format format = op_.result.format;
@@ -225,7 +230,8 @@ class NeuralEngine {
             "the result of a reduce is f32, i64 or u64");
   }
 
-  void issue(Instruction word, int64_t cycle) {
+  // Out of line, so that the scalar loop keeps its state in registers.
+  [[gnu::noinline]] void issue(const Instruction& word, int64_t cycle) {
     require(word.opcode >= Opcode::Load && word.opcode <= Opcode::Reduce, "a Neural Engine has no such instruction");
     const TileFlags flags = TileFlags::unpack(word.immediate);
     require(flags.arithmetic < kArithmetic.size(), "unknown arithmetic");
@@ -263,7 +269,7 @@ struct GeneralComputeEngine {
   ControlPort& port;
   int64_t reads = 0;
 
-  void execute(Instruction word, int64_t value, Registers& r, int64_t at, int64_t /*cycle*/) {
+  void execute(const Instruction& word, int64_t value, Registers& r, int64_t at, int64_t /*cycle*/) {
     switch (word.opcode) {
       case Opcode::Read:
         if (word.c >= kFormatCount || bits(word.immediate) > static_cast<uint64_t>(Space::Control)) {
