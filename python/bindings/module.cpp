@@ -54,6 +54,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace tilecast
 
 NB_MODULE(_core, module) {
+  tilecast::bind_graph(module);
   tilecast::bind_target(module);
   tilecast::bind_executable(module);
   tilecast::bind_runtime(module);

@@ -11,6 +11,16 @@ std::vector<int32_t> count_uses(const Graph& graph) {
   return uses;
 }
 
+std::vector<bool> find_needed(const Graph& graph, const std::vector<ValueId>& roots) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (const ValueId root : roots) needed[index_of(root)] = true;
+  for (size_t at = graph.nodes.size(); at-- > 0;) {
+    if (!needed[at]) continue;
+    for (const ValueId input : graph.nodes[at].inputs) needed[index_of(input)] = true;
+  }
+  return needed;
+}
+
 const Constant* constant_of(const Node& node) {
   const auto* literal = std::get_if<primitive::Literal>(&node.primitive);
   return literal != nullptr ? &literal->constant : nullptr;

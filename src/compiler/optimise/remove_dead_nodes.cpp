@@ -4,23 +4,12 @@
 #include "graph/queries.h"
 
 namespace tilecast {
-namespace {
-
-std::vector<bool> find_live_nodes(const Graph& graph) {
-  std::vector<bool> live(graph.nodes.size());
-  for (const Graph::Port& port : graph.inputs) live[index_of(port.value)] = true;
-  for (const Graph::Port& port : graph.outputs) live[index_of(port.value)] = true;
-  for (size_t at = graph.nodes.size(); at-- > 0;) {
-    if (!live[at]) continue;
-    for (const ValueId input : graph.nodes[at].inputs) live[index_of(input)] = true;
-  }
-  return live;
-}
-
-}  // namespace
 
 Graph remove_dead_nodes(Graph graph) {
-  const std::vector<bool> live = find_live_nodes(graph);
+  std::vector<ValueId> roots;
+  for (const Graph::Port& port : graph.inputs) roots.push_back(port.value);
+  for (const Graph::Port& port : graph.outputs) roots.push_back(port.value);
+  const std::vector<bool> live = find_needed(graph, roots);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   std::vector<ValueId> renumbered(nodes.size());
   for (size_t at = 0; at < nodes.size(); ++at) {

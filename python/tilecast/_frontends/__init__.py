@@ -1,0 +1,1 @@
+"""Front ends: each translates one kind of model into calls on the graph builder."""

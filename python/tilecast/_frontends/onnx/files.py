@@ -1,0 +1,100 @@
+"""Maps a model's file and its external data, and says what is wrong with a file that is not a model."""
+
+import mmap
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tilecast._errors import FileError
+from tilecast._frontends.onnx.wire import parse_without_weights
+
+_EXPORT = "Build the model in PyTorch, load the weights into it, and export it with torch.onnx.export"
+
+
+def _map(path: Path, what: str) -> memoryview:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise FileError(f"{what} '{path}' is {'a folder' if path.is_dir() else 'not a regular file'}; give a file")
+        if status.st_size == 0:
+            raise FileError(f"{what} '{path}' is empty; download or export it again")
+        with path.open("rb") as file:
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except FileNotFoundError:
+        raise FileError(f"{what} '{path}' does not exist; check the path") from None
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot read {what} '{path}': {getattr(error, 'strerror', error)}") from None
+    if data[:23] == b"version https://git-lfs":
+        raise FileError(f"{what} '{path}' is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    return data
+
+
+def _diagnose(path: Path, head: bytes) -> str:
+    if path.suffix.lower() == ".rbln":
+        return "is compiled by the vendor's SDK, whose format Tilecast does not read; give the ONNX model it came from"
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        return f"is a zip archive or a pickle, such as a PyTorch state dict, and not an ONNX model. {_EXPORT}"
+    if head[8:10] == b'{"':
+        return f"is a safetensors state dict, which holds weights but no graph. {_EXPORT}"
+    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        return "is a web page, not an ONNX model; download the raw file"
+    if head.startswith(b"\x08"):
+        return "starts like an ONNX model, but is truncated or damaged; download or export it again"
+    return "is not an ONNX model; export the model to ONNX first"
+
+
+@dataclass
+class ModelFile:
+    """A model, and the bytes of its weights that are kept outside the proto."""
+
+    proto: onnx.ModelProto
+    path: Path | None = None
+    weights: dict[int, memoryview] = field(default_factory=dict)  # by position among the graph's initialisers
+    _mapped: dict[str, memoryview] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "ModelFile":
+        data = _map(path, "the model")
+        try:
+            proto, weights = parse_without_weights(data)
+        except DecodeError:
+            proto, weights = onnx.ModelProto(), {}
+        if not proto.HasField("graph") or (not proto.opset_import and proto.ir_version >= 3):
+            raise FileError(f"'{path}' {_diagnose(path, bytes(data[:64]))}")
+        return cls(proto, path, weights)
+
+    def external_data(self, tensor: onnx.TensorProto, size_bytes: int) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if location not in self._mapped:
+            self._mapped[location] = _map(self._locate(tensor.name, location), "the model's external data")
+        data = self._mapped[location]
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size_bytes))
+        if offset < 0 or length < 0 or offset + length > len(data):
+            raise FileError(
+                f"the external data '{location}' has {len(data)} bytes, but tensor '{tensor.name}' is {length} bytes "
+                f"at offset {offset}; it is truncated or belongs to another model, so download or export both again"
+            )
+        return data[offset : offset + length]
+
+    def _locate(self, tensor: str, location: str) -> Path:
+        if self.path is None:
+            raise FileError(
+                f"tensor '{tensor}' is in the external file '{location}', and a ModelProto does not say which folder "
+                "that is in; give the model's path instead"
+            )
+        written = PureWindowsPath(location)  # which splits at slashes of both kinds
+        if not written.anchor and ".." not in written.parts and "\0" not in location:
+            path = self.path.parent / location
+            # In the Hugging Face cache, the model and its data are both links into one folder of blobs.
+            folders = (os.path.realpath(self.path.parent), Path(os.path.realpath(self.path)).parent)
+            if any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
+                return path
+        raise FileError(
+            f"the external data of tensor '{tensor}' is at {location!r}, which is absolute or leads out of the model's "
+            "folder; save the model with its data beside it"
+        )

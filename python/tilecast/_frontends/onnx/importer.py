@@ -1,0 +1,233 @@
+"""Walks a model's graph, its subgraphs and its functions, and has each node translated."""
+
+import os
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tilecast import _core
+from tilecast._core import Value
+from tilecast._errors import Error, InputError, InternalError, ModelError, UnsupportedError
+from tilecast._frontends.onnx import support
+from tilecast._frontends.onnx.files import ModelFile
+from tilecast._frontends.onnx.inputs import Shapes, resolve_shapes
+from tilecast._frontends.onnx.node import TRANSLATIONS, Node, Operand
+from tilecast._frontends.onnx.ordering import needed_nodes
+from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
+
+MAX_NESTING = 32  # of subgraphs and function calls
+
+_Attributes = Mapping[str, onnx.AttributeProto]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Operand]
+    opsets: support.Opsets
+    arguments: _Attributes = field(default_factory=dict)  # the attributes of the function being run
+    omitted: frozenset[str] = frozenset()  # its optional inputs that the caller left out
+    caller: str = ""
+    standard: bool = False  # inside a standard op's function body, which is all one layer
+    depth: int = 0
+
+    def layer_of(self, node: onnx.NodeProto) -> str:
+        return self.caller if self.standard else "/".join(filter(None, [self.caller, support.layer_name(node)]))
+
+    def attributes_of(self, node: onnx.NodeProto) -> _Attributes:
+        return {
+            attribute.name: self.arguments[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+            for attribute in node.attribute
+            if not attribute.ref_attr_name or attribute.ref_attr_name in self.arguments
+        }
+
+    def find(self, name: str) -> Operand:
+        if name not in self.values:
+            raise ModelError(f"nothing in the model makes the value '{name}'")
+        return self.values[name]
+
+
+@contextmanager
+def _blaming(layer: str, op: str) -> Iterator[None]:
+    """Makes errors name the innermost layer and its op."""
+    where = f"layer '{layer}' ({op}): "
+    try:
+        yield
+    except InternalError:
+        raise
+    except Error as error:
+        message = str(error).removeprefix(f"layer '{layer}': ")
+        error.args = (message if message.startswith("layer '") else where + message,)
+        raise
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        detail = "an operand or attribute is of the wrong type" if isinstance(error, TypeError) else error
+        raise ModelError(f"{where}the node is malformed: {detail}") from error
+
+
+class _Importer:
+    def __init__(self, file: ModelFile) -> None:
+        self.file = file
+        self.builder = _core.GraphBuilder()
+        self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in file.proto.functions}
+        self.nodes_left = _core.MAX_NODES
+
+    def run_model(self, shapes: Shapes, constants: Mapping[str, Any]) -> _core.Graph:
+        graph = self.file.proto.graph
+        opsets = support.opsets_of(self.file.proto.opset_import) or {"": 1}
+        support.check_opset(opsets)
+        if not graph.output:
+            raise ModelError("the model has no outputs")
+        nodes = needed_nodes(graph.node, (output.name for output in graph.output))
+        support.check_support(nodes, opsets, self.functions)
+        scope = _Scope(ChainMap(self._initialisers(graph, self.file.weights)), opsets)
+        scope.values.update({name: self.builder.constant(array) for name, array in constants.items()})
+        self._add_inputs([info for info in graph.input if info.name not in scope.values], shapes, scope)
+        self._run_nodes(nodes, scope)
+        for output in graph.output:
+            self.builder.output(str(output.name), self._value(scope.find(output.name)))
+        return self.builder.finish()
+
+    def _add_inputs(self, inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes, scope: _Scope) -> None:
+        resolved = resolve_shapes(inputs, shapes)
+        for info in inputs:
+            if info.name in scope.values:
+                raise ModelError(f"the model has two inputs named '{info.name}'")
+            dtype = dtype_of(info.type.tensor_type.elem_type, f"input '{info.name}'")
+            scope.values[info.name] = self.builder.input(str(info.name), dtype, resolved[info.name])
+
+    def _initialisers(self, graph: onnx.GraphProto, weights: Mapping[int, memoryview]) -> dict[str, Operand]:
+        if graph.sparse_initializer:
+            name = graph.sparse_initializer[0].values.name
+            raise UnsupportedError(f"initialiser '{name}' is sparse; save the model with dense weights")
+        return {
+            tensor.name: StoredTensor(tensor, self.file, weights.get(position))
+            for position, tensor in enumerate(graph.initializer)
+        }
+
+    def _value(self, operand: Operand) -> Value:
+        return operand.value(self.builder) if isinstance(operand, StoredTensor) else operand
+
+    def _run_nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
+        self.nodes_left -= len(nodes)
+        if scope.depth > MAX_NESTING:
+            raise UnsupportedError(f"subgraphs and functions nest beyond the limit of {MAX_NESTING} levels")
+        if self.nodes_left < 0:
+            raise UnsupportedError(f"the model is beyond the limit of {_core.MAX_NODES} nodes")
+        for node in nodes:
+            layer = scope.layer_of(node)
+            with _blaming(layer, node.op_type):
+                self.builder.set_layer(layer)
+                results = self._run_node(node, scope)
+                for position, name in enumerate(node.output):
+                    if name:
+                        scope.values[name] = self._result(results, position, scope)
+
+    def _result(self, results: Sequence[Operand | None], position: int, scope: _Scope) -> Operand:
+        result = results[position] if position < len(results) else None
+        if result is None:
+            raise UnsupportedError(f"its output {position} is not supported; export the model without it")
+        if isinstance(result, Value) and result.rank > _core.MAX_MODEL_RANK and not scope.standard:
+            raise UnsupportedError(f"its result has {result.rank} axes, and the limit is {_core.MAX_MODEL_RANK}")
+        return result
+
+    def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Operand | None]:
+        operands = [scope.find(name) if name and name not in scope.omitted else None for name in proto.input]
+        attributes = scope.attributes_of(proto)
+        inner = replace(scope, caller=scope.layer_of(proto), depth=scope.depth + 1)
+        if function := self.functions.get(support.function_key(proto)):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            if unknown := sorted(attributes.keys() - defaults.keys() - set(function.attribute)):
+                raise UnsupportedError(f"it has the attributes {unknown}, which the function does not take")
+            return self._call(function, operands, replace(inner, arguments={**defaults, **attributes}))
+
+        schema, reason = support.schema_of(proto, scope.opsets), support.why_unsupported(proto, scope.opsets)
+        if schema is None or reason:
+            raise UnsupportedError(f"the op is not supported: {reason}")
+        support.check_signature(schema, proto, attributes)
+        if not support.is_translated(proto):
+            return self._expand(proto, schema, operands, replace(inner, arguments=attributes, standard=True))
+
+        def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+            results = self._run_subgraph(graph, arguments, inner)
+            self.builder.set_layer(inner.caller)
+            return results
+
+        node = Node(
+            proto.op_type, schema, self.builder, self.file, operands, attributes, len(proto.output), run_subgraph
+        )
+        results = TRANSLATIONS[proto.op_type](node)
+        if unread := sorted(attributes.keys() - node.read):
+            raise UnsupportedError(f"the attributes {unread} are not supported")
+        return results if isinstance(results, Sequence) else [results]
+
+    def _run_subgraph(self, graph: onnx.GraphProto, arguments: Sequence[Value], scope: _Scope) -> list[Value]:
+        values = self._initialisers(graph, {})
+        values.update(zip((info.name for info in graph.input), arguments, strict=True))
+        scope = replace(scope, values=scope.values.new_child(values))
+        outputs = [output.name for output in graph.output]
+        self._run_nodes(needed_nodes(graph.node, outputs), scope)
+        return [self._value(scope.find(name)) for name in outputs]
+
+    def _call(
+        self, function: onnx.FunctionProto, operands: Sequence[Operand | None], scope: _Scope
+    ) -> list[Operand | None]:
+        values = {name: operand for name, operand in zip(function.input, operands, strict=False) if operand is not None}
+        opsets = {**scope.opsets, **support.opsets_of(function.opset_import)}
+        scope = replace(
+            scope, values=ChainMap(values), opsets=opsets, omitted=frozenset(function.input) - values.keys()
+        )
+        self._run_nodes(needed_nodes(function.node, function.output), scope)
+        return [scope.values.get(name) for name in function.output]
+
+    def _expand(
+        self, proto: onnx.NodeProto, schema: Any, operands: Sequence[Operand | None], scope: _Scope
+    ) -> list[Operand | None]:
+        """Runs the body with which the ONNX standard defines the op."""
+        dependent = schema.has_context_dependent_function
+        versions = schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
+        # A body may be written only in a later opset than the op's own, and then still means the same.
+        opset = scope.opsets[support.domain_of(proto.domain)]
+        version = max((version for version in versions if version <= opset), default=min(versions))
+        if dependent:
+            node = onnx.NodeProto(op_type=proto.op_type, domain=proto.domain, output=proto.output)
+            node.input.extend(
+                "" if operand is None else name for name, operand in zip(proto.input, operands, strict=True)
+            )
+            for name, attribute in scope.arguments.items():
+                node.attribute.append(attribute)
+                node.attribute[-1].name = name
+            types = [self._type_of(operand).SerializeToString() for operand in operands]
+            body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        else:
+            body = schema.get_function_with_opset_version(version)
+        if not body:
+            raise UnsupportedError("the op is not supported with these operands and attributes")
+        defaults = {name: entry.default_value for name, entry in schema.attributes.items() if entry.default_value.type}
+        function = onnx.FunctionProto.FromString(body)
+        return self._call(function, operands, replace(scope, arguments={**defaults, **scope.arguments}))
+
+    def _type_of(self, operand: Operand | None) -> onnx.TypeProto:
+        if operand is None:
+            return onnx.TypeProto()
+        value = self._value(operand)
+        return onnx.helper.make_tensor_type_proto(element_type_of(value), value.shape)
+
+
+def import_onnx(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    shapes: Shapes | None = None,
+    *,
+    constants: Mapping[str, Any] | None = None,
+) -> _core.Graph:
+    """Translates a model. Its weights are borrowed from the mapped file, and not copied.
+
+    `shapes` gives sizes for inputs or for named dimensions. `constants` fixes some inputs to these arrays.
+    """
+    if not isinstance(model, onnx.ModelProto | str | os.PathLike):
+        raise InputError(f"an ONNX model is a path or an onnx.ModelProto, not a {type(model).__name__}")
+    file = ModelFile(model) if isinstance(model, onnx.ModelProto) else ModelFile.read(Path(model))
+    return _Importer(file).run_model({} if shapes is None else shapes, constants or {})

@@ -1,0 +1,113 @@
+"""What an op's translation sees of its node, and the table of translations."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import onnx
+
+from tilecast import _core
+from tilecast._core import Value
+from tilecast._errors import ModelError, UnsupportedError
+from tilecast._frontends.onnx.files import ModelFile
+from tilecast._frontends.onnx.tensors import StoredTensor
+
+T = TypeVar("T")
+Operand = Value | StoredTensor
+
+
+class NeedsConstantError(UnsupportedError):
+    """An operand that decides a shape is known only at run time. It depends on these inputs of the model."""
+
+    def __init__(self, message: str, inputs: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = inputs
+
+
+@dataclass
+class Node:
+    """A node, with its operands translated. It records which attributes were read, so that none is dropped."""
+
+    op: str
+    schema: onnx.defs.OpSchema
+    builder: _core.GraphBuilder
+    file: ModelFile
+    operands: Sequence[Operand | None]
+    attributes: Mapping[str, onnx.AttributeProto]
+    output_count: int
+    run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    read: set[str] = field(default_factory=set)
+
+    @property
+    def version(self) -> int:
+        """The opset in which the op last changed, up to the model's."""
+        return self.schema.since_version
+
+    def optional(self, index: int, *, widen: bool = False) -> Value | None:
+        operand = self.operands[index] if index < len(self.operands) else None
+        return operand.value(self.builder, widen=widen) if isinstance(operand, StoredTensor) else operand
+
+    def input(self, index: int = 0, *, widen: bool = False) -> Value:
+        value = self.optional(index, widen=widen)
+        if value is None:
+            raise ModelError(f"input {index} is missing")
+        return value
+
+    def inputs(self) -> list[Value]:
+        return [self.input(index) for index in range(len(self.operands))]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The attribute's value; or else its default in the model's opset; or else `default`."""
+        self.read.add(name)
+        attribute = self.attributes.get(name)
+        if attribute is None and name in self.schema.attributes:
+            attribute = self.schema.attributes[name].default_value
+        if attribute is None or attribute.type == onnx.AttributeProto.UNDEFINED:
+            return default
+        value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type == onnx.AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def choice(self, name: str, meanings: Mapping[Any, T], default: Any = None) -> T:
+        value = self.get(name, default)
+        if value not in meanings:
+            raise UnsupportedError(f"attribute '{name}' is {value!r}, but must be one of {list(meanings)}")
+        return meanings[value]
+
+    def accept(self, *names: str) -> None:
+        """Reads attributes whose value cannot change this node's result."""
+        self.read.update(names)
+
+    def static(self, name: str, default: Any = None) -> Any:
+        """A flat list of numbers that decide a shape: an attribute in some opsets, and a constant input in others."""
+        if name in self.schema.attributes:
+            value = self.get(name, default)
+            return [value] if isinstance(value, int | float) else value
+        names = [parameter.name for parameter in self.schema.inputs]
+        operand = self.optional(names.index(name)) if name in names else None
+        if operand is None:
+            return default
+        contents = operand.contents()
+        if contents is None:
+            inputs = operand.inputs_behind()
+            raise NeedsConstantError(
+                f"its input '{name}' must be known when compiling, but depends on the values of {inputs}; "
+                "export the model with it as a constant",
+                inputs,
+            )
+        return contents.reshape(-1).tolist()
+
+
+Translation = Callable[[Node], Operand | Sequence[Operand]]
+TRANSLATIONS: dict[str, Translation] = {}
+
+
+def op(*names: str) -> Callable[[Translation], Translation]:
+    """Registers the translation of these ops of the default domain."""
+
+    def register(translation: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(names, translation))
+        return translation
+
+    return register

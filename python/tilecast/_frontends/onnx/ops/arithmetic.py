@@ -1,0 +1,138 @@
+"""Element-by-element arithmetic, comparisons and casts."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tilecast._core import Arithmetic, Value
+from tilecast._errors import UnsupportedError
+from tilecast._frontends.onnx.node import Node, Operand, op
+from tilecast._frontends.onnx.tensors import dtype_of
+
+_UNARY = {
+    name: Arithmetic[name.upper()]
+    for name in ["Abs", "Floor", "Round", "Sqrt", "Exp", "Tanh", "Erf", "Sigmoid", "Sin", "Cos", "Atan"]
+}
+_COMPOSED: dict[str, Callable[[Value], Value]] = {
+    "Neg": Value.negate,
+    "Ceil": Value.ceil,
+    "Sign": Value.sign,
+    "Not": Value.invert,
+    "BitwiseNot": Value.invert,
+    "IsNaN": Value.is_nan,
+    "Log": Value.log,
+    "Log1p": Value.log1p,
+    "Expm1": Value.expm1,
+    "Tan": Value.tan,
+    "Asin": Value.asin,
+    "Acos": Value.acos,
+    "Sinh": Value.sinh,
+    "Cosh": Value.cosh,
+    "Asinh": Value.asinh,
+    "Acosh": Value.acosh,
+    "Atanh": Value.atanh,
+}
+_CHAINED = {
+    **{name: Arithmetic[name.upper()] for name in ["Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor"]},
+    "Sum": Arithmetic.ADD,
+    "BitwiseAnd": Arithmetic.AND,
+    "BitwiseOr": Arithmetic.OR,
+    "BitwiseXor": Arithmetic.XOR,
+    "Equal": Arithmetic.EQUAL,
+    "Less": Arithmetic.LESS,
+    "LessOrEqual": Arithmetic.LESS_EQUAL,
+}
+
+
+@op(*_UNARY)
+def unary(node: Node) -> Value:
+    return node.input().apply(_UNARY[node.op])
+
+
+@op(*_COMPOSED)
+def composed(node: Node) -> Value:
+    return _COMPOSED[node.op](node.input())
+
+
+@op(*_CHAINED)
+def chained(node: Node) -> Value:
+    return functools.reduce(lambda a, b: a.apply(_CHAINED[node.op], b), node.inputs())
+
+
+@op("Greater", "GreaterOrEqual")
+def greater(node: Node) -> Value:
+    return node.input(1).apply(Arithmetic.LESS if node.op == "Greater" else Arithmetic.LESS_EQUAL, node.input(0))
+
+
+@op("Mean")
+def mean(node: Node) -> Value:
+    first, *others = node.inputs()
+    return sum(others, first) / (1 + len(others))
+
+
+@op("Reciprocal")
+def reciprocal(node: Node) -> Value:
+    return node.input().scalar(1) / node.input()
+
+
+@op("Pow")
+def power(node: Node) -> Value:
+    return node.input(0).power(node.input(1))
+
+
+@op("Mod")
+def mod(node: Node) -> Value:
+    x, divisor = node.inputs()
+    return x.apply(Arithmetic.REM, divisor) if node.get("fmod") else x.modulo(divisor)
+
+
+@op("BitShift")
+def bit_shift(node: Node) -> Value:
+    x, bits = node.inputs()
+    left = node.choice("direction", {"LEFT": True, "RIGHT": False})
+    return x.apply(Arithmetic.SHIFT_LEFT, bits) if left else x.shift_right(bits)
+
+
+@op("IsInf")
+def is_inf(node: Node) -> Value:
+    x = node.input()
+    found = x.scalar(0).convert(np.bool_).broadcast(x.shape)
+    for name, infinity in [("detect_positive", math.inf), ("detect_negative", -math.inf)]:
+        if node.get(name):
+            found = found.apply(Arithmetic.OR, x.apply(Arithmetic.EQUAL, infinity))
+    return found
+
+
+@op("Where")
+def where(node: Node) -> Value:
+    return node.input(0).select(node.input(1), node.input(2))
+
+
+@op("Clip")
+def clip(node: Node) -> Value:
+    x = node.input()
+    if node.version < 11:
+        return x.clip(x.scalar(node.get("min")), x.scalar(node.get("max")))
+    return x.clip(node.optional(1), node.optional(2))
+
+
+@op("Cast", "CastLike")
+def cast(node: Node) -> Value:
+    node.accept("saturate", "round_mode")  # they concern only 8-bit floats, which are refused
+    return node.input().convert(dtype_of(node.get("to"), "the result") if node.op == "Cast" else node.input(1).dtype)
+
+
+@op("Identity")
+def identity(node: Node) -> Operand:
+    return node.operands[0] or node.input()
+
+
+@op("Dropout")
+def dropout(node: Node) -> list[Value]:
+    node.accept("ratio", "seed")
+    if node.static("training_mode", [False])[0] and node.static("ratio", [0.5])[0] != 0:
+        raise UnsupportedError("it is in training mode, which is random; export the model in evaluation mode")
+    x = node.input()
+    return [x, x.scalar(1).convert(np.bool_ if node.version >= 10 else x.dtype).broadcast(x.shape)]

@@ -1,0 +1,42 @@
+"""Control flow that can be resolved when compiling."""
+
+from tilecast import _core
+from tilecast._core import Value
+from tilecast._errors import UnsupportedError
+from tilecast._frontends.onnx.node import Node, op
+
+
+@op("If")
+def if_(node: Node) -> list[Value]:
+    condition = node.input().contents()
+    if condition is None:
+        raise UnsupportedError("its condition is known only at run time; export the branch that you need")
+    then_branch, else_branch = node.get("then_branch"), node.get("else_branch")
+    return node.run_subgraph(then_branch if condition.item() else else_branch, [])
+
+
+@op("Scan")
+def scan(node: Node) -> list[Value]:
+    if node.version < 9:
+        raise UnsupportedError("it is supported from opset 9; convert the model with onnx.version_converter")
+    count = node.get("num_scan_inputs")
+    state, scanned = node.inputs()[:-count], node.inputs()[-count:]
+    axes, directions = node.get("scan_input_axes", [0] * count), node.get("scan_input_directions", [0] * count)
+    sequences = [
+        (x.flip(axis) if backwards else x).move_axis(axis, 0)
+        for x, axis, backwards in zip(scanned, axes, directions, strict=True)
+    ]
+    (steps,) = {x.extent(0) for x in sequences}
+    if not 0 < steps <= _core.MAX_UNROLLED_STEPS:
+        raise UnsupportedError(f"it has {steps} steps, but only 1 to {_core.MAX_UNROLLED_STEPS} can be unrolled")
+    rows = []
+    for step in range(steps):
+        results = node.run_subgraph(node.get("body"), state + [x.slice(0, step, 1).squeeze(0) for x in sequences])
+        state, row = results[: len(state)], results[len(state) :]
+        rows.append(row)
+    zeros = [0] * len(rows[0])
+    axes, directions = node.get("scan_output_axes", zeros), node.get("scan_output_directions", zeros)
+    return state + [
+        _core.concat([x.unsqueeze(axis) for x in column[:: -1 if backwards else 1]], axis)
+        for column, axis, backwards in zip(zip(*rows, strict=True), axes, directions, strict=True)
+    ]

@@ -1,0 +1,121 @@
+"""Convolutions and pools."""
+
+from dataclasses import dataclass
+
+from tilecast import _core
+from tilecast._core import Arithmetic, Value
+from tilecast._errors import ModelError
+from tilecast._frontends.onnx.node import Node, op
+
+_AUTO_PADS = {name: name for name in ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]} | {"": "NOTSET"}
+
+
+@dataclass
+class _Window:
+    """A node's window attributes, with their defaults."""
+
+    sizes: list[int]
+    kernel: list[int]
+    strides: list[int]
+    dilations: list[int]
+    pads: list[int]
+    auto_pad: str
+
+    @classmethod
+    def of(cls, node: Node, kernel: list[int] | None = None) -> "_Window":
+        sizes = node.input().shape[2:]
+        ones = [1] * len(sizes)
+        kernel, strides, dilations = node.get("kernel_shape", kernel), node.get("strides"), node.get("dilations")
+        window = cls(
+            sizes,
+            kernel or [],
+            strides or ones,
+            dilations or ones,
+            node.get("pads") or [0, 0] * len(sizes),
+            node.choice("auto_pad", _AUTO_PADS),
+        )
+        if {len(window.kernel), len(window.strides), len(window.dilations), len(window.pads) / 2} != {len(sizes)}:
+            raise ModelError(f"the kernel, strides, dilations and pads must all be for {len(sizes)} spatial axes")
+        if window.auto_pad == "VALID" and any(window.pads):
+            raise ModelError(f"it has both auto_pad VALID and the pads {window.pads}")
+        return window
+
+    def span(self, axis: int, positions: int) -> int:
+        """The length that so many windows cover."""
+        return (positions - 1) * self.strides[axis] + (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+    def share_padding(self, totals: list[int]) -> None:
+        before = [total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
+        self.pads = before + [total - first for total, first in zip(totals, before, strict=True)]
+
+    def sliding(self) -> _core.Sliding:
+        count = len(self.sizes)
+        return _core.Sliding(self.kernel, self.strides, self.dilations, self.pads[:count], self.pads[count:])
+
+
+def sliding_of(node: Node, kernel: list[int] | None = None) -> _core.Sliding:
+    window = _Window.of(node, kernel)
+    if window.auto_pad.startswith("SAME"):
+        sizes = enumerate(window.sizes)
+        window.share_padding(
+            [max(window.span(axis, -(-size // window.strides[axis])) - size, 0) for axis, size in sizes]
+        )
+    return window.sliding()
+
+
+def _rounds_up(node: Node) -> bool:
+    """With auto_pad, the standard's formulas give the same size whatever ceil_mode is."""
+    return bool(node.get("ceil_mode")) and node.choice("auto_pad", _AUTO_PADS) == "NOTSET"
+
+
+@op("Conv")
+def conv(node: Node) -> Value:
+    weights = node.input(1)
+    return node.input().conv(weights, node.optional(2), sliding_of(node, weights.shape[2:]), node.get("group"))
+
+
+@op("ConvTranspose")
+def conv_transpose(node: Node) -> Value:
+    weights = node.input(1)
+    window = _Window.of(node, weights.shape[2:])
+    count = len(window.sizes)
+    extra, wanted = node.get("output_padding", [0] * count), node.get("output_shape")
+    if wanted is None and window.auto_pad.startswith("SAME"):
+        wanted = [size * stride for size, stride in zip(window.sizes, window.strides, strict=True)]
+    if wanted is not None:
+        totals = [window.span(axis, window.sizes[axis]) + extra[axis] - wanted[axis - count] for axis in range(count)]
+        window.share_padding(totals)
+    for axis in range(count):
+        window.pads[count + axis] -= extra[axis]
+    return node.input().conv_transpose(weights, node.optional(2), window.sliding(), node.get("group"))
+
+
+@op("MaxPool")
+def max_pool(node: Node) -> Value:
+    node.accept("storage_order")  # it concerns only the second output, which is refused
+    return node.input().max_pool(sliding_of(node), _rounds_up(node))
+
+
+@op("AveragePool")
+def average_pool(node: Node) -> Value:
+    return node.input().average_pool(sliding_of(node), _rounds_up(node), bool(node.get("count_include_pad")))
+
+
+@op("LpPool")
+def lp_pool(node: Node) -> Value:
+    return node.input().lp_pool(sliding_of(node), _rounds_up(node), node.get("p"))
+
+
+@op("GlobalAveragePool")
+def global_average_pool(node: Node) -> Value:
+    return node.input().mean(range(2, node.input().rank))
+
+
+@op("GlobalMaxPool")
+def global_max_pool(node: Node) -> Value:
+    return node.input().reduce(Arithmetic.MAX, range(2, node.input().rank))
+
+
+@op("GlobalLpPool")
+def global_lp_pool(node: Node) -> Value:
+    return node.input().lp_norm(range(2, node.input().rank), node.get("p"))

@@ -1,0 +1,50 @@
+"""Puts a graph's nodes in an order in which they can be translated."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx
+
+from tilecast._errors import ModelError
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """The node's inputs, and what its subgraphs take from the scopes around them."""
+    names = list(node.input)
+    for graph in subgraphs(node):
+        own = {entry.name for entry in graph.input} | {tensor.name for tensor in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in names_read(inner)] + [output.name for output in graph.output]
+        names += [name for name in read if name not in own]
+    return names
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs depend on, each after its operands, and otherwise in the file's order."""
+    makers: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if makers.setdefault(name, position) != position:
+                raise ModelError(f"two nodes both make the value '{name}'")
+    operands = [[makers[name] for name in names_read(node) if name in makers] for node in nodes]
+    needed = _depth_first(nodes, operands, [makers[name] for name in outputs if name in makers])
+    return [nodes[position] for position in _depth_first(nodes, operands, sorted(needed))]
+
+
+def _depth_first(nodes: Sequence[onnx.NodeProto], operands: list[list[int]], roots: list[int]) -> list[int]:
+    done: dict[int, None] = {}
+    entered: set[int] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        position, leaving = stack.pop()
+        if leaving:
+            done[position] = None
+        elif position not in entered:
+            entered.add(position)
+            stack += [(position, True), *((operand, False) for operand in operands[position])]
+        elif position not in done:
+            raise ModelError(f"the graph has a cycle through the value '{nodes[position].output[0]}'")
+    return list(done)

@@ -1,0 +1,137 @@
+"""Decides which ops are supported, and lists in one error all of a model's that are not."""
+
+import functools
+from collections.abc import Iterable, Mapping
+
+import onnx
+
+from tilecast._errors import ModelError, UnsupportedError
+from tilecast._frontends.onnx import ops  # noqa: F401 (fills TRANSLATIONS)
+from tilecast._frontends.onnx.node import TRANSLATIONS
+from tilecast._frontends.onnx.ordering import needed_nodes, subgraphs
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29  # the newest that the translations were written against
+
+Opsets = Mapping[str, int]
+FunctionKey = tuple[str, str, str]
+
+_REASONS = {
+    "it needs the host": {
+        "TopK",
+        "NonZero",
+        "NonMaxSuppression",
+        "Unique",
+        "Compress",
+        "Scatter",
+        "ScatterElements",
+        "ScatterND",
+    },
+    "it needs control flow at run time": {"Loop"},
+    "it is random": {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    },
+    "it works on sequences": {"SequenceMap"},
+}
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def check_opset(opsets: Opsets) -> None:
+    version, newest = opsets.get("", OLDEST_OPSET), min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    if version > newest:
+        remedy = "upgrade the onnx package" if version <= NEWEST_OPSET else "export it in an older opset"
+        raise UnsupportedError(f"the model uses opset {version}, but the newest supported is {newest}; {remedy}")
+
+
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+def layer_name(node: onnx.NodeProto) -> str:
+    return str(node.name or f"{node.op_type}_{next(filter(None, node.output), '')}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def schema_of(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema | None:
+    domain = domain_of(node.domain)
+    return _schema(node.op_type, opsets[domain], domain) if domain in opsets else None
+
+
+def is_translated(node: onnx.NodeProto) -> bool:
+    return not domain_of(node.domain) and node.op_type in TRANSLATIONS
+
+
+def why_unsupported(node: onnx.NodeProto, opsets: Opsets) -> str | None:
+    schema = schema_of(node, opsets)
+    if schema is None:
+        return "it is not a standard op" if domain_of(node.domain) else f"it is not in opset {opsets.get('')}"
+    oldest = None if schema.domain else _schema(node.op_type, OLDEST_OPSET, "")
+    if oldest and schema.since_version < oldest.since_version:
+        return f"it is in a form from before opset {OLDEST_OPSET}, which onnx.version_converter can bring up to date"
+    if is_translated(node):
+        return None
+    reason = next((reason for reason, names in _REASONS.items() if node.op_type in names), None)
+    has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+    return reason or (None if has_body else "it is not implemented")
+
+
+def check_support(
+    nodes: Iterable[onnx.NodeProto], opsets: Opsets, functions: Mapping[FunctionKey, onnx.FunctionProto]
+) -> None:
+    unsupported: dict[tuple[str, str], list[str]] = {}
+    called: set[FunctionKey] = set()
+    pending = [(node, opsets) for node in nodes]
+    for node, versions in pending:
+        key = function_key(node)
+        if key in functions and key not in called:
+            called.add(key)
+            inner = {**versions, **opsets_of(functions[key].opset_import)}
+            check_opset(inner)
+            pending += [(step, inner) for step in needed_nodes(functions[key].node, functions[key].output)]
+        elif key not in functions and (reason := why_unsupported(node, versions)):
+            name = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+            unsupported.setdefault((name, reason), []).append(layer_name(node))
+        for graph in subgraphs(node):
+            pending += [(step, versions) for step in needed_nodes(graph.node, (output.name for output in graph.output))]
+    if unsupported:
+        lines = [
+            f"  {name}, in layer '{layers[0]}'{f' and {len(layers) - 1} more' if layers[1:] else ''}: {reason}"
+            for (name, reason), layers in sorted(unsupported.items())
+        ]
+        remedy = "Export the model without them, or cut it before them with onnx.utils.extract_model."
+        raise UnsupportedError("\n".join(["the model has unsupported ops:", *lines, remedy]))
+
+
+def check_signature(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto]
+) -> None:
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        raise ModelError(f"it has {len(node.input)} inputs, but takes {[entry.name for entry in schema.inputs]}")
+    declared = schema.attributes
+    for name, attribute in attributes.items():
+        if name not in declared:
+            raise UnsupportedError(f"it has an attribute '{name}', which is not part of the op in the model's opset")
+        if attribute.type != int(declared[name].type):
+            raise ModelError(f"attribute '{name}' must be of type {declared[name].type.name}")
+    for name, declaration in declared.items():
+        if declaration.required and name not in attributes:
+            raise ModelError(f"attribute '{name}' is missing")

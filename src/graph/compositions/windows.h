@@ -1,0 +1,31 @@
+// Convolutions and pools on [N, C, spatial...], as transposes around the channels-last primitives.
+#pragma once
+
+#include <optional>
+
+#include "graph/value.h"
+
+namespace tilecast::compose {
+
+// One entry for each spatial axis.
+struct Sliding {
+  Shape kernel;
+  Shape strides;
+  Shape dilations;
+  Shape pads_before;
+  Shape pads_after;
+};
+
+// Weights are [O, C / groups, kernel...], and the bias is [O].
+Value conv(const Value& x, const Value& weights, const std::optional<Value>& bias, const Sliding& sliding,
+           int64_t groups);
+// Weights are [C, O / groups, kernel...]. The pads are cut from the full result; a negative one extends it.
+Value conv_transpose(const Value& x, const Value& weights, const std::optional<Value>& bias, const Sliding& sliding,
+                     int64_t groups);
+
+// With `round_up`, a last window may reach past the padding, as long as it starts before the padding at the far end.
+Value max_pool(const Value& x, const Sliding& sliding, bool round_up);
+Value average_pool(const Value& x, const Sliding& sliding, bool round_up, bool count_padding);
+Value lp_pool(const Value& x, const Sliding& sliding, bool round_up, double p);
+
+}  // namespace tilecast::compose

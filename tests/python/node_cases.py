@@ -1,0 +1,89 @@
+"""Runs the node tests that ship with the onnx package, and sorts them into passed, refused and wrong.
+
+For counts and reasons: python tests/python/node_cases.py [interpreter|optimised|chip] [REGEX]
+"""
+
+import functools
+import re
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+from tilecast._backend import PreparedModel
+from tilecast._errors import Error, InternalError
+
+
+def _on_chip(model):
+    from tilecast import onnx_backend
+
+    return onnx_backend.prepare(model, precision="f32")
+
+
+def _optimised(graph):
+    graph = graph.optimised()
+    graph.verify()
+    return graph.interpret
+
+
+ENGINES = {
+    "interpreter": lambda model: PreparedModel(model, lambda graph: graph.interpret),
+    "optimised": lambda model: PreparedModel(model, _optimised),
+    "chip": _on_chip,
+}
+
+
+@functools.cache
+def cases():
+    """Those that have only tensors as inputs and outputs, and are not random."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        every = load_model_tests(kind="node")
+    return [
+        case
+        for case in every
+        if all(info.type.HasField("tensor_type") for info in [*case.model.graph.input, *case.model.graph.output])
+        and not re.search("bernoulli|random|training_dropout(?!_zero)", case.name)
+    ]
+
+
+def _compare(actual, expected, case):
+    expected = onnx.numpy_helper.to_array(expected) if isinstance(expected, onnx.TensorProto) else np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind in "iub":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    # As in onnx's own runner, which allows bfloat16 two units in the last place.
+    rtol = max(case.rtol, 2**-6) if actual.dtype.name == "bfloat16" else case.rtol
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=case.atol)
+
+
+def run_case(case, engine):
+    """The outcome, and its reason."""
+    try:
+        prepared = ENGINES[engine](case.model)
+        for inputs, outputs in case.data_sets:
+            for actual, expected in zip(prepared.run(list(inputs)), outputs, strict=True):
+                _compare(actual, expected, case)
+    except InternalError as error:
+        return "crashed", str(error)
+    except Error as error:
+        return "refused", str(error)
+    except AssertionError as error:
+        return "wrong", str(error)
+    return "passed", ""
+
+
+def run_cases(engine, pattern=""):
+    return {case.name: run_case(case, engine) for case in cases() if re.search(pattern, case.name)}
+
+
+if __name__ == "__main__":
+    results = run_cases(*(sys.argv[1:] or ["interpreter"]))
+    for name, (outcome, reason) in results.items():
+        if outcome != "passed":
+            print(outcome, name, " ".join(reason.split())[:300])
+    print(dict(Counter(outcome for outcome, _ in results.values())), "of", len(results))
