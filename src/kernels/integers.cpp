@@ -134,8 +134,7 @@ void reduce_as(const Tile& tile) {
 }  // namespace
 
 void map_integers(const Tile& tile) {
-  const auto values = tile.formats.begin() + (tile.arithmetic == Arithmetic::Select ? kSecond : kFirst);
-  const bool is_unsigned = std::count(values, tile.formats.begin() + kFirst + tile.source_count, Format::U64) > 0;
+  const bool is_unsigned = std::ranges::count(tile.value_formats(), Format::U64) > 0;
   is_unsigned ? map_as<uint64_t>(tile) : map_as<int64_t>(tile);
 }
 

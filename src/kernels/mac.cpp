@@ -23,8 +23,6 @@ using simd::kPanelDepth;
 constexpr int64_t kPanelRows = 240;  // the left panel takes about half of a small second-level cache
 constexpr int64_t kStreamDepth = 4096;
 constexpr int64_t kStreamColumns = 1024;
-// Shorter runs cannot fill a vector.
-constexpr int64_t kShortRun = 8;
 
 struct Roles {
   explicit Roles(const Tile& tile) {
@@ -69,10 +67,13 @@ int64_t even_block(int64_t total, int64_t limit, int64_t multiple) {
   return round_up(ceil_div(total, ceil_div(total, limit)), multiple);
 }
 
+static_assert(kFewRows * kStreamDepth <= kPanelRows * kLeftRowFloats);
+static_assert(kFewRows * kStreamColumns <= kPanelRows * kMaxStripColumns);
+
 struct Workspace {
-  alignas(64) float left[std::max(kPanelRows * kLeftRowFloats, kFewRows* kStreamDepth)];
+  alignas(64) float left[kPanelRows * kLeftRowFloats];
   alignas(64) float right[kPanelDepth * kMaxStripColumns];
-  alignas(64) float totals[std::max(kPanelRows * kMaxStripColumns, kFewRows* kStreamColumns)];
+  alignas(64) float totals[kPanelRows * kMaxStripColumns];
   int64_t result_rows[kPanelRows];  // byte offsets
   int64_t total_rows[kPanelRows];
   std::vector<Run> row_runs;
@@ -105,7 +106,7 @@ class Product {
   }
 
  private:
-  bool is_long_and_dense(const Loop& loop) const { return tile_.is_dense(kSecond, loop) && loop.count >= kShortRun; }
+  bool is_long_and_dense(const Loop& loop) const { return tile_.is_dense(kSecond, loop) && loop.count >= kShortRow; }
 
   void select_rows(int64_t first, int64_t count) {
     rows_ = count;

@@ -13,15 +13,11 @@
 namespace tilecast::kernels {
 namespace {
 
-constexpr int64_t kBlockFloats = 2048;
 // A transposing block covers whole cache lines in both directions.
 constexpr int64_t kTransposingColumns = 32;
-// Shorter rows cannot fill a vector.
-constexpr int64_t kShortRow = 8;
 
 bool works_on_floats(const Tile& tile) {
-  const auto values = tile.formats.begin() + (tile.arithmetic == Arithmetic::Select ? kSecond : kFirst);
-  if (std::any_of(values, tile.formats.begin() + kFirst + tile.source_count, is_float)) return true;
+  if (std::ranges::any_of(tile.value_formats(), is_float)) return true;
   // fp32 holds narrow integers exactly, so this gives the same result sooner.
   return tile.arithmetic == Arithmetic::Convert && size_bytes(tile.formats[kFirst]) <= 2 &&
          is_float(tile.formats[kResult]);

@@ -10,6 +10,10 @@
 namespace tilecast::kernels {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
+// Shorter rows cannot fill a vector.
+inline constexpr int64_t kShortRow = 8;
+// A few buffers of this size fit the first-level cache together.
+inline constexpr int64_t kBlockFloats = 2048;
 
 struct Size {
   int64_t rows = 1;

@@ -9,10 +9,6 @@
 namespace tilecast::kernels {
 namespace {
 
-constexpr int64_t kBlockFloats = 2048;
-// Shorter rows cannot fill a vector.
-constexpr int64_t kShortRow = 8;
-
 class FloatReduction {
  public:
   explicit FloatReduction(const Tile& tile) : tile_(tile) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "kernels/kernels.h"
 #include "kernels/loops.h"
@@ -21,6 +22,10 @@ struct Tile {
   }
   const std::byte* source(int operand, const Offsets& at) const { return bases[operand] + at[operand]; }
   bool is_dense(int operand, const Loop& loop) const { return loop.strides[operand] == size_bytes(formats[operand]); }
+  // Of the sources, apart from Select's condition.
+  std::span<const Format> value_formats() const {
+    return std::span(formats).subspan(kFirst, source_count).subspan(arithmetic == Arithmetic::Select ? 1 : 0);
+  }
   void swap_first_and_second();
 
   Arithmetic arithmetic;

@@ -15,8 +15,6 @@
 namespace tilecast {
 namespace {
 
-constexpr std::chrono::milliseconds kPollInterval{5};
-
 const Executable& runnable(const Executable& executable) {
   if (!executable.timing_only.empty()) {
     fail(ErrorKind::Input, "this executable is for timing only, and cannot compute values: {}",

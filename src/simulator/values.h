@@ -2,6 +2,7 @@
 // A command that breaks a rule traps with ErrorKind::Run, and a deadlock is ErrorKind::Hazard.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -13,6 +14,8 @@
 #include "simulator/control_record.h"
 
 namespace tilecast {
+
+inline constexpr std::chrono::milliseconds kPollInterval{5};
 
 struct ValueOptions {
   int threads = 1;
@@ -32,7 +35,7 @@ class ValueSimulator {
   // Space::Host: where a call finds its inputs and leaves its outputs.
   std::span<std::byte> host_memory();
 
-  // `poll`, if given, is called every few milliseconds on the calling thread, and may throw.
+  // `poll`, if given, is called about every kPollInterval on the calling thread, and may throw.
   ControlRecord run(int32_t entry, const std::function<void()>& poll = {});
 
   void reset_state();

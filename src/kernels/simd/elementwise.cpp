@@ -57,45 +57,56 @@ struct MultiplyAdd {
   }
 };
 
-// One row of a source.
+// One row of a source. Bit i of kRepeats says that source i is one repeated element, which keeps that test out of
+// loops.
+template <int kRepeats, int kSource = 0>
 struct Row {
-  HWY_INLINE Row(const Source& source, int64_t row) : data(source.at(row, 0)), repeats(source.column_stride == 0) {}
+  HWY_INLINE Row(const Source& source, int64_t row) : data(source.at(row, 0)) {
+    if constexpr (kIsRepeated) element = read_as<float>(data);
+  }
 
   template <class D>
   HWY_INLINE hn::Vec<D> at(D d, int64_t column) const {
-    return repeats ? hn::Set(d, read_as<float>(data)) : load_lanes(d, data + column * kFloatBytes);
+    return kIsRepeated ? hn::Set(d, element) : load_lanes(d, data + column * kFloatBytes);
   }
 
+  static constexpr bool kIsRepeated = (kRepeats >> kSource & 1) != 0;
   const std::byte* data;
-  bool repeats;
+  float element = 0;
 };
 
-template <class Op, class D>
-HWY_INLINE hn::Vec<D> evaluate(D d, Row a, Row b, Row c, int64_t column) {
-  return Op::of(a.at(d, column), Op::kSources > 1 ? b.at(d, column) : hn::Zero(d),
-                Op::kSources > 2 ? c.at(d, column) : hn::Zero(d));
-}
-
-template <class Op, class D>
-void apply_rows(D d, const Sources sources, const Size size, const Result result) {
+template <class Op, int kRepeats, class D>
+HWY_FLATTEN void apply_rows(const Sources sources, const Size size, const Result result) {
+  const D d;
   constexpr int64_t kStep = hn::MaxLanes(D());
   const int64_t last = size.columns - kStep;
   for (int64_t row = 0; row < size.rows; ++row) {
-    const Row a(sources[0], row), b(sources[1], row), c(sources[2], row);
+    // A source that the operation lacks is stood in for by the first, and never used.
+    const Row<kRepeats, 0> a(sources[0], row);
+    const Row<kRepeats, 1> b(sources[Op::kSources > 1 ? 1 : 0], row);
+    const Row<kRepeats, 2> c(sources[Op::kSources > 2 ? 2 : 0], row);
+    const auto evaluate = [&](int64_t column) HWY_ATTR {
+      return Op::of(a.at(d, column), Op::kSources > 1 ? b.at(d, column) : hn::Zero(d),
+                    Op::kSources > 2 ? c.at(d, column) : hn::Zero(d));
+    };
     std::byte* to = result.at(row, 0);
     // The last vector may overlap the one before it, so it is read before anything is written.
-    const auto tail = evaluate<Op>(d, a, b, c, last);
-    for (int64_t column = 0; column < last; column += kStep) {
-      store_lanes(d, evaluate<Op>(d, a, b, c, column), to + column * kFloatBytes);
-    }
+    const auto tail = evaluate(last);
+    for (int64_t column = 0; column < last; column += kStep)
+      store_lanes(d, evaluate(column), to + column * kFloatBytes);
     store_lanes(d, tail, to + last * kFloatBytes);
   }
 }
 
-template <class Op>
+template <class Op, int kRepeats = 0, int kSource = 0>
 void apply_vectors(const Sources& sources, Size size, const Result& result) {
-  if (size.columns >= kLanes) return apply_rows<Op>(Full(), sources, size, result);
-  apply_rows<Op>(Single(), sources, size, result);
+  if constexpr (kSource < Op::kSources) {
+    if (sources[kSource].column_stride != 0) return apply_vectors<Op, kRepeats, kSource + 1>(sources, size, result);
+    apply_vectors<Op, kRepeats | 1 << kSource, kSource + 1>(sources, size, result);
+  } else {
+    if (size.columns >= kLanes) return apply_rows<Op, kRepeats, Full>(sources, size, result);
+    apply_rows<Op, kRepeats, Single>(sources, size, result);
+  }
 }
 
 float evaluate_scalar(Arithmetic arithmetic, float a, float b) {
@@ -140,11 +151,11 @@ HWY_INLINE hn::Vec<Single> fold_lanes([[maybe_unused]] D d, hn::Vec<D> lanes) {
   }
 }
 
-template <Arithmetic kOp>
+template <Arithmetic kOp, int kRepeats>
 void fold_rows_by(const Source source, const Size size, float* totals) {
   const Full d;
   for (int64_t index = 0; index < size.rows; ++index) {
-    const Row row(source, index);
+    const Row<kRepeats> row(source, index);
     // Four chains, so that none waits for the one before.
     auto a = hn::Set(d, identity_of(kOp)), b = a, c = a, e = a;
     int64_t column = 0;
@@ -161,6 +172,14 @@ void fold_rows_by(const Source source, const Size size, float* totals) {
   }
 }
 
+template <int kRepeats>
+void fold_rows_of(Arithmetic arithmetic, const Source& source, Size size, float* totals) {
+  if (arithmetic == Add) return fold_rows_by<Add, kRepeats>(source, size, totals);
+  if (arithmetic == Mul) return fold_rows_by<Mul, kRepeats>(source, size, totals);
+  if (arithmetic == Max) return fold_rows_by<Max, kRepeats>(source, size, totals);
+  fold_rows_by<Min, kRepeats>(source, size, totals);
+}
+
 }  // namespace
 
 void apply_plane(Arithmetic arithmetic, const Sources& sources, Size size, const Result& result) {
@@ -175,10 +194,8 @@ void multiply_add_plane(const Sources& sources, Size size, const Result& result)
 }
 
 void fold_plane(Arithmetic arithmetic, const Source& source, Size size, float* totals) {
-  if (arithmetic == Add) return fold_rows_by<Add>(source, size, totals);
-  if (arithmetic == Mul) return fold_rows_by<Mul>(source, size, totals);
-  if (arithmetic == Max) return fold_rows_by<Max>(source, size, totals);
-  fold_rows_by<Min>(source, size, totals);
+  if (source.column_stride == 0) return fold_rows_of<1>(arithmetic, source, size, totals);
+  fold_rows_of<0>(arithmetic, source, size, totals);
 }
 
 }  // namespace tilecast::kernels::simd::HWY_NAMESPACE

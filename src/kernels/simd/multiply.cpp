@@ -31,6 +31,7 @@ void multiply_rows(const float* left, const float* right, int64_t depth, std::by
     __builtin_prefetch(totals + row_offsets[row]);
     TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) sums[row][part] = hn::Zero(d);
   }
+#pragma GCC unroll 4
   for (const float* end = left + depth; left != end; ++left, right += kStripColumns) {
     TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
       const Vector factor = hn::Set(d, left[row * kLeftRowFloats]);

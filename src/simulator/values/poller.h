@@ -5,6 +5,8 @@
 #include <functional>
 #include <thread>
 
+#include "simulator/values.h"
+
 namespace tilecast::values {
 
 class Poller {
@@ -15,16 +17,15 @@ class Poller {
   void poll_if_due() {
     if (!poll_ || std::this_thread::get_id() != caller_ || Clock::now() < due_) return;
     poll_();
-    due_ = Clock::now() + kInterval;
+    due_ = Clock::now() + kPollInterval;
   }
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kInterval{5};
 
   const std::function<void()>& poll_;
   const std::thread::id caller_ = std::this_thread::get_id();
-  Clock::time_point due_ = Clock::now() + kInterval;
+  Clock::time_point due_ = Clock::now() + kPollInterval;
 };
 
 }  // namespace tilecast::values
