@@ -65,14 +65,6 @@ def compile_without(
 
 def _import(model: PathLike | onnx.ModelProto, shapes: Shapes | None) -> _core.Graph:
     # Imported here, because onnx is slow to load and running an executable does not need it.
-    import onnx
-
     from tilecast._frontends.onnx import import_onnx
 
-    if shapes is not None and not isinstance(shapes, Mapping):
-        raise InputError(f"shapes is a dict such as {{'input': (1, 3, 224, 224)}}, not {reprlib.repr(shapes)}")
-    if isinstance(model, onnx.ModelProto):
-        return import_onnx(model, shapes)
-    if isinstance(model, str | os.PathLike):
-        return import_onnx(checked_path("model", model), shapes)
-    raise InputError(f"model must be the path of an ONNX file or an onnx.ModelProto, not a {type(model).__name__}")
+    return import_onnx(checked_path("model", model) if isinstance(model, str | os.PathLike) else model, shapes)

@@ -11,13 +11,13 @@ MODEL = small_models.matmul()
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda _: tilecast.compile(None), "model must be"),
+        (lambda _: tilecast.compile(None), "path or an onnx.ModelProto"),
         (lambda _: tilecast.compile("a\0b"), "model must be a path"),
         (lambda _: tilecast.compile(MODEL, precision="fp16"), "'fp16'.*f16"),
         (lambda _: tilecast.compile(MODEL, devices=0), "devices must be at least 1"),
         (lambda _: tilecast.compile(MODEL, devices=2.0), "devices must be a whole number"),
         (lambda _: tilecast.compile(MODEL, devices=17), "16"),
-        (lambda _: tilecast.compile(MODEL, shapes=(8, 48)), "shapes is a dict"),
+        (lambda _: tilecast.compile(MODEL, shapes=(8, 48)), "shapes must map"),
         (lambda _: tilecast.compile(MODEL, dump=True), "dump must be a path"),
         (lambda _: tilecast.load(None), "must be a path"),
         (lambda _: tilecast.verify("model.tcast"), r"Executable.*tilecast\.load"),
