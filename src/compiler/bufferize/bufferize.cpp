@@ -1,0 +1,59 @@
+#include "compiler/bufferize/bufferize.h"
+
+#include "compiler/bufferize/engine_commands.h"
+#include "compiler/bufferize/exchange_commands.h"
+#include "compiler/bufferize/prefetch.h"
+#include "support/overloaded.h"
+
+namespace tilecast {
+namespace {
+
+void add_host_command(ListBuilder& builder, const Op& op, const HostCall& call) {
+  const OpGraph& graph = builder.graph();
+  // The next call's inputs need not queue behind this call's outputs.
+  const bool is_input = graph.layers[op.layer].kind == "input";
+  Task task = builder.new_task(CommandKind::Host, 0, HostWork{.op = call.op}, is_input ? 0 : 1);
+  auto& work = std::get<HostWork>(task.command.work);
+  for (size_t at = 0; at < op.operands(); ++at) {
+    const bool writes = at >= op.inputs.size();
+    const BufferId buffer = builder.home(op.operand(at));
+    (writes ? work.outputs : work.inputs).push_back({0, graph[op.operand(at)].format, call.views[at]});
+    task.relocations.push_back({Relocation::Field::HostTensor, at, buffer});
+    task.uses.push_back({buffer, writes});
+  }
+  builder.emit(std::move(task));
+}
+
+std::vector<CommandList::BoundPort> bind(ListBuilder& builder, const std::vector<OpGraph::Port>& ports) {
+  std::vector<CommandList::BoundPort> bound;
+  bound.reserve(ports.size());
+  for (const OpGraph::Port& port : ports) {
+    bound.push_back({{port.name, builder.graph()[port.tensor].format, port.shape}, builder.home(port.tensor)});
+  }
+  return bound;
+}
+
+}  // namespace
+
+CommandList bufferize(const PieceGraph& pieces, const Target& target, int32_t devices, const BufferingLimits& limits) {
+  ListBuilder builder(pieces, target, devices);
+  std::vector<EngineCommands> chiplets;
+  for (int32_t chiplet = 0; chiplet < devices * target.chiplets; ++chiplet)
+    chiplets.emplace_back(builder, chiplet, limits);
+
+  builder.list().inputs = bind(builder, pieces.graph.inputs);
+  for (size_t index = 0; index < pieces.pieces.size(); ++index) {
+    const Op& op = pieces.graph.ops[index];
+    builder.begin(index);
+    std::visit(
+        Overloaded{[&](const Kernel&) { chiplets[pieces.graph[op.outputs[0]].chiplet].add(op, pieces.pieces[index]); },
+                   [&](const HostCall& call) { add_host_command(builder, op, call); },
+                   [&](const Exchange&) { add_exchange_commands(builder, op); }},
+        op.work);
+  }
+  builder.list().outputs = bind(builder, pieces.graph.outputs);
+  if (limits.prefetch) prefetch(builder.list(), target, limits.eagerness);
+  return std::move(builder.list());
+}
+
+}  // namespace tilecast

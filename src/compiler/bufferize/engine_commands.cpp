@@ -1,0 +1,245 @@
+#include "compiler/bufferize/engine_commands.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "compute_library/programs.h"
+
+namespace tilecast {
+namespace {
+
+Shape sizes_of(const Access& access) {
+  Shape sizes;
+  for (const Dim& dim : access.dims) sizes.push_back(dim.size);
+  return sizes;
+}
+
+int64_t stored_bytes(const Access& access) { return element_count(sizes_of(access)) * size_bytes(access.format); }
+
+std::vector<int64_t> key_of(TensorId tensor, const Access& access) {
+  std::vector<int64_t> key = {static_cast<int64_t>(index_of(tensor)), access.offset};
+  for (const Dim& dim : access.dims) key.insert(key.end(), {dim.size, dim.stride});
+  return key;
+}
+
+// Points an access at a buffer that holds only its own elements.
+void pack(Access& access) {
+  const Shape strides = dense_strides(sizes_of(access));
+  access.offset = 0;
+  for (size_t at = 0; at < strides.size(); ++at) access.dims[at].stride = strides[at];
+}
+
+bool is_empty(const Task& task) { return std::get<Transfer>(task.command.work).segments.empty(); }
+
+}  // namespace
+
+void EngineCommands::forget_stale_copies(const Piece& piece) {
+  const bool is_new_group = std::exchange(group_, piece.group) != piece.group;
+  if (is_new_group) kept_bytes_ = 0;
+  for (auto entry = copies_.begin(); entry != copies_.end();) {
+    Copy& copy = entry->second;
+    copy.is_kept &= !is_new_group;
+    const bool is_stale = !copy.is_kept && builder_.list()[copy.buffer].last_tick + 1 < builder_.now(chiplet_);
+    entry = is_stale ? copies_.erase(entry) : std::next(entry);
+  }
+}
+
+std::pair<BufferId, bool> EngineCommands::copy_of(Key key, Space space, int64_t bytes, const Piece& piece) {
+  key.push_back(static_cast<int64_t>(space));
+  auto [entry, is_new] = copies_.try_emplace(std::move(key));
+  Copy& copy = entry->second;
+  if (is_new) copy.buffer = builder_.new_buffer(space, chiplet_, bytes, Buffer::Role::Fetched);
+  const double limit = limits_.eagerness * static_cast<double>(keep_limit_bytes(builder_.target()));
+  if (!copy.is_kept && space == Space::Scratchpad && piece.pass + 1 < piece.passes &&
+      static_cast<double>(kept_bytes_ + bytes) <= limit) {
+    copy.is_kept = true;
+    kept_bytes_ += bytes;
+  }
+  return {copy.buffer, is_new};
+}
+
+BufferId EngineCommands::preload_program(int32_t program, const Piece& piece, Task& fetch) {
+  const BufferId source = builder_.list().program_buffers[program];
+  const int64_t bytes = builder_.list()[source].size_bytes;
+  const int64_t engines = piece.plan->spread.engines;
+  const auto [buffer, is_new] = copy_of({-1, program, engines}, Space::Scratchpad, bytes, piece);
+  if (is_new) {
+    std::vector<int32_t>& receivers = builder_.add_segment(fetch, {source}, {buffer}, {}, bytes).engines;
+    receivers.resize(engines);
+    std::iota(receivers.begin(), receivers.end(), 0);
+  }
+  return buffer;
+}
+
+BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares,
+                                         const Piece& piece, Task& fetch) {
+  const Shape& share = piece.plan->spread.share;
+  const Shape strides = preloaded_strides(access, share);
+  // Engines that want the same slice get it from one read.
+  std::map<Key, std::pair<Access, std::vector<int32_t>>> slices;
+  Key key = strides;
+  for (size_t engine = 0; engine < shares.size(); ++engine) {
+    Access slice = restricted(access, shares[engine]);
+    const Key slice_key = key_of(tensor, slice);
+    key.insert(key.end(), slice_key.begin(), slice_key.end());
+    slices.try_emplace(slice_key, std::move(slice), std::vector<int32_t>{})
+        .first->second.second.push_back(static_cast<int32_t>(engine));
+  }
+  const auto [buffer, is_new] = copy_of(std::move(key), Space::Scratchpad, access.patch_bytes(share), piece);
+  if (!is_new) return buffer;
+  for (auto& entry : slices) {
+    auto& [slice, engines] = entry.second;
+    builder_
+        .add_segment(fetch, builder_.end_of(tensor, slice), {buffer, 0, strides}, sizes_of(slice),
+                     size_bytes(slice.format))
+        .engines = std::move(engines);
+  }
+  return buffer;
+}
+
+Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch) {
+  const End home = builder_.end_of(tensor, access);
+  if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, false, home.box};
+  const Shape sizes = sizes_of(access);
+  const auto [buffer, is_new] = copy_of(key_of(tensor, access), Space::Shared, stored_bytes(access), piece);
+  if (is_new) {
+    builder_.add_segment(fetch, home, ListBuilder::dense_end(buffer, sizes, access.format), sizes,
+                         size_bytes(access.format));
+  }
+  pack(access);
+  return {buffer, false};
+}
+
+Use EngineCommands::place_output(TensorId tensor, Access& access, Task& write_back) {
+  const End home = builder_.end_of(tensor, access);
+  if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, true, home.box};
+  const Shape sizes = sizes_of(access);
+  const BufferId buffer = builder_.new_buffer(Space::Shared, chiplet_, stored_bytes(access), Buffer::Role::Outgoing);
+  builder_.add_segment(write_back, ListBuilder::dense_end(buffer, sizes, access.format), home, sizes,
+                       size_bytes(access.format));
+  pack(access);
+  return {buffer, true};
+}
+
+// An engine loads a tile of the body's inputs before it stores that tile, so the result can take an input's place.
+void EngineCommands::reuse_an_input(const Op& op) {
+  const Kernel& kernel = *op.kernel();
+  if (stored_bytes(kernel.output) != builder_.graph()[op.outputs[0]].bytes()) return;
+  for (size_t at = kernel.core_inputs; at < op.inputs.size(); ++at) {
+    if (kernel.inputs[at] == kernel.output && std::ranges::count(op.inputs, op.inputs[at]) == 1 &&
+        builder_.try_in_place(op.outputs[0], op.inputs[at])) {
+      return;
+    }
+  }
+}
+
+void EngineCommands::emit_transfer(Task task) {
+  if (is_empty(task)) return;
+  if (!limits_.prefetch) task.follows = last_engine_task_;
+  builder_.emit(std::move(task));
+}
+
+void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
+  const Plan& plan = *piece.plan;
+  auto [known, is_new] = programs_.try_emplace(&plan);
+  if (is_new) known->second = builder_.program_number(plan.program);
+  int64_t& workspace_bytes = builder_.list().workspace_bytes[chiplet_];
+  workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
+
+  Task preload = builder_.new_task(CommandKind::NeuralDma, chiplet_, Transfer{});
+  Task fetch = builder_.new_task_dma(chiplet_, Channel::Fetch);
+  Task write_back = builder_.new_task_dma(chiplet_, Channel::WriteBack);
+  Task run = builder_.new_task(CommandKind::Engines, chiplet_, EngineWork{});
+  run.uses.push_back({preload_program(known->second, piece, preload), false});
+  run.relocations.push_back({Relocation::Field::ProgramAddress, 0, run.uses[0].buffer});
+
+  Kernel kernel = *op.kernel();
+  const std::vector<Box> shares = cover(kernel.extents, plan.spread.share);
+  reuse_an_input(op);
+  for (size_t at = 0; at < kernel.operands(); ++at) {
+    Access& access = kernel.operand(at);
+    // An input that is all padding reads nothing.
+    if (stored_bytes(access) == 0) continue;
+    const TensorId tensor = op.operand(at);
+    run.uses.push_back(at == op.inputs.size() ? place_output(tensor, access, write_back)
+                       : access.preloaded     ? Use{preload_weights(tensor, access, shares, piece, preload), false}
+                                              : stage_input(tensor, access, piece, fetch));
+    const auto address = std::ranges::find(plan.parameters, ParameterSpec{ParameterSpec::Kind::Address, at});
+    if (address == plan.parameters.end()) continue;
+    run.relocations.push_back(
+        {Relocation::Field::Parameter, static_cast<size_t>(address - plan.parameters.begin()), run.uses.back().buffer});
+  }
+  run.command.work = EngineWork{.program = known->second, .launches = launches_of(plan, kernel)};
+  run.command.macs = op.macs;
+  run.program_ns = plan.spread.time_ns;
+  run.follows = last_engine_task_;
+
+  emit_transfer(std::move(preload));
+  emit_transfer(std::move(fetch));
+  last_engine_task_ = builder_.emit(std::move(run));
+  emit_transfer(std::move(write_back));
+}
+
+void EngineCommands::add_gather(const Op& op) {
+  const Kernel& kernel = *op.kernel();
+  const Dim& rows = kernel.inputs[0].dims[0];
+  const Dim& picks = kernel.inputs[1].dims[0];
+  const End table = builder_.end_of(op.inputs[0], kernel.inputs[0]);
+  const End indices = builder_.end_of(op.inputs[1], kernel.inputs[1]);
+  const BufferId words = builder_.new_buffer(Space::Control, chiplet_, picks.size * int64_t{sizeof(int64_t)});
+
+  ControlProgram program{
+      builder_.program_number(gather_program(builder_.list()[indices.buffer].space, kernel.inputs[1].format)),
+      std::vector<int64_t>(kOffsetWords + 1)};
+  program.parameters[kIndexAddress] = indices.offset;
+  program.parameters[kIndexStride] = indices.strides[0];
+  program.parameters[kIndexCount] = picks.size;
+  program.parameters[kRowCount] = rows.size;
+  program.parameters[kRowStride] = table.strides[0];
+  Task compute = builder_.new_task(CommandKind::GeneralCompute, chiplet_, std::move(program));
+  compute.uses = {{indices.buffer, false, indices.box}, {words, true}};
+  compute.relocations = {{Relocation::Field::Parameter, kIndexAddress, indices.buffer},
+                         {Relocation::Field::Parameter, kOffsetWords, words}};
+  compute.program_ns = gather_program_ns(builder_.target(), picks.size);
+  builder_.emit(std::move(compute));
+
+  Task write_back = builder_.new_task_dma(chiplet_, Channel::WriteBack);
+  Access output = kernel.output;
+  const Use result = place_output(op.outputs[0], output, write_back);
+  const int64_t bytes = size_bytes(output.format);
+  const auto stride_along = [bytes](const Access& access, int axis) {
+    const auto dim = std::ranges::find(access.dims, axis, &Dim::axis);
+    return dim == access.dims.end() ? 0 : dim->stride * bytes;
+  };
+  End source{table.buffer, table.offset, {}, table.box};
+  End destination{result.buffer, output.offset * bytes, {}, result.box};
+  Shape counts;
+  const auto add_loop = [&](int axis) {
+    counts.push_back(kernel.extents[axis]);
+    source.strides.push_back(stride_along(kernel.inputs[0], axis));
+    destination.strides.push_back(stride_along(output, axis));
+  };
+  add_loop(picks.axis);
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    if (axis != picks.axis) add_loop(axis);
+  }
+  Task fetch = builder_.new_task_dma(chiplet_, Channel::Fetch);
+  builder_.add_segment(fetch, source, destination, counts, bytes, true).offsets =
+      Segment::RunTimeOffsets{.max_offset = (rows.size - 1) * table.strides[0]};
+  fetch.relocations.push_back({Relocation::Field::OffsetWords, 0, words});
+  fetch.uses.push_back({words, false});
+  emit_transfer(std::move(fetch));
+  emit_transfer(std::move(write_back));
+}
+
+void EngineCommands::add(const Op& op, const Piece& piece) {
+  forget_stale_copies(piece);
+  if (op.kernel()->core == Core::Gather) {
+    add_gather(op);
+  } else {
+    add_engine_piece(op, piece);
+  }
+}
+
+}  // namespace tilecast

@@ -1,0 +1,51 @@
+// The commands for one chiplet's pieces: fetch the program, the weights and what is not resident; run; write back.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "compiler/bufferize/bufferize.h"
+#include "compiler/bufferize/list_builder.h"
+
+namespace tilecast {
+
+class EngineCommands {
+ public:
+  EngineCommands(ListBuilder& builder, int32_t chiplet, const BufferingLimits& limits)
+      : builder_(builder), chiplet_(chiplet), limits_(limits) {}
+
+  void add(const Op& op, const Piece& piece);
+
+ private:
+  using Key = std::vector<int64_t>;
+  // Something already fetched. The next piece may use it again, and so may later passes if it is kept.
+  struct Copy {
+    BufferId buffer{};
+    bool is_kept = false;
+  };
+
+  void forget_stale_copies(const Piece& piece);
+  // Returns the copy's buffer, and whether it still has to be filled.
+  std::pair<BufferId, bool> copy_of(Key key, Space space, int64_t bytes, const Piece& piece);
+  BufferId preload_program(int32_t program, const Piece& piece, Task& fetch);
+  BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
+                           Task& fetch);
+  Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch);
+  Use place_output(TensorId tensor, Access& access, Task& write_back);
+  void reuse_an_input(const Op& op);
+  void emit_transfer(Task task);
+  void add_engine_piece(const Op& op, const Piece& piece);
+  void add_gather(const Op& op);
+
+  ListBuilder& builder_;
+  int32_t chiplet_;
+  BufferingLimits limits_;
+  std::map<Key, Copy> copies_;
+  int32_t group_ = -1;
+  int64_t kept_bytes_ = 0;
+  std::map<const Plan*, int32_t> programs_;
+  std::optional<int32_t> last_engine_task_;
+};
+
+}  // namespace tilecast

@@ -1,0 +1,87 @@
+#include "compiler/codegen/codegen.h"
+
+#include <algorithm>
+
+#include "compiler/codegen/pack_weights.h"
+
+namespace tilecast {
+namespace {
+
+void relocate(Work& work, const Relocation& relocation, int64_t address) {
+  const size_t index = relocation.index;
+  switch (relocation.field) {
+    case Relocation::Field::Source:
+      std::get<Transfer>(work).segments[index].source.offset += address;
+      break;
+    case Relocation::Field::Destination:
+      std::get<Transfer>(work).segments[index].destination.offset += address;
+      break;
+    case Relocation::Field::OffsetWords:
+      std::get<Transfer>(work).segments[index].offsets.value().words += address;
+      break;
+    case Relocation::Field::ProgramAddress:
+      std::get<EngineWork>(work).program_address += address;
+      break;
+    case Relocation::Field::Parameter:
+      if (auto* control = std::get_if<ControlProgram>(&work)) {
+        control->parameters[index] += address;
+      } else {
+        for (EngineWork::Launch& launch : std::get<EngineWork>(work).launches) launch.parameters[index] += address;
+      }
+      break;
+    case Relocation::Field::HostTensor:
+      auto& host = std::get<HostWork>(work);
+      (index < host.inputs.size() ? host.inputs[index] : host.outputs[index - host.inputs.size()]).address += address;
+      break;
+  }
+}
+
+std::vector<Port> ports_of(const std::vector<CommandList::BoundPort>& bound, const Allocation& allocation) {
+  std::vector<Port> ports;
+  for (const auto& [port, buffer] : bound) {
+    ports.push_back(port);
+    ports.back().address = allocation.addresses[index_of(buffer)];
+  }
+  return ports;
+}
+
+bool has_data(const CommandList::Weights& weights) {
+  return weights.constant.source->has_data() && (!weights.constant.scale || weights.constant.scale->source->has_data());
+}
+
+}  // namespace
+
+Executable generate_code(Executable header, CommandList list, const Allocation& allocation, const Schedule& schedule,
+                         int64_t compulsory_bytes) {
+  Executable executable = std::move(header);
+  Block block{.queues = schedule.queues};
+  for (const Schedule::Item& item : schedule.items) {
+    Task& task = list.tasks[item.task];
+    Command& command = block.commands.emplace_back(std::move(task.command));
+    command.queue = item.queue;
+    command.waits = item.waits;
+    for (const Relocation& relocation : task.relocations) {
+      relocate(command.work, relocation, allocation.addresses[index_of(relocation.buffer)]);
+    }
+    if (item.is_urgent)
+      std::get<Transfer>(command.work).weight = static_cast<int32_t>(executable.target.dma.urgent_weight);
+  }
+  Entry& entry = executable.entries.emplace_back(Entry{.name = "main",
+                                                       .inputs = ports_of(list.inputs, allocation),
+                                                       .outputs = ports_of(list.outputs, allocation),
+                                                       .layers = std::move(list.layers),
+                                                       .collectives = std::move(list.collectives),
+                                                       .host_bytes = allocation.host_bytes,
+                                                       .compulsory_bytes = compulsory_bytes});
+  entry.blocks.push_back(std::move(block));
+  executable.programs = std::move(list.programs);
+  executable.chiplets = allocation.chiplets;
+  if (std::ranges::all_of(list.weights, has_data)) {
+    pack_weights(list, allocation, executable.chiplets);
+  } else {
+    executable.timing_only = "the model has no weights";
+  }
+  return executable;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,287 @@
+#include "compiler/fuse/fuse.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "compiler/fuse/lower.h"
+#include "support/error.h"
+
+namespace tilecast {
+namespace {
+
+constexpr size_t kNone = SIZE_MAX;
+
+bool is_plain_copy(const Step& step) {
+  return step.op == Arithmetic::Convert && step.format == Format::F32 && !step.folds_rows;
+}
+
+// Builds one kernel from ops in a valid order, the last of which gives the result.
+class Merger {
+ public:
+  Merger(const std::vector<Op>& ops, const std::vector<size_t>& members) : merged_{.work = Kernel{}} {
+    Kernel& kernel = *merged_.kernel();
+    const Op& last = ops[members.back()];
+    for (size_t member : members) {
+      const Kernel& part = *ops[member].kernel();
+      if (element_count(part.extents) > element_count(kernel.extents) || kernel.extents.empty()) {
+        kernel.extents = part.extents;
+      }
+    }
+    for (size_t member : members) {
+      const Op& op = ops[member];
+      if (op.kernel()->core == Core::None) continue;
+      merged_ = op;
+      merged_.kernel()->body.clear();
+      merged_.kernel()->inputs.resize(op.kernel()->core_inputs);
+      merged_.inputs.resize(op.kernel()->core_inputs);
+    }
+    merged_.kernel()->parallel_axes = last.kernel()->parallel_axes;
+    merged_.kernel()->output = last.kernel()->output;
+    merged_.outputs = last.outputs;
+    for (size_t member : members) append(ops[member]);
+    end_with(results_.at(last.outputs[0]), last.kernel()->body.back().format);
+  }
+
+  Op take() { return std::move(merged_); }
+
+ private:
+  Term input_term(const Op& op, size_t input) {
+    if (const auto result = results_.find(op.inputs[input]); result != results_.end()) return result->second;
+    Kernel& kernel = *merged_.kernel();
+    const Access& access = op.kernel()->inputs[input];
+    size_t at = kernel.core_inputs;
+    while (at < kernel.inputs.size() && (merged_.inputs[at] != op.inputs[input] || kernel.inputs[at] != access)) ++at;
+    if (at == kernel.inputs.size()) {
+      kernel.inputs.push_back(access);
+      merged_.inputs.push_back(op.inputs[input]);
+    }
+    return Term::input(at);
+  }
+
+  Format format_of(const Term& term) const {
+    const Kernel& kernel = *merged_.kernel();
+    if (term.kind == Term::Kind::Input) return kernel.inputs[term.value].format;
+    if (term.kind == Term::Kind::Step) return kernel.body[term.value].format;
+    return term.kind == Term::Kind::Accumulator ? kernel.accumulator : term.format;
+  }
+
+  void append(const Op& op) {
+    Kernel& kernel = *merged_.kernel();
+    const bool is_per_row = op.kernel()->parallel_extents() != kernel.parallel_extents();
+    std::vector<Term> steps;
+    for (Step step : op.kernel()->body) {
+      for (Term& term : step.sources) {
+        if (term.kind == Term::Kind::Input) {
+          term = input_term(op, term.value);
+        } else if (term.kind == Term::Kind::Step) {
+          term = steps[term.value];
+        }
+      }
+      if (is_plain_copy(step) && is_float(format_of(step.sources[0]))) {
+        steps.push_back(step.sources[0]);
+        continue;
+      }
+      step.per_row |= is_per_row;
+      steps.push_back(Term::step(kernel.body.size()));
+      kernel.body.push_back(std::move(step));
+    }
+    results_[op.outputs[0]] = steps.back();
+  }
+
+  // The last step writes the output directly, unless that would skip its rounding or spread it over a row.
+  void end_with(const Term& result, Format format) {
+    Kernel& kernel = *merged_.kernel();
+    const int row_axis = kernel.parallel_axes - 1;
+    const bool per_row = kernel.folds_rows() && !kernel.output.uses(row_axis);
+    if (!kernel.body.empty() && result == Term::step(kernel.body.size() - 1)) {
+      const Step& last = kernel.body.back();
+      if (last.format == format && !last.folds_rows && last.per_row == per_row) return;
+    }
+    kernel.body.push_back({Arithmetic::Convert, format, {result}, false, per_row});
+  }
+
+  Op merged_;
+  std::map<TensorId, Term> results_;
+};
+
+// Decides which ops become one. An op joins the region that holds all its readers, if they read it element for element.
+class Regions {
+ public:
+  Regions(const OpGraph& graph, const ComputeLibrary& library)
+      : graph_(graph), library_(library), readers_(graph.tensors.size()), writers_(graph.tensors.size()) {
+    for (size_t index = 0; index < graph.ops.size(); ++index) {
+      for (TensorId input : graph.ops[index].inputs) {
+        std::vector<size_t>& readers = readers_[index_of(input)];
+        if (readers.empty() || readers.back() != index) readers.push_back(index);
+      }
+      for (TensorId output : graph.ops[index].outputs) writers_[index_of(output)].push_back(index);
+      root_.push_back(index);
+      members_.push_back({index});
+      follows_core_.push_back(follows_core(graph.ops[index]));
+    }
+  }
+
+  // Joining elementwise work first leaves a bias or a residual with the matmul, where it overlaps the tensor unit,
+  // rather than with the norm that follows.
+  void grow(bool with_rows) {
+    for (size_t index = graph_.ops.size(); index-- > 0;) {
+      const size_t root = sole_reader_region(index);
+      if (root == kNone || !can_join(index, root, with_rows)) continue;
+      std::vector<size_t> members;
+      std::ranges::merge(members_[index], members_[root], std::back_inserter(members));
+      const Op merged = Merger(graph_.ops, members).take();
+      const Kernel& kernel = *merged.kernel();
+      if (kernel.inputs.size() > kMaxKernelInputs || kernel.body.size() > kMaxKernelSteps) continue;
+      if (kernel.folds_rows() && !fits_whole_rows(kernel, library_)) continue;
+      for (size_t member : members) root_[member] = root;
+      members_[root] = std::move(members);
+      members_[index].clear();
+    }
+  }
+
+  // Empty unless the op is the last of its region.
+  const std::vector<size_t>& members(size_t op) const { return members_[op]; }
+
+ private:
+  bool follows_core(const Op& op) const {
+    if (op.kernel() == nullptr) return false;
+    return op.kernel()->core != Core::None || std::ranges::any_of(op.inputs, [&](TensorId input) {
+             const std::vector<size_t>& writers = writers_[index_of(input)];
+             return writers.size() == 1 && follows_core_[writers[0]] && readers_[index_of(input)].size() == 1 &&
+                    graph_[input].shape == op.kernel()->extents;
+           });
+  }
+
+  size_t sole_reader_region(size_t index) const {
+    const Op& op = graph_.ops[index];
+    if (members_[index].empty() || op.kernel() == nullptr || op.kernel()->body.empty()) return kNone;
+    const std::vector<size_t>& readers = readers_[index_of(op.outputs[0])];
+    if (readers.empty() || writers_[index_of(op.outputs[0])].size() > 1) return kNone;
+    const size_t root = root_[readers[0]];
+    return std::ranges::all_of(readers, [&](size_t reader) { return root_[reader] == root; }) ? root : kNone;
+  }
+
+  bool any_member(size_t root, bool (*holds)(const Kernel&)) const {
+    return std::ranges::any_of(members_[root], [&](size_t member) { return holds(*graph_.ops[member].kernel()); });
+  }
+
+  // Whether a reader takes each element of the tensor at its own index, or with `by_rows` for its own row.
+  bool reads_in_step(const Op& reader, TensorId tensor, bool by_rows) const {
+    const Kernel* kernel = reader.kernel();
+    if (kernel == nullptr || kernel->body.empty()) return false;
+    const Shape& shape = graph_[tensor].shape;
+    Shape domain = kernel->parallel_extents();
+    if (by_rows && shape.back() == 1) domain.back() = 1;
+    if (domain != shape) return false;
+    const Access identity = access_of(graph_[tensor].format, View::dense(shape));
+    for (size_t at = 0; at < reader.inputs.size(); ++at) {
+      if (reader.inputs[at] == tensor && (at < kernel->core_inputs || kernel->inputs[at] != identity)) return false;
+    }
+    return true;
+  }
+
+  // The length of the rows that a region works on.
+  int64_t row_length(size_t root) const {
+    int64_t length = 1;
+    for (size_t member : members_[root]) length = std::max(length, graph_.ops[member].kernel()->extents.back());
+    return length;
+  }
+
+  bool can_join(size_t index, size_t root, bool with_rows) const {
+    const TensorId tensor = graph_.ops[index].outputs[0];
+    const auto has_core = [](const Kernel& kernel) { return kernel.core != Core::None; };
+    const auto folds_rows = [](const Kernel& kernel) { return kernel.folds_rows(); };
+    if (!std::ranges::all_of(readers_[index_of(tensor)],
+                             [&](size_t reader) { return reads_in_step(graph_.ops[reader], tensor, with_rows); })) {
+      return false;
+    }
+    const bool has_rows = any_member(index, folds_rows) || any_member(root, folds_rows);
+    if (!with_rows) return !has_rows && !(any_member(root, has_core) && follows_core_[index]);
+    if (!has_rows || any_member(index, has_core) || any_member(root, has_core)) return false;
+    const int64_t own = row_length(index);
+    const int64_t other = row_length(root);
+    return own == other || own == 1 || other == 1;
+  }
+
+  const OpGraph& graph_;
+  const ComputeLibrary& library_;
+  std::vector<std::vector<size_t>> readers_;
+  std::vector<std::vector<size_t>> writers_;
+  std::vector<size_t> root_;
+  std::vector<std::vector<size_t>> members_;
+  std::vector<bool> follows_core_;
+};
+
+Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members) {
+  std::vector<std::string> names;
+  std::string kind = "copy";
+  for (size_t member : members) {
+    for (const std::string& name : lowered.source_layers[member]) {
+      if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+    }
+    const std::string& own = lowered.graph.layers[lowered.graph.ops[member].layer].kind;
+    if (kind == "copy" || (kind == "vector" && own != "copy")) kind = own;
+  }
+  return {names.size() == 1 ? names[0] : fmt::format("fused({})", fmt::join(names, "+")), kind};
+}
+
+void check_fits(const Op& op, const Layer& layer, const ComputeLibrary& library) {
+  const Kernel* kernel = op.kernel();
+  if (kernel == nullptr || kernel->core != Core::Attention || fits_whole_rows(*kernel, library)) return;
+  fail(ErrorKind::Capacity,
+       "one attention head of width {} in layer '{}' does not fit this target's SRAM. Raise engine.scratchpad_kib and "
+       "shared_memory.size_kib",
+       kernel->extents.back(), layer.name);
+}
+
+}  // namespace
+
+OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge) {
+  const LoweredGraph lowered = lower(graph, precision, library);
+  Regions regions(lowered.graph, library);
+  if (merge) {
+    regions.grow(false);
+    regions.grow(true);
+  }
+  OpGraph fused{.tensors = lowered.graph.tensors, .inputs = lowered.graph.inputs, .outputs = lowered.graph.outputs};
+  std::map<std::string, int32_t> layer_numbers;
+  for (size_t index = 0; index < lowered.graph.ops.size(); ++index) {
+    const std::vector<size_t>& members = regions.members(index);
+    if (members.empty()) continue;
+    const Op& last = lowered.graph.ops[index];
+    Op op = last.kernel() == nullptr || last.kernel()->body.empty() ? last : Merger(lowered.graph.ops, members).take();
+    Layer layer = layer_of(lowered, members);
+    check_fits(op, layer, library);
+    const auto [entry, is_new] = layer_numbers.try_emplace(layer.name, static_cast<int32_t>(fused.layers.size()));
+    if (is_new) fused.layers.push_back(std::move(layer));
+    op.layer = entry->second;
+    fused.ops.push_back(std::move(op));
+  }
+  return fused;
+}
+
+int64_t compulsory_bytes(const OpGraph& fused) {
+  std::vector<int64_t> bytes(fused.tensors.size());
+  for (const Op& op : fused.ops) {
+    for (size_t at = 0; at < op.inputs.size(); ++at) {
+      const DenseTensor& tensor = fused[op.inputs[at]];
+      const Kernel* kernel = op.kernel();
+      int64_t& total = bytes[index_of(op.inputs[at])];
+      if (kernel == nullptr) {
+        if (tensor.chiplet != kHost) total = tensor.bytes();
+      } else if (tensor.constant || tensor.chiplet == kHost) {
+        const bool is_table = kernel->core == Core::Gather && at == 0;
+        const int64_t read = is_table ? fused[op.outputs[0]].bytes() : kernel->inputs[at].patch_bytes(kernel->extents);
+        total = std::min(total + read, tensor.bytes());
+      }
+    }
+  }
+  int64_t sum = 0;
+  for (int64_t part : bytes) sum += part;
+  return sum;
+}
+
+}  // namespace tilecast

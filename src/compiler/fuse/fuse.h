@@ -1,0 +1,17 @@
+// Stage 1, second half: from a graph of primitives to fused ops with chosen layouts.
+#pragma once
+
+#include "compiler/ir/op_graph.h"
+#include "compute_library/library.h"
+#include "graph/graph.h"
+
+namespace tilecast {
+
+// Vector work joins the matmul, convolution or pool before it, and work on whole rows (norms, softmax) becomes one op.
+// Without `merge`, every primitive stays an op of its own.
+OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge);
+
+// Weights, inputs and outputs, once each; of a table, only the rows gathered.
+int64_t compulsory_bytes(const OpGraph& fused);
+
+}  // namespace tilecast

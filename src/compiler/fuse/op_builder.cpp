@@ -1,0 +1,132 @@
+#include "compiler/fuse/op_builder.h"
+
+#include <bit>
+
+#include "compiler/fuse/layout.h"
+#include "compiler/fuse/storage.h"
+
+namespace tilecast {
+namespace {
+
+const Constant& constant_of(const Node& node) { return std::get<primitive::Literal>(node.primitive).constant; }
+
+// The axes of `order` that are not mere repeats.
+Shape distinct_axes(const Constant& constant, Shape order) {
+  std::erase_if(order, [&](int64_t axis) {
+    return constant.view.shape[axis] == 1 ||
+           (constant.view.strides[axis] == 0 && (!constant.scale || constant.scale->view.strides[axis] == 0));
+  });
+  return order;
+}
+
+Constant with_axes(Constant constant, const Shape& axes) {
+  constant.view = axes.empty() ? View{{1}, {0}, constant.view.offset} : constant.view.transposed(axes);
+  if (constant.scale) constant.scale = std::make_shared<const Constant>(with_axes(*constant.scale, axes));
+  return constant;
+}
+
+void append_identity(const Constant& constant, std::vector<int64_t>& key) {
+  key.insert(key.end(), {std::bit_cast<int64_t>(constant.source.get()), constant.view.offset});
+  key.insert(key.end(), constant.view.shape.begin(), constant.view.shape.end());
+  key.insert(key.end(), constant.view.strides.begin(), constant.view.strides.end());
+  if (constant.scale) append_identity(*constant.scale, key);
+}
+
+}  // namespace
+
+OpBuilder::OpBuilder(const Graph& graph, Format precision)
+    : source_(graph), precision_(precision), formats_(choose_storage(graph, precision)), stored_(graph.nodes.size()) {}
+
+void OpBuilder::begin(ValueId value) { current_ = value; }
+
+bool OpBuilder::is_literal(ValueId value) const {
+  return std::holds_alternative<primitive::Literal>(source_[value].primitive);
+}
+
+const View& OpBuilder::view_of(ValueId value) const {
+  return is_literal(value) ? constant_of(source_[value]).view : stored_[static_cast<size_t>(value)].value().view;
+}
+
+Stored OpBuilder::pack(const Node& literal, const Shape& order) {
+  const Shape axes = distinct_axes(constant_of(literal), order);
+  const Constant constant = with_axes(constant_of(literal), axes);
+  const Format format = is_float(literal.type.format) ? precision_ : literal.type.format;
+  std::vector<int64_t> key = {static_cast<int64_t>(format)};
+  append_identity(constant, key);
+  auto [entry, is_new] = packed_.try_emplace(key);
+  if (is_new) entry->second = graph().add({.format = format, .shape = constant.view.shape, .constant = constant});
+
+  View view{literal.type.shape, Shape(order.size(), 0)};
+  const Shape strides = dense_strides(constant.view.shape);
+  for (size_t at = 0; at < axes.size(); ++at) view.strides[axes[at]] = strides[at];
+  return {entry->second, view};
+}
+
+Stored OpBuilder::stored(ValueId value, const Shape& order) {
+  return is_literal(value) ? pack(source_[value], order) : stored_[static_cast<size_t>(value)].value();
+}
+
+Stored OpBuilder::stored(ValueId value) { return stored(value, natural_order(source_[value].type.shape.size())); }
+
+Op OpBuilder::new_op(const Shape& parallel, const Shape& reduction) {
+  const TensorId result = new_tensor(parallel);
+  Kernel kernel{.extents = graph()[result].shape};
+  kernel.parallel_axes = kernel.rank();
+  kernel.output = access_of(result_format(), View::dense(kernel.extents));
+  kernel.extents.insert(kernel.extents.end(), reduction.begin(), reduction.end());
+  return {.work = std::move(kernel), .outputs = {result}};
+}
+
+Access OpBuilder::access(const Stored& stored, std::span<const int> axes) const {
+  return access_of(result_.graph[stored.tensor].format, stored.view, axes);
+}
+
+void OpBuilder::add_input(Op& op, TensorId tensor, Access access) const {
+  Kernel& kernel = *op.kernel();
+  access = restricted(access, Box::whole(kernel.extents));
+  access.preloaded = result_.graph[tensor].constant && kernel.core != Core::Gather && !access.padded(kernel.extents);
+  kernel.inputs.push_back(std::move(access));
+  op.inputs.push_back(tensor);
+}
+
+Term OpBuilder::term(Op& op, ValueId value, const Shape& order, const Shape& domain) {
+  const Node& node = source_[value];
+  if (const std::byte* element = sole_element(node)) {
+    const Format source_format = constant_of(node).source->format;
+    if (is_float(node.type.format)) return Term::immediate(Format::F32, read_float(source_format, element));
+    return {Term::Kind::Immediate, read_integer(source_format, element), node.type.format};
+  }
+  const Stored input = stored(value, order);
+  add_input(op, input.tensor, access_of(graph()[input.tensor].format, in_domain(input.view, order, domain).value()));
+  return Term::input(op.inputs.size() - 1);
+}
+
+void OpBuilder::emit(Op op, const std::string& kind, std::vector<std::string> names) {
+  if (const Kernel* kernel = op.kernel()) op.macs = kernel->macs();
+  op.layer = static_cast<int32_t>(graph().layers.size());
+  graph().layers.push_back({names.front(), kind});
+  graph().ops.push_back(std::move(op));
+  result_.source_layers.push_back(std::move(names));
+}
+
+void OpBuilder::emit(Op op, const std::string& kind) {
+  std::vector<std::string> names;
+  for (int32_t layer : source_[current_].layers) names.push_back(source_.layer_names[layer]);
+  if (names.empty()) names.push_back(kind);
+  emit(std::move(op), kind, std::move(names));
+}
+
+Stored OpBuilder::copy(ValueId value) {
+  const TensorType& type = source_[value].type;
+  Op op = new_op(type.shape);
+  const Term source = term(op, value, natural_order(type.shape.size()), op.kernel()->extents);
+  // The copy is of the value, whatever node it is made for.
+  const Format format = op.inputs.empty() ? formats_[static_cast<size_t>(value)] : graph()[op.inputs[0]].format;
+  graph().tensors[index_of(op.outputs[0])].format = op.kernel()->output.format = format;
+  op.kernel()->body = {{Arithmetic::Convert, working_format(type.format), {source}}};
+  const Stored result{op.outputs[0], View::dense(type.shape)};
+  emit(std::move(op), "copy");
+  return result;
+}
+
+}  // namespace tilecast

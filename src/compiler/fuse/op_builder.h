@@ -1,0 +1,71 @@
+// What lowering keeps track of: where each value of the graph is stored, and the ops made so far.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/op_graph.h"
+#include "graph/graph.h"
+
+namespace tilecast {
+
+// An op graph with one op per node that does work.
+struct LoweredGraph {
+  OpGraph graph;
+  std::vector<std::vector<std::string>> source_layers;  // for each op
+};
+
+struct Stored {
+  TensorId tensor{};
+  View view;
+};
+
+class OpBuilder {
+ public:
+  OpBuilder(const Graph& graph, Format precision);
+
+  // Later calls are for this node.
+  void begin(ValueId value);
+  void define(Stored stored) { stored_[static_cast<size_t>(current_)] = std::move(stored); }
+  Format result_format() const { return formats_[static_cast<size_t>(current_)]; }
+
+  bool is_literal(ValueId value) const;
+  // A literal's view is its source's.
+  const View& view_of(ValueId value) const;
+  // A literal is packed with its axes in `order`.
+  Stored stored(ValueId value, const Shape& order);
+  Stored stored(ValueId value);
+
+  TensorId new_tensor(const Shape& shape) { return graph().add({result_format(), shape}); }
+  // Starts a kernel op whose result is a new tensor with one axis per parallel axis.
+  Op new_op(const Shape& parallel, const Shape& reduction = {});
+  void add_input(Op& op, TensorId tensor, Access access) const;
+  Access access(const Stored& stored, std::span<const int> axes) const;
+  // A term of the body. `view` maps the stored value's view into the kernel's axes.
+  Term term(Op& op, ValueId value, const Shape& order, const Shape& domain);
+  void emit(Op op, const std::string& kind);
+  void emit(Op op, const std::string& kind, std::vector<std::string> names);
+  // A dense copy of a value, with its axes in their natural order.
+  Stored copy(ValueId value);
+
+  OpGraph& graph() { return result_.graph; }
+  LoweredGraph finish() { return std::move(result_); }
+
+ private:
+  Stored pack(const Node& literal, const Shape& order);
+
+  const Graph& source_;
+  Format precision_;
+  std::vector<Format> formats_;
+  ValueId current_{};
+  std::vector<std::optional<Stored>> stored_;
+  std::map<std::vector<int64_t>, TensorId> packed_;
+  LoweredGraph result_;
+};
+
+// The format of a value inside a kernel.
+inline Format working_format(Format format) { return is_float(format) ? Format::F32 : format; }
+
+}  // namespace tilecast

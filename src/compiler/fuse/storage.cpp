@@ -1,0 +1,92 @@
+#include "compiler/fuse/storage.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/queries.h"
+
+namespace tilecast {
+namespace {
+
+template <typename... Kinds>
+bool is_any_of(const Node& node) {
+  return (std::holds_alternative<Kinds>(node.primitive) || ...);
+}
+
+bool is_arithmetic(const Node& node, std::initializer_list<Arithmetic> ops) {
+  const auto* elementwise = std::get_if<primitive::Elementwise>(&node.primitive);
+  return elementwise != nullptr && std::ranges::find(ops, elementwise->op) != ops.end();
+}
+
+bool overflows(const Node& node, Format precision) {
+  const std::byte* element = sole_element(node);
+  if (element == nullptr || precision == Format::Dlf16) return false;
+  const double value = read_float(std::get<primitive::Literal>(node.primitive).constant.source->format, element);
+  return std::isfinite(value) && std::abs(value) > largest_finite(precision);
+}
+
+struct Traits {
+  bool is_statistic = false;
+  bool is_huge = false;
+  bool feeds_sum = false;
+  bool feeds_macs = false;
+};
+
+void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& traits) {
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    const auto of = [&](ValueId input) -> const Traits& { return traits[static_cast<size_t>(input)]; };
+    const bool follows = is_view(node) || is_any_of<primitive::Elementwise>(node);
+    traits[index].is_statistic =
+        is_any_of<primitive::Reduce>(node) || (follows && std::ranges::all_of(node.inputs, [&](ValueId input) {
+                                                 return of(input).is_statistic || sole_element(graph[input]) != nullptr;
+                                               }));
+    const bool keeps_size =
+        is_view(node) || is_arithmetic(node, {Arithmetic::Add, Arithmetic::Sub, Arithmetic::Mul, Arithmetic::Min,
+                                              Arithmetic::Select, Arithmetic::Convert});
+    traits[index].is_huge =
+        overflows(node, precision) ||
+        (keeps_size && std::ranges::any_of(node.inputs, [&](ValueId in) { return of(in).is_huge; }));
+  }
+}
+
+void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    const bool multiplies = is_any_of<primitive::MatMul, primitive::Conv, primitive::Attention>(node);
+    for (size_t at = 0; at < node.inputs.size(); ++at) {
+      Traits& input = traits[static_cast<size_t>(node.inputs[at])];
+      input.feeds_sum |= is_any_of<primitive::Reduce>(node) || (is_view(node) && traits[index].feeds_sum);
+      input.feeds_macs |= (multiplies && at < 3) || (is_view(node) && traits[index].feeds_macs);
+    }
+  }
+}
+
+}  // namespace
+
+const std::byte* sole_element(const Node& node) {
+  const auto* literal = std::get_if<primitive::Literal>(&node.primitive);
+  if (literal == nullptr) return nullptr;
+  const Constant& constant = literal->constant;
+  if (constant.scale || !constant.source->has_data() || element_count(constant.view.compact().shape) != 1) {
+    return nullptr;
+  }
+  return constant.source->bytes.data.data() + constant.view.offset * size_bytes(constant.source->format);
+}
+
+std::vector<Format> choose_storage(const Graph& graph, Format precision) {
+  std::vector<Traits> traits(graph.nodes.size());
+  pass_forward(graph, precision, traits);
+  pass_backward(graph, traits);
+  std::vector<Format> formats;
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    const Traits& of = traits[index];
+    const bool is_square = is_arithmetic(node, {Arithmetic::Mul}) && node.inputs[0] == node.inputs[1];
+    const bool is_wide = !of.feeds_macs && (of.is_statistic || of.is_huge || (is_square && of.feeds_sum));
+    formats.push_back(!is_float(node.type.format) ? node.type.format : is_wide ? Format::F32 : precision);
+  }
+  return formats;
+}
+
+}  // namespace tilecast

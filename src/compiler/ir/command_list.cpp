@@ -1,0 +1,45 @@
+#include "compiler/ir/command_list.h"
+
+#include "support/error.h"
+
+namespace tilecast {
+
+std::string heading(const CommandList& list, size_t task) {
+  const Task& named = list.tasks[task];
+  return fmt::format("task {} {} {}.{} {}", task, name_of(named.queue.kind), named.queue.chiplet, named.queue.channel,
+                     list.layers[named.command.layer].name);
+}
+
+std::string to_text(const CommandList& list) {
+  std::string text;
+  for (size_t index = 0; index < list.buffers.size(); ++index) {
+    const Buffer& buffer = list.buffers[index];
+    text += fmt::format("b{}: {} in {} {}, ticks {} to {}\n", index, bytes_text(buffer.size_bytes),
+                        name_of(buffer.space), buffer.chiplet, buffer.first_tick, buffer.last_tick);
+  }
+  for (size_t index = 0; index < list.tasks.size(); ++index) {
+    text += heading(list, index) + ":";
+    for (const Use& use : list.tasks[index].uses) {
+      text += fmt::format(" {} b{}", use.writes ? "writes" : "reads", index_of(use.buffer));
+      if (!use.box.begin.empty()) text += shape_text(use.box.begin) + "+" + shape_text(use.box.extents);
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+void verify(const CommandList& list) {
+  std::vector<bool> is_written(list.buffers.size());
+  for (const CommandList::BoundPort& input : list.inputs) is_written[index_of(input.buffer)] = true;
+  for (const CommandList::Weights& weights : list.weights) is_written[index_of(weights.buffer)] = true;
+  for (BufferId program : list.program_buffers) is_written[index_of(program)] = true;
+  for (size_t index = 0; index < list.tasks.size(); ++index) {
+    for (const Use& use : list.tasks[index].uses) {
+      ensure(use.writes || is_written[index_of(use.buffer)], "task {} reads buffer {} before it is written", index,
+             index_of(use.buffer));
+      is_written[index_of(use.buffer)] = true;
+    }
+  }
+}
+
+}  // namespace tilecast

@@ -1,0 +1,94 @@
+// The second IR: commands on buffers, in a valid order, before addresses and waits are known.
+//
+// Each chiplet has a clock that ticks once per piece. A buffer's lifetime is counted in its chiplet's ticks.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compute_library/kernel.h"
+#include "executable/executable.h"
+#include "graph/constant.h"
+
+namespace tilecast {
+
+enum class BufferId : int32_t {};
+inline size_t index_of(BufferId id) { return static_cast<size_t>(id); }
+
+inline constexpr int64_t kBufferAlignmentBytes = 64;
+
+struct Buffer {
+  enum class Role : uint8_t {
+    Tensor,
+    Fetched,   // a copy on its way to the engines, which may arrive early
+    Outgoing,  // a result on its way to DRAM, which may leave late
+    Weights,   // this and the next are in DRAM before any call
+    Program,
+  };
+
+  Space space = Space::Dram;
+  int32_t chiplet = 0;
+  int64_t size_bytes = 0;
+  Role role = Role::Tensor;
+  int64_t first_tick = 0;
+  int64_t last_tick = 0;
+};
+
+// A field of a command's work that counts from the start of a buffer.
+struct Relocation {
+  enum class Field : uint8_t { Source, Destination, OffsetWords, Parameter, ProgramAddress, HostTensor };
+  Field field = Field::Source;
+  size_t index = 0;  // of the segment, the parameter, or the host tensor (inputs first)
+  BufferId buffer{};
+};
+
+// What a command declares that it touches. Every dependency comes from these.
+struct Use {
+  BufferId buffer{};
+  bool writes = false;
+  Box box;  // of the buffer's tensor; one without axes stands for all of it
+};
+
+struct Task {
+  Queue queue;
+  Command command;  // without its queue's number and its waits
+  std::vector<Relocation> relocations;
+  std::vector<Use> uses;
+  std::optional<int32_t> follows;  // a task that op scheduling puts before it
+  double program_ns = 0;           // an estimate, with the start-up, for a command that runs a program
+};
+
+struct CommandList {
+  struct Weights {
+    BufferId buffer{};
+    Format format = Format::F32;
+    Constant constant;
+  };
+  struct BoundPort {
+    Port port;
+    BufferId buffer{};
+  };
+
+  std::vector<Buffer> buffers;
+  std::vector<Task> tasks;
+  std::vector<Program> programs;
+  std::vector<BufferId> program_buffers;  // one for each program; every chiplet has them at the same address
+  std::vector<Weights> weights;
+  std::vector<int64_t> workspace_bytes;  // for each chiplet
+  std::vector<Layer> layers;
+  std::vector<std::string> collectives;
+  std::vector<BoundPort> inputs;
+  std::vector<BoundPort> outputs;
+
+  const Buffer& operator[](BufferId id) const { return buffers[index_of(id)]; }
+  Buffer& operator[](BufferId id) { return buffers[index_of(id)]; }
+};
+
+// "task 3 Task DMA 0.1 conv1"
+std::string heading(const CommandList& list, size_t task);
+std::string to_text(const CommandList& list);
+void verify(const CommandList& list);
+
+}  // namespace tilecast

@@ -1,0 +1,96 @@
+// The graph once it is fused: ops in a valid order, on tensors that really exist in some memory.
+//
+// Views are gone, absorbed by the kernels' accesses. A tensor is dense and has at least one axis. Several ops may each
+// write a box of it. A kernel's output has one axis for each of its parallel axes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/geometry.h"
+#include "compute_library/kernel.h"
+#include "executable/executable.h"
+#include "graph/constant.h"
+
+namespace tilecast {
+
+enum class TensorId : int32_t {};
+inline size_t index_of(TensorId id) { return static_cast<size_t>(id); }
+
+// In place of a chiplet's number.
+inline constexpr int32_t kHost = -1;
+
+struct DenseTensor {
+  Format format = Format::F32;
+  Shape shape;
+  int32_t chiplet = 0;
+  std::optional<Constant> constant;
+
+  int64_t bytes() const { return element_count(shape) * size_bytes(format); }
+};
+
+// Work on the host. It has a view of each input and then of each output.
+struct HostCall {
+  std::string op;
+  std::vector<View> views;
+};
+
+// Copies between chiplets, devices and the host: box i goes from input i to output i.
+struct Exchange {
+  struct Move {
+    Box source;
+    Shape destination;
+  };
+
+  std::vector<Move> moves;
+  std::string collective;  // its name, if it joins devices
+};
+
+struct Op {
+  std::variant<Kernel, HostCall, Exchange> work;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  int32_t layer = 0;
+  int64_t macs = 0;  // useful ones
+
+  const Kernel* kernel() const { return std::get_if<Kernel>(&work); }
+  Kernel* kernel() { return std::get_if<Kernel>(&work); }
+  // Numbered as a kernel's operands.
+  size_t operands() const { return inputs.size() + outputs.size(); }
+  TensorId operand(size_t index) const {
+    return index < inputs.size() ? inputs[index] : outputs[index - inputs.size()];
+  }
+  TensorId& operand(size_t index) { return index < inputs.size() ? inputs[index] : outputs[index - inputs.size()]; }
+};
+
+struct OpGraph {
+  // A tensor on the host, in the model's own type and layout.
+  struct Port {
+    std::string name;
+    Shape shape;
+    TensorId tensor{};
+  };
+
+  std::vector<DenseTensor> tensors;
+  std::vector<Op> ops;
+  std::vector<Layer> layers;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  const DenseTensor& operator[](TensorId id) const { return tensors[index_of(id)]; }
+  TensorId add(DenseTensor tensor);
+  // Of a kernel's operand.
+  Box footprint(const Op& op, size_t operand) const;
+};
+
+// The part of a kernel op inside a box of its axes.
+Op restricted(const Op& op, const Box& box);
+
+std::string to_text(const OpGraph& graph, const Op& op);
+std::string to_text(const OpGraph& graph);
+void verify(const OpGraph& graph);
+
+}  // namespace tilecast

@@ -1,0 +1,34 @@
+// The graph once it is cut to fit SRAM. Each op is now a *piece*, which one command can run.
+//
+// A *group* is a run of neighbouring ops that is done in several *passes*, each pass taking one band of rows through
+// all of them, so that the tensors between them never exist whole.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/op_graph.h"
+#include "compute_library/library.h"
+
+namespace tilecast {
+
+struct Piece {
+  int32_t group = 0;  // groups are numbered in a valid order
+  int32_t pass = 0;
+  int32_t passes = 1;
+  std::shared_ptr<const Plan> plan;  // from tiling on, for what runs on the engines
+};
+
+struct PieceGraph {
+  OpGraph graph;
+  std::vector<Piece> pieces;  // one for each op
+  // For each tensor: it lives in shared memory. Others live in DRAM, and pieces stage the parts that they need.
+  std::vector<bool> resident;
+};
+
+std::string to_text(const PieceGraph& pieces);
+void verify(const PieceGraph& pieces);
+
+}  // namespace tilecast

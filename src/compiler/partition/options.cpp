@@ -1,0 +1,208 @@
+#include "compiler/partition/options.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compute_library/programs.h"
+#include "isa/cost.h"
+
+namespace tilecast {
+namespace {
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+Box empty_box(size_t rank) { return {Shape(rank, 0), Shape(rank, 0)}; }
+
+// The elements of `box` that lie in any of `held`, whose boxes are equal or disjoint.
+int64_t held_volume(const Box& box, std::span<const Box> held) {
+  int64_t total = 0;
+  for (const Box& own : std::set<Box>(held.begin(), held.end())) total += volume(intersection(box, own));
+  return std::min(total, volume(box));
+}
+
+}  // namespace
+
+ShardingOptions::ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices)
+    : graph_(graph),
+      library_(library),
+      target_(library.target()),
+      devices_(devices),
+      chiplets_(devices * static_cast<int32_t>(target_.chiplets)) {}
+
+DistributionId ShardingOptions::intern(Distribution distribution) {
+  const auto [entry, is_new] =
+      numbers_.try_emplace(std::move(distribution), static_cast<DistributionId>(distributions_.size()));
+  if (is_new) distributions_.push_back(&entry->first);
+  return entry->second;
+}
+
+std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few) const {
+  std::set<std::pair<Shape, int32_t>> found = {{kernel.extents, 1}, {kernel.extents, chiplets_}};
+  const auto cut = [](Shape part, int axis, int64_t parts) {
+    part[axis] = ceil_div(part[axis], parts);
+    return part;
+  };
+  std::vector<int> axes;
+  for (int axis = 0; axis < kernel.parallel_axes; ++axis) {
+    if (kernel.can_cut(axis) && kernel.extents[axis] > 1) axes.push_back(axis);
+  }
+  if (!few && (kernel.core == Core::Mac || kernel.core == Core::Reduce) && kernel.rank() > kernel.parallel_axes) {
+    const auto reduction = std::span(kernel.extents).subspan(kernel.parallel_axes);
+    axes.push_back(kernel.parallel_axes + static_cast<int>(std::ranges::max_element(reduction) - reduction.begin()));
+  }
+  for (size_t at = 0; at < axes.size(); ++at) {
+    const int axis = axes[at];
+    found.emplace(cut(kernel.extents, axis, chiplets_), 1);
+    for (const int64_t parts : {int64_t{2}, int64_t{devices_}, target_.chiplets, kernel.extents[axis]}) {
+      if (parts == 1 || parts >= chiplets_ || chiplets_ % parts != 0) continue;
+      const Shape part = cut(kernel.extents, axis, parts);
+      const auto rest = static_cast<int32_t>(chiplets_ / parts);
+      if (axis < kernel.parallel_axes) found.emplace(part, rest);
+      if (parts == target_.chiplets) found.emplace(part, 1);
+      for (size_t next = at + 1; next < axes.size(); ++next) found.emplace(cut(part, axes[next], rest), 1);
+    }
+  }
+  std::vector<Sharding> result;
+  // Coarser first, so that a tie leaves an op unsharded.
+  for (auto entry = found.rbegin(); entry != found.rend(); ++entry) result.push_back({entry->first, entry->second});
+  std::ranges::stable_sort(result, {}, &Sharding::copies);
+  return result;
+}
+
+std::vector<Shape> ShardingOptions::operand_shapes(const Op& op) const {
+  std::vector<Shape> shapes;
+  for (size_t index = 0; index < op.operands(); ++index) shapes.push_back(graph_[op.operand(index)].shape);
+  return shapes;
+}
+
+// `shapes` has the shape of each of the op's operands, and for the output that of what its shards write.
+ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes) {
+  const std::vector<Shard> shards = shards_of(op, sharding);
+  const auto distribution = [&](size_t operand, const Shape& shape) {
+    Distribution boxes(chiplets_, empty_box(shape.size()));
+    for (const Shard& shard : shards) boxes[shard.chiplet] = footprint(shard.op.kernel()->operand(operand), shape);
+    return intern(std::move(boxes));
+  };
+  const Kernel& first = *shards.front().op.kernel();
+  ShardingOption option{.choice = {sharding}, .gives = distribution(first.inputs.size(), shapes.back())};
+  for (size_t input = 0; input < first.inputs.size(); ++input) {
+    const bool is_table = first.core == Core::Gather && input == 0;
+    const bool is_weights = first.inputs[input].preloaded || (is_table && graph_[op.inputs[input]].constant);
+    option.needs.push_back(is_weights ? DistributionId{} : distribution(input, shapes[input]));
+    if (!is_weights) continue;
+    option.stored_bytes += first.inputs[input].patch_bytes(first.extents);
+    option.weight_bytes += (is_table ? first.output : first.inputs[input]).patch_bytes(first.extents);
+  }
+  option.engine_ns = first.core == Core::Gather ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
+                                                      real(option.weight_bytes) / dram_bytes_per_ns(target_)
+                                                : library_.spread(first).time_ns;
+  return option;
+}
+
+void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options) {
+  const Kernel& kernel = *op.kernel();
+  const Shape partials = partials_shape(kernel, sharding);
+  std::vector<Shape> shapes = operand_shapes(op);
+  std::vector<Shape> finish_shapes(shapes.begin() + static_cast<int64_t>(kernel.core_inputs) - 1, shapes.end());
+  shapes.back() = finish_shapes.front() = partials;
+  const ShardingOption main = measure(op, sharding, shapes);
+  const Op finish = finishing_op(op, op.outputs[0], partials);
+  for (const Sharding& second : shardings(*finish.kernel(), true)) {
+    ShardingOption option = measure(finish, second, finish_shapes);
+    option.choice = {sharding, second};
+    option.engine_ns += main.engine_ns + exchange_ns(main.gives, option.needs.front(), kernel.accumulator);
+    option.weight_bytes += main.weight_bytes;
+    option.stored_bytes += main.stored_bytes;
+    option.needs.erase(option.needs.begin());
+    option.needs.insert(option.needs.begin(), main.needs.begin(), main.needs.end());
+    options.push_back(std::move(option));
+  }
+}
+
+const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
+  const Kernel& kernel = *op.kernel();
+  const std::vector<Shape> shapes = operand_shapes(op);
+  std::vector<int64_t> key = signature_of(kernel, true);
+  for (size_t index = 0; index < shapes.size(); ++index) {
+    key.insert(key.end(), shapes[index].begin(), shapes[index].end());
+    key.push_back(graph_[op.operand(index)].constant ? -1 : -2);
+  }
+  auto [entry, is_new] = options_.try_emplace(std::move(key));
+  if (!is_new) return entry->second;
+  for (const Sharding& sharding : shardings(kernel, false)) {
+    if (partials_shape(kernel, sharding).front() > 1) {
+      add_reduced(op, sharding, entry->second);
+    } else {
+      entry->second.push_back(measure(op, sharding, shapes));
+    }
+  }
+  return entry->second;
+}
+
+// What no chiplet of a device holds crosses to that device once, and then spreads over its die links.
+double ShardingOptions::price(const Distribution* held, const Distribution& needed, Format format) const {
+  const auto width = static_cast<size_t>(target_.chiplets);
+  int64_t most_far = 0;
+  int64_t all_far = 0;
+  int64_t most_near = 0;
+  int64_t all_near = 0;
+  for (size_t first = 0; first < needed.size(); first += width) {
+    Box wanted = needed[first];
+    for (size_t chiplet = first; chiplet < first + width; ++chiplet) {
+      wanted = hull(wanted, needed[chiplet]);
+      const int64_t own = held != nullptr ? volume(intersection(needed[chiplet], (*held)[chiplet])) : 0;
+      most_near = std::max(most_near, volume(needed[chiplet]) - own);
+      all_near += volume(needed[chiplet]) - own;
+    }
+    const int64_t far =
+        volume(wanted) - (held != nullptr ? held_volume(wanted, std::span(*held).subspan(first, width)) : 0);
+    most_far = std::max(most_far, std::min(far, all_near));
+    all_far += far;
+  }
+  const double bytes = real(size_bytes(format));
+  if (held == nullptr) {
+    return real(std::max(most_far, all_far * target_.host_link.devices / std::max<int64_t>(devices_, 1))) * bytes /
+           host_link_bytes_per_ns(target_);
+  }
+  if (all_near == 0) return 0;
+  const int64_t holders = std::ranges::count_if(*held, [](const Box& box) { return volume(box) > 0; });
+  const double dma_ns = startup_ns(target_, CommandKind::TaskDma);
+  double time_ns = 0;
+  if (width > 1) {
+    time_ns += dma_ns + 2 * target_.sync.chiplet_ns +
+               real(std::max(most_near, all_near / holders)) * bytes / target_.die_link.gb_per_s;
+  }
+  if (most_far > 0) {
+    const double link_bytes = real(std::max(most_far, all_far / ceil_div(holders, target_.chiplets))) * bytes;
+    time_ns += startup_ns(target_, CommandKind::DeviceHdma) + target_.sync.device_ns +
+               startup_ns(target_, CommandKind::DeviceSync) + link_bytes / device_link_bytes_per_ns(target_);
+    if (!target_.device_link.reaches_shared_memory) time_ns += 2 * (dma_ns + link_bytes / dram_bytes_per_ns(target_));
+  }
+  return time_ns;
+}
+
+double ShardingOptions::exchange_ns(DistributionId held, DistributionId needed, Format format) {
+  if (held == needed) return 0;
+  auto [entry, is_new] = exchanges_.try_emplace({held, needed, format});
+  if (is_new) {
+    entry->second = price(held == DistributionId::OnHost ? nullptr : distributions_[static_cast<size_t>(held)],
+                          *distributions_[static_cast<size_t>(needed)], format);
+  }
+  return entry->second;
+}
+
+DistributionId ShardingOptions::joined(DistributionId held, DistributionId added) {
+  if (held == added || held == DistributionId::OnHost) return added;
+  if (const auto known = joins_.find({held, added}); known != joins_.end()) return known->second;
+  Distribution boxes = *distributions_[static_cast<size_t>(held)];
+  for (size_t chiplet = 0; chiplet < boxes.size(); ++chiplet) {
+    const Box& more = (*distributions_[static_cast<size_t>(added)])[chiplet];
+    const Box both = hull(boxes[chiplet], more);
+    if (volume(both) <= volume(boxes[chiplet]) + volume(more) - volume(intersection(boxes[chiplet], more))) {
+      boxes[chiplet] = both;
+    }
+  }
+  return joins_[{held, added}] = intern(std::move(boxes));
+}
+
+}  // namespace tilecast

@@ -1,0 +1,56 @@
+// Lists an op's shardings with what each needs, gives and costs, and prices the exchanges between them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "compiler/partition/sharding.h"
+
+namespace tilecast {
+
+// A *distribution* is the box of a tensor that each chiplet holds or needs. Equal ones have equal numbers.
+enum class DistributionId : int32_t { OnHost = -1 };
+
+struct ShardingOption {
+  ShardingChoice choice;
+  std::vector<DistributionId> needs;  // for each input; unused for a constant
+  DistributionId gives{};
+  double engine_ns = 0;      // with the exchange of partial sums
+  int64_t weight_bytes = 0;  // that the busiest chiplet reads
+  int64_t stored_bytes = 0;  // that it holds in DRAM
+};
+
+class ShardingOptions {
+ public:
+  ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices);
+
+  const std::vector<ShardingOption>& of(const Op& op);
+  double exchange_ns(DistributionId held, DistributionId needed, Format format);
+  // What the chiplets hold once they have fetched, or written, `added` too.
+  DistributionId joined(DistributionId held, DistributionId added);
+
+ private:
+  using Distribution = std::vector<Box>;
+
+  DistributionId intern(Distribution distribution);
+  std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
+  ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes);
+  void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
+  std::vector<Shape> operand_shapes(const Op& op) const;
+  double price(const Distribution* held, const Distribution& needed, Format format) const;
+
+  const OpGraph& graph_;
+  ComputeLibrary& library_;
+  const Target& target_;
+  int32_t devices_;
+  int32_t chiplets_;
+  std::map<Distribution, DistributionId> numbers_;
+  std::vector<const Distribution*> distributions_;
+  std::map<std::vector<int64_t>, std::vector<ShardingOption>> options_;
+  std::map<std::tuple<DistributionId, DistributionId, Format>, double> exchanges_;
+  std::map<std::pair<DistributionId, DistributionId>, DistributionId> joins_;
+};
+
+}  // namespace tilecast

@@ -1,0 +1,227 @@
+#include "compiler/partition/partition.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/partition/sharding.h"
+#include "isa/cost.h"
+#include "support/error.h"
+
+namespace tilecast {
+namespace {
+
+// A *copy* is a box of one of the model's tensors, held by one chiplet or the host. Ops are first placed in the
+// coordinates of the whole tensors, since a copy's box grows with each op that needs more of it.
+class Partitioner {
+ public:
+  Partitioner(const OpGraph& graph, const Target& target)
+      : source_(graph), target_(target), wholes_(graph.tensors), holdings_(graph.tensors.size()) {
+    result_.layers = graph.layers;
+  }
+
+  OpGraph run(const std::vector<ShardingChoice>& choices) {
+    for (OpGraph::Port port : source_.inputs) {
+      port.tensor = produce(port.tensor, kHost, Box::whole(source_[port.tensor].shape));
+      result_.inputs.push_back(std::move(port));
+    }
+    for (size_t index = 0; index < source_.ops.size(); ++index) {
+      const Op& op = source_.ops[index];
+      if (op.kernel() == nullptr) {
+        place_on_host(op);
+      } else {
+        place(op, choices[index]);
+      }
+    }
+    for (OpGraph::Port port : source_.outputs) {
+      port.tensor = copy_for(port.tensor, kHost, Box::whole(source_[port.tensor].shape), true);
+      result_.outputs.push_back(std::move(port));
+    }
+    localise();
+    return std::move(result_);
+  }
+
+ private:
+  struct Copy {
+    TensorId whole{};
+    Box box;
+  };
+  struct Part {
+    TensorId copy{};
+    Box box;
+  };
+  struct Holdings {
+    std::map<int32_t, std::vector<TensorId>> copies;  // by chiplet
+    std::map<int64_t, std::vector<Part>> valid;       // by device
+    std::vector<Part> produced;
+  };
+  struct Need {
+    int32_t chiplet = 0;
+    Box box;
+  };
+
+  int64_t device_of(int32_t chiplet) const { return chiplet == kHost ? kHost : chiplet / target_.chiplets; }
+  int32_t chiplet_of(TensorId copy) const { return result_[copy].chiplet; }
+
+  // A copy grows to take in the box, unless most of what it would then span is of no use to this chiplet.
+  TensorId copy_for(TensorId tensor, int32_t chiplet, const Box& box, bool always_grow) {
+    std::vector<TensorId>& copies = holdings_[index_of(tensor)].copies[chiplet];
+    for (TensorId id : copies) {
+      Box& held = copies_[index_of(id)].box;
+      const Box both = hull(held, box);
+      if (!always_grow && 2 * volume(both) > 3 * (volume(held) + volume(box))) continue;
+      held = both;
+      return id;
+    }
+    DenseTensor copy = wholes_[index_of(tensor)];
+    copy.chiplet = chiplet;
+    copies.push_back(result_.add(std::move(copy)));
+    copies_.push_back({tensor, box});
+    return copies.back();
+  }
+
+  TensorId produce(TensorId tensor, int32_t chiplet, const Box& box) {
+    const Part part{copy_for(tensor, chiplet, box, true), box};
+    holdings_[index_of(tensor)].produced.push_back(part);
+    holdings_[index_of(tensor)].valid[device_of(chiplet)].push_back(part);
+    return part.copy;
+  }
+
+  // Fills as much of `missing` as the sources hold, and returns the parts that arrived.
+  static std::vector<Part> fill(std::vector<Box>& missing, TensorId copy, const std::vector<Part>& sources, Op& op) {
+    std::vector<Part> arrived;
+    for (auto source = sources.begin(); source != sources.end() && !missing.empty(); ++source) {
+      const size_t before = arrived.size();
+      for (const Box& box : missing) {
+        if (!overlap(box, source->box)) continue;
+        arrived.push_back({copy, intersection(box, source->box)});
+        std::get<Exchange>(op.work).moves.push_back({arrived.back().box, arrived.back().box.begin});
+        op.inputs.push_back(source->copy);
+        op.outputs.push_back(copy);
+      }
+      if (arrived.size() > before) subtract(missing, source->box);
+    }
+    return arrived;
+  }
+
+  std::string collective_name(TensorId tensor, const std::vector<Need>& needs, int32_t layer) const {
+    const bool is_sum = index_of(tensor) >= source_.tensors.size();
+    const bool is_for_all = needs.size() > 1 && needs.front().box == needs.back().box;
+    const char* kind = is_sum ? (is_for_all ? "all_reduce" : "reduce_scatter") : is_for_all ? "all_gather" : "exchange";
+    return fmt::format("{}({})", kind, source_.layers[layer].name);
+  }
+
+  // Brings each chiplet its box. What a device lacks crosses to it once, and then spreads among its chiplets.
+  std::vector<TensorId> provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer) {
+    const bool is_constant = wholes_[index_of(tensor)].constant.has_value();
+    Holdings& holdings = holdings_[index_of(tensor)];
+    Op far{.work = Exchange{}, .layer = layer};
+    Op near = far;
+    std::vector<TensorId> copies;
+    std::vector<Part> spread;
+    for (const Need& need : needs) {
+      const TensorId copy = copy_for(tensor, need.chiplet, need.box, is_constant || need.chiplet == kHost);
+      copies.push_back(copy);
+      if (is_constant || volume(need.box) == 0) continue;
+      std::vector<Part>& on_device = holdings.valid[device_of(need.chiplet)];
+      std::vector<Box> missing = {need.box};
+      for (const Part& part : on_device) {
+        if (part.copy == copy) subtract(missing, part.box);
+      }
+      if (missing.empty()) continue;
+      std::vector<Part> nearest = on_device;
+      std::ranges::stable_sort(
+          nearest, {}, [&](const Part& part) { return mesh_hops(target_, chiplet_of(part.copy), need.chiplet); });
+      std::ranges::move(fill(missing, copy, nearest, near), std::back_inserter(spread));
+      std::ranges::move(fill(missing, copy, holdings.produced, far), std::back_inserter(on_device));
+      ensure(missing.empty(), "no chiplet holds part of an input of {}", source_.layers[layer].name);
+    }
+    for (Part& part : spread) holdings.valid[device_of(chiplet_of(part.copy))].push_back(std::move(part));
+    if (!far.inputs.empty() && chiplet_of(far.inputs[0]) != kHost && chiplet_of(far.outputs[0]) != kHost) {
+      std::get<Exchange>(far.work).collective = collective_name(tensor, needs, layer);
+    }
+    for (Op* op : {&far, &near}) {
+      if (!op->inputs.empty()) result_.ops.push_back(std::move(*op));
+    }
+    return copies;
+  }
+
+  void place_on_host(Op op) {
+    for (TensorId& input : op.inputs) input = provide(input, {{kHost, Box::whole(source_[input].shape)}}, op.layer)[0];
+    for (TensorId& output : op.outputs) output = produce(output, kHost, Box::whole(source_[output].shape));
+    result_.ops.push_back(std::move(op));
+  }
+
+  void place_shards(std::vector<Shard> shards) {
+    const Op first = shards.front().op;
+    const auto box_of = [&](const Shard& shard, size_t operand) {
+      return footprint(shard.op.kernel()->operand(operand), wholes_[index_of(first.operand(operand))].shape);
+    };
+    for (size_t input = 0; input < first.inputs.size(); ++input) {
+      std::vector<Need> needs;
+      for (const Shard& shard : shards) needs.push_back({shard.chiplet, box_of(shard, input)});
+      const std::vector<TensorId> copies = provide(first.inputs[input], needs, first.layer);
+      for (size_t at = 0; at < shards.size(); ++at) shards[at].op.inputs[input] = copies[at];
+    }
+    for (Shard& shard : shards) {
+      shard.op.outputs[0] = produce(first.outputs[0], shard.chiplet, box_of(shard, first.inputs.size()));
+      result_.ops.push_back(std::move(shard.op));
+    }
+  }
+
+  void place(const Op& op, const ShardingChoice& choice) {
+    if (!choice.finish) {
+      place_shards(shards_of(op, choice.main));
+      return;
+    }
+    const auto partials = static_cast<TensorId>(wholes_.size());
+    const Shape shape = partials_shape(*op.kernel(), choice.main);
+    wholes_.push_back({op.kernel()->accumulator, shape});
+    holdings_.emplace_back();
+    place_shards(shards_of(op, choice.main, partials));
+    place_shards(shards_of(finishing_op(op, partials, shape), *choice.finish));
+  }
+
+  static Constant sliced(Constant constant, const Box& box) {
+    constant.view = constant.view.sliced(box.begin, Shape(box.begin.size(), 1), box.extents);
+    if (constant.scale) constant.scale = std::make_shared<const Constant>(sliced(*constant.scale, box));
+    return constant;
+  }
+
+  void localise() {
+    for (size_t index = 0; index < copies_.size(); ++index) {
+      DenseTensor& tensor = result_.tensors[index];
+      tensor.shape = copies_[index].box.extents;
+      if (tensor.constant) tensor.constant = sliced(*tensor.constant, copies_[index].box);
+    }
+    for (Op& op : result_.ops) {
+      const auto copy_of = [&](size_t operand) -> const Copy& { return copies_[index_of(op.operand(operand))]; };
+      if (Kernel* kernel = op.kernel()) {
+        for (size_t at = 0; at < op.operands(); ++at) {
+          const Copy& copy = copy_of(at);
+          kernel->operand(at) = rebased(kernel->operand(at), wholes_[index_of(copy.whole)].shape, copy.box);
+        }
+      } else if (auto* exchange = std::get_if<Exchange>(&op.work)) {
+        for (size_t at = 0; at < op.inputs.size(); ++at) {
+          Exchange::Move& move = exchange->moves[at];
+          move.destination = relative_to(move.source, copy_of(op.inputs.size() + at).box.begin).begin;
+          move.source = relative_to(move.source, copy_of(at).box.begin);
+        }
+      }
+    }
+  }
+
+  const OpGraph& source_;
+  const Target& target_;
+  std::vector<DenseTensor> wholes_;  // the graph's tensors, then the partial sums
+  std::vector<Holdings> holdings_;
+  std::vector<Copy> copies_;  // one for each tensor of the result
+  OpGraph result_;
+};
+
+}  // namespace
+
+OpGraph partition(const OpGraph& graph, ComputeLibrary& library, int32_t devices, bool spare_dram) {
+  return Partitioner(graph, library.target()).run(choose_shardings(graph, library, devices, spare_dram));
+}
+
+}  // namespace tilecast

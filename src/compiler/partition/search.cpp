@@ -1,0 +1,152 @@
+// A beam search over the ops in order. A state is how the live tensors are distributed, so choices that pay off later
+// survive: a matmul sharded by columns is kept because the next one, sharded by rows, then needs no exchange.
+#include <algorithm>
+#include <map>
+
+#include "compiler/partition/options.h"
+#include "isa/cost.h"
+
+namespace tilecast {
+namespace {
+
+constexpr size_t kBeamWidth = 48;
+// Older tensors are taken to lie as in the best state, which keeps states small.
+constexpr size_t kTrackedTensors = 12;
+// Weights that are fetched ahead still take DRAM time from others.
+constexpr double kDramWeight = 0.25;
+constexpr double kNsPerSparedByte = 1;
+
+struct State {
+  std::vector<DistributionId> held;  // for each tracked tensor
+  double engine_ns = 0;
+  double dram_ns = 0;
+  double penalty_ns = 0;
+  int32_t parent = 0;
+  int32_t option = 0;
+
+  double score() const { return engine_ns + penalty_ns; }
+};
+
+class Search {
+ public:
+  Search(const OpGraph& graph, ComputeLibrary& library, int32_t devices, bool spare_dram)
+      : graph_(graph),
+        target_(library.target()),
+        options_(graph, library, devices),
+        spare_dram_(spare_dram),
+        last_use_(graph.tensors.size()),
+        settled_(graph.tensors.size(), DistributionId::OnHost) {
+    for (size_t index = 0; index < graph.ops.size(); ++index) {
+      for (TensorId input : graph.ops[index].inputs) last_use_[index_of(input)] = index;
+    }
+  }
+
+  std::vector<ShardingChoice> run() {
+    std::vector<std::vector<std::pair<int32_t, int32_t>>> steps(graph_.ops.size());
+    for (size_t index = 0; index < graph_.ops.size(); ++index) {
+      if (graph_.ops[index].kernel() == nullptr) continue;
+      advance(index);
+      for (const State& state : beam_) steps[index].emplace_back(state.parent, state.option);
+    }
+    std::vector<ShardingChoice> choices(graph_.ops.size());
+    int32_t state = 0;
+    for (size_t index = graph_.ops.size(); index-- > 0;) {
+      if (steps[index].empty()) continue;
+      choices[index] = options_.of(graph_.ops[index])[steps[index][state].second].choice;
+      state = steps[index][state].first;
+    }
+    return choices;
+  }
+
+ private:
+  size_t track(TensorId tensor) {
+    const auto slot = static_cast<size_t>(std::ranges::find(tracked_, tensor) - tracked_.begin());
+    if (slot == tracked_.size()) {
+      tracked_.push_back(tensor);
+      for (State& state : beam_) state.held.push_back(settled_[index_of(tensor)]);
+    }
+    return slot;
+  }
+
+  State extended(State state, const Op& op, const std::vector<size_t>& slots, const ShardingOption& option) {
+    double exchange_ns = 0;
+    for (size_t input = 0; input < op.inputs.size(); ++input) {
+      const DenseTensor& tensor = graph_[op.inputs[input]];
+      if (tensor.constant) continue;
+      DistributionId& held = state.held[slots[input]];
+      exchange_ns += options_.exchange_ns(held, option.needs[input], tensor.format);
+      held = options_.joined(held, option.needs[input]);
+    }
+    state.held[slots.back()] = options_.joined(state.held[slots.back()], option.gives);
+
+    // Weights stream in ahead of the engines, as far as the scratchpads allow.
+    const double rate = dram_bytes_per_ns(target_);
+    const double lead_ns = static_cast<double>(target_.scratchpad_bytes() * target_.engines()) / 2 / rate;
+    const double fetch_ns = static_cast<double>(option.weight_bytes) / rate;
+    state.dram_ns = std::max(state.dram_ns, state.engine_ns - lead_ns) + fetch_ns;
+    state.engine_ns = std::max(state.engine_ns + exchange_ns + option.engine_ns, state.dram_ns);
+    state.penalty_ns += kDramWeight * (fetch_ns + exchange_ns);
+    if (spare_dram_) state.penalty_ns += kNsPerSparedByte * static_cast<double>(option.stored_bytes);
+    return state;
+  }
+
+  void advance(size_t index) {
+    const Op& op = graph_.ops[index];
+    std::vector<size_t> slots;
+    for (size_t at = 0; at < op.operands(); ++at) {
+      slots.push_back(graph_[op.operand(at)].constant ? 0 : track(op.operand(at)));
+    }
+    std::vector<size_t> kept;
+    for (size_t slot = 0; slot < tracked_.size(); ++slot) {
+      if (last_use_[index_of(tracked_[slot])] > index) kept.push_back(slot);
+    }
+    if (kept.size() > kTrackedTensors) kept.erase(kept.begin(), kept.end() - kTrackedTensors);
+
+    const std::vector<ShardingOption>& options = options_.of(op);
+    std::vector<State> tried;
+    for (size_t parent = 0; parent < beam_.size(); ++parent) {
+      for (size_t option = 0; option < options.size(); ++option) {
+        tried.push_back(extended(beam_[parent], op, slots, options[option]));
+        tried.back().parent = static_cast<int32_t>(parent);
+        tried.back().option = static_cast<int32_t>(option);
+      }
+    }
+    std::ranges::stable_sort(tried, {}, &State::score);
+    for (size_t slot = 0; slot < tracked_.size(); ++slot) settled_[index_of(tracked_[slot])] = tried[0].held[slot];
+
+    beam_.clear();
+    for (State& state : tried) {
+      keep_only(state.held, kept);
+      if (std::ranges::find(beam_, state.held, &State::held) == beam_.end()) beam_.push_back(std::move(state));
+      if (beam_.size() == kBeamWidth) break;
+    }
+    keep_only(tracked_, kept);
+  }
+
+  template <typename T>
+  static void keep_only(std::vector<T>& values, const std::vector<size_t>& kept) {
+    for (size_t at = 0; at < kept.size(); ++at) values[at] = values[kept[at]];
+    values.resize(kept.size());
+  }
+
+  const OpGraph& graph_;
+  const Target& target_;
+  ShardingOptions options_;
+  bool spare_dram_;
+  std::vector<size_t> last_use_;
+  std::vector<DistributionId> settled_;
+  std::vector<TensorId> tracked_;
+  std::vector<State> beam_{State{}};
+};
+
+}  // namespace
+
+std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, int32_t devices,
+                                             bool spare_dram) {
+  if (devices * library.target().chiplets > 1) return Search(graph, library, devices, spare_dram).run();
+  std::vector<ShardingChoice> choices;
+  for (const Op& op : graph.ops) choices.push_back({{op.kernel() != nullptr ? op.kernel()->extents : Shape{}}});
+  return choices;
+}
+
+}  // namespace tilecast

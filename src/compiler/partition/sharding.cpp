@@ -1,0 +1,58 @@
+#include "compiler/partition/sharding.h"
+
+#include "compiler/ir/reduction.h"
+#include "compute_library/tile_loop.h"
+
+namespace tilecast {
+
+Shape partials_shape(const Kernel& kernel, const Sharding& sharding) {
+  Shape shape = kernel.parallel_extents();
+  int64_t parts = 1;
+  for (int axis = kernel.parallel_axes; axis < kernel.rank(); ++axis) {
+    parts *= ceil_div(kernel.extents[axis], sharding.part[axis]);
+  }
+  shape.insert(shape.begin(), parts);
+  return shape;
+}
+
+std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId partials) {
+  const Kernel& kernel = *op.kernel();
+  const int64_t parts = partials_shape(kernel, sharding).front();
+  Op whole = op;
+  if (parts > 1) whole = writing_partial(op, partials, partial_access(kernel, kernel.parallel_extents()));
+  std::vector<Shard> shards;
+  int64_t number = 0;
+  for (const Box& box : cover(kernel.extents, sharding.part)) {
+    Op part = restricted(whole, box);
+    part.kernel()->output.offset += number++ % parts * element_count(kernel.parallel_extents());
+    for (int32_t copy = 0; copy < sharding.copies; ++copy) {
+      shards.push_back({static_cast<int32_t>(shards.size()), part});
+      part.macs = 0;
+    }
+  }
+  return shards;
+}
+
+Op finishing_op(const Op& op, TensorId partials, const Shape& shape) {
+  Op finish = op;
+  Kernel& kernel = *finish.kernel();
+  const auto dropped = static_cast<int64_t>(kernel.core_inputs) - 1;
+  kernel.inputs.erase(kernel.inputs.begin(), kernel.inputs.begin() + dropped);
+  finish.inputs.erase(finish.inputs.begin(), finish.inputs.begin() + dropped);
+  for (Step& step : kernel.body) {
+    for (Term& term : step.sources) {
+      if (term.kind == Term::Kind::Input) term.value -= dropped;
+    }
+  }
+  kernel.core = Core::Reduce;
+  kernel.core_inputs = 1;
+  kernel.extents = kernel.parallel_extents();
+  kernel.extents.push_back(shape.front());
+  kernel.inputs[0] = access_of(kernel.accumulator, View::dense(shape),
+                               AxisList{kernel.parallel_axes} + axes_between(0, kernel.parallel_axes));
+  finish.inputs[0] = partials;
+  finish.macs = 0;
+  return finish;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,40 @@
+// The ways to share one op among the chiplets of all devices, and the search that picks one for each op.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/op_graph.h"
+#include "compute_library/library.h"
+
+namespace tilecast {
+
+// The op's axes are cut into boxes of size `part`. Each box runs on `copies` neighbouring chiplets.
+struct Sharding {
+  Shape part;
+  int32_t copies = 1;
+};
+
+// If `main` cuts a reduction axis, its shards give partial sums, and a second op, sharded as `finish`, adds them up.
+struct ShardingChoice {
+  Sharding main;
+  std::optional<Sharding> finish;
+};
+
+struct Shard {
+  int32_t chiplet = 0;
+  Op op;
+};
+
+// Partial sums go to the tensor `partials`, of the shape that partials_shape gives.
+std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId partials = {});
+Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
+// Folds `partials` along its first axis, then runs the op's body.
+Op finishing_op(const Op& op, TensorId partials, const Shape& shape);
+
+// One choice for each op. With `spare_dram`, weights are spread as evenly as they can be, whatever that costs in time.
+std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, int32_t devices,
+                                             bool spare_dram);
+
+}  // namespace tilecast

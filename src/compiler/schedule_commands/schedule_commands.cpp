@@ -1,0 +1,194 @@
+#include "compiler/schedule_commands/schedule_commands.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <map>
+#include <queue>
+
+#include "isa/cost.h"
+#include "support/error.h"
+
+namespace tilecast {
+namespace {
+
+template <typename T>
+using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
+
+double slowest_bytes_per_ns(const Target& target, CommandKind kind, const Segment& segment) {
+  if (kind == CommandKind::ExternalHdma) return host_link_bytes_per_ns(target);
+  if (kind == CommandKind::DeviceHdma) return device_link_bytes_per_ns(target);
+  const bool is_between_srams = segment.source.space == Space::Shared && segment.destination.space == Space::Shared;
+  return is_between_srams ? target.die_link.gb_per_s : dram_bytes_per_ns(target);
+}
+
+double estimate_ns(const Target& target, const Task& task) {
+  if (task.program_ns > 0) return task.program_ns;
+  double time_ns = startup_ns(target, task.queue.kind);
+  if (const auto* host = std::get_if<HostWork>(&task.command.work)) time_ns += host_ns(target, *host);
+  if (const auto* transfer = std::get_if<Transfer>(&task.command.work)) {
+    for (const Segment& segment : transfer->segments) {
+      time_ns += static_cast<double>(segment.bytes()) / slowest_bytes_per_ns(target, task.queue.kind, segment);
+    }
+  }
+  return time_ns;
+}
+
+// Plays the commands out in estimated time. Whenever a queue is free, it takes the ready command with the longest path
+// still ahead of it.
+class ListScheduler {
+ public:
+  ListScheduler(const CommandList& list, const Dependencies& dependencies, const Target& target)
+      : nodes_(list.tasks.size()) {
+    std::map<Queue, int32_t> numbers;
+    for (const Task& task : list.tasks) numbers[task.queue] = 0;
+    for (auto& [queue, number] : numbers) {
+      number = static_cast<int32_t>(schedule_.queues.size());
+      schedule_.queues.push_back(queue);
+    }
+    queues_.resize(numbers.size());
+    for (size_t task = nodes_.size(); task-- > 0;) {
+      Node& node = nodes_[task];
+      node.queue = numbers[list.tasks[task].queue];
+      node.time_ns = estimate_ns(target, list.tasks[task]);
+      node.path_ns += node.time_ns;
+      node.unmet = dependencies.before[task].size();
+      for (int32_t earlier : dependencies.before[task]) {
+        nodes_[earlier].after.push_back(static_cast<int32_t>(task));
+        nodes_[earlier].path_ns = std::max(nodes_[earlier].path_ns, node.path_ns);
+      }
+    }
+  }
+
+  Schedule run() {
+    for (size_t task = 0; task < nodes_.size(); ++task) {
+      if (nodes_[task].unmet == 0) events_.emplace(0, kReady, static_cast<int32_t>(task));
+    }
+    while (!events_.empty()) {
+      const auto [now_ns, kind, subject] = events_.top();
+      events_.pop();
+      if (kind == kReady) {
+        const Node& node = nodes_[subject];
+        queues_[node.queue].ready.emplace(-node.path_ns, subject);
+        events_.emplace(std::max(now_ns, queues_[node.queue].free_ns), kTurn, node.queue);
+      } else if (queues_[subject].free_ns <= now_ns && !queues_[subject].ready.empty()) {
+        start_next(subject, now_ns);
+      }
+    }
+    for (Schedule::Item& item : schedule_.items) {
+      const Node& node = nodes_[item.task];
+      item.is_urgent = schedule_.queues[item.queue].kind == CommandKind::TaskDma &&
+                       std::ranges::any_of(node.after, [&](int32_t next) {
+                         return nodes_[next].ready_ns <= item.start_ns + 2 * node.time_ns;
+                       });
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  enum Event : uint8_t { kReady, kTurn };
+  struct Node {
+    int32_t queue = 0;
+    double time_ns = 0;
+    double path_ns = 0;
+    double ready_ns = 0;
+    size_t unmet = 0;
+    std::vector<int32_t> after;
+  };
+  struct QueueState {
+    MinHeap<std::pair<double, int32_t>> ready;
+    double free_ns = 0;
+  };
+
+  void start_next(int32_t number, double now_ns) {
+    QueueState& queue = queues_[number];
+    const int32_t task = queue.ready.top().second;
+    queue.ready.pop();
+    queue.free_ns = now_ns + nodes_[task].time_ns;
+    schedule_.items.push_back({task, number, now_ns});
+    events_.emplace(queue.free_ns, kTurn, number);
+    for (int32_t next : nodes_[task].after) {
+      Node& node = nodes_[next];
+      node.ready_ns = std::max(node.ready_ns, queue.free_ns);
+      if (--node.unmet == 0) events_.emplace(node.ready_ns, kReady, next);
+    }
+  }
+
+  std::vector<Node> nodes_;
+  std::vector<QueueState> queues_;
+  MinHeap<std::tuple<double, Event, int32_t>> events_;
+  Schedule schedule_;
+};
+
+// A command's clock holds, for each queue, how many commands are sure to have ended once it has. A dependency needs a
+// wait only if no other clock already covers it.
+void assign_waits(Schedule& schedule, const Dependencies& dependencies) {
+  struct Placed {
+    int32_t queue = 0;
+    int32_t count = 0;
+    size_t position = 0;
+    size_t readers_left = 0;
+    std::vector<int32_t> clock;
+  };
+  std::vector<Placed> placed(schedule.items.size());
+  for (const std::vector<int32_t>& before : dependencies.before) {
+    for (int32_t task : before) ++placed[task].readers_left;
+  }
+  std::vector<std::vector<int32_t>> clocks(schedule.queues.size(), std::vector<int32_t>(schedule.queues.size()));
+  for (size_t position = 0; position < schedule.items.size(); ++position) {
+    Schedule::Item& item = schedule.items[position];
+    std::vector<int32_t>& clock = clocks[item.queue];
+    std::vector<int32_t> before = dependencies.before[item.task];
+    // Only a later command can imply an earlier one.
+    std::ranges::sort(before, std::greater<>(), [&](int32_t task) { return placed[task].position; });
+    for (int32_t task : before) {
+      Placed& earlier = placed[task];
+      if (clock[earlier.queue] < earlier.count) {
+        item.waits.push_back({earlier.queue, earlier.count});
+        std::ranges::transform(clock, earlier.clock, clock.begin(), std::ranges::max);
+      }
+      if (--earlier.readers_left == 0) earlier.clock = std::vector<int32_t>();
+    }
+    Placed& own = placed[item.task];
+    own.queue = item.queue;
+    own.count = ++clock[item.queue];
+    own.position = position;
+    if (own.readers_left > 0) own.clock = clock;
+  }
+}
+
+}  // namespace
+
+Schedule schedule_commands(const CommandList& list, const Dependencies& dependencies, const Target& target) {
+  Schedule schedule = ListScheduler(list, dependencies, target).run();
+  ensure(schedule.items.size() == list.tasks.size(), "the dependencies have a cycle");
+  assign_waits(schedule, dependencies);
+  return schedule;
+}
+
+std::string to_text(const Schedule& schedule) {
+  std::string text;
+  for (size_t index = 0; index < schedule.queues.size(); ++index) {
+    const Queue& queue = schedule.queues[index];
+    text += fmt::format("q{}: {} {}.{}\n", index, name_of(queue.kind), queue.chiplet, queue.channel);
+  }
+  for (const Schedule::Item& item : schedule.items) {
+    text +=
+        fmt::format("{:10.0f} ns q{} task {}{}", item.start_ns, item.queue, item.task, item.is_urgent ? " urgent" : "");
+    for (const Wait& wait : item.waits) text += fmt::format(", q{} >= {}", wait.queue, wait.count);
+    text += "\n";
+  }
+  return text;
+}
+
+void verify(const Schedule& schedule) {
+  std::vector<int32_t> counts(schedule.queues.size());
+  for (const Schedule::Item& item : schedule.items) {
+    for (const Wait& wait : item.waits) {
+      ensure(wait.count <= counts[wait.queue], "task {} waits for a later command", item.task);
+    }
+    ++counts[item.queue];
+  }
+}
+
+}  // namespace tilecast

@@ -1,0 +1,46 @@
+// Decides, for one chiplet, which tensors live in shared memory and which runs of ops are done in passes.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/op_graph.h"
+#include "compute_library/library.h"
+
+namespace tilecast {
+
+struct Group {
+  std::vector<size_t> ops;
+  Shape band;                 // the part of the last op's axes that one pass does, if there are several ops
+  int64_t staging_bytes = 0;  // the shared memory that is left for its pieces
+};
+
+struct GroupingLimits {
+  int64_t shared_bytes = 0;
+  bool residents = true;  // tensors may stay in shared memory between ops
+  bool passes = true;
+};
+
+// `ops` are those that touch the chiplet. Sets `resident` for its tensors, but not for those inside a group.
+std::vector<Group> choose_groups(const OpGraph& graph, const std::vector<size_t>& ops, int32_t chiplet,
+                                 const GroupingLimits& limits, ComputeLibrary& library, std::vector<bool>& resident);
+
+// Follows one pass backwards through a group, from its last op.
+class PassTracer {
+ public:
+  explicit PassTracer(const OpGraph& graph) : graph_(graph) {}
+
+  // The part of the last op inside `box`, or of an earlier op that the pass needs, if it needs any.
+  Op trace(const Op& op, const Box& box);
+  std::optional<Op> trace(const Op& op);
+  // The box of each tensor that the ops traced so far read.
+  const std::map<TensorId, Box>& needs() const { return needs_; }
+
+ private:
+  const OpGraph& graph_;
+  std::map<TensorId, Box> needs_;
+};
+
+}  // namespace tilecast

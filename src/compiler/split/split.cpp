@@ -1,0 +1,183 @@
+#include "compiler/split/split.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "compiler/ir/reduction.h"
+#include "compiler/split/cut.h"
+
+namespace tilecast {
+namespace {
+
+class Splitter {
+ public:
+  Splitter(const OpGraph& graph, ComputeLibrary& library) : source_(graph), library_(library) {
+    result_.graph = {graph.tensors, {}, graph.layers, graph.inputs, graph.outputs};
+    result_.resident.resize(graph.tensors.size());
+  }
+
+  PieceGraph run(const GroupingLimits& limits) {
+    std::vector<Group> groups(source_.ops.size());
+    for (const auto& [chiplet, ops] : ops_by_chiplet()) {
+      for (Group& group : choose_groups(source_, ops, chiplet, limits, library_, result_.resident)) {
+        const size_t last = group.ops.back();
+        groups[last] = std::move(group);
+      }
+    }
+    // A group takes the place of its last op.
+    for (size_t index = 0; index < source_.ops.size(); ++index) {
+      const Op& op = source_.ops[index];
+      const Piece piece{.group = static_cast<int32_t>(index)};
+      if (op.kernel() == nullptr) {
+        add(op, piece);
+      } else if (groups[index].ops.size() == 1) {
+        const size_t first = result_.pieces.size();
+        add_pieces(op, piece, groups[index].staging_bytes);
+        share_macs(op.macs, first);
+      } else if (!groups[index].ops.empty()) {
+        add_passes(groups[index], piece);
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::map<int32_t, std::vector<size_t>> ops_by_chiplet() const {
+    std::map<int32_t, std::vector<size_t>> by_chiplet;
+    for (size_t index = 0; index < source_.ops.size(); ++index) {
+      const Op& op = source_.ops[index];
+      for (size_t at = 0; at < op.operands(); ++at) {
+        const int32_t chiplet = source_[op.operand(at)].chiplet;
+        if (chiplet == kHost) continue;
+        std::vector<size_t>& ops = by_chiplet[chiplet];
+        if (ops.empty() || ops.back() != index) ops.push_back(index);
+      }
+    }
+    return by_chiplet;
+  }
+
+  void add(Op op, const Piece& piece) {
+    result_.graph.ops.push_back(std::move(op));
+    result_.pieces.push_back(piece);
+  }
+
+  TensorId new_resident(TensorId beside, Format format, const Shape& shape) {
+    result_.resident.push_back(true);
+    return result_.graph.add({format, shape, result_.graph[beside].chiplet});
+  }
+
+  // Halos are computed more than once, but only the op's own MACs are useful.
+  void share_macs(int64_t macs, size_t first) {
+    const std::span<Op> pieces = std::span(result_.graph.ops).subspan(first);
+    int64_t done = 0;
+    for (const Op& piece : pieces) done += piece.macs;
+    for (Op& piece : pieces) {
+      if (done == 0) return;
+      const auto share = static_cast<int64_t>(static_cast<__int128>(macs) * piece.macs / done);
+      done -= std::exchange(piece.macs, share);
+      macs -= share;
+    }
+  }
+
+  const Cut& cut_for(const Op& op, int64_t staging_bytes) {
+    const Kernel& kernel = *op.kernel();
+    CutLimits limits;
+    for (size_t at = 0; at < op.operands(); ++at) {
+      const bool is_read_in_place = kernel.core == Core::Gather && at < op.inputs.size();
+      limits.staged.push_back(!is_read_in_place && !kernel.operand(at).preloaded &&
+                              !result_.resident[index_of(op.operand(at))]);
+    }
+    // Rounding down to a few steps per doubling lets repeated layers share an answer.
+    const auto step =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(staging_bytes, 8)))) / 8;
+    limits.staging_bytes = staging_bytes / step * step;
+    limits.weights_are_late = kernel.macs() > 0 && started_.insert(result_.graph[op.outputs[0]].chiplet).second;
+
+    std::vector<int64_t> key = signature_of(kernel, false);
+    key.insert(key.end(), limits.staged.begin(), limits.staged.end());
+    key.insert(key.end(), {limits.staging_bytes, limits.weights_are_late ? 1 : 0});
+    auto [entry, is_new] = cuts_.try_emplace(std::move(key));
+    if (is_new) entry->second = choose_cut(kernel, limits, library_);
+    return entry->second;
+  }
+
+  void add_pieces(const Op& op, const Piece& piece, int64_t staging_bytes) {
+    const Kernel& kernel = *op.kernel();
+    TensorId partial{};
+    for (const Box& box : boxes_of(kernel.extents, cut_for(op, staging_bytes))) {
+      bool is_first = true;
+      bool is_last = true;
+      for (int axis = kernel.parallel_axes; axis < kernel.rank(); ++axis) {
+        is_first &= box.begin[axis] == 0;
+        is_last &= box.begin[axis] + box.extents[axis] == kernel.extents[axis];
+      }
+      Op part = restricted(op, box);
+      if (!is_first || !is_last) {
+        const Shape shape = partial_shape(kernel, part.kernel()->parallel_extents());
+        const Access access = partial_access(kernel, shape);
+        if (is_first) partial = new_resident(op.outputs[0], kernel.accumulator, shape);
+        if (!is_last) part = writing_partial(std::move(part), partial, access);
+        if (!is_first) part = resuming_from(std::move(part), partial, access);
+      }
+      add(std::move(part), piece);
+    }
+  }
+
+  // The group's ops, restricted to one pass, with a small tensor of its own for each tensor inside the group.
+  std::vector<std::optional<Op>> pass_of(const Group& group, const Box& band) {
+    PassTracer tracer(source_);
+    std::vector<std::optional<Op>> parts(group.ops.size());
+    parts.back() = tracer.trace(source_.ops[group.ops.back()], band);
+    for (size_t at = parts.size() - 1; at-- > 0;) parts[at] = tracer.trace(source_.ops[group.ops[at]]);
+
+    std::map<TensorId, TensorId> bands;
+    for (size_t at = 0; at + 1 < parts.size(); ++at) {
+      const TensorId whole = source_.ops[group.ops[at]].outputs[0];
+      const auto need = tracer.needs().find(whole);
+      if (need == tracer.needs().end() || bands.contains(whole)) continue;
+      bands[whole] = new_resident(whole, source_[whole].format, need->second.extents);
+    }
+    for (std::optional<Op>& part : parts) {
+      for (size_t at = 0; part && at < part->operands(); ++at) {
+        const TensorId whole = part->operand(at);
+        if (!bands.contains(whole)) continue;
+        Access& access = part->kernel()->operand(at);
+        access = rebased(access, source_[whole].shape, tracer.needs().at(whole));
+        part->operand(at) = bands[whole];
+      }
+    }
+    return parts;
+  }
+
+  void add_passes(const Group& group, Piece piece) {
+    std::vector<std::vector<std::optional<Op>>> passes;
+    for (const Box& band : cover(source_.ops[group.ops.back()].kernel()->extents, group.band)) {
+      passes.push_back(pass_of(group, band));
+    }
+    piece.passes = static_cast<int32_t>(passes.size());
+    for (size_t at = 0; at < group.ops.size(); ++at) {
+      const size_t first = result_.pieces.size();
+      for (piece.pass = 0; piece.pass < piece.passes; ++piece.pass) {
+        if (const std::optional<Op>& part = passes[piece.pass][at]) add_pieces(*part, piece, group.staging_bytes);
+      }
+      share_macs(source_.ops[group.ops[at]].macs, first);
+    }
+  }
+
+  const OpGraph& source_;
+  ComputeLibrary& library_;
+  PieceGraph result_;
+  std::map<std::vector<int64_t>, Cut> cuts_;
+  std::set<int32_t> started_;
+};
+
+}  // namespace
+
+PieceGraph split(const OpGraph& graph, const GroupingLimits& limits, ComputeLibrary& library) {
+  return Splitter(graph, library).run(limits);
+}
+
+}  // namespace tilecast

@@ -1,0 +1,43 @@
+// Runs a stage, verifies and dumps its result, and names the stage if it fails.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "support/error.h"
+#include "support/file.h"
+
+namespace tilecast {
+
+class StageRunner {
+ public:
+  explicit StageRunner(std::optional<std::filesystem::path> dump = {}) : dump_(std::move(dump)) {
+    std::error_code error;
+    if (dump_) std::filesystem::create_directories(*dump_, error);
+    if (error) fail(ErrorKind::File, "cannot make the dump folder '{}': {}", dump_->string(), error.message());
+  }
+
+  template <typename Stage>
+  auto operator()(std::string_view name, const Stage& stage) const {
+    try {
+      const auto start = std::chrono::steady_clock::now();
+      auto result = stage();
+      const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+      if (dump_) {
+        write_file(*dump_ / fmt::format("{}.txt", name),
+                   fmt::format("# {:.1f} ms\n{}", taken.count(), to_text(result)));
+      }
+      if constexpr (requires { verify(result); }) verify(result);
+      return result;
+    } catch (const std::logic_error& error) {
+      throw InternalError(fmt::format("in compiler stage {}: {}", name, error.what()));
+    }
+  }
+
+ private:
+  std::optional<std::filesystem::path> dump_;
+};
+
+}  // namespace tilecast

@@ -1,0 +1,1 @@
+tilecast_library(compute_library USES isa)

@@ -1,0 +1,160 @@
+// The program for every kernel but attention: load, fold the reduction axes, run the body, store.
+#include <algorithm>
+#include <optional>
+
+#include "compute_library/programs.h"
+#include "compute_library/tile_cost.h"
+#include "compute_library/tile_loop.h"
+
+namespace tilecast {
+namespace {
+
+class ContractionWriter {
+ public:
+  ContractionWriter(const Kernel& kernel, bool overlap_units, Plan& plan)
+      : kernel_(kernel),
+        loop_(kernel, overlap_units, plan),
+        elements_(axes_between(0, kernel.parallel_axes)),
+        rows_(axes_between(0, kernel.parallel_axes - 1)),
+        temporaries_(assign_temporaries(kernel)) {
+    if (kernel.core != Core::None) accumulator_ = loop_.new_buffer(kernel.accumulator, elements_, 2);
+    for (const Temporaries::Slot& slot : temporaries_.slots) {
+      slots_.push_back(loop_.new_buffer(slot.format, slot.per_row ? rows_ : elements_, 1));
+    }
+  }
+
+  void write() {
+    const auto body = [this](const Turn& turn) { run_body(turn); };
+    const auto store = [this](const Turn& turn) { loop_.store(turn); };
+    const auto load_body = [this](const Turn& turn) { load(kernel_.core_inputs, kernel_.inputs.size(), turn); };
+    if (kernel_.core == Core::None) {
+      const auto load_first = [&](const Turn& turn) {
+        loop_.end_round();
+        load_body(turn);
+      };
+      loop_.run({{0, false, load_first}, {2, false, store}, {1, false, body}});
+      return;
+    }
+    std::vector<Stage> stages = {{1, false, [this](const Turn& turn) { run_core(turn); }},
+                                 {0, false, [this](const Turn& turn) { load(0, kernel_.core_inputs, turn); }},
+                                 {3, true, store},
+                                 {2, true, body}};
+    if (!std::ranges::all_of(std::span(kernel_.inputs).subspan(kernel_.core_inputs), &Access::preloaded)) {
+      stages.push_back({1, true, load_body});
+    }
+    loop_.run(stages);
+  }
+
+ private:
+  void load(size_t begin, size_t end, const Turn& turn) {
+    for (size_t input = begin; input < end; ++input) loop_.load(input, turn);
+  }
+
+  void run_core(const Turn& turn) {
+    // The vector unit's lanes follow the axis along which the input's elements are adjacent.
+    AxisList axes = axes_between(0, kernel_.rank());
+    if (const int lanes = lane_axis(kernel_); kernel_.core == Core::Reduce && lanes != kNoAxis) {
+      std::erase(axes, lanes);
+      axes.push_back(lanes);
+    }
+    loop_.enter(axes, turn);
+    const uint8_t result = loop_.tile(accumulator_, turn.tile);
+    const uint8_t source = loop_.operand(0, turn);
+    const auto factor = kernel_.core_inputs == 2 ? std::optional(loop_.operand(1, turn)) : std::nullopt;
+    const Opcode opcode = kernel_.core == Core::Mac ? Opcode::Mac : Opcode::Reduce;
+    loop_.end_round();
+    loop_.code().when(
+        {is_equal(turn.reduction, 0)}, [&] { loop_.fold(opcode, kernel_.fold, result, source, factor, false); },
+        [&] { loop_.fold(opcode, kernel_.fold, result, source, factor, true); });
+  }
+
+  uint8_t slot_tile(int slot, const Turn& turn) {
+    if (slot != Temporaries::kAccumulator) return loop_.tile(slots_[slot]);
+    if (!accumulator_tile_) accumulator_tile_ = loop_.tile(accumulator_, turn.tile);
+    return *accumulator_tile_;
+  }
+
+  uint8_t term_tile(const Term& term, const Turn& turn) {
+    switch (term.kind) {
+      case Term::Kind::Input:
+        return loop_.operand(term.value, turn);
+      case Term::Kind::Step:
+        return slot_tile(temporaries_.slot_of_step[term.value], turn);
+      case Term::Kind::Immediate:
+        return loop_.immediate(term);
+      default:
+        return slot_tile(Temporaries::kAccumulator, turn);
+    }
+  }
+
+  void run_body(const Turn& turn) {
+    const AxisList* space = nullptr;
+    for (size_t index = 0; index < kernel_.body.size(); ++index) {
+      const Step& step = kernel_.body[index];
+      const AxisList* wanted = step.per_row && !step.folds_rows ? &rows_ : &elements_;
+      if (space != wanted) loop_.enter(*wanted, turn);
+      space = wanted;
+      std::vector<uint8_t> sources;
+      for (const Term& term : step.sources) sources.push_back(term_tile(term, turn));
+      const uint8_t result = index + 1 == kernel_.body.size() ? loop_.operand(kernel_.inputs.size(), turn)
+                                                              : slot_tile(temporaries_.slot_of_step[index], turn);
+      if (step.folds_rows) {
+        loop_.fold(Opcode::Reduce, step.op, result, sources[0], std::nullopt, false);
+      } else {
+        loop_.map(step.op, result, sources);
+      }
+    }
+  }
+
+  const Kernel& kernel_;
+  TileLoop loop_;
+  AxisList elements_;
+  AxisList rows_;
+  Temporaries temporaries_;
+  TileBuffer accumulator_;
+  std::optional<uint8_t> accumulator_tile_;
+  std::vector<TileBuffer> slots_;
+};
+
+}  // namespace
+
+Temporaries assign_temporaries(const Kernel& kernel) {
+  std::vector<size_t> last_use(kernel.body.size(), 0);
+  size_t accumulator_busy_until = kernel.core == Core::None ? kernel.body.size() : 0;
+  for (size_t index = 0; index < kernel.body.size(); ++index) {
+    for (const Term& term : kernel.body[index].sources) {
+      if (term.kind == Term::Kind::Step) last_use[term.value] = index;
+      if (term.kind == Term::Kind::Accumulator) accumulator_busy_until = index;
+    }
+  }
+  Temporaries result;
+  std::vector<size_t> busy_until;
+  for (size_t index = 0; index + 1 < kernel.body.size(); ++index) {
+    const Step& step = kernel.body[index];
+    if (step.format == kernel.accumulator && accumulator_busy_until <= index) {
+      result.slot_of_step.push_back(Temporaries::kAccumulator);
+      accumulator_busy_until = last_use[index];
+      continue;
+    }
+    // A fold cannot work in place, as a map can.
+    const auto suits = [&](size_t slot) {
+      return busy_until[slot] + (step.folds_rows ? 1 : 0) <= index && result.slots[slot].format == step.format &&
+             result.slots[slot].per_row == step.per_row;
+    };
+    size_t slot = 0;
+    while (slot < result.slots.size() && !suits(slot)) ++slot;
+    if (slot == result.slots.size()) {
+      result.slots.push_back({step.format, step.per_row});
+      busy_until.push_back(0);
+    }
+    busy_until[slot] = last_use[index];
+    result.slot_of_step.push_back(static_cast<int>(slot));
+  }
+  return result;
+}
+
+void write_contraction(const Kernel& kernel, bool overlap_units, Plan& plan) {
+  ContractionWriter(kernel, overlap_units, plan).write();
+}
+
+}  // namespace tilecast

@@ -1,0 +1,34 @@
+#include "compute_library/assembler.h"
+#include "compute_library/programs.h"
+#include "isa/cost.h"
+
+namespace tilecast {
+
+Program gather_program(Space index_space, Format index_format) {
+  Assembler code;
+  const Scalar address = code.parameter(kIndexAddress);
+  const Scalar index_stride = code.parameter(kIndexStride);
+  const Scalar rows = code.parameter(kRowCount);
+  const Scalar row_stride = code.parameter(kRowStride);
+  const Scalar word = code.parameter(kOffsetWords);
+  const Scalar lowest = code.sub(0, rows);
+  code.repeat(code.parameter(kIndexCount), [&](Scalar) {
+    const Scalar index{0, code.new_register()};
+    code.emit(
+        {Opcode::Read, index.reg, address.reg, static_cast<uint8_t>(index_format), static_cast<int32_t>(index_space)});
+    code.emit({Opcode::Check, index.reg, lowest.reg, rows.reg});
+    const Scalar row = code.rem(code.add(index, rows), rows);
+    code.emit(Opcode::Write, code.mul(row, row_stride).reg, 0, word);
+    code.emit(Opcode::Add, address.reg, address.reg, index_stride);
+    code.emit(Opcode::Add, word.reg, word.reg, int64_t{sizeof(int64_t)});
+  });
+  return code.finish();
+}
+
+double gather_program_ns(const Target& target, int64_t indices) {
+  constexpr int64_t kInstructionsPerIndex = 10;
+  return startup_ns(target, CommandKind::GeneralCompute) +
+         control_ns(target, {.instructions = kInstructionsPerIndex * (indices + 1), .reads = indices});
+}
+
+}  // namespace tilecast

@@ -1,0 +1,162 @@
+#include "compute_library/kernel.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+namespace tilecast {
+namespace {
+
+// The access with `outer` folded into `inner`, if it reads the two as one evenly spaced run.
+std::optional<Access> merged(Access access, const Shape& extents, int outer, int inner) {
+  if (!access.uses(outer) && !access.uses(inner)) return access;
+  const auto plain_dim = [&](int axis) {
+    return std::ranges::find_if(access.dims, [&](const Dim& dim) {
+      return dim.axis == axis && dim.tap == kNoAxis && dim.step == 1 && dim.start == 0 && dim.size == extents[axis];
+    });
+  };
+  const auto outer_dim = plain_dim(outer);
+  const auto inner_dim = plain_dim(inner);
+  if (outer_dim == access.dims.end() || inner_dim == access.dims.end()) return std::nullopt;
+  if (outer_dim->stride != inner_dim->stride * inner_dim->size) return std::nullopt;
+  inner_dim->size *= outer_dim->size;
+  access.dims.erase(outer_dim);
+  return access;
+}
+
+void try_merge(Kernel& kernel, int outer, int inner) {
+  std::vector<Access> accesses;
+  for (size_t index = 0; index < kernel.operands(); ++index) {
+    std::optional<Access> access = merged(kernel.operand(index), kernel.extents, outer, inner);
+    if (!access) return;
+    accesses.push_back(std::move(*access));
+  }
+  for (size_t index = 0; index < kernel.operands(); ++index) kernel.operand(index) = std::move(accesses[index]);
+  kernel.extents[inner] *= std::exchange(kernel.extents[outer], 1);
+}
+
+void order_dims(Access& access, const Shape& extents) {
+  std::erase_if(access.dims, [&](const Dim& dim) {
+    return dim.axis != kNoAxis && dim.size == 1 && dim.span(extents) == 1 && dim.start == 0;
+  });
+  std::ranges::stable_sort(access.dims, std::greater<>(), [](const Dim& dim) {
+    return dim.size <= 1 ? std::numeric_limits<int64_t>::max() : std::abs(dim.stride);
+  });
+}
+
+}  // namespace
+
+bool Access::uses(int axis) const {
+  return std::ranges::any_of(dims, [axis](const Dim& dim) { return dim.axis == axis || dim.tap == axis; });
+}
+
+bool Access::padded(std::span<const int64_t> extents) const {
+  return std::ranges::any_of(dims, [&](const Dim& dim) { return dim.padded(extents); });
+}
+
+int64_t Access::patch_bytes(std::span<const int64_t> extents) const {
+  int64_t bytes = size_bytes(format);
+  for (const Dim& dim : dims) bytes *= dim.span(extents);
+  return bytes;
+}
+
+Access access_of(Format format, const View& view, std::span<const int> axes) {
+  Access access{.format = format, .offset = view.offset};
+  for (size_t at = 0; at < view.shape.size(); ++at) {
+    if (view.strides[at] == 0 || view.shape[at] == 1) continue;
+    access.dims.push_back({.size = view.shape[at], .stride = view.strides[at], .axis = axes[at]});
+  }
+  return access;
+}
+
+Access access_of(Format format, const View& view) {
+  std::vector<int> axes(view.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return access_of(format, view, axes);
+}
+
+Term Term::immediate(Format format, double number) {
+  Term term{Kind::Immediate, 0, format};
+  write_float(format, reinterpret_cast<std::byte*>(&term.value), number);
+  return term;
+}
+
+bool Kernel::folds_rows() const { return std::ranges::any_of(body, &Step::folds_rows); }
+
+bool Kernel::can_cut(int axis) const {
+  if (core == Core::Attention) return axis != parallel_axes - 1 && axis != rank() - 1;
+  return axis != parallel_axes - 1 || !folds_rows();
+}
+
+int64_t Kernel::macs() const {
+  if (core == Core::Attention) {
+    const int64_t value_width = extents[parallel_axes - 1];
+    const int64_t key_width = extents.back();
+    return element_count(extents) / (value_width * key_width) * (value_width + key_width);
+  }
+  return core != Core::Gather && core_inputs == 2 ? element_count(extents) : 0;
+}
+
+Access restricted(const Access& access, const Box& box) {
+  Access part = access;
+  for (Dim& dim : part.dims) {
+    const int64_t position = dim.position(box.begin);
+    const int64_t begin = std::clamp<int64_t>(position, 0, dim.size);
+    const int64_t end = std::clamp(position + dim.span(box.extents), begin, dim.size);
+    part.offset += begin * dim.stride;
+    dim.size = end - begin;
+    dim.start = position - begin;
+  }
+  return part;
+}
+
+Kernel restricted(const Kernel& kernel, const Box& box) {
+  Kernel part = kernel;
+  part.extents = box.extents;
+  for (size_t index = 0; index < part.operands(); ++index) part.operand(index) = restricted(part.operand(index), box);
+  return part;
+}
+
+Kernel coalesced(Kernel kernel) {
+  int outer = kNoAxis;
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    if (axis == kernel.parallel_axes || !kernel.can_cut(axis)) outer = kNoAxis;
+    if (kernel.extents[axis] == 1 || !kernel.can_cut(axis)) continue;
+    if (outer != kNoAxis) try_merge(kernel, outer, axis);
+    outer = axis;
+  }
+  for (size_t index = 0; index < kernel.operands(); ++index) order_dims(kernel.operand(index), kernel.extents);
+  return kernel;
+}
+
+std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
+  std::vector<int64_t> key;
+  key.reserve(128);
+  const auto add = [&key](auto... fields) { (key.push_back(static_cast<int64_t>(fields)), ...); };
+  add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
+      std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.operands());
+  key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
+  for (size_t index = 0; index < kernel.operands(); ++index) {
+    const Access& access = kernel.operand(index);
+    add(access.format, access.preloaded, std::bit_cast<int64_t>(access.fill), access.dims.size());
+    if (placed) add(access.offset);
+    int64_t adjacent_stride = 1;
+    for (auto dim = access.dims.rbegin(); dim != access.dims.rend(); ++dim) {
+      add(dim->size, dim->axis, dim->step, dim->tap, dim->dilation, dim->padded(kernel.extents),
+          dim->stride == adjacent_stride);
+      if (placed) add(dim->stride, dim->start);
+      adjacent_stride = dim->stride * dim->size;
+    }
+  }
+  for (const Step& step : kernel.body) {
+    add(step.op, step.format, step.folds_rows, step.per_row, step.sources.size());
+    for (const Term& term : step.sources) add(term.kind, term.value, term.format);
+  }
+  return key;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,147 @@
+// A kernel is the work of one fused op, as a nest of loops.
+//
+// Its *axes* are the loops: first the parallel ones, which index the result, then the reduction ones. An *access* says
+// how an operand is indexed by the axes. The *core* folds the reduction axes into an accumulator, and the *body* is the
+// vector work that turns the accumulator and the other inputs into the result. Matmul, convolution, pooling, padding
+// and transposition differ only in their accesses, so cutting any of them is the same operation: `restricted`.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "support/arithmetic.h"
+#include "support/format.h"
+#include "support/shape.h"
+
+namespace tilecast {
+
+struct Box {
+  Shape begin;
+  Shape extents;
+
+  static Box whole(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }
+  auto operator<=>(const Box&) const = default;
+};
+
+inline constexpr int kNoAxis = -1;
+
+// One dimension of an operand, read at start + step * (index of `axis`) + dilation * (index of `tap`).
+// Positions outside [0, size) are padding. Without an axis, the whole dimension is used at every index.
+struct Dim {
+  int64_t size = 1;
+  int64_t stride = 0;  // in elements
+  int axis = kNoAxis;
+  int64_t step = 1;
+  int tap = kNoAxis;
+  int64_t dilation = 1;
+  int64_t start = 0;
+
+  int64_t position(std::span<const int64_t> index) const {
+    return start + (axis == kNoAxis ? 0 : step * index[axis]) + (tap == kNoAxis ? 0 : dilation * index[tap]);
+  }
+  int64_t span(std::span<const int64_t> extents) const {
+    if (axis == kNoAxis) return size;
+    return step * (extents[axis] - 1) + (tap == kNoAxis ? 0 : dilation * (extents[tap] - 1)) + 1;
+  }
+  bool padded(std::span<const int64_t> extents) const { return start < 0 || start + span(extents) > size; }
+  bool operator==(const Dim&) const = default;
+};
+
+struct Access {
+  Format format = Format::F32;
+  int64_t offset = 0;      // in elements
+  std::vector<Dim> dims;   // none for an axis along which the operand is broadcast
+  double fill = 0;         // the value of the padding
+  bool preloaded = false;  // a Neural DMA puts each engine's part in its scratchpad; others are in shared memory
+
+  bool uses(int axis) const;
+  bool padded(std::span<const int64_t> extents) const;
+  // Of the patch that a box of these extents reads, padding included.
+  int64_t patch_bytes(std::span<const int64_t> extents) const;
+  bool operator==(const Access&) const = default;
+};
+
+// Dimension i of the view follows axis axes[i].
+Access access_of(Format format, const View& view, std::span<const int> axes);
+// Dimension i of the view follows axis i.
+Access access_of(Format format, const View& view);
+
+struct Term {
+  enum class Kind : uint8_t { Input, Accumulator, Step, Immediate };
+  Kind kind = Kind::Accumulator;
+  int64_t value = 0;            // which input or step, or the immediate's bits
+  Format format = Format::F32;  // of an immediate
+
+  static Term input(size_t index) { return {Kind::Input, static_cast<int64_t>(index)}; }
+  static Term step(size_t index) { return {Kind::Step, static_cast<int64_t>(index)}; }
+  static Term immediate(Format format, double number);
+  bool operator==(const Term&) const = default;
+};
+
+// A *row* runs along the last parallel axis.
+struct Step {
+  Arithmetic op = Arithmetic::Convert;
+  Format format = Format::F32;
+  std::vector<Term> sources;
+  bool folds_rows = false;  // reduces each row by `op`
+  bool per_row = false;     // has one value per row
+};
+
+enum class Core : uint8_t {
+  None,
+  Mac,        // inputs 0 times 1, on the tensor unit
+  Reduce,     // input 0, times input 1 if there are two core inputs, on the vector unit
+  Attention,  // query, key, value and perhaps bias. Axes: [..., value width] and [keys, key width]. It has no body
+  Gather,     // table and indices. It runs as a control program and a transfer, and has no body
+};
+
+// Attention that is cut along its keys carries, for each row, its unscaled result, its maximum and its sum.
+inline constexpr int64_t kCarriedStatistics = 2;
+
+// What fits the tile registers.
+inline constexpr size_t kMaxKernelInputs = 8;
+inline constexpr size_t kMaxKernelSteps = 24;
+
+struct Kernel {
+  Shape extents;
+  int parallel_axes = 0;
+  Core core = Core::None;
+  size_t core_inputs = 0;
+  Arithmetic fold = Arithmetic::Add;
+  Format accumulator = Format::F32;
+  double scale = 1;       // of attention's scores
+  bool resumes = false;   // attention's last input is a carry
+  bool suspends = false;  // attention's output is a carry
+  std::vector<Access> inputs;
+  Access output;
+  std::vector<Step> body;  // the last step writes the output, in the output's format
+
+  int rank() const { return static_cast<int>(extents.size()); }
+  // Operands are numbered with the inputs first.
+  size_t operands() const { return inputs.size() + 1; }
+  const Access& operand(size_t index) const { return index < inputs.size() ? inputs[index] : output; }
+  Access& operand(size_t index) { return index < inputs.size() ? inputs[index] : output; }
+  Shape parallel_extents() const { return {extents.begin(), extents.begin() + parallel_axes}; }
+  bool folds_rows() const;
+  // Rows that are folded, and attention's widths, must stay whole.
+  bool can_cut(int axis) const;
+  int64_t macs() const;
+};
+
+// The part of the work inside a box of the axes. Each access shrinks to the elements that it still reads.
+Kernel restricted(const Kernel& kernel, const Box& box);
+Access restricted(const Access& access, const Box& box);
+
+// The same work with neighbouring axes merged where every operand allows it, and each access's dimensions ordered from
+// the largest stride to the smallest. Merged axes stay, with extent 1.
+Kernel coalesced(Kernel kernel);
+
+// Equal for kernels that one program can run. With `placed`, only if their offsets and strides are equal too.
+std::vector<int64_t> signature_of(const Kernel& kernel, bool placed);
+
+// `names` has one entry per operand.
+std::string to_text(const Kernel& kernel, std::span<const std::string> names);
+
+}  // namespace tilecast

@@ -1,0 +1,170 @@
+#include "compute_library/library.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compute_library/programs.h"
+#include "compute_library/tile_cost.h"
+#include "compute_library/tile_search.h"
+#include "isa/cost.h"
+#include "isa/scalar_core.h"
+
+namespace tilecast {
+namespace {
+
+int64_t parameter_value(const ParameterSpec& spec, const Kernel& kernel, const Box& share) {
+  if (spec.kind == ParameterSpec::Kind::Extent) return share.extents[spec.index];
+  const Access& access = kernel.operand(spec.operand);
+  if (spec.kind == ParameterSpec::Kind::Address) {
+    if (access.preloaded) return 0;
+    int64_t offset = access.offset;
+    for (const Dim& dim : access.dims) offset += dim.position(share.begin) * dim.stride;
+    return offset * size_bytes(access.format);
+  }
+  const Dim& dim = access.dims[spec.index];
+  if (spec.kind == ParameterSpec::Kind::Stride) return dim.stride * size_bytes(access.format);
+  return (spec.kind == ParameterSpec::Kind::WindowEnd ? dim.size : 0) - dim.position(share.begin);
+}
+
+EngineWork::Launch launch_of(const Plan& plan, const Kernel& kernel, const Box& share, size_t engine) {
+  EngineWork::Launch launch{.engine = static_cast<int32_t>(engine)};
+  launch.parameters.reserve(plan.parameters.size());
+  for (const ParameterSpec& spec : plan.parameters) launch.parameters.push_back(parameter_value(spec, kernel, share));
+  return launch;
+}
+
+// Times a program as if no transfer competed with it.
+class QuietTimer : public EngineListener {
+ public:
+  QuietTimer(const Target& target, int64_t engines) : target_(target), port_rate_(port_bytes_per_ns(target, engines)) {}
+
+  void issue(const TileOp& op, int64_t cycle) override {
+    advance(cycle);
+    double& free_ns = free_ns_.at(static_cast<size_t>(unit_of(op.kind)));
+    if (unit_of(op.kind) == Unit::LoadStore) {
+      free_ns = std::max(free_ns, now_ns_ + target_.engine.port_latency_ns) +
+                static_cast<double>(port_bytes(target_, op)) / port_rate_;
+    } else {
+      free_ns = std::max(free_ns, now_ns_) + compute_ns(target_, op);
+    }
+  }
+
+  void wait(uint8_t unit_mask, int64_t cycle) override {
+    advance(cycle);
+    for (size_t unit = 0; unit < free_ns_.size(); ++unit) {
+      if ((unit_mask >> unit & 1) != 0) now_ns_ = std::max(now_ns_, free_ns_.at(unit));
+    }
+  }
+
+  double now_ns() const { return now_ns_; }
+
+ private:
+  void advance(int64_t cycle) {
+    now_ns_ += cycles_ns(target_, static_cast<double>(cycle - cycle_));
+    cycle_ = cycle;
+  }
+
+  const Target& target_;
+  double port_rate_;
+  double now_ns_ = 0;
+  int64_t cycle_ = 0;
+  std::array<double, kUnitCount> free_ns_{};
+};
+
+// The first engine has a full share. Its operands are not placed yet, so they are packed densely for the occasion.
+double time_first_engine(const Target& target, const Plan& plan, const Kernel& whole) {
+  const Box share = Box::whole(plan.spread.share);
+  Kernel kernel = whole;
+  for (size_t index = 0; index < kernel.operands(); ++index) {
+    Access& access = kernel.operand(index);
+    access.offset = 0;
+    int64_t stride = access.dims.empty() || std::abs(access.dims.back().stride) == 1 ? 1 : 2;
+    for (auto dim = access.dims.rbegin(); dim != access.dims.rend(); ++dim) {
+      dim->stride = stride;
+      stride *= std::max<int64_t>(dim->size, 1);
+    }
+  }
+  Target roomy = target;
+  roomy.shared_memory.size_kib *= 4;
+  QuietTimer timer(target, plan.spread.engines);
+  run_engine_program(roomy, plan.program, launch_of(plan, kernel, share, 0).parameters, timer);
+  return startup_ns(target, CommandKind::Engines) + timer.now_ns();
+}
+
+}  // namespace
+
+int64_t workspace_limit_bytes(const Target& target) {
+  // Large scratchpads gain more from weights fetched ahead than from larger tiles.
+  constexpr int64_t kAmpleBytes = int64_t{384} * 1024;
+  const int64_t bytes = target.scratchpad_bytes();
+  return std::min(bytes * 3 / 8, std::max(kAmpleBytes, bytes / 8));
+}
+
+int64_t preload_limit_bytes(const Target& target) {
+  return (target.scratchpad_bytes() - workspace_limit_bytes(target)) * 3 / 8;
+}
+
+int64_t keep_limit_bytes(const Target& target) {
+  return (target.scratchpad_bytes() - workspace_limit_bytes(target)) / 2;
+}
+
+const Spread& ComputeLibrary::spread(const Kernel& kernel) {
+  const Kernel simple = coalesced(kernel);
+  auto [entry, is_new] = spreads_.try_emplace(signature_of(simple, false));
+  if (is_new) entry->second = rank_spreads(TileCostModel(target_, simple)).front();
+  return entry->second;
+}
+
+std::shared_ptr<const Plan> ComputeLibrary::plan(const Kernel& kernel) {
+  std::shared_ptr<const Plan>& known = plans_[signature_of(kernel, false)];
+  if (known) return known;
+  Plan plan = choose_tiles(TileCostModel(target_, kernel));
+  (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, plan);
+  plan.spread.time_ns = time_first_engine(target_, plan, kernel);
+  known = std::make_shared<const Plan>(std::move(plan));
+  return known;
+}
+
+bool ComputeLibrary::can_tile(const Kernel& kernel) const {
+  const TileCostModel model(target_, kernel);
+  Shape tile = kernel.extents;
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    if (kernel.can_cut(axis)) tile[axis] = 1;
+  }
+  return model.cost({.share = kernel.extents}, tile).excess <= 1;
+}
+
+std::vector<Box> cover(const Shape& extents, const Shape& part) {
+  std::vector<Box> boxes;
+  Box box = Box::whole(extents);
+  for (size_t carry = 1; carry > 0;) {
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      box.extents[axis] = std::min(part[axis], extents[axis] - box.begin[axis]);
+    }
+    boxes.push_back(box);
+    for (carry = extents.size(); carry > 0; --carry) {
+      box.begin[carry - 1] += part[carry - 1];
+      if (box.begin[carry - 1] < extents[carry - 1]) break;
+      box.begin[carry - 1] = 0;
+    }
+  }
+  return boxes;
+}
+
+Shape preloaded_strides(const Access& access, const Shape& share) {
+  Shape spans;
+  for (const Dim& dim : access.dims) spans.push_back(dim.span(share));
+  Shape strides = dense_strides(spans);
+  for (int64_t& stride : strides) stride *= size_bytes(access.format);
+  return strides;
+}
+
+std::vector<EngineWork::Launch> launches_of(const Plan& plan, const Kernel& kernel) {
+  std::vector<EngineWork::Launch> launches;
+  for (const Box& share : cover(kernel.extents, plan.spread.share)) {
+    launches.push_back(launch_of(plan, kernel, share, launches.size()));
+  }
+  return launches;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,82 @@
+// The Compute Library: how to run a kernel on one chiplet's engines. Its answers depend only on the kernel's
+// signature, and are remembered.
+//
+// Each engine takes a *share* of the parallel axes and walks it in *tiles*, loading, multiplying, doing vector work and
+// storing different tiles at the same time. Tiles live in the *workspace*, at the bottom of the scratchpad.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "compute_library/kernel.h"
+#include "isa/command.h"
+#include "isa/instruction.h"
+#include "target/target.h"
+
+namespace tilecast {
+
+// How a scratchpad is divided: the workspace, one piece's weights, and weights kept for a group's later passes.
+// What remains holds programs and the next pieces' weights.
+int64_t workspace_limit_bytes(const Target& target);
+int64_t preload_limit_bytes(const Target& target);
+int64_t keep_limit_bytes(const Target& target);
+
+struct Spread {
+  Shape share;
+  int64_t engines = 1;
+  int64_t preloaded_bytes = 0;  // in each engine
+  double time_ns = 0;           // with the command's start-up
+};
+
+// What a program wants in one of its parameters.
+struct ParameterSpec {
+  enum class Kind : uint8_t { Extent, Address, Stride, WindowBegin, WindowEnd };
+  Kind kind = Kind::Extent;
+  size_t operand = 0;
+  size_t index = 0;  // an axis for Extent, else a dimension of the operand
+
+  bool operator==(const ParameterSpec&) const = default;
+};
+
+struct Plan {
+  Spread spread;
+  Shape tile;
+  Program program;
+  std::vector<ParameterSpec> parameters;
+  int64_t workspace_bytes = 0;
+};
+
+class ComputeLibrary {
+ public:
+  explicit ComputeLibrary(const Target& target, bool overlap_units = true)
+      : target_(target), overlap_units_(overlap_units) {}
+
+  // A quick answer with a rough time. If no spread keeps to the preload limit, it gives the one that comes nearest.
+  const Spread& spread(const Kernel& kernel);
+  // The full answer, for a coalesced kernel.
+  std::shared_ptr<const Plan> plan(const Kernel& kernel);
+  // Whether the kernel's smallest tile fits the workspace.
+  bool can_tile(const Kernel& kernel) const;
+
+  const Target& target() const { return target_; }
+
+ private:
+  const Target& target_;
+  bool overlap_units_;
+  std::map<std::vector<int64_t>, Spread> spreads_;
+  std::map<std::vector<int64_t>, std::shared_ptr<const Plan>> plans_;
+};
+
+// The boxes of size `part` that cover `extents`, the last axis fastest.
+std::vector<Box> cover(const Shape& extents, const Shape& part);
+
+// Where an engine expects a preloaded operand's elements: a stride in bytes for each of its dimensions.
+Shape preloaded_strides(const Access& access, const Shape& share);
+
+// One launch per engine. Each Address parameter counts from the start of its operand's buffer.
+std::vector<EngineWork::Launch> launches_of(const Plan& plan, const Kernel& kernel);
+
+}  // namespace tilecast

@@ -1,0 +1,33 @@
+// The programs of the Compute Library.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "compute_library/library.h"
+
+namespace tilecast {
+
+// These two fill in a plan's program, parameters and workspace from its share and tile.
+void write_contraction(const Kernel& kernel, bool overlap_units, Plan& plan);
+void write_attention(const Kernel& kernel, bool overlap_units, Plan& plan);
+
+// Where the results of a body's steps live. A slot is reused as soon as its value is dead.
+struct Temporaries {
+  static constexpr int kAccumulator = -1;
+  struct Slot {
+    Format format = Format::F32;
+    bool per_row = false;
+  };
+
+  std::vector<Slot> slots;
+  std::vector<int> slot_of_step;  // for all but the last, which writes the output
+};
+Temporaries assign_temporaries(const Kernel& kernel);
+
+// A General Compute Engine program that checks indices and turns each into the byte offset of a table's row.
+enum GatherParameter : uint8_t { kIndexAddress, kIndexStride, kIndexCount, kRowCount, kRowStride, kOffsetWords };
+Program gather_program(Space index_space, Format index_format);
+double gather_program_ns(const Target& target, int64_t indices);
+
+}  // namespace tilecast

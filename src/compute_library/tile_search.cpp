@@ -1,0 +1,132 @@
+#include "compute_library/tile_search.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "support/error.h"
+
+namespace tilecast {
+namespace {
+
+constexpr size_t kSpreadsTried = 4;
+// A smaller tile must gain this much, since it also makes the program slower to simulate.
+constexpr double kWorthwhileGain = 0.995;
+
+int64_t aligned_part(int64_t extent, int64_t parts, int64_t alignment) {
+  const int64_t size = ceil_div(extent, parts);
+  return size * 2 > alignment ? std::min(round_up(size, alignment), extent) : size;
+}
+
+// Weights that every engine holds take the room of weights that could be fetched ahead.
+double score(const Target& target, const Spread& spread) {
+  return spread.time_ns + static_cast<double>(spread.preloaded_bytes) / target.engine.scratchpad_gb_per_s;
+}
+
+int64_t preload_overflow(const Target& target, const Spread& spread) {
+  return std::max<int64_t>(spread.preloaded_bytes - preload_limit_bytes(target), 0);
+}
+
+void add_spreads(const TileCostModel& model, int axis, Spread spread, std::vector<Spread>& found) {
+  const Kernel& kernel = model.kernel();
+  if (axis == kernel.parallel_axes) {
+    found.push_back(std::move(spread));
+    return;
+  }
+  const int64_t extent = kernel.extents[axis];
+  const int64_t used = spread.engines;
+  const int64_t most = kernel.can_cut(axis) ? std::min(extent, model.target().engines() / used) : 1;
+  Shape sizes;
+  for (int64_t parts = 1; parts <= most; ++parts) {
+    // Only the finest cut that leaves the same number of engines for the other axes is of interest.
+    const int64_t left = model.target().engines() / used;
+    if (parts > 1 && parts < most && left / parts == left / (parts + 1)) continue;
+    sizes.push_back(aligned_part(extent, parts, model.alignment(axis)));
+    sizes.push_back(ceil_div(extent, parts));
+  }
+  std::ranges::sort(sizes, std::greater<>());
+  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
+  for (int64_t size : sizes) {
+    spread.share[axis] = size;
+    spread.engines = used * ceil_div(extent, size);
+    add_spreads(model, axis + 1, spread, found);
+  }
+}
+
+// Shrinks the tile one axis at a time: first until it fits, then while that saves time.
+std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spread) {
+  const auto merit = [](const TileCost& cost) { return cost.time_ns * std::max(cost.excess, 1.0); };
+  Shape tile = spread.share;
+  TileCost cost = model.cost(spread, tile);
+  while (true) {
+    double best = cost.excess > 1 ? std::numeric_limits<double>::infinity() : merit(cost) * kWorthwhileGain;
+    std::pair<int, int64_t> move{kNoAxis, 0};
+    TileCost moved;
+    for (int axis = 0; axis < model.kernel().rank(); ++axis) {
+      if (!model.kernel().can_cut(axis)) continue;
+      const int64_t size = tile[axis];
+      for (int64_t finer : finer_sizes(spread.share[axis], size, model.alignment(axis))) {
+        tile[axis] = finer;
+        const TileCost tried = model.cost(spread, tile);
+        if (merit(tried) >= best) continue;
+        best = merit(tried);
+        move = {axis, finer};
+        moved = tried;
+      }
+      tile[axis] = size;
+    }
+    if (move.first == kNoAxis) return {tile, cost};
+    tile[move.first] = move.second;
+    cost = moved;
+  }
+}
+
+}  // namespace
+
+Shape finer_sizes(int64_t extent, int64_t size, int64_t alignment) {
+  Shape sizes;
+  const int64_t parts = ceil_div(extent, size);
+  for (int64_t more : {parts + ceil_div(parts, 3), parts * 2, parts * 3}) {
+    const int64_t finer = aligned_part(extent, more, alignment);
+    if (finer < size && (sizes.empty() || finer < sizes.back())) sizes.push_back(finer);
+  }
+  if (sizes.empty() && size > 1) sizes.push_back(ceil_div(size, 2));
+  return sizes;
+}
+
+std::vector<Spread> rank_spreads(const TileCostModel& model) {
+  const Target& target = model.target();
+  std::vector<Spread> spreads;
+  add_spreads(model, 0, {.share = model.kernel().extents}, spreads);
+  const int64_t most_engines = std::ranges::max(spreads, {}, &Spread::engines).engines;
+  std::erase_if(spreads, [&](const Spread& spread) { return spread.engines * 4 <= most_engines; });
+  for (Spread& spread : spreads) {
+    for (const Access& input : model.kernel().inputs) {
+      if (input.preloaded) spread.preloaded_bytes += input.patch_bytes(spread.share);
+    }
+    spread.time_ns = model.cost(spread, spread.share).ideal_ns;
+  }
+  std::ranges::stable_sort(spreads, {}, [&](const Spread& spread) {
+    return std::pair(preload_overflow(target, spread), score(target, spread));
+  });
+  spreads.resize(std::min(spreads.size(), kSpreadsTried));
+  const int64_t least_overflow = preload_overflow(target, spreads.front());
+  std::erase_if(spreads, [&](const Spread& spread) { return preload_overflow(target, spread) > least_overflow; });
+  return spreads;
+}
+
+Plan choose_tiles(const TileCostModel& model) {
+  Plan best;
+  bool is_found = false;
+  for (Spread& spread : rank_spreads(model)) {
+    auto [tile, cost] = descend(model, spread);
+    spread.time_ns = cost.time_ns;
+    if (cost.excess > 1 || (is_found && score(model.target(), spread) >= score(model.target(), best.spread))) continue;
+    best = {.spread = std::move(spread), .tile = std::move(tile)};
+    is_found = true;
+  }
+  ensure(is_found, "no tile of a kernel over {} fits the workspace", shape_text(model.kernel().extents));
+  return best;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,20 @@
+// Chooses each engine's share of a kernel, and the tiles in which it walks that share.
+#pragma once
+
+#include <vector>
+
+#include "compute_library/library.h"
+#include "compute_library/tile_cost.h"
+
+namespace tilecast {
+
+// The most promising few, best first, with rough times.
+std::vector<Spread> rank_spreads(const TileCostModel& model);
+
+// Fills in a plan's spread and tile.
+Plan choose_tiles(const TileCostModel& model);
+
+// The sizes worth trying in place of `size`, when cutting `extent` more finely.
+Shape finer_sizes(int64_t extent, int64_t size, int64_t alignment);
+
+}  // namespace tilecast

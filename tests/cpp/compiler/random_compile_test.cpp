@@ -1,0 +1,85 @@
+// Random graphs on random targets, against the reference interpreter. TILECAST_SEEDS=FIRST:COUNT runs other seeds.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <random>
+#include <sstream>
+
+#include "compiled.h"
+#include "random_graph.h"
+#include "simulator/hazards.h"
+#include "support/error.h"
+
+namespace tilecast {
+namespace {
+
+struct Case {
+  RandomGraphOptions graph;
+  Target target;
+  CompileOptions options;
+};
+
+Case random_case(uint64_t seed, bool is_sharded) {
+  std::mt19937_64 random(seed);
+  const auto pick = [&](std::initializer_list<int64_t> values) { return values.begin()[random() % values.size()]; };
+  std::map<std::string, TargetValue> overrides;
+  overrides["clusters"] = pick({1, 2});
+  overrides["engines_per_cluster"] = pick({1, 2, 3, 4});
+  overrides["engine.scratchpad_kib"] = pick({32, 32, 64, 4096});
+  overrides["shared_memory.size_kib"] = pick({32, 32, 64, 128, 32768});
+  overrides["engine.mac_columns"] = pick({8, 64});
+  overrides["engine.max_tile_extent"] = pick({256, 16384});
+  overrides["dma.task_channels"] = pick({1, 2, 4});
+  Case made;
+  made.graph.steps = static_cast<int>(pick({2, 6, 10}));
+  made.graph.max_extent = pick({9, 17, 40});
+  made.graph.max_elements = pick({1024, 8192, 20000});
+  overrides["chiplets"] = is_sharded ? pick({1, 2, 3, 4}) : 1;
+  if (is_sharded) {
+    made.options.devices = static_cast<int32_t>(pick({1, 2, 3, 4}));
+    // Slow engines, or slow DRAM, make it worth sharding small graphs.
+    overrides["clock_ghz"] = 1.0 / static_cast<double>(pick({1, 100, 100}));
+    overrides["dram.gb_per_s"] = 256.0 / static_cast<double>(pick({1, 1, 10000}));
+  }
+  made.target = load_target(pick({0, 1}) == 0 ? "atom" : "rebel100", overrides);
+  made.options.precision = pick({0, 0, 1}) == 0 ? Format::F32 : Format::Dlf16;
+  made.options.optimisations.fusion = pick({0, 1, 1, 1, 1}) == 1;
+  if (const char* dump = std::getenv("TILECAST_DUMP")) made.options.dump = dump;
+  return made;
+}
+
+void check_seed(uint64_t seed, bool is_sharded) {
+  const Case made = random_case(seed, is_sharded);
+  const Graph graph = random_graph(seed, made.graph);
+  const Compiled executable = compiled(graph, made.target, made.options);
+  verify(*executable);
+
+  const std::vector<Tensor> inputs = random_inputs(graph, seed);
+  const std::vector<Tensor> expected = interpret(graph, inputs);
+  const std::vector<Tensor> actual = run(executable, inputs, {.threads = 2});
+  const std::vector<Tensor> shuffled = run(executable, inputs, {.threads = 1, .shuffle_seed = seed});
+  for (size_t at = 0; at < expected.size(); ++at) {
+    EXPECT_LE(relative_error(actual[at], expected[at]), made.options.precision == Format::F32 ? 1e-4 : 2e-2);
+    EXPECT_TRUE(std::ranges::equal(actual[at].bytes.data, shuffled[at].bytes.data));
+  }
+  const Summary summary = summary_of(executable);
+  EXPECT_GE(summary.device_us, summary.bound_us);
+}
+
+void check_seeds(uint64_t count, bool is_sharded) {
+  uint64_t first = 0;
+  char colon = 0;
+  if (const char* chosen = std::getenv("TILECAST_SEEDS")) std::istringstream(chosen) >> first >> colon >> count;
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    EXPECT_NO_THROW(check_seed(seed, is_sharded));
+  }
+}
+
+TEST(RandomCompile, MatchesTheInterpreterOnOneChiplet) { check_seeds(200, false); }
+
+TEST(RandomCompile, MatchesTheInterpreterOnChipletsAndDevices) { check_seeds(200, true); }
+
+}  // namespace
+}  // namespace tilecast
