@@ -5,17 +5,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/compiler/pipeline.cpp)
-  list(FILTER sources EXCLUDE REGEX "/compiler.cpp$")
-  set_source_files_properties(bindings/module.cpp PROPERTIES COMPILE_DEFINITIONS TILECAST_NO_PIPELINE)
-endif()
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 target_compile_definitions(_core PRIVATE TILECAST_VERSION="${PROJECT_VERSION}")
-foreach(folder support target executable graph compiler simulator runtime profiler)
-  if(TARGET tilecast_${folder})
-    target_link_libraries(_core PRIVATE tilecast_${folder})
-  endif()
-endforeach()
+target_link_libraries(_core PRIVATE tilecast_compiler tilecast_runtime tilecast_profiler)
 
 # A developer's build completes the package where it lies, so that python/ can go on the import path.
 if(SKBUILD)

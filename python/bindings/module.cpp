@@ -54,14 +54,12 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace tilecast
 
 NB_MODULE(_core, module) {
+  nb::register_exception_translator(tilecast::translate);
+  module.attr("version") = TILECAST_VERSION;
   tilecast::bind_graph(module);
   tilecast::bind_target(module);
   tilecast::bind_executable(module);
   tilecast::bind_runtime(module);
   tilecast::bind_profiler(module);
-#ifndef TILECAST_NO_PIPELINE
   tilecast::bind_compiler(module);
-#endif
-  nb::register_exception_translator(tilecast::translate);
-  module.attr("version") = TILECAST_VERSION;
 }

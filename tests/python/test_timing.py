@@ -29,7 +29,7 @@ def test_the_summary_of_a_matmul():
     assert summary["macs"] == rows * depth * columns
     assert summary["compulsory_bytes"] == 2 * (rows * depth + depth * columns + rows * columns)
     assert summary["dram_bytes"] >= summary["compulsory_bytes"]
-    assert summary["bound_us"] == pytest.approx(summary["compulsory_bytes"] / 256e3)
+    assert summary["bound_us"] == pytest.approx(max(summary["macs"] / 16.384e6, summary["compulsory_bytes"] / 256e3))
     assert summary["bound_us"] < summary["device_us"] < summary["latency_us"] - summary["host_us"]
     assert summary["calls_per_s"] == pytest.approx(1e6 / summary["latency_us"])
     assert sum(summary["commands"].values()) == len(profile.commands())
