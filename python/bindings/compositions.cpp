@@ -109,6 +109,8 @@ void bind_products(nb::module_& module, nb::class_<Value>& value) {
   module.def("einsum", einsum);
   value.def("matmul", matmul)
       .def("gemm", gemm, "right"_a, "addend"_a.none(), "alpha"_a, "beta"_a)
+      .def("attention", attention, "k"_a, "v"_a, "mask"_a.none(), "causal_offset"_a.none(), "scale"_a)
+      .def("max_pool_positions", max_pool_positions)
       .def("conv", conv, "weights"_a, "bias"_a.none(), "sliding"_a, "groups"_a)
       .def("conv_transpose", conv_transpose, "weights"_a, "bias"_a.none(), "sliding"_a, "groups"_a)
       .def("max_pool", max_pool)

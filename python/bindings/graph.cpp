@@ -11,6 +11,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "compiler/optimise/optimise.h"
 #include "compositions.h"
 #include "graph/interpreter.h"
 #include "graph/queries.h"
@@ -135,12 +136,7 @@ void bind_builder(nb::module_& module) {
           },
           "dtype"_a, "shape"_a, "data"_a.none(),
           "Borrows an array of bytes at any alignment. With None, the model can only be timed.")
-      .def("broadcast_shape", &GraphBuilder::broadcast_shape)
-      .def(
-          "attention",
-          [](GraphBuilder& builder, const Value& q, const Value& k, const Value& v, const std::optional<Value>& bias,
-             double scale) { return q.with(builder.attention(q, k, v, bias, scale)); },
-          "q"_a, "k"_a, "v"_a, "bias"_a.none(), "scale"_a);
+      .def("broadcast_shape", &GraphBuilder::broadcast_shape);
 }
 
 }  // namespace
@@ -154,6 +150,7 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("output_names", [](const Graph& graph) { return names_of(graph.outputs); })
       .def("__str__", [](const Graph& graph) { return to_text(graph); })
       .def("verify", [](const Graph& graph) { verify(graph); })
+      .def("optimised", optimise, nb::call_guard<nb::gil_scoped_release>())
       .def("interpret", run_interpreter, "Runs the reference interpreter on arrays in the inputs' order.");
   nb::class_<Value> value(module, "Value");
   bind_value(value);

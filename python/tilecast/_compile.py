@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tilecast import _core, _target
@@ -52,15 +52,27 @@ def compile_without(
     dump: PathLike | None = None,
 ) -> Executable:
     """`compile` with some members of `_core.Optimisations` turned off, to measure what they gain."""
+    return compile_graph(lambda: _import(model, shapes), target, precision, devices, dump, optimisations)
+
+
+def compile_graph(
+    make_graph: Callable[[], _core.Graph],
+    target: PathLike | _target.Target,
+    precision: str | None,
+    devices: int,
+    dump: PathLike | None = None,
+    without: Iterable[str] = (),
+) -> Executable:
+    """Checks the options before it makes the graph, which is slower."""
     enabled = _core.Optimisations()
-    for name in optimisations:
+    for name in without:
         setattr(enabled, name, False)
     chip = _target.target(target)
     if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
         raise InputError(f"precision {reprlib.repr(precision)} is not supported; choose from {', '.join(PRECISIONS)}")
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
-    return Executable(_core.compile(_import(model, shapes), chip._core, precision, devices, folder, enabled))
+    return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled))
 
 
 def _import(model: PathLike | onnx.ModelProto, shapes: Shapes | None) -> _core.Graph:

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <functional>
 
+#include "graph/compositions/math.h"
 #include "graph/compositions/movement.h"
+#include "graph/elements.h"
 #include "graph/rules.h"
 
 namespace tilecast::compose {
@@ -155,6 +157,37 @@ Value conv_transpose(const Value& x, const Value& weights, const std::optional<V
 
 Value max_pool(const Value& x, const Sliding& sliding, bool round_up) {
   return pool(Max, x, sliding, round_up).move_axis(-1, 1);
+}
+
+Value max_pool_positions(const Value& x, const Value& maxima, const Sliding& sliding, bool column_major) {
+  check_table_size(x.builder(), element_count(sliding.kernel));
+  const int64_t spatial = std::ssize(sliding.kernel);
+  const Shape shape = x.shape();
+  const Shape strides = dense_strides(shape);
+  const Value plane =
+      positions_along(x, 0) * static_cast<double>(strides[0]) + positions_along(x, 1) * static_cast<double>(strides[1]);
+  Value found = plane.scalar(-1);
+  Shape tap(spatial, 0);
+  do {
+    Value seen = x;
+    Value position = plane;
+    Value inside = x.scalar(1).convert(Format::Bool);
+    for (int64_t at = 0, axis = 2; at < spatial; ++at, ++axis) {
+      const int64_t first = tap[at] * sliding.dilations[at];
+      const int64_t step = sliding.strides[at];
+      seen = seen.pad(axis, sliding.pads_before[at], sliding.pads_after[at] + step)
+                 .slice(axis, first, maxima.extent(axis), step);
+      const Value along = positions_along(maxima, axis) * static_cast<double>(step) +
+                          static_cast<double>(first - sliding.pads_before[at]);
+      inside = inside.apply(
+          And, along.scalar(0).apply(LessEqual, along).apply(And, along.apply(Less, static_cast<double>(shape[axis]))));
+      position = position + along * static_cast<double>(column_major ? element_count(std::span(shape).subspan(2, at))
+                                                                     : strides[axis]);
+    }
+    const Value is_maximum = seen.apply(Equal, maxima).apply(Or, is_nan(seen));
+    found = select(is_maximum.apply(And, inside).apply(And, found.apply(Less, 0)), position, found);
+  } while (step_index(tap, sliding.kernel));
+  return found;
 }
 
 Value average_pool(const Value& x, const Sliding& sliding, bool round_up, bool count_padding) {

@@ -25,6 +25,8 @@ Value conv_transpose(const Value& x, const Value& weights, const std::optional<V
 
 // With `round_up`, a last window may reach past the padding, as long as it starts before the padding at the far end.
 Value max_pool(const Value& x, const Sliding& sliding, bool round_up);
+// Where each of those maxima first occurs in the flattened input, as I64. Spatial axes may be counted column-major.
+Value max_pool_positions(const Value& x, const Value& maxima, const Sliding& sliding, bool column_major);
 Value average_pool(const Value& x, const Sliding& sliding, bool round_up, bool count_padding);
 Value lp_pool(const Value& x, const Sliding& sliding, bool round_up, double p);
 

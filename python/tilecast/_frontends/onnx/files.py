@@ -28,7 +28,7 @@ def _map(path: Path, what: str) -> memoryview:
         raise FileError(f"{what} '{path}' does not exist; check the path") from None
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {what} '{path}': {getattr(error, 'strerror', error)}") from None
-    if data[:23] == b"version https://git-lfs":
+    if bytes(data[:23]) == b"version https://git-lfs":
         raise FileError(f"{what} '{path}' is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
     return data
 

@@ -20,8 +20,6 @@ from tilecast._frontends.onnx.node import TRANSLATIONS, Node, Operand
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
 
-MAX_NESTING = 32  # of subgraphs and function calls
-
 _Attributes = Mapping[str, onnx.AttributeProto]
 
 
@@ -73,7 +71,7 @@ class _Importer:
         self.file = file
         self.builder = _core.GraphBuilder()
         self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in file.proto.functions}
-        self.nodes_left = _core.MAX_NODES
+        self.nodes_run = 0
 
     def run_model(self, shapes: Shapes, constants: Mapping[str, Any]) -> _core.Graph:
         graph = self.file.proto.graph
@@ -82,6 +80,7 @@ class _Importer:
         if not graph.output:
             raise ModelError("the model has no outputs")
         nodes = needed_nodes(graph.node, (output.name for output in graph.output))
+        support.check_size(nodes, self.functions)
         support.check_support(nodes, opsets, self.functions)
         scope = _Scope(ChainMap(self._initialisers(graph, self.file.weights)), opsets)
         scope.values.update({name: self.builder.constant(array) for name, array in constants.items()})
@@ -112,11 +111,8 @@ class _Importer:
         return operand.value(self.builder) if isinstance(operand, StoredTensor) else operand
 
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
-        self.nodes_left -= len(nodes)
-        if scope.depth > MAX_NESTING:
-            raise UnsupportedError(f"subgraphs and functions nest beyond the limit of {MAX_NESTING} levels")
-        if self.nodes_left < 0:
-            raise UnsupportedError(f"the model is beyond the limit of {_core.MAX_NODES} nodes")
+        self.nodes_run += len(nodes)
+        support.check_limits(self.nodes_run, scope.depth)
         for node in nodes:
             layer = scope.layer_of(node)
             with _blaming(layer, node.op_type):
@@ -148,7 +144,9 @@ class _Importer:
         if schema is None or reason:
             raise UnsupportedError(f"the op is not supported: {reason}")
         support.check_signature(schema, proto, attributes)
-        if not support.is_translated(proto):
+
+        def expand() -> Sequence[Operand | None]:
+            node.accept(*attributes)
             return self._expand(proto, schema, operands, replace(inner, arguments=attributes, standard=True))
 
         def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
@@ -157,9 +155,17 @@ class _Importer:
             return results
 
         node = Node(
-            proto.op_type, schema, self.builder, self.file, operands, attributes, len(proto.output), run_subgraph
+            proto.op_type,
+            schema,
+            self.builder,
+            self.file,
+            operands,
+            attributes,
+            len(proto.output),
+            run_subgraph,
+            expand,
         )
-        results = TRANSLATIONS[proto.op_type](node)
+        results = TRANSLATIONS[proto.op_type](node) if support.is_translated(proto) else expand()
         if unread := sorted(attributes.keys() - node.read):
             raise UnsupportedError(f"the attributes {unread} are not supported")
         return results if isinstance(results, Sequence) else [results]

@@ -36,6 +36,7 @@ class Node:
     attributes: Mapping[str, onnx.AttributeProto]
     output_count: int
     run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    expand: Callable[[], Sequence[Operand | None]]  # translates the node by its function body in the standard
     read: set[str] = field(default_factory=set)
 
     @property
@@ -99,7 +100,7 @@ class Node:
         return contents.reshape(-1).tolist()
 
 
-Translation = Callable[[Node], Operand | Sequence[Operand]]
+Translation = Callable[[Node], Operand | Sequence[Operand | None]]
 TRANSLATIONS: dict[str, Translation] = {}
 
 

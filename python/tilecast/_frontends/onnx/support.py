@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import onnx
 
+from tilecast import _core
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx import ops  # noqa: F401 (fills TRANSLATIONS)
 from tilecast._frontends.onnx.node import TRANSLATIONS
@@ -12,6 +14,7 @@ from tilecast._frontends.onnx.ordering import needed_nodes, subgraphs
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # the newest that the translations were written against
+MAX_NESTING = 32  # of subgraphs and function calls
 
 Opsets = Mapping[str, int]
 FunctionKey = tuple[str, str, str]
@@ -94,6 +97,31 @@ def why_unsupported(node: onnx.NodeProto, opsets: Opsets) -> str | None:
     return reason or (None if has_body else "it is not implemented")
 
 
+def check_limits(nodes: int, depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise UnsupportedError(f"subgraphs and functions nest beyond the limit of {MAX_NESTING} levels")
+    if nodes > _core.MAX_NODES:
+        raise UnsupportedError(f"the model is beyond the limit of {_core.MAX_NODES} nodes")
+
+
+def check_size(nodes: Iterable[onnx.NodeProto], functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
+    """Counts nodes as they will be once functions are inlined, so that a model too large is refused before any work."""
+
+    @functools.cache
+    def size_of_function(key: FunctionKey, depth: int) -> int:
+        return size_of(functions[key].node, depth) if key in functions else 0
+
+    def size_of(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        total = 0
+        for node in nodes:
+            check_limits(total, depth)
+            total += 1 + size_of_function(function_key(node), depth + 1)
+            total += sum(size_of(graph.node, depth + 1) for graph in subgraphs(node))
+        return total
+
+    check_limits(size_of(nodes, 0), 0)
+
+
 def check_support(
     nodes: Iterable[onnx.NodeProto], opsets: Opsets, functions: Mapping[FunctionKey, onnx.FunctionProto]
 ) -> None:
@@ -126,7 +154,7 @@ def check_signature(
 ) -> None:
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ModelError(f"it has {len(node.input)} inputs, but takes {[entry.name for entry in schema.inputs]}")
-    declared = schema.attributes
+    declared: Mapping[str, Any] = schema.attributes
     for name, attribute in attributes.items():
         if name not in declared:
             raise UnsupportedError(f"it has an attribute '{name}', which is not part of the op in the model's opset")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._errors import ModelError
+from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.node import Node, op
 
 _AUTO_PADS = {name: name for name in ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]} | {"": "NOTSET"}
@@ -91,14 +91,24 @@ def conv_transpose(node: Node) -> Value:
 
 
 @op("MaxPool")
-def max_pool(node: Node) -> Value:
-    node.accept("storage_order")  # it concerns only the second output, which is refused
-    return node.input().max_pool(sliding_of(node), _rounds_up(node))
+def max_pool(node: Node) -> list[Value]:
+    x, sliding, column_major = node.input(), sliding_of(node), bool(node.get("storage_order"))
+    maxima = x.max_pool(sliding, _rounds_up(node))
+    return [maxima] if node.output_count == 1 else [maxima, x.max_pool_positions(maxima, sliding, column_major)]
 
 
 @op("AveragePool")
 def average_pool(node: Node) -> Value:
-    return node.input().average_pool(sliding_of(node), _rounds_up(node), bool(node.get("count_include_pad")))
+    x, sliding, count_padding = node.input(), sliding_of(node), bool(node.get("count_include_pad"))
+    result = x.average_pool(sliding, _rounds_up(node), count_padding)
+    # As in PyTorch, what a last window reaches beyond the padding is not counted. But PyTorch has no dilations.
+    is_dilated = max(node.get("dilations", []), default=1) > 1
+    if count_padding and is_dilated and result.shape != x.average_pool(sliding, False, True).shape:
+        raise UnsupportedError(
+            "with dilations, ceil_mode and count_include_pad together, ONNX Runtime and the onnx package disagree on "
+            "what the last window is divided by; give explicit pads in place of ceil_mode"
+        )
+    return result
 
 
 @op("LpPool")

@@ -1,0 +1,26 @@
+"""The onnx package's own node tests and light models, on the reference interpreter."""
+
+from pathlib import Path
+
+import onnx
+import pytest
+
+from node_cases import run_cases
+from tilecast._frontends.onnx import import_onnx
+
+LIGHT_MODELS = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
+
+
+@pytest.mark.parametrize("engine", ["interpreter", "optimised"])
+def test_most_node_tests_pass_and_the_rest_are_refused(engine):
+    results = run_cases(engine)
+    assert {name: result for name, result in results.items() if result[0] not in {"passed", "refused"}} == {}
+    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 0.8 * len(results) > 1000
+
+
+def test_light_models_are_imported():
+    assert len(LIGHT_MODELS) == 9
+    for path in LIGHT_MODELS:
+        graph = import_onnx(path)
+        graph.optimised().verify()
+        assert len(graph.input_names) == 1
