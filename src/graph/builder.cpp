@@ -262,4 +262,10 @@ ValueId GraphBuilder::attention(ValueId q, ValueId k, ValueId v, std::optional<V
   return add(primitive::Attention{scale}, std::move(operands), std::move(result));
 }
 
+ValueId GraphBuilder::cached_attention(primitive::CachedAttention attention, std::vector<ValueId> operands) {
+  require(!operands.empty(), "attention needs queries");
+  TensorType result = type(operands.front());
+  return add(attention, std::move(operands), std::move(result));
+}
+
 }  // namespace tilecast

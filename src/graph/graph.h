@@ -87,13 +87,34 @@ struct Pool {
 struct Attention {
   double scale = 1;
 };
+// One sequence's attention over a cache that outlives the call, and over its Q new tokens. There are H heads of keys
+// and values, each with G heads of queries. The result has the queries' shape.
+//
+// A query sees the cache's first min(length, capacity) rows, and the new keys. Afterwards new key and value i go to row
+// slots[i]. Row `capacity` is a spare one that takes padding; no other may be named twice. The length and the slots are
+// views of the graph's inputs, so that a run without values can follow them.
+struct CachedAttention {
+  enum Operand : size_t {
+    Queries,   // [Q, H, G, D]
+    Keys,      // [Q, H, D]
+    Values,    // [Q, H, D]
+    Bias,      // [Q, Q], on the scores of the new keys
+    Length,    // [1] of I32
+    Slots,     // [Q] of I32
+    PastBias,  // [Q, capacity], on the scores of the cached keys; optional
+  };
+
+  double scale = 1;
+  int32_t cache = 0;  // which of the module's caches; a graph uses each at most once
+  int64_t capacity = 0;
+};
 
 }  // namespace primitive
 
-using Primitive =
-    std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape, primitive::Transpose,
-                 primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
-                 primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention>;
+using Primitive = std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape,
+                               primitive::Transpose, primitive::Slice, primitive::Broadcast, primitive::Concat,
+                               primitive::Pad, primitive::Gather, primitive::Reduce, primitive::MatMul, primitive::Conv,
+                               primitive::Pool, primitive::Attention, primitive::CachedAttention>;
 
 struct Node {
   Primitive primitive;

@@ -61,6 +61,9 @@ class Evaluator {
       : format_(node.type.format), shape_(node.type.shape), operands_(operands) {}
 
   Constant operator()(const primitive::Input& /*input*/) const { throw InternalError("an input has no value"); }
+  Constant operator()(const primitive::CachedAttention& /*attention*/) const {
+    throw InternalError("no cache is given");
+  }
   Constant operator()(const primitive::Literal& literal) const { return literal.constant; }
 
   Constant operator()(const primitive::Elementwise& elementwise) const {
@@ -307,6 +310,11 @@ Constant evaluate(const Node& node, std::span<const Constant> operands) {
 }
 
 std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs) {
+  Caches caches;
+  return interpret(graph, inputs, caches);
+}
+
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, Caches& caches) {
   check_inputs(graph, inputs);
   std::vector<int32_t> uses_left = count_uses(graph);
   std::vector<Constant> values(graph.nodes.size());
@@ -319,7 +327,8 @@ std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs
       operands.push_back(values[index_of(input)]);
       if (--uses_left[index_of(input)] == 0) values[index_of(input)] = {};
     }
-    values[at] = evaluate(node, operands);
+    const auto* attention = std::get_if<primitive::CachedAttention>(&node.primitive);
+    values[at] = attention != nullptr ? caches[attention->cache].attend(node, operands) : evaluate(node, operands);
   }
   std::vector<Tensor> outputs;
   for (const Graph::Port& port : graph.outputs) {

@@ -3,10 +3,12 @@
 // A primitive computes in double, or in exact 64-bit integers. Between nodes, 16-bit floats are held in fp32.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/key_value_cache.h"
 
 namespace tilecast {
 
@@ -24,8 +26,11 @@ struct Tensor {
 
 // Inputs and outputs are in the graph's order. An index out of range is an ErrorKind::Run.
 std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs);
+// The same, with caches that last from call to call, by their numbers.
+using Caches = std::map<int32_t, KeyValueCache>;
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, Caches& caches);
 
-// The result of any node but an Input. Views share their operand's bytes.
+// The result of any node but an Input or a CachedAttention. Views share their operand's bytes.
 Constant evaluate(const Node& node, std::span<const Constant> operands);
 
 }  // namespace tilecast

@@ -11,9 +11,9 @@ namespace tilecast {
 namespace {
 
 constexpr int64_t kMaxPrintedElements = 4;
-constexpr auto kPrimitiveNames =
-    std::to_array<std::string_view>({"input", "literal", "", "reshape", "transpose", "slice", "broadcast", "concat",
-                                     "pad", "gather", "reduce_", "matmul", "conv", "pool_", "attention"});
+constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
+    {"input", "literal", "", "reshape", "transpose", "slice", "broadcast", "concat", "pad", "gather", "reduce_",
+     "matmul", "conv", "pool_", "attention", "cached_attention"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 std::string window_text(const SlidingWindow& window) {
@@ -47,6 +47,9 @@ std::string attributes_text(const Primitive& primitive) {
           [](const Conv& p) { return fmt::format("{} groups={}", window_text(p.window), p.groups); },
           [](const Pool& p) { return " kernel=" + shape_text(p.kernel) + window_text(p.window); },
           [](const Attention& p) { return fmt::format(" scale={}", p.scale); },
+          [](const CachedAttention& p) {
+            return fmt::format(" scale={} cache={} capacity={}", p.scale, p.cache, p.capacity);
+          },
           [](const auto& /*other*/) { return std::string(); },
       },
       primitive);

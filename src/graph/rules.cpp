@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <unordered_set>
 #include <utility>
 
 #include "graph/queries.h"
@@ -193,7 +194,32 @@ class Rules {
     gives(with_last_two(shape(0), queries, shape(2).back()));
   }
 
+  void operator()(const primitive::CachedAttention& attention) const {
+    using enum primitive::CachedAttention::Operand;
+    const size_t count = node_.inputs.size();
+    require(count == PastBias || count == PastBias + 1, "the number of operands is wrong");
+    require(is_float(node_.type.format) && std::isfinite(attention.scale), "it takes floats and a finite scale");
+    require(attention.cache >= 0 && attention.capacity > 0, "the cache must have a number and at least one row");
+    require(rank_ == 4 && element_count(shape_) > 0 && type(Queries) == node_.type, "the queries must be [Q, H, G, D]");
+    const int64_t queries = shape_[0];
+    const auto floats = [&](const Shape& shape) { return TensorType{node_.type.format, shape}; };
+    require(type(Keys) == floats({queries, shape_[1], shape_[3]}) && type(Values) == type(Keys),
+            "the keys and values must be [Q, H, D]");
+    require(type(Bias) == floats({queries, queries}), "the bias must be [Q, Q]");
+    require(count == PastBias || type(PastBias) == floats({queries, attention.capacity}),
+            "the past's bias must be [Q, capacity]");
+    require(type(Length) == TensorType{Format::I32, {1}} && type(Slots) == TensorType{Format::I32, {queries}},
+            "the length must be i32[1] and the slots i32[Q]");
+    require(views_input(Length) && views_input(Slots), "the length and the slots must be views of inputs");
+  }
+
  private:
+  bool views_input(size_t input) const {
+    const Node* source = &graph_[node_.inputs[input]];
+    while (is_view(*source)) source = &graph_[source->inputs[0]];
+    return std::holds_alternative<primitive::Input>(source->primitive);
+  }
+
   const TensorType& type(size_t input) const { return graph_[node_.inputs[input]].type; }
   const Shape& shape(size_t input) const { return type(input).shape; }
 
@@ -287,8 +313,12 @@ void verify(const Graph& graph) {
   for (const Graph::Port& port : graph.outputs) {
     ensure(index_of(port.value) < ports.size(), "output '{}' has no node", port.name);
   }
+  std::unordered_set<int32_t> caches;
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     verify_node(graph, at);
+    if (const auto* attention = std::get_if<primitive::CachedAttention>(&graph.nodes[at].primitive)) {
+      ensure(caches.insert(attention->cache).second, "%{} uses cache {} again", at, attention->cache);
+    }
     const bool is_input = std::holds_alternative<primitive::Input>(graph.nodes[at].primitive);
     ensure(ports[at] == (is_input ? 1 : 0), "%{} is listed as an input {} times", at, ports[at]);
   }

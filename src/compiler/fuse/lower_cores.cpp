@@ -4,6 +4,7 @@
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/lower.h"
 #include "compute_library/tile_loop.h"
+#include "support/error.h"
 
 namespace tilecast {
 namespace {
@@ -136,7 +137,8 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   by_group.back() = conv.groups;
   by_group.push_back(group_outputs);
   weights.view = weights.view.reshaped(by_group).value();
-  add_input(builder, op, weights, axes_between(first_tap, first_tap + spatial + 1) + AxisList{group_axis, first_tap - 1});
+  add_input(builder, op, weights,
+            axes_between(first_tap, first_tap + spatial + 1) + AxisList{group_axis, first_tap - 1});
 
   builder.define({op.outputs[0], View::dense(node.type.shape)});
   // One channel per group would use a single cell of the MAC array.
@@ -171,6 +173,11 @@ void lower_reduce(OpBuilder& builder, const Node& node, const primitive::Reduce&
   add_input(builder, op, input, axes);
   builder.define({op.outputs[0], stored_in_order(node.type.shape, order)});
   emit_core(builder, node, std::move(op), Core::Reduce, reduce.op, "reduce");
+}
+
+void lower_node(OpBuilder& /*builder*/, const Graph& /*graph*/, const Node& /*node*/,
+                const primitive::CachedAttention& /*attention*/) {
+  fail(ErrorKind::Unsupported, "attention over a cache cannot be compiled yet");
 }
 
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Attention& attention) {

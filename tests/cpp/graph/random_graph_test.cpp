@@ -26,7 +26,7 @@ TEST(RandomGraph, IsValidTameAndCoversEverything) {
       for (const double value : output.floats()) ASSERT_LT(std::abs(value), 100);
     }
   }
-  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive>);
+  EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - 1);  // CachedAttention has tests of its own
   EXPECT_EQ(operations.size(), kArithmetic.size());
 }
 
