@@ -95,6 +95,7 @@ def test_one_error_lists_every_unsupported_op():
         ("y = Softmax <axis = 1.0> (x)", tilecast.ModelError, "'axis' must be of type INT"),
         ("y = Softmax <axis = 1> (x)", tilecast.ModelError, r"^layer 'Softmax_y' \(Softmax\): axis 1 is out of range"),
         ("y = Concat(x)", tilecast.ModelError, "'axis' is missing"),
+        ("y = Scan <num_scan_inputs = 9, body = b(a) => (a) {}> (x)", tilecast.ModelError, "num_scan_inputs is 9"),
         ("y = Add(x)", tilecast.ModelError, "has 1 inputs"),
         ("y = Add(x, s)", tilecast.ModelError, "one type"),
         ("y = Add(x, nowhere)", tilecast.ModelError, "'nowhere'"),
@@ -124,6 +125,11 @@ def test_functions_that_inline_to_too_many_nodes_are_refused():
     )
     with pytest.raises(tilecast.UnsupportedError, match=r"limit of \d+ nodes"):
         import_onnx(parse("g(float[2] x) => (float[] y) { y = local.F0(x) }" + functions))
+
+
+def test_an_error_from_a_standard_function_body_is_ours():
+    with pytest.raises(tilecast.ModelError, match=r"\(Pack\).*bits"):
+        import_onnx(parse("g(uint8[8] x) => (uint8[] y) { y = Pack <bits = 99> (x) }", 29))
 
 
 def test_endless_recursion_is_refused():

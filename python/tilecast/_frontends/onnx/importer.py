@@ -61,7 +61,7 @@ def _blaming(layer: str, op: str) -> Iterator[None]:
         message = str(error).removeprefix(f"layer '{layer}': ")
         error.args = (message if message.startswith("layer '") else where + message,)
         raise
-    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+    except (ArithmeticError, IndexError, TypeError, ValueError, onnx.shape_inference.InferenceError) as error:
         detail = "an operand or attribute is of the wrong type" if isinstance(error, TypeError) else error
         raise ModelError(f"{where}the node is malformed: {detail}") from error
 

@@ -163,3 +163,9 @@ def check_signature(
     for name, declaration in declared.items():
         if declaration.required and name not in attributes:
             raise ModelError(f"attribute '{name}' is missing")
+
+
+def supported_ops() -> list[str]:
+    """Those of the default domain, by name."""
+    names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
+    return [name for name in names if why_unsupported(onnx.NodeProto(op_type=name), {"": NEWEST_OPSET}) is None]

@@ -2,7 +2,7 @@
 
 from tilecast import _core
 from tilecast._core import Value
-from tilecast._errors import UnsupportedError
+from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.node import Node, op
 
 
@@ -20,6 +20,8 @@ def scan(node: Node) -> list[Value]:
     if node.version < 9:
         raise UnsupportedError("it is supported from opset 9; convert the model with onnx.version_converter")
     count = node.get("num_scan_inputs")
+    if not 0 < count <= len(node.operands):
+        raise ModelError(f"num_scan_inputs is {count}, but it has {len(node.operands)} inputs")
     state, scanned = node.inputs()[:-count], node.inputs()[-count:]
     axes, directions = node.get("scan_input_axes", [0] * count), node.get("scan_input_directions", [0] * count)
     sequences = [
