@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "executable/executable.h"
-#include "graph/graph.h"
+#include "graph/module.h"
 #include "target/target.h"
 
 namespace tilecast {
@@ -25,6 +25,8 @@ struct CompileOptions {
   Optimisations optimisations;
 };
 
+Executable compile(const Module& module, const Target& target, const CompileOptions& options = {});
+// A module of one entry, named "main".
 Executable compile(const Graph& graph, const Target& target, const CompileOptions& options = {});
 
 }  // namespace tilecast

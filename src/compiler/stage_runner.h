@@ -19,6 +19,9 @@ class StageRunner {
     if (error) fail(ErrorKind::File, "cannot make the dump folder '{}': {}", dump_->string(), error.message());
   }
 
+  // For one of several graphs, whose dumps go in a folder of this name.
+  StageRunner within(const std::string& name) const { return dump_ ? StageRunner(*dump_ / name) : *this; }
+
   template <typename Stage>
   auto operator()(std::string_view name, const Stage& stage) const {
     try {

@@ -87,6 +87,12 @@ Term Term::immediate(Format format, double number) {
 
 bool Kernel::folds_rows() const { return std::ranges::any_of(body, &Step::folds_rows); }
 
+bool Kernel::is_staged_from_dram(size_t index) const {
+  if (core == Core::Gather) return index == inputs.size();
+  if (core == Core::Scatter) return index == 0;
+  return !operand(index).preloaded && !(first_key && index == core_inputs);
+}
+
 bool Kernel::can_cut(int axis) const {
   if (core == Core::Attention) return axis != parallel_axes - 1 && axis != rank() - 1;
   return axis != parallel_axes - 1 || !folds_rows();
@@ -98,7 +104,7 @@ int64_t Kernel::macs() const {
     const int64_t key_width = extents.back();
     return element_count(extents) / (value_width * key_width) * (value_width + key_width);
   }
-  return core != Core::Gather && core_inputs == 2 ? element_count(extents) : 0;
+  return runs_on_engines() && core_inputs == 2 ? element_count(extents) : 0;
 }
 
 Access restricted(const Access& access, const Box& box) {
@@ -117,6 +123,7 @@ Access restricted(const Access& access, const Box& box) {
 Kernel restricted(const Kernel& kernel, const Box& box) {
   Kernel part = kernel;
   part.extents = box.extents;
+  if (part.first_key) *part.first_key += box.begin[part.parallel_axes];
   for (size_t index = 0; index < part.operands(); ++index) part.operand(index) = restricted(part.operand(index), box);
   return part;
 }
@@ -138,7 +145,8 @@ std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
   key.reserve(128);
   const auto add = [&key](auto... fields) { (key.push_back(static_cast<int64_t>(fields)), ...); };
   add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
-      std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.operands());
+      std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.cache.has_value(),
+      kernel.first_key.has_value(), kernel.operands());
   key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
   for (size_t index = 0; index < kernel.operands(); ++index) {
     const Access& access = kernel.operand(index);

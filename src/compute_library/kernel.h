@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -95,6 +96,7 @@ enum class Core : uint8_t {
   Reduce,     // input 0, times input 1 if there are two core inputs, on the vector unit
   Attention,  // query, key, value and perhaps bias. Axes: [..., value width] and [keys, key width]. It has no body
   Gather,     // table and indices. It runs as a control program and a transfer, and has no body
+  Scatter,    // rows and indices, likewise; the output is the table
 };
 
 // Attention that is cut along its keys carries, for each row, its unscaled result, its maximum and its sum.
@@ -103,6 +105,13 @@ inline constexpr int64_t kCarriedStatistics = 2;
 // What fits the tile registers.
 inline constexpr size_t kMaxKernelInputs = 8;
 inline constexpr size_t kMaxKernelSteps = 24;
+
+// Attention that also sees the keys and values of earlier calls. After its core's inputs come the cache's length, the
+// slots for the new rows, and perhaps a bias for the cached keys. The compiler rewrites it once it is sharded.
+struct CacheUse {
+  int32_t cache = 0;
+  int64_t capacity = 0;
+};
 
 struct Kernel {
   Shape extents;
@@ -114,6 +123,9 @@ struct Kernel {
   double scale = 1;       // of attention's scores
   bool resumes = false;   // attention's last input is a carry
   bool suspends = false;  // attention's output is a carry
+  std::optional<CacheUse> cache;
+  // Attention whose keys end at a run-time length, the input after its core's: its first key's place in that length.
+  std::optional<int64_t> first_key;
   std::vector<Access> inputs;
   Access output;
   std::vector<Step> body;  // the last step writes the output, in the output's format
@@ -124,6 +136,9 @@ struct Kernel {
   const Access& operand(size_t index) const { return index < inputs.size() ? inputs[index] : output; }
   Access& operand(size_t index) { return index < inputs.size() ? inputs[index] : output; }
   Shape parallel_extents() const { return {extents.begin(), extents.begin() + parallel_axes}; }
+  bool runs_on_engines() const { return core != Core::Gather && core != Core::Scatter; }
+  // Whether an operand that lives in DRAM has to pass through shared memory.
+  bool is_staged_from_dram(size_t operand) const;
   bool folds_rows() const;
   // Rows that are folded, and attention's widths, must stay whole.
   bool can_cut(int axis) const;

@@ -31,6 +31,8 @@ std::string core_name(const Kernel& kernel) {
       return "attention";
     case Core::Gather:
       return "gather";
+    case Core::Scatter:
+      return "scatter";
     default:
       return fmt::format("reduce.{}", info_of(kernel.fold).name);
   }

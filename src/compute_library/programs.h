@@ -30,4 +30,8 @@ enum GatherParameter : uint8_t { kIndexAddress, kIndexStride, kIndexCount, kRowC
 Program gather_program(Space index_space, Format index_format);
 double gather_program_ns(const Target& target, int64_t indices);
 
+// One that writes how many of the kMostRows rows from kFirstRow on lie within a length.
+enum CountParameter : uint8_t { kLengthAddress, kFirstRow, kMostRows, kCountWord };
+Program count_program(Space length_space, Format length_format);
+
 }  // namespace tilecast

@@ -34,7 +34,8 @@ TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Plan& plan)
     for (int axis = kernel.rank(); axis-- > 0;) {
       const int64_t share = plan.spread.share[axis];
       const int64_t tile = plan.tile[axis];
-      const Scalar extent = kernel.extents[axis] % share == 0
+      const bool is_run_time = kernel.first_key && axis == kernel.parallel_axes;
+      const Scalar extent = kernel.extents[axis] % share == 0 && !is_run_time
                                 ? Scalar(share)
                                 : parameter({ParameterSpec::Kind::Extent, 0, static_cast<size_t>(axis)});
       share_.insert(share_.begin(), extent);

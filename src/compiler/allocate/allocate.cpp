@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "compiler/allocate/offsets.h"
 
@@ -30,55 +31,36 @@ int64_t capacity_bytes(const Target& target, Space space) {
   }
 }
 
-// Programs, weights and each call's own memory are laid end to end. Returns the other buffers, by memory.
-std::map<std::pair<Space, int32_t>, std::vector<size_t>> place_lasting(const CommandList& list, Allocation& result) {
-  int64_t program_bytes = 0;
-  for (BufferId program : list.program_buffers) {
-    result.addresses[index_of(program)] = program_bytes;
-    program_bytes += list[program].size_bytes;
-  }
-  for (DramLayout& layout : result.chiplets) layout.weights_offset = layout.state_offset = aligned(program_bytes);
-
+// Each call's own memory is laid end to end. Returns the buffers that share addresses over time, by memory.
+std::map<std::pair<Space, int32_t>, std::vector<size_t>> place_call_memory(const CommandList& list,
+                                                                           Allocation& result) {
   std::map<std::pair<Space, int32_t>, std::vector<size_t>> pools;
   for (size_t index = 0; index < list.buffers.size(); ++index) {
     const Buffer& buffer = list.buffers[index];
-    DramLayout& layout = result.chiplets[buffer.chiplet];
-    int64_t* end = buffer.space == Space::Host            ? &result.host_bytes
-                   : buffer.space == Space::Slot          ? &layout.slot_bytes
-                   : buffer.role == Buffer::Role::Weights ? &layout.state_offset
-                                                          : nullptr;
-    if (end != nullptr) {
-      result.addresses[index] = *end;
-      *end += aligned(buffer.size_bytes);
-    } else if (buffer.role != Buffer::Role::Program) {
+    if (buffer.space == Space::Host || buffer.space == Space::Slot) {
+      int64_t& end = buffer.space == Space::Host ? result.host_bytes : result.slot_bytes[buffer.chiplet];
+      result.addresses[index] = std::exchange(end, end + aligned(buffer.size_bytes));
+    } else if (!buffer.outlasts_calls()) {
       pools[{buffer.space, buffer.chiplet}].push_back(index);
     }
   }
-  for (DramLayout& layout : result.chiplets) layout.slots_offset = layout.work_offset = layout.state_offset;
   return pools;
 }
 
 }  // namespace
 
-int64_t Allocation::dram_bytes() const {
-  int64_t most = 0;
-  for (const DramLayout& layout : chiplets) most = std::max(most, layout.slots_offset + layout.slot_bytes);
-  return most;
-}
-
 Allocation allocate(const CommandList& list, const Target& target) {
   Allocation result{.addresses = std::vector<int64_t>(list.buffers.size()),
-                    .chiplets = std::vector<DramLayout>(list.workspace_bytes.size())};
-  for (const auto& [memory, buffers] : place_lasting(list, result)) {
+                    .work_bytes = std::vector<int64_t>(list.workspace_bytes.size()),
+                    .slot_bytes = std::vector<int64_t>(list.workspace_bytes.size())};
+  for (const auto& [memory, buffers] : place_call_memory(list, result)) {
     const auto [space, chiplet] = memory;
     std::vector<Lifetime> lifetimes;
     for (size_t index : buffers) {
       const Buffer& buffer = list.buffers[index];
       lifetimes.push_back({buffer.first_tick, buffer.last_tick, aligned(buffer.size_bytes)});
     }
-    const int64_t base = space == Space::Scratchpad ? list.workspace_bytes[chiplet]
-                         : space == Space::Dram     ? result.chiplets[chiplet].work_offset
-                                                    : 0;
+    const int64_t base = space == Space::Scratchpad ? list.workspace_bytes[chiplet] : 0;
     const int64_t capacity = capacity_bytes(target, space) - base;
     const Offsets placed =
         assign_offsets(lifetimes, capacity, space == Space::Scratchpad ? kScratchpadPatienceTicks : kPatienceTicks);
@@ -88,7 +70,7 @@ Allocation allocate(const CommandList& list, const Target& target) {
       break;
     }
     for (size_t at = 0; at < buffers.size(); ++at) result.addresses[buffers[at]] = base + placed.offsets[at];
-    if (space == Space::Dram) result.chiplets[chiplet].slots_offset += placed.used_bytes;
+    if (space == Space::Dram) result.work_bytes[chiplet] = placed.used_bytes;
   }
   return result;
 }

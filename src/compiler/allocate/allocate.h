@@ -19,14 +19,13 @@ struct Allocation {
     int64_t fullest_tick = 0;
   };
 
-  std::vector<int64_t> addresses;    // for each buffer
-  std::vector<DramLayout> chiplets;  // without their weights
+  // For each buffer. Those in DRAM are final only once lay_out_dram has run.
+  std::vector<int64_t> addresses;
+  std::vector<int64_t> work_bytes;  // for each chiplet, as is the next
+  std::vector<int64_t> slot_bytes;
   int64_t host_bytes = 0;
   std::vector<Pool> pools;
   std::optional<Pool> overfull;  // an SRAM that cannot hold its buffers; if so, the addresses mean nothing
-
-  // Of the fullest chiplet, with one call in flight.
-  int64_t dram_bytes() const;
 };
 
 Allocation allocate(const CommandList& list, const Target& target);

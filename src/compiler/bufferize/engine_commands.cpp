@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "compute_library/programs.h"
+#include "compiler/bufferize/control_words.h"
 
 namespace tilecast {
 namespace {
@@ -98,20 +98,23 @@ BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, 
   return buffer;
 }
 
-Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch) {
+Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch,
+                                std::optional<BufferId> count) {
   const End home = builder_.end_of(tensor, access);
   if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, false, home.box};
   const Shape sizes = sizes_of(access);
   const auto [buffer, is_new] = copy_of(key_of(tensor, access), Space::Shared, stored_bytes(access), piece);
   if (is_new) {
     builder_.add_segment(fetch, home, ListBuilder::dense_end(buffer, sizes, access.format), sizes,
-                         size_bytes(access.format));
+                         size_bytes(access.format), count.has_value());
+    if (count) take_count_from(*count, fetch);
   }
   pack(access);
   return {buffer, false};
 }
 
 Use EngineCommands::place_output(TensorId tensor, Access& access, Task& write_back) {
+  std::erase_if(copies_, [&](const auto& copy) { return copy.first[0] == static_cast<int64_t>(index_of(tensor)); });
   const End home = builder_.end_of(tensor, access);
   if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, true, home.box};
   const Shape sizes = sizes_of(access);
@@ -157,14 +160,18 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   Kernel kernel = *op.kernel();
   const std::vector<Box> shares = cover(kernel.extents, plan.spread.share);
   reuse_an_input(op);
+  const std::optional<BufferId> key_count =
+      kernel.first_key ? std::optional(add_key_count(builder_, op)) : std::nullopt;
   for (size_t at = 0; at < kernel.operands(); ++at) {
     Access& access = kernel.operand(at);
-    // An input that is all padding reads nothing.
-    if (stored_bytes(access) == 0) continue;
+    // An input that is all padding reads nothing, and a length is for the Command Processor.
+    if (stored_bytes(access) == 0 || (key_count && at == kernel.core_inputs)) continue;
+    const bool is_by_keys = !access.dims.empty() && access.dims[0].axis == kernel.parallel_axes;
     const TensorId tensor = op.operand(at);
     run.uses.push_back(at == op.inputs.size() ? place_output(tensor, access, write_back)
-                       : access.preloaded     ? Use{preload_weights(tensor, access, shares, piece, preload), false}
-                                              : stage_input(tensor, access, piece, fetch));
+                       : access.preloaded
+                           ? Use{preload_weights(tensor, access, shares, piece, preload), false}
+                           : stage_input(tensor, access, piece, fetch, is_by_keys ? key_count : std::nullopt));
     const auto address = std::ranges::find(plan.parameters, ParameterSpec{ParameterSpec::Kind::Address, at});
     if (address == plan.parameters.end()) continue;
     run.relocations.push_back(
@@ -174,6 +181,11 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   run.command.macs = op.macs;
   run.program_ns = plan.spread.time_ns;
   run.follows = last_engine_task_;
+  if (key_count) {
+    take_keys_from(*key_count, plan, kernel, run);
+    skip_if_zero(*key_count, run);
+    skip_if_zero(*key_count, write_back);
+  }
 
   emit_transfer(std::move(preload));
   emit_transfer(std::move(fetch));
@@ -181,64 +193,51 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   emit_transfer(std::move(write_back));
 }
 
-void EngineCommands::add_gather(const Op& op) {
-  const Kernel& kernel = *op.kernel();
-  const Dim& rows = kernel.inputs[0].dims[0];
-  const Dim& picks = kernel.inputs[1].dims[0];
-  const End table = builder_.end_of(op.inputs[0], kernel.inputs[0]);
-  const End indices = builder_.end_of(op.inputs[1], kernel.inputs[1]);
-  const BufferId words = builder_.new_buffer(Space::Control, chiplet_, picks.size * int64_t{sizeof(int64_t)});
+// A gather or a scatter: one transfer, with a run-time offset into the table for each index.
+void EngineCommands::add_indexed_transfer(const Op& op, const Piece& piece) {
+  Kernel kernel = *op.kernel();
+  const bool gathers = kernel.core == Core::Gather;
+  const Access& table = gathers ? kernel.inputs[0] : kernel.output;
+  Access& rows = gathers ? kernel.output : kernel.inputs[0];
+  const BufferId words = add_row_offsets(builder_, op, table);
 
-  ControlProgram program{
-      builder_.program_number(gather_program(builder_.list()[indices.buffer].space, kernel.inputs[1].format)),
-      std::vector<int64_t>(kOffsetWords + 1)};
-  program.parameters[kIndexAddress] = indices.offset;
-  program.parameters[kIndexStride] = indices.strides[0];
-  program.parameters[kIndexCount] = picks.size;
-  program.parameters[kRowCount] = rows.size;
-  program.parameters[kRowStride] = table.strides[0];
-  Task compute = builder_.new_task(CommandKind::GeneralCompute, chiplet_, std::move(program));
-  compute.uses = {{indices.buffer, false, indices.box}, {words, true}};
-  compute.relocations = {{Relocation::Field::Parameter, kIndexAddress, indices.buffer},
-                         {Relocation::Field::Parameter, kOffsetWords, words}};
-  compute.program_ns = gather_program_ns(builder_.target(), picks.size);
-  builder_.emit(std::move(compute));
-
-  Task write_back = builder_.new_task_dma(chiplet_, Channel::WriteBack);
-  Access output = kernel.output;
-  const Use result = place_output(op.outputs[0], output, write_back);
-  const int64_t bytes = size_bytes(output.format);
+  Task staging = builder_.new_task_dma(chiplet_, gathers ? Channel::WriteBack : Channel::Fetch);
+  const Use held =
+      gathers ? place_output(op.outputs[0], rows, staging) : stage_input(op.inputs[0], rows, piece, staging);
+  const int64_t bytes = size_bytes(rows.format);
+  End table_end{builder_.home(gathers ? op.inputs[0] : op.outputs[0]), table.offset * bytes};
+  End rows_end{held.buffer, rows.offset * bytes, {}, held.box};
   const auto stride_along = [bytes](const Access& access, int axis) {
     const auto dim = std::ranges::find(access.dims, axis, &Dim::axis);
     return dim == access.dims.end() ? 0 : dim->stride * bytes;
   };
-  End source{table.buffer, table.offset, {}, table.box};
-  End destination{result.buffer, output.offset * bytes, {}, result.box};
   Shape counts;
   const auto add_loop = [&](int axis) {
     counts.push_back(kernel.extents[axis]);
-    source.strides.push_back(stride_along(kernel.inputs[0], axis));
-    destination.strides.push_back(stride_along(output, axis));
+    table_end.strides.push_back(stride_along(table, axis));
+    rows_end.strides.push_back(stride_along(rows, axis));
   };
-  add_loop(picks.axis);
+  const int index_axis = kernel.inputs[1].dims[0].axis;
+  add_loop(index_axis);
   for (int axis = 0; axis < kernel.rank(); ++axis) {
-    if (axis != picks.axis) add_loop(axis);
+    if (axis != index_axis) add_loop(axis);
   }
-  Task fetch = builder_.new_task_dma(chiplet_, Channel::Fetch);
-  builder_.add_segment(fetch, source, destination, counts, bytes, true).offsets =
-      Segment::RunTimeOffsets{.max_offset = (rows.size - 1) * table.strides[0]};
-  fetch.relocations.push_back({Relocation::Field::OffsetWords, 0, words});
-  fetch.uses.push_back({words, false});
-  emit_transfer(std::move(fetch));
-  emit_transfer(std::move(write_back));
+  Task transfer = builder_.new_task_dma(chiplet_, gathers ? Channel::Fetch : Channel::WriteBack);
+  builder_.add_segment(transfer, gathers ? table_end : rows_end, gathers ? rows_end : table_end, counts, bytes, true)
+      .offsets = Segment::RunTimeOffsets{0, (table.dims[0].size - 1) * table.dims[0].stride * bytes, gathers};
+  transfer.relocations.push_back({Relocation::Field::OffsetWords, 0, words});
+  transfer.uses.push_back({words, false});
+  if (!gathers) std::swap(transfer, staging);
+  emit_transfer(std::move(transfer));
+  emit_transfer(std::move(staging));
 }
 
 void EngineCommands::add(const Op& op, const Piece& piece) {
   forget_stale_copies(piece);
-  if (op.kernel()->core == Core::Gather) {
-    add_gather(op);
-  } else {
+  if (op.kernel()->runs_on_engines()) {
     add_engine_piece(op, piece);
+  } else {
+    add_indexed_transfer(op, piece);
   }
 }
 

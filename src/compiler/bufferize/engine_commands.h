@@ -31,12 +31,12 @@ class EngineCommands {
   BufferId preload_program(int32_t program, const Piece& piece, Task& fetch);
   BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
                            Task& fetch);
-  Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch);
+  Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch, std::optional<BufferId> count = {});
   Use place_output(TensorId tensor, Access& access, Task& write_back);
   void reuse_an_input(const Op& op);
   void emit_transfer(Task task);
   void add_engine_piece(const Op& op, const Piece& piece);
-  void add_gather(const Op& op);
+  void add_indexed_transfer(const Op& op, const Piece& piece);
 
   ListBuilder& builder_;
   int32_t chiplet_;

@@ -7,7 +7,8 @@
 namespace tilecast {
 namespace {
 
-void relocate(Work& work, const Relocation& relocation, int64_t address) {
+void relocate(Command& command, const Relocation& relocation, int64_t address) {
+  Work& work = command.work;
   const size_t index = relocation.index;
   switch (relocation.field) {
     case Relocation::Field::Source:
@@ -18,6 +19,15 @@ void relocate(Work& work, const Relocation& relocation, int64_t address) {
       break;
     case Relocation::Field::OffsetWords:
       std::get<Transfer>(work).segments[index].offsets.value().words += address;
+      break;
+    case Relocation::Field::CountWord:
+      std::get<Transfer>(work).segments[index].count_word = address;
+      break;
+    case Relocation::Field::Predicate:
+      command.predicate = address;
+      break;
+    case Relocation::Field::ParameterWord:
+      std::get<EngineWork>(work).run_time_parameters[index].word = address;
       break;
     case Relocation::Field::ProgramAddress:
       std::get<EngineWork>(work).program_address += address;
@@ -45,15 +55,14 @@ std::vector<Port> ports_of(const std::vector<CommandList::BoundPort>& bound, con
   return ports;
 }
 
-bool has_data(const CommandList::Weights& weights) {
+bool has_data(const DramImage::Weights& weights) {
   return weights.constant.source->has_data() && (!weights.constant.scale || weights.constant.scale->source->has_data());
 }
 
 }  // namespace
 
-Executable generate_code(Executable header, CommandList list, const Allocation& allocation, const Schedule& schedule,
-                         int64_t compulsory_bytes) {
-  Executable executable = std::move(header);
+Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& target) {
+  auto& [list, allocation] = plan;
   Block block{.queues = schedule.queues};
   for (const Schedule::Item& item : schedule.items) {
     Task& task = list.tasks[item.task];
@@ -61,23 +70,24 @@ Executable generate_code(Executable header, CommandList list, const Allocation& 
     command.queue = item.queue;
     command.waits = item.waits;
     for (const Relocation& relocation : task.relocations) {
-      relocate(command.work, relocation, allocation.addresses[index_of(relocation.buffer)]);
+      relocate(command, relocation, allocation.addresses[index_of(relocation.buffer)]);
     }
-    if (item.is_urgent)
-      std::get<Transfer>(command.work).weight = static_cast<int32_t>(executable.target.dma.urgent_weight);
+    if (item.is_urgent) std::get<Transfer>(command.work).weight = static_cast<int32_t>(target.dma.urgent_weight);
   }
-  Entry& entry = executable.entries.emplace_back(Entry{.name = "main",
-                                                       .inputs = ports_of(list.inputs, allocation),
-                                                       .outputs = ports_of(list.outputs, allocation),
-                                                       .layers = std::move(list.layers),
-                                                       .collectives = std::move(list.collectives),
-                                                       .host_bytes = allocation.host_bytes,
-                                                       .compulsory_bytes = compulsory_bytes});
+  Entry entry{.inputs = ports_of(list.inputs, allocation),
+              .outputs = ports_of(list.outputs, allocation),
+              .layers = std::move(list.layers),
+              .collectives = std::move(list.collectives),
+              .host_bytes = allocation.host_bytes};
   entry.blocks.push_back(std::move(block));
-  executable.programs = std::move(list.programs);
-  executable.chiplets = allocation.chiplets;
-  if (std::ranges::all_of(list.weights, has_data)) {
-    pack_weights(list, allocation, executable.chiplets);
+  return entry;
+}
+
+Executable link(Executable executable, DramImage image) {
+  executable.programs = std::move(image.programs);
+  executable.chiplets = std::move(image.chiplets);
+  if (std::ranges::all_of(image.weights, has_data)) {
+    pack_weights(image.weights, executable.chiplets);
   } else {
     executable.timing_only = "the model has no weights";
   }

@@ -1,12 +1,15 @@
 // Stage 9: puts addresses into the commands, and commands, programs and packed weights into one executable.
 #pragma once
 
+#include "compiler/allocate/dram.h"
 #include "compiler/schedule_commands/schedule_commands.h"
 
 namespace tilecast {
 
-// `header` has the target, the devices and the precision.
-Executable generate_code(Executable header, CommandList list, const Allocation& allocation, const Schedule& schedule,
-                         int64_t compulsory_bytes);
+// An entry of one block, without its name and its compulsory bytes.
+Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& target);
+
+// Completes an executable that has its target and its entries.
+Executable link(Executable executable, DramImage image);
 
 }  // namespace tilecast

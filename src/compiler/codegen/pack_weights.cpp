@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kBytesPerThread = 1 << 20;
 
 // Packs the axes from `axis` on, as one tile op once few enough are left.
-void pack(const CommandList::Weights& weights, size_t axis, int64_t source_offset, int64_t scale_offset,
+void pack(const DramImage::Weights& weights, size_t axis, int64_t source_offset, int64_t scale_offset,
           std::byte* destination) {
   const Constant& constant = weights.constant;
   const Shape& shape = constant.view.shape;
@@ -48,7 +48,7 @@ void pack(const CommandList::Weights& weights, size_t axis, int64_t source_offse
 
 }  // namespace
 
-void pack_weights(const CommandList& list, const Allocation& allocation, std::vector<DramLayout>& chiplets) {
+void pack_weights(const std::vector<DramImage::Weights>& all, std::vector<DramLayout>& chiplets) {
   std::vector<std::byte*> images;
   int64_t total_bytes = 0;
   for (DramLayout& layout : chiplets) {
@@ -61,14 +61,12 @@ void pack_weights(const CommandList& list, const Allocation& allocation, std::ve
     total_bytes += static_cast<int64_t>(bytes);
   }
   ThreadPool pool(static_cast<int>(std::min<int64_t>(available_threads(), 1 + total_bytes / kBytesPerThread)));
-  pool.for_each(static_cast<int64_t>(list.weights.size()), [&](int64_t index) {
-    const CommandList::Weights& weights = list.weights[index];
-    const Buffer& buffer = list[weights.buffer];
-    if (buffer.size_bytes == 0) return;
-    const int64_t offset = allocation.addresses[index_of(weights.buffer)] - chiplets[buffer.chiplet].weights_offset;
+  pool.for_each(std::ssize(all), [&](int64_t index) {
+    const DramImage::Weights& weights = all[index];
+    const int64_t offset = weights.address - chiplets[weights.chiplet].weights_offset;
     const Constant& constant = weights.constant;
     pack(weights, 0, constant.view.offset, constant.scale ? constant.scale->view.offset : 0,
-         images[buffer.chiplet] + offset);
+         images[weights.chiplet] + offset);
   });
 }
 

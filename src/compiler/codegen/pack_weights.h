@@ -3,11 +3,11 @@
 
 #include <vector>
 
-#include "compiler/allocate/allocate.h"
+#include "compiler/allocate/dram.h"
 
 namespace tilecast {
 
 // Every constant must have its data.
-void pack_weights(const CommandList& list, const Allocation& allocation, std::vector<DramLayout>& chiplets);
+void pack_weights(const std::vector<DramImage::Weights>& all, std::vector<DramLayout>& chiplets);
 
 }  // namespace tilecast

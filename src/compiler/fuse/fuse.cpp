@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "compiler/fuse/lower.h"
-#include "support/error.h"
+#include "compiler/fuse/wide_attention.h"
 
 namespace tilecast {
 namespace {
@@ -228,19 +228,10 @@ Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members) 
   return {names.size() == 1 ? names[0] : fmt::format("fused({})", fmt::join(names, "+")), kind};
 }
 
-void check_fits(const Op& op, const Layer& layer, const ComputeLibrary& library) {
-  const Kernel* kernel = op.kernel();
-  if (kernel == nullptr || kernel->core != Core::Attention || fits_whole_rows(*kernel, library)) return;
-  fail(ErrorKind::Capacity,
-       "one attention head of width {} in layer '{}' does not fit this target's SRAM. Raise engine.scratchpad_kib and "
-       "shared_memory.size_kib",
-       kernel->extents.back(), layer.name);
-}
-
 }  // namespace
 
 OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge) {
-  const LoweredGraph lowered = lower(graph, precision, library);
+  const LoweredGraph lowered = lower(spell_out_wide_attention(graph, precision, library), precision, library);
   Regions regions(lowered.graph, library);
   if (merge) {
     regions.grow(false);
@@ -254,7 +245,7 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     const Op& last = lowered.graph.ops[index];
     Op op = last.kernel() == nullptr || last.kernel()->body.empty() ? last : Merger(lowered.graph.ops, members).take();
     Layer layer = layer_of(lowered, members);
-    check_fits(op, layer, library);
+
     const auto [entry, is_new] = layer_numbers.try_emplace(layer.name, static_cast<int32_t>(fused.layers.size()));
     if (is_new) fused.layers.push_back(std::move(layer));
     op.layer = entry->second;

@@ -4,7 +4,6 @@
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/lower.h"
 #include "compute_library/tile_loop.h"
-#include "support/error.h"
 
 namespace tilecast {
 namespace {
@@ -175,9 +174,30 @@ void lower_reduce(OpBuilder& builder, const Node& node, const primitive::Reduce&
   emit_core(builder, node, std::move(op), Core::Reduce, reduce.op, "reduce");
 }
 
-void lower_node(OpBuilder& /*builder*/, const Graph& /*graph*/, const Node& /*node*/,
-                const primitive::CachedAttention& /*attention*/) {
-  fail(ErrorKind::Unsupported, "attention over a cache cannot be compiled yet");
+void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primitive::CachedAttention& attention) {
+  enum Axis : uint8_t { kQueries, kHeads, kGroup, kValueWidth, kKeys, kKeyWidth };
+  Op op = builder.new_op(node.type.shape, {node.type.shape.front(), node.type.shape.back()});
+  const std::vector<AxisList> axes = {{kQueries, kHeads, kGroup, kKeyWidth},
+                                      {kKeys, kHeads, kKeyWidth},
+                                      {kKeys, kHeads, kValueWidth},
+                                      {kQueries, kKeys},
+                                      {kNoAxis},
+                                      {kNoAxis},
+                                      {kQueries, kNoAxis}};
+  for (size_t at = 0; at < node.inputs.size(); ++at) {
+    const Stored input = builder.stored(node.inputs[at]);
+    Access access = builder.access(input, axes[at]);
+    // The Command Processor walks the length and the slots, however few there are.
+    if (axes[at].size() == 1) access.dims = {{.size = input.view.shape[0], .stride = input.view.strides[0]}};
+    builder.add_input(op, input.tensor, std::move(access));
+  }
+  Kernel& kernel = *op.kernel();
+  kernel.core = Core::Attention;
+  kernel.core_inputs = 4;
+  kernel.scale = attention.scale;
+  kernel.cache = CacheUse{attention.cache, attention.capacity};
+  builder.define({op.outputs[0], View::dense(node.type.shape)});
+  builder.emit(std::move(op), "attention");
 }
 
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Attention& attention) {

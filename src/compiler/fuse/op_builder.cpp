@@ -1,7 +1,5 @@
 #include "compiler/fuse/op_builder.h"
 
-#include <bit>
-
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/storage.h"
 
@@ -25,13 +23,6 @@ Constant with_axes(Constant constant, const Shape& axes) {
   return constant;
 }
 
-void append_identity(const Constant& constant, std::vector<int64_t>& key) {
-  key.insert(key.end(), {std::bit_cast<int64_t>(constant.source.get()), constant.view.offset});
-  key.insert(key.end(), constant.view.shape.begin(), constant.view.shape.end());
-  key.insert(key.end(), constant.view.strides.begin(), constant.view.strides.end());
-  if (constant.scale) append_identity(*constant.scale, key);
-}
-
 }  // namespace
 
 OpBuilder::OpBuilder(const Graph& graph, Format precision)
@@ -51,9 +42,7 @@ Stored OpBuilder::pack(const Node& literal, const Shape& order) {
   const Shape axes = distinct_axes(constant_of(literal), order);
   const Constant constant = with_axes(constant_of(literal), axes);
   const Format format = is_float(literal.type.format) ? precision_ : literal.type.format;
-  std::vector<int64_t> key = {static_cast<int64_t>(format)};
-  append_identity(constant, key);
-  auto [entry, is_new] = packed_.try_emplace(key);
+  auto [entry, is_new] = packed_.try_emplace(key_of(constant, format));
   if (is_new) entry->second = graph().add({.format = format, .shape = constant.view.shape, .constant = constant});
 
   View view{literal.type.shape, Shape(order.size(), 0)};
@@ -84,7 +73,7 @@ Access OpBuilder::access(const Stored& stored, std::span<const int> axes) const 
 void OpBuilder::add_input(Op& op, TensorId tensor, Access access) const {
   Kernel& kernel = *op.kernel();
   access = restricted(access, Box::whole(kernel.extents));
-  access.preloaded = result_.graph[tensor].constant && kernel.core != Core::Gather && !access.padded(kernel.extents);
+  access.preloaded = result_.graph[tensor].constant && kernel.runs_on_engines() && !access.padded(kernel.extents);
   kernel.inputs.push_back(std::move(access));
   op.inputs.push_back(tensor);
 }

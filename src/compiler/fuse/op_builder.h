@@ -61,7 +61,7 @@ class OpBuilder {
   std::vector<Format> formats_;
   ValueId current_{};
   std::vector<std::optional<Stored>> stored_;
-  std::map<std::vector<int64_t>, TensorId> packed_;
+  std::map<ConstantKey, TensorId> packed_;
   LoweredGraph result_;
 };
 

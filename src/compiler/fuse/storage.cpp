@@ -53,7 +53,8 @@ void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& tra
 void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    const bool multiplies = is_any_of<primitive::MatMul, primitive::Conv, primitive::Attention>(node);
+    const bool multiplies =
+        is_any_of<primitive::MatMul, primitive::Conv, primitive::Attention, primitive::CachedAttention>(node);
     for (size_t at = 0; at < node.inputs.size(); ++at) {
       Traits& input = traits[static_cast<size_t>(node.inputs[at])];
       input.feeds_sum |= is_any_of<primitive::Reduce>(node) || (is_view(node) && traits[index].feeds_sum);

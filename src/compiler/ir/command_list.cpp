@@ -32,6 +32,7 @@ void verify(const CommandList& list) {
   std::vector<bool> is_written(list.buffers.size());
   for (const CommandList::BoundPort& input : list.inputs) is_written[index_of(input.buffer)] = true;
   for (const CommandList::Weights& weights : list.weights) is_written[index_of(weights.buffer)] = true;
+  for (const CommandList::State& state : list.states) is_written[index_of(state.buffer)] = true;
   for (BufferId program : list.program_buffers) is_written[index_of(program)] = true;
   for (size_t index = 0; index < list.tasks.size(); ++index) {
     for (const Use& use : list.tasks[index].uses) {

@@ -24,8 +24,9 @@ struct Buffer {
     Tensor,
     Fetched,   // a copy on its way to the engines, which may arrive early
     Outgoing,  // a result on its way to DRAM, which may leave late
-    Weights,   // this and the next are in DRAM before any call
+    Weights,   // this and the next two are in DRAM before any call, and all entries share them
     Program,
+    State,
   };
 
   Space space = Space::Dram;
@@ -34,11 +35,23 @@ struct Buffer {
   Role role = Role::Tensor;
   int64_t first_tick = 0;
   int64_t last_tick = 0;
+
+  bool outlasts_calls() const { return role >= Role::Weights; }
 };
 
 // A field of a command's work that counts from the start of a buffer.
 struct Relocation {
-  enum class Field : uint8_t { Source, Destination, OffsetWords, Parameter, ProgramAddress, HostTensor };
+  enum class Field : uint8_t {
+    Source,
+    Destination,
+    OffsetWords,
+    CountWord,
+    Predicate,
+    ParameterWord,
+    Parameter,
+    ProgramAddress,
+    HostTensor
+  };
   Field field = Field::Source;
   size_t index = 0;  // of the segment, the parameter, or the host tensor (inputs first)
   BufferId buffer{};
@@ -66,6 +79,10 @@ struct CommandList {
     Format format = Format::F32;
     Constant constant;
   };
+  struct State {
+    BufferId buffer{};
+    std::string name;
+  };
   struct BoundPort {
     Port port;
     BufferId buffer{};
@@ -76,6 +93,7 @@ struct CommandList {
   std::vector<Program> programs;
   std::vector<BufferId> program_buffers;  // one for each program; every chiplet has them at the same address
   std::vector<Weights> weights;
+  std::vector<State> states;
   std::vector<int64_t> workspace_bytes;  // for each chiplet
   std::vector<Layer> layers;
   std::vector<std::string> collectives;

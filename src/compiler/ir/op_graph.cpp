@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -18,6 +19,13 @@ std::string declaration(const OpGraph& graph, TensorId id) {
   const DenseTensor& tensor = graph[id];
   return fmt::format("{}: {}{} on {}", name_of(graph, id), name_of(tensor.format), shape_text(tensor.shape),
                      tensor.chiplet == kHost ? "host" : std::to_string(tensor.chiplet));
+}
+
+void append_identity(const Constant& constant, std::vector<int64_t>& key) {
+  key.insert(key.end(), {std::bit_cast<int64_t>(constant.source.get()), constant.view.offset});
+  key.insert(key.end(), constant.view.shape.begin(), constant.view.shape.end());
+  key.insert(key.end(), constant.view.strides.begin(), constant.view.strides.end());
+  if (constant.scale) append_identity(*constant.scale, key);
 }
 
 bool lies_inside(const Access& access, const DenseTensor& tensor) {
@@ -61,6 +69,12 @@ Op restricted(const Op& op, const Box& box) {
   Op part{restricted(*op.kernel(), box), op.inputs, op.outputs, op.layer};
   part.macs = part.kernel()->macs();
   return part;
+}
+
+ConstantKey key_of(const Constant& constant, Format format) {
+  ConstantKey key = {static_cast<int64_t>(format)};
+  append_identity(constant, key);
+  return key;
 }
 
 std::string to_text(const OpGraph& graph, const Op& op) {
@@ -107,7 +121,7 @@ void verify(const OpGraph& graph) {
   for (const Op& op : graph.ops) {
     if (const Kernel* kernel = op.kernel()) verify_kernel(graph, op, *kernel);
     for (TensorId id : op.inputs) {
-      ensure(is_written[index_of(id)] || graph[id].constant || graph[id].bytes() == 0,
+      ensure(is_written[index_of(id)] || graph[id].constant || !graph[id].state.empty() || graph[id].bytes() == 0,
              "{} reads tensor {} before it is written", graph.layers[op.layer].name, index_of(id));
     }
     for (TensorId id : op.outputs) is_written[index_of(id)] = true;

@@ -28,6 +28,7 @@ struct DenseTensor {
   Shape shape;
   int32_t chiplet = 0;
   std::optional<Constant> constant;
+  std::string state;  // if not empty, its name in the DRAM that outlasts a call, the same in every entry
 
   int64_t bytes() const { return element_count(shape) * size_bytes(format); }
 };
@@ -88,6 +89,10 @@ struct OpGraph {
 
 // The part of a kernel op inside a box of its axes.
 Op restricted(const Op& op, const Box& box);
+
+// Equal for constants that hold the same elements in the same layout.
+using ConstantKey = std::vector<int64_t>;
+ConstantKey key_of(const Constant& constant, Format format);
 
 std::string to_text(const OpGraph& graph, const Op& op);
 std::string to_text(const OpGraph& graph);

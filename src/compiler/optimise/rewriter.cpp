@@ -20,7 +20,8 @@ Graph Rewriter::run(const Graph& graph, const Rule& rule) {
     const std::optional<Value> replaced = rule(rewriter, static_cast<ValueId>(at));
     const ValueId value = replaced ? *replaced : rewriter.copy(static_cast<ValueId>(at));
     ensure(builder.node(value).type == node.type, "a pass changed the type of %{}", at);
-    builder.merge_layers(value, node.layers);
+    // A view that cancels out did none of the work of the value that it leaves.
+    if (!is_view(node)) builder.merge_layers(value, node.layers);
     rewriter.mapped_[at] = value;
   }
   for (const Graph::Port& port : graph.outputs) builder.output(port.name, rewriter[port.value]);

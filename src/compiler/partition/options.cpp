@@ -20,6 +20,16 @@ int64_t held_volume(const Box& box, std::span<const Box> held) {
   return std::min(total, volume(box));
 }
 
+// A cache stays where it is, so every entry must shard it alike: by KV heads, and then by their query heads.
+Sharding by_heads(const Kernel& kernel, int64_t chiplets) {
+  Shape part = kernel.extents;
+  for (const int axis : {kernel.parallel_axes - 3, kernel.parallel_axes - 2}) {
+    part[axis] = ceil_div(part[axis], chiplets);
+    chiplets /= ceil_div(kernel.extents[axis], part[axis]);
+  }
+  return {part};
+}
+
 }  // namespace
 
 ShardingOptions::ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices)
@@ -37,6 +47,7 @@ DistributionId ShardingOptions::intern(Distribution distribution) {
 }
 
 std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few) const {
+  if (kernel.cache) return {by_heads(kernel, chiplets_)};
   std::set<std::pair<Shape, int32_t>> found = {{kernel.extents, 1}, {kernel.extents, chiplets_}};
   const auto cut = [](Shape part, int axis, int64_t parts) {
     part[axis] = ceil_div(part[axis], parts);
@@ -88,7 +99,7 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
   for (size_t input = 0; input < first.inputs.size(); ++input) {
     const bool is_table = first.core == Core::Gather && input == 0;
     const bool is_weights = first.inputs[input].preloaded || (is_table && graph_[op.inputs[input]].constant);
-    option.needs.push_back(is_weights ? DistributionId{} : distribution(input, shapes[input]));
+    option.needs.push_back(distribution(input, shapes[input]));
     if (!is_weights) continue;
     option.stored_bytes += first.inputs[input].patch_bytes(first.extents);
     option.weight_bytes += (is_table ? first.output : first.inputs[input]).patch_bytes(first.extents);
@@ -186,7 +197,7 @@ double ShardingOptions::exchange_ns(DistributionId held, DistributionId needed, 
   auto [entry, is_new] = exchanges_.try_emplace({held, needed, format});
   if (is_new) {
     entry->second = price(held == DistributionId::OnHost ? nullptr : distributions_[static_cast<size_t>(held)],
-                          *distributions_[static_cast<size_t>(needed)], format);
+                          (*this)[needed], format);
   }
   return entry->second;
 }
@@ -194,9 +205,9 @@ double ShardingOptions::exchange_ns(DistributionId held, DistributionId needed, 
 DistributionId ShardingOptions::joined(DistributionId held, DistributionId added) {
   if (held == added || held == DistributionId::OnHost) return added;
   if (const auto known = joins_.find({held, added}); known != joins_.end()) return known->second;
-  Distribution boxes = *distributions_[static_cast<size_t>(held)];
+  Distribution boxes = (*this)[held];
   for (size_t chiplet = 0; chiplet < boxes.size(); ++chiplet) {
-    const Box& more = (*distributions_[static_cast<size_t>(added)])[chiplet];
+    const Box& more = (*this)[added][chiplet];
     const Box both = hull(boxes[chiplet], more);
     if (volume(both) <= volume(boxes[chiplet]) + volume(more) - volume(intersection(boxes[chiplet], more))) {
       boxes[chiplet] = both;

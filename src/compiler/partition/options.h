@@ -11,11 +11,12 @@
 namespace tilecast {
 
 // A *distribution* is the box of a tensor that each chiplet holds or needs. Equal ones have equal numbers.
+using Distribution = std::vector<Box>;
 enum class DistributionId : int32_t { OnHost = -1 };
 
 struct ShardingOption {
   ShardingChoice choice;
-  std::vector<DistributionId> needs;  // for each input; unused for a constant
+  std::vector<DistributionId> needs;  // for each input
   DistributionId gives{};
   double engine_ns = 0;      // with the exchange of partial sums
   int64_t weight_bytes = 0;  // that the busiest chiplet reads
@@ -31,10 +32,10 @@ class ShardingOptions {
   // What the chiplets hold once they have fetched, or written, `added` too.
   DistributionId joined(DistributionId held, DistributionId added);
 
- private:
-  using Distribution = std::vector<Box>;
-
   DistributionId intern(Distribution distribution);
+  const Distribution& operator[](DistributionId id) const { return *distributions_[static_cast<size_t>(id)]; }
+
+ private:
   std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
   ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);

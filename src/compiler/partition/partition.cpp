@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/partition/sharding.h"
+#include "compiler/partition/caches.h"
 #include "isa/cost.h"
 #include "support/error.h"
 
@@ -62,6 +62,13 @@ class Partitioner {
   int64_t device_of(int32_t chiplet) const { return chiplet == kHost ? kHost : chiplet / target_.chiplets; }
   int32_t chiplet_of(TensorId copy) const { return result_[copy].chiplet; }
 
+  TensorId new_copy(TensorId tensor, int32_t chiplet, const Box& box) {
+    DenseTensor copy = wholes_[index_of(tensor)];
+    copy.chiplet = chiplet;
+    copies_.push_back({tensor, box});
+    return result_.add(std::move(copy));
+  }
+
   // A copy grows to take in the box, unless most of what it would then span is of no use to this chiplet.
   TensorId copy_for(TensorId tensor, int32_t chiplet, const Box& box, bool always_grow) {
     std::vector<TensorId>& copies = holdings_[index_of(tensor)].copies[chiplet];
@@ -72,11 +79,7 @@ class Partitioner {
       held = both;
       return id;
     }
-    DenseTensor copy = wholes_[index_of(tensor)];
-    copy.chiplet = chiplet;
-    copies.push_back(result_.add(std::move(copy)));
-    copies_.push_back({tensor, box});
-    return copies.back();
+    return copies.emplace_back(new_copy(tensor, chiplet, box));
   }
 
   TensorId produce(TensorId tensor, int32_t chiplet, const Box& box) {
@@ -111,7 +114,8 @@ class Partitioner {
   }
 
   // Brings each chiplet its box. What a device lacks crosses to it once, and then spreads among its chiplets.
-  std::vector<TensorId> provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer) {
+  // A gather's table gets a copy of its own, since it may read anywhere in that.
+  std::vector<TensorId> provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer, bool is_table = false) {
     const bool is_constant = wholes_[index_of(tensor)].constant.has_value();
     Holdings& holdings = holdings_[index_of(tensor)];
     Op far{.work = Exchange{}, .layer = layer};
@@ -119,7 +123,8 @@ class Partitioner {
     std::vector<TensorId> copies;
     std::vector<Part> spread;
     for (const Need& need : needs) {
-      const TensorId copy = copy_for(tensor, need.chiplet, need.box, is_constant || need.chiplet == kHost);
+      const TensorId copy = is_table && !is_constant ? new_copy(tensor, need.chiplet, need.box)
+                                                     : copy_for(tensor, need.chiplet, need.box, need.chiplet == kHost);
       copies.push_back(copy);
       if (is_constant || volume(need.box) == 0) continue;
       std::vector<Part>& on_device = holdings.valid[device_of(need.chiplet)];
@@ -159,7 +164,8 @@ class Partitioner {
     for (size_t input = 0; input < first.inputs.size(); ++input) {
       std::vector<Need> needs;
       for (const Shard& shard : shards) needs.push_back({shard.chiplet, box_of(shard, input)});
-      const std::vector<TensorId> copies = provide(first.inputs[input], needs, first.layer);
+      const std::vector<TensorId> copies =
+          provide(first.inputs[input], needs, first.layer, input == 0 && first.kernel()->core == Core::Gather);
       for (size_t at = 0; at < shards.size(); ++at) shards[at].op.inputs[input] = copies[at];
     }
     for (Shard& shard : shards) {
@@ -220,8 +226,8 @@ class Partitioner {
 
 }  // namespace
 
-OpGraph partition(const OpGraph& graph, ComputeLibrary& library, int32_t devices, bool spare_dram) {
-  return Partitioner(graph, library.target()).run(choose_shardings(graph, library, devices, spare_dram));
+OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
+  return expand_caches(Partitioner(graph, library.target()).run(choose_shardings(graph, library, context)));
 }
 
 }  // namespace tilecast

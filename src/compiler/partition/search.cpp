@@ -29,11 +29,11 @@ struct State {
 
 class Search {
  public:
-  Search(const OpGraph& graph, ComputeLibrary& library, int32_t devices, bool spare_dram)
+  Search(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context)
       : graph_(graph),
         target_(library.target()),
-        options_(graph, library, devices),
-        spare_dram_(spare_dram),
+        options_(graph, library, context.devices),
+        context_(context),
         last_use_(graph.tensors.size()),
         settled_(graph.tensors.size(), DistributionId::OnHost) {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
@@ -52,7 +52,14 @@ class Search {
     int32_t state = 0;
     for (size_t index = graph_.ops.size(); index-- > 0;) {
       if (steps[index].empty()) continue;
-      choices[index] = options_.of(graph_.ops[index])[steps[index][state].second].choice;
+      const Op& op = graph_.ops[index];
+      const ShardingOption& option = options_.of(op)[steps[index][state].second];
+      choices[index] = option.choice;
+      for (size_t input = 0; input < op.inputs.size(); ++input) {
+        const DenseTensor& tensor = graph_[op.inputs[input]];
+        if (tensor.constant)
+          context_.weights[key_of(*tensor.constant, tensor.format)].insert(options_[option.needs[input]]);
+      }
       state = steps[index][state].first;
     }
     return choices;
@@ -66,6 +73,22 @@ class Search {
       for (State& state : beam_) state.held.push_back(settled_[index_of(tensor)]);
     }
     return slot;
+  }
+
+  // For each option, the price of storing again weights that an earlier graph has spread otherwise.
+  std::vector<double> duplication_ns(const Op& op, const std::vector<ShardingOption>& options) {
+    std::vector<double> prices(options.size());
+    for (size_t input = 0; input < op.inputs.size(); ++input) {
+      const DenseTensor& tensor = graph_[op.inputs[input]];
+      const auto stored =
+          tensor.constant ? context_.weights.find(key_of(*tensor.constant, tensor.format)) : context_.weights.end();
+      if (stored == context_.weights.end() || input >= op.kernel()->core_inputs) continue;
+      for (size_t at = 0; at < options.size(); ++at) {
+        if (!stored->second.contains(options_[options[at].needs[input]]))
+          prices[at] += kNsPerSparedByte * static_cast<double>(tensor.bytes());
+      }
+    }
+    return prices;
   }
 
   State extended(State state, const Op& op, const std::vector<size_t>& slots, const ShardingOption& option) {
@@ -86,7 +109,7 @@ class Search {
     state.dram_ns = std::max(state.dram_ns, state.engine_ns - lead_ns) + fetch_ns;
     state.engine_ns = std::max(state.engine_ns + exchange_ns + option.engine_ns, state.dram_ns);
     state.penalty_ns += kDramWeight * (fetch_ns + exchange_ns);
-    if (spare_dram_) state.penalty_ns += kNsPerSparedByte * static_cast<double>(option.stored_bytes);
+    if (context_.spare_dram) state.penalty_ns += kNsPerSparedByte * static_cast<double>(option.stored_bytes);
     return state;
   }
 
@@ -103,10 +126,12 @@ class Search {
     if (kept.size() > kTrackedTensors) kept.erase(kept.begin(), kept.end() - kTrackedTensors);
 
     const std::vector<ShardingOption>& options = options_.of(op);
+    const std::vector<double> surcharges_ns = duplication_ns(op, options);
     std::vector<State> tried;
     for (size_t parent = 0; parent < beam_.size(); ++parent) {
       for (size_t option = 0; option < options.size(); ++option) {
         tried.push_back(extended(beam_[parent], op, slots, options[option]));
+        tried.back().penalty_ns += surcharges_ns[option];
         tried.back().parent = static_cast<int32_t>(parent);
         tried.back().option = static_cast<int32_t>(option);
       }
@@ -132,7 +157,7 @@ class Search {
   const OpGraph& graph_;
   const Target& target_;
   ShardingOptions options_;
-  bool spare_dram_;
+  ShardingContext& context_;
   std::vector<size_t> last_use_;
   std::vector<DistributionId> settled_;
   std::vector<TensorId> tracked_;
@@ -141,9 +166,8 @@ class Search {
 
 }  // namespace
 
-std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, int32_t devices,
-                                             bool spare_dram) {
-  if (devices * library.target().chiplets > 1) return Search(graph, library, devices, spare_dram).run();
+std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
+  if (context.devices * library.target().chiplets > 1) return Search(graph, library, context).run();
   std::vector<ShardingChoice> choices;
   for (const Op& op : graph.ops) choices.push_back({{op.kernel() != nullptr ? op.kernel()->extents : Shape{}}});
   return choices;

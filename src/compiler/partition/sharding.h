@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
@@ -33,8 +35,14 @@ Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
 // Folds `partials` along its first axis, then runs the op's body.
 Op finishing_op(const Op& op, TensorId partials, const Shape& shape);
 
-// One choice for each op. With `spare_dram`, weights are spread as evenly as they can be, whatever that costs in time.
-std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, int32_t devices,
-                                             bool spare_dram);
+struct ShardingContext {
+  int32_t devices = 1;
+  bool spare_dram = false;  // spread the weights as thinly as they can be, whatever that costs in time
+  // How the graphs so far have spread each constant, as a box per chiplet. Later ones keep to that, to share them.
+  std::map<ConstantKey, std::set<std::vector<Box>>> weights;
+};
+
+// One choice for each op. Adds the graph's weights to the context.
+std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context);
 
 }  // namespace tilecast

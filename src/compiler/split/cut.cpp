@@ -93,7 +93,7 @@ class Cutter {
     }
     double piece_ns = 0;
     double excess = 0;
-    if (kernel_.core == Core::Gather) {
+    if (!kernel_.runs_on_engines()) {
       const int64_t indices = piece.inputs[1].dims[0].size;
       piece_ns = gather_program_ns(target_, indices) + target_.dma.startup_ns;
       excess = real(4 * indices * int64_t{sizeof(int64_t)}) / real(target_.control_bytes());

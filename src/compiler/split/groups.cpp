@@ -22,7 +22,7 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-bool runs_on_engines(const Op& op) { return op.kernel() != nullptr && op.kernel()->core != Core::Gather; }
+bool runs_on_engines(const Op& op) { return op.kernel() != nullptr && op.kernel()->runs_on_engines(); }
 
 Shape band_for(const Kernel& kernel, int64_t passes) {
   Shape band = kernel.extents;
@@ -49,6 +49,7 @@ class GroupPlanner {
         entry->second.last = position;
         // A gather's transfer reads DRAM.
         entry->second.needs_dram |= at == 0 && op.kernel() != nullptr && op.kernel()->core == Core::Gather;
+        entry->second.needs_dram |= !tensor.state.empty();
       }
     }
   }
@@ -127,9 +128,10 @@ class GroupPlanner {
   int64_t staged_bytes(const Op& op) const {
     if (op.kernel() == nullptr) return 0;
     int64_t bytes = 0;
-    for (size_t at = runs_on_engines(op) ? 0 : op.inputs.size(); at < op.operands(); ++at) {
+    for (size_t at = 0; at < op.operands(); ++at) {
+      if (!op.kernel()->is_staged_from_dram(at)) continue;
       const Access& access = op.kernel()->operand(at);
-      if (!access.preloaded && !is_resident(op.operand(at))) bytes += access.patch_bytes(op.kernel()->extents);
+      if (!is_resident(op.operand(at))) bytes += access.patch_bytes(op.kernel()->extents);
     }
     return bytes;
   }
@@ -186,7 +188,8 @@ class GroupPlanner {
     for (size_t back = 0; back <= std::min(last, kMostOpsInGroup - 1); ++back) {
       const size_t position = last - back;
       const Op& op = op_at(position);
-      if (!runs_on_engines(op)) return;
+      // Predicated pieces must update their carry where it is.
+      if (!runs_on_engines(op) || op.kernel()->resumes) return;
       const TensorId result = op.outputs[0];
       const Life& life = lives_.at(result);
       if (back > 0 && (life.last > last || life.needs_dram || !tracer.needs().contains(result))) return;

@@ -86,9 +86,7 @@ class Splitter {
     const Kernel& kernel = *op.kernel();
     CutLimits limits;
     for (size_t at = 0; at < op.operands(); ++at) {
-      const bool is_read_in_place = kernel.core == Core::Gather && at < op.inputs.size();
-      limits.staged.push_back(!is_read_in_place && !kernel.operand(at).preloaded &&
-                              !result_.resident[index_of(op.operand(at))]);
+      limits.staged.push_back(kernel.is_staged_from_dram(at) && !result_.resident[index_of(op.operand(at))]);
     }
     // Rounding down to a few steps per doubling lets repeated layers share an answer.
     const auto step =
@@ -115,7 +113,8 @@ class Splitter {
         is_last &= box.begin[axis] + box.extents[axis] == kernel.extents[axis];
       }
       Op part = restricted(op, box);
-      if (!is_first || !is_last) {
+      // A kernel that already carries its state passes it from piece to piece as it is.
+      if ((!is_first || !is_last) && !kernel.resumes) {
         const Shape shape = partial_shape(kernel, part.kernel()->parallel_extents());
         const Access access = partial_access(kernel, shape);
         if (is_first) partial = new_resident(op.outputs[0], kernel.accumulator, shape);

@@ -5,7 +5,7 @@ namespace tilecast {
 PieceGraph tile(PieceGraph pieces, ComputeLibrary& library) {
   for (size_t index = 0; index < pieces.pieces.size(); ++index) {
     Kernel* kernel = pieces.graph.ops[index].kernel();
-    if (kernel == nullptr || kernel->core == Core::Gather) continue;
+    if (kernel == nullptr || !kernel->runs_on_engines()) continue;
     // Only now, since merged axes no longer say which box of a tensor a part of the kernel touches.
     *kernel = coalesced(std::move(*kernel));
     pieces.pieces[index].plan = library.plan(*kernel);

@@ -3,6 +3,15 @@
 #include "isa/cost.h"
 
 namespace tilecast {
+namespace {
+
+Scalar read(Assembler& code, Space space, Format format, Scalar address) {
+  const Scalar value{0, code.new_register()};
+  code.emit({Opcode::Read, value.reg, address.reg, static_cast<uint8_t>(format), static_cast<int32_t>(space)});
+  return value;
+}
+
+}  // namespace
 
 Program gather_program(Space index_space, Format index_format) {
   Assembler code;
@@ -13,15 +22,22 @@ Program gather_program(Space index_space, Format index_format) {
   const Scalar word = code.parameter(kOffsetWords);
   const Scalar lowest = code.sub(0, rows);
   code.repeat(code.parameter(kIndexCount), [&](Scalar) {
-    const Scalar index{0, code.new_register()};
-    code.emit(
-        {Opcode::Read, index.reg, address.reg, static_cast<uint8_t>(index_format), static_cast<int32_t>(index_space)});
+    const Scalar index = read(code, index_space, index_format, address);
     code.emit({Opcode::Check, index.reg, lowest.reg, rows.reg});
     const Scalar row = code.rem(code.add(index, rows), rows);
     code.emit(Opcode::Write, code.mul(row, row_stride).reg, 0, word);
     code.emit(Opcode::Add, address.reg, address.reg, index_stride);
     code.emit(Opcode::Add, word.reg, word.reg, int64_t{sizeof(int64_t)});
   });
+  return code.finish();
+}
+
+Program count_program(Space length_space, Format length_format) {
+  Assembler code;
+  const Scalar length = read(code, length_space, length_format, code.parameter(kLengthAddress));
+  const Scalar count = code.min(code.sub(length, code.parameter(kFirstRow)), code.parameter(kMostRows));
+  code.emit(Opcode::Max, count.reg, count.reg, 0);
+  code.emit(Opcode::Write, count.reg, 0, code.parameter(kCountWord));
   return code.finish();
 }
 
