@@ -91,6 +91,7 @@ void bind_movement(nb::module_& module, nb::class_<Value>& value) {
       .def("positions_along", positions_along)
       .def("flip", flip)
       .def("slice_between", slice_between)
+      .def("take", take)
       .def("tile", tile)
       .def("pad_with", pad_with)
       .def("pad_border", pad_border)

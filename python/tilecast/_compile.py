@@ -2,57 +2,67 @@
 
 from __future__ import annotations
 
-import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_integer, checked_path
 from tilecast._errors import InputError
 from tilecast._executable import Executable
+from tilecast._frontends import import_model
 
 if TYPE_CHECKING:
     import onnx
+    import torch
+
+    Model = PathLike | onnx.ModelProto | torch.nn.Module | torch.export.ExportedProgram
 
 PRECISIONS = ("dlf16", "f16", "bf16", "f32")
 Shapes = Mapping[str, int | Sequence[int]]
 
 
 def compile(
-    model: PathLike | onnx.ModelProto,
+    model: Model,
     target: PathLike | _target.Target = "atom",
     *,
     precision: str | None = None,
     devices: int = 1,
     shapes: Shapes | None = None,
+    example_inputs: Any = None,
     dump: PathLike | None = None,
 ) -> Executable:
     """Compiles a model.
 
     Args:
-        model: The path of an ONNX file, or an `onnx.ModelProto`.
+        model: The path of an .onnx or .pt2 file, an `onnx.ModelProto`, a `torch.nn.Module` or an `ExportedProgram`.
         target: "atom", "rebel100", or anything that `tilecast.target` takes or returns.
         precision: "dlf16", "f16", "bf16" or "f32". By default, the chip's own 16-bit type.
         devices: How many devices to spread the model over.
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
+        example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords.
         dump: A folder that receives one text file per stage.
     """
-    return compile_without((), model, target, precision=precision, devices=devices, shapes=shapes, dump=dump)
+    return compile_without(
+        (), model, target, precision=precision, devices=devices, shapes=shapes, example_inputs=example_inputs, dump=dump
+    )
 
 
 def compile_without(
     optimisations: Iterable[str],
-    model: PathLike | onnx.ModelProto,
+    model: Model,
     target: PathLike | _target.Target = "atom",
     *,
     precision: str | None = None,
     devices: int = 1,
     shapes: Shapes | None = None,
+    example_inputs: Any = None,
     dump: PathLike | None = None,
 ) -> Executable:
     """`compile` with some members of `_core.Optimisations` turned off, to measure what they gain."""
-    return compile_graph(lambda: _import(model, shapes), target, precision, devices, dump, optimisations)
+    return compile_graph(
+        lambda: import_model(model, shapes, example_inputs), target, precision, devices, dump, optimisations
+    )
 
 
 def compile_graph(
@@ -73,10 +83,3 @@ def compile_graph(
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
     return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled))
-
-
-def _import(model: PathLike | onnx.ModelProto, shapes: Shapes | None) -> _core.Graph:
-    # Imported here, because onnx is slow to load and running an executable does not need it.
-    from tilecast._frontends.onnx import import_onnx
-
-    return import_onnx(checked_path("model", model) if isinstance(model, str | os.PathLike) else model, shapes)

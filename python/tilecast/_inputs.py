@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilecast._errors import InputError
 from tilecast._executable import Port
+from tilecast._tensors import array_of, is_torch
 
 
 def bind_inputs(ports: Sequence[Port], arguments: Sequence[object], *, copy: bool) -> list[NDArray[Any]]:
@@ -17,6 +18,11 @@ def bind_inputs(ports: Sequence[Port], arguments: Sequence[object], *, copy: boo
     elif len(arguments) != len(ports):
         raise InputError(f"got {len(arguments)} input(s), but {_expected(ports)}; pass them in order, or as one dict")
     return [_converted(port, _array(port, value), copy=copy) for port, value in zip(ports, arguments, strict=True)]
+
+
+def has_tensor(arguments: Sequence[object]) -> bool:
+    """Whether any of a call's inputs is one of PyTorch's tensors."""
+    return any(has_tensor(list(each.values())) if isinstance(each, Mapping) else is_torch(each) for each in arguments)
 
 
 def _expected(ports: Sequence[Port]) -> str:
@@ -40,7 +46,7 @@ def _kind(dtype: np.dtype[Any]) -> str:
 
 def _array(port: Port, value: object) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        array = array_of(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"input {port} must be an array, but NumPy cannot read its value: {error}") from None
     if _kind(array.dtype) != _kind(port.dtype):

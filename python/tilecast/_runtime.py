@@ -13,8 +13,9 @@ from tilecast._arguments import checked_integer
 from tilecast._call_queue import CallQueue, raise_if_exiting
 from tilecast._errors import InputError
 from tilecast._executable import MAIN_ENTRY, Executable, core_of
-from tilecast._inputs import bind_inputs
+from tilecast._inputs import bind_inputs, has_tensor
 from tilecast._profile import Profile
+from tilecast._tensors import tensor_of
 
 Arrays = list[NDArray[Any]]
 _MAX_THREADS = 1024
@@ -68,16 +69,19 @@ class Runtime:
         self._recordings: list[_Recording] = []
 
     def run(self, *inputs: ArrayLike | Mapping[str, ArrayLike]) -> Arrays:
-        """Takes one dict by name, or arrays in order. Returns the outputs in the model's order."""
+        """Takes one dict by name, or arrays in order. Returns the outputs in the model's order.
+
+        If an input is a `torch.Tensor`, so are the outputs.
+        """
         arrays = bind_inputs(self._ports, inputs, copy=False)
         self._queue.wait()
-        return self._call(arrays, list(self._recordings), submitted=False)
+        return self._call(arrays, list(self._recordings), submitted=False, as_tensors=has_tensor(inputs))
 
     def submit(self, *inputs: ArrayLike | Mapping[str, ArrayLike]) -> Future[Arrays]:
         """Like `run`, but returns at once. The inputs are checked and copied first, and calls run in order."""
         arrays = bind_inputs(self._ports, inputs, copy=True)
-        recordings = list(self._recordings)
-        return self._queue.submit(lambda: self._call(arrays, recordings, submitted=True))
+        recordings, as_tensors = list(self._recordings), has_tensor(inputs)
+        return self._queue.submit(lambda: self._call(arrays, recordings, submitted=True, as_tensors=as_tensors))
 
     @contextmanager
     def profile(self, in_flight: int | None = None) -> Iterator[Profile]:
@@ -94,10 +98,10 @@ class Runtime:
             self._recordings.remove(recording)
         self._queue.wait()
 
-    def _call(self, arrays: Arrays, recordings: list[_Recording], *, submitted: bool) -> Arrays:
+    def _call(self, arrays: Arrays, recordings: list[_Recording], *, submitted: bool, as_tensors: bool) -> Arrays:
         # Waiting here rather than in the extension lets Ctrl-C through, and records calls in the order that they ran.
         with self._turn:
             outputs, call = self._core.run(MAIN_ENTRY, arrays, raise_if_exiting)
             for recording in recordings:
                 recording.add(call, submitted=submitted)
-        return cast("Arrays", outputs)
+        return [tensor_of(output) if as_tensors else output for output in cast("Arrays", outputs)]

@@ -59,7 +59,7 @@ def demo(
 
 @app.command()
 def compile(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .tcast file to write.")],
     target: TargetName = None,
     overrides: Overrides = None,
@@ -70,7 +70,7 @@ def compile(
 ) -> None:
     """Compile a model into an executable file."""
     if is_executable(model):
-        raise tilecast.InputError(f"{model} is already compiled; give the ONNX file")
+        raise tilecast.InputError(f"{model} is already compiled; give the ONNX or .pt2 file")
     _refuse_overwriting(model, output)
     executable = CompileFlags(target, overrides, precision, devices, shapes, dump).compile(model)
     executable.save(output)

@@ -16,7 +16,9 @@ EXECUTABLE_SUFFIX = ".tcast"
 _EXECUTABLE_MAGIC = b"TILECAST"
 DEFAULT_TARGET = "atom"
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help=f"An ONNX file or a compiled {EXECUTABLE_SUFFIX} file.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help=f"An ONNX or .pt2 file, or a compiled {EXECUTABLE_SUFFIX} file.")
+]
 TargetName = Annotated[
     str | None,
     typer.Option("--target", metavar="NAME", help=f"A chip, a card or a TOML file; by default {DEFAULT_TARGET}."),
@@ -96,7 +98,7 @@ class CompileFlags:
             return self.compile(model)
         if self != CompileFlags():
             raise tilecast.InputError(
-                f"{model} is already compiled, so the compile flags cannot apply; drop them, or give the ONNX file"
+                f"{model} is already compiled, so the compile flags cannot apply; drop them, or give the source model"
             )
         return tilecast.load(model)
 

@@ -1,8 +1,6 @@
 """Maps a model's file and its external data, and says what is wrong with a file that is not a model."""
 
-import mmap
 import os
-import stat
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -10,36 +8,17 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tilecast._errors import FileError
+from tilecast._frontends.files import STATE_DICT_REMEDY, map_file
 from tilecast._frontends.onnx.wire import parse_without_weights
-
-_EXPORT = "Build the model in PyTorch, load the weights into it, and export it with torch.onnx.export"
-
-
-def _map(path: Path, what: str) -> memoryview:
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise FileError(f"{what} '{path}' is {'a folder' if path.is_dir() else 'not a regular file'}; give a file")
-        if status.st_size == 0:
-            raise FileError(f"{what} '{path}' is empty; download or export it again")
-        with path.open("rb") as file:
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except FileNotFoundError:
-        raise FileError(f"{what} '{path}' does not exist; check the path") from None
-    except (OSError, ValueError) as error:
-        raise FileError(f"cannot read {what} '{path}': {getattr(error, 'strerror', error)}") from None
-    if bytes(data[:23]) == b"version https://git-lfs":
-        raise FileError(f"{what} '{path}' is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
-    return data
 
 
 def _diagnose(path: Path, head: bytes) -> str:
     if path.suffix.lower() == ".rbln":
         return "is compiled by the vendor's SDK, whose format Tilecast does not read; give the ONNX model it came from"
     if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
-        return f"is a zip archive or a pickle, such as a PyTorch state dict, and not an ONNX model. {_EXPORT}"
+        return f"is a zip archive or a pickle, such as a PyTorch state dict, and not an ONNX model. {STATE_DICT_REMEDY}"
     if head[8:10] == b'{"':
-        return f"is a safetensors state dict, which holds weights but no graph. {_EXPORT}"
+        return f"is a safetensors state dict, which holds weights but no graph. {STATE_DICT_REMEDY}"
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
         return "is a web page, not an ONNX model; download the raw file"
     if head.startswith(b"\x08"):
@@ -58,7 +37,7 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
-        data = _map(path, "the model")
+        data = map_file(path, "the model")
         try:
             proto, weights = parse_without_weights(data)
         except DecodeError:
@@ -71,7 +50,7 @@ class ModelFile:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in self._mapped:
-            self._mapped[location] = _map(self._locate(tensor.name, location), "the model's external data")
+            self._mapped[location] = map_file(self._locate(tensor.name, location), "the model's external data")
         data = self._mapped[location]
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size_bytes))
         if offset < 0 or length < 0 or offset + length > len(data):

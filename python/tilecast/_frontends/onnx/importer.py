@@ -15,10 +15,11 @@ from tilecast._core import Value
 from tilecast._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.files import ModelFile
-from tilecast._frontends.onnx.inputs import Shapes, resolve_shapes
+from tilecast._frontends.onnx.inputs import declared_shape
 from tilecast._frontends.onnx.node import TRANSLATIONS, Node, Operand
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
+from tilecast._frontends.shapes import Shapes, resolve_shapes
 
 _Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -91,7 +92,7 @@ class _Importer:
         return self.builder.finish()
 
     def _add_inputs(self, inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes, scope: _Scope) -> None:
-        resolved = resolve_shapes(inputs, shapes)
+        resolved = resolve_shapes({info.name: declared_shape(info) for info in inputs}, shapes)
         for info in inputs:
             if info.name in scope.values:
                 raise ModelError(f"the model has two inputs named '{info.name}'")

@@ -1,0 +1,93 @@
+"""Gives each of a model's inputs a static shape, from its declaration and the user's `shapes`."""
+
+import difflib
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilecast._errors import InputError
+
+Shapes = Mapping[str, int | Sequence[int]]
+Declared = list[int | str] | None  # a dynamic dimension is its name, or ""; None if even the rank is unknown
+
+
+def _text(declared: Declared) -> str:
+    return "unknown" if declared is None else f"[{', '.join(str(dim) or '?' for dim in declared)}]"
+
+
+def _sizes(name: str, given: Any) -> list[int]:
+    try:
+        sizes = [operator.index(size) for size in (given if hasattr(given, "__len__") else [given])]
+    except TypeError:
+        sizes = [-1]
+    if not all(0 <= size < 2**63 for size in sizes):
+        raise InputError(f"the shape for '{name}' is {given!r}, but sizes must be whole numbers, 0 or more")
+    return sizes
+
+
+def _check_names(shapes: Shapes, declared: Mapping[str, Declared]) -> None:
+    dimensions = sorted({dim for dims in declared.values() for dim in dims or [] if isinstance(dim, str) and dim})
+    for name in shapes:
+        if name not in declared and name not in dimensions:
+            close = difflib.get_close_matches(str(name), [*declared, *dimensions], n=1)
+            raise InputError(
+                f"a shape is given for '{name}', but the model's inputs are {list(declared)} and its dynamic "
+                f"dimensions are {dimensions}" + (f"; did you mean '{close[0]}'?" if close else "")
+            )
+
+
+def _dimension_sizes(given: Mapping[str, list[int]], declared: Mapping[str, Declared]) -> dict[str, int]:
+    """Sizes of named dimensions: as given, or else as they are in the shape given for an input."""
+    named = {name: sizes for name, sizes in given.items() if name not in declared}
+    for name, sizes in named.items():
+        if len(sizes) != 1:
+            raise InputError(f"'{name}' is one dimension, so it takes one size, not {sizes}")
+    chosen = {name: sizes[0] for name, sizes in named.items()}
+    implied: dict[str, int] = {}
+    for name, dims in declared.items():
+        if name not in given or dims is None:
+            continue
+        wanted = [chosen.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+        pairs = list(zip(wanted, given[name], strict=False))
+        if len(dims) != len(given[name]) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
+            raise InputError(f"input '{name}' has the shape {_text(wanted)}, which {given[name]} does not fit")
+        implied = {dim: size for dim, size in pairs if isinstance(dim, str) and dim} | implied
+    return implied | chosen
+
+
+def _ask_for(missing: Mapping[str, Declared]) -> InputError:
+    dims = [dim for declared in missing.values() for dim in declared or [""] if isinstance(dim, str)]
+    if all(dims):
+        examples: dict[str, Any] = dict.fromkeys(dims, 1)
+    else:
+        examples = {
+            name: tuple(dim if isinstance(dim, int) else 1 for dim in declared or [1])
+            for name, declared in missing.items()
+        }
+    flags = " ".join(f"--shape {name}={','.join(map(str, _sizes(name, sizes)))}" for name, sizes in examples.items())
+    listing = ", ".join(f"'{name}' {_text(declared)}" for name, declared in missing.items())
+    return InputError(
+        f"the model is compiled for fixed shapes, but these inputs have dynamic dimensions: {listing}. "
+        f"Give their sizes, as in {flags} (in Python, shapes={examples})"
+    )
+
+
+def resolve_shapes(declared: Mapping[str, Declared], shapes: Shapes) -> dict[str, list[int]]:
+    if not isinstance(shapes, Mapping):
+        raise InputError(f"shapes must map names to sizes, as in {{'input': (1, 3, 224, 224)}}, but is {shapes!r}")
+    _check_names(shapes, declared)
+    given = {name: _sizes(name, sizes) for name, sizes in shapes.items()}
+    sizes = _dimension_sizes(given, declared)
+    resolved: dict[str, list[int]] = {}
+    missing: dict[str, Declared] = {}
+    for name, dims in declared.items():
+        known = None if dims is None else [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+        if name in given:
+            resolved[name] = given[name]
+        elif known is not None and all(isinstance(dim, int) for dim in known):
+            resolved[name] = [int(dim) for dim in known]
+        else:
+            missing[name] = known
+    if missing:
+        raise _ask_for(missing)
+    return resolved

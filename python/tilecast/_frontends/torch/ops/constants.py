@@ -1,0 +1,72 @@
+"""New tensors, copies, and numbers that are not tensors."""
+
+import math
+
+from tilecast import _core
+from tilecast._core import Value
+from tilecast._errors import InputError
+from tilecast._frontends.torch.node import Ints, Node, Operand, op
+
+
+@op("full", ignoring=["dtype"])
+def full(node: Node, size: Ints, fill_value: Operand) -> Value:
+    return node.cast(fill_value).broadcast(size)
+
+
+@op("full_like", ignoring=["dtype"])
+def full_like(node: Node, x: Value, fill_value: Operand) -> Value:
+    return full(node, x.shape, fill_value)
+
+
+@op("fill")
+def fill(node: Node, x: Value, value: Operand) -> Value:
+    return full(node, x.shape, value)
+
+
+@op("empty", "empty_strided", "empty_permuted", ignoring=["dtype", "stride", "physical_layout"])
+def empty(node: Node, size: Ints) -> Value:
+    return full(node, size, 0)
+
+
+@op("scalar_tensor", ignoring=["dtype"])
+def scalar_tensor(node: Node, s: Operand) -> Value:
+    return node.cast(s)
+
+
+@op("arange", ignoring=["dtype"])
+def arange(node: Node, end: float, start: float = 0, step: float = 1) -> Value:
+    steps = _core.iota(node.builder, max(math.ceil((end - start) / step), 0))
+    exact = "int64" if isinstance(start, int) and isinstance(step, int) else "float64"
+    return steps.convert(exact) * node.cast(step, exact) + node.cast(start, exact)
+
+
+@op("_to_copy", "alias", "clone", "detach", "lift_fresh_copy", ignoring=["dtype"])
+def convert(node: Node, x: Value) -> Value:
+    return node.cast(x)
+
+
+@op("copy")
+def copy(node: Node, x: Value, src: Value) -> Value:
+    return node.cast(src).broadcast(x.shape)
+
+
+@op("_local_scalar_dense")
+def item(x: Value) -> Operand:
+    contents = x.contents()
+    return x.reshape([]) if contents is None else contents.item()
+
+
+@op("sym_size.int")
+def size_of(x: Value, dim: int) -> int:
+    return x.extent(dim)
+
+
+@op("sym_numel")
+def element_count(x: Value) -> int:
+    return math.prod(x.shape)
+
+
+@op("_assert_scalar")
+def check(x: bool, assert_msg: str) -> None:
+    if not x:
+        raise InputError(f"the model was not exported for these shapes ({assert_msg}); export it again with them")

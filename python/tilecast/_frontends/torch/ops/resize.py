@@ -1,0 +1,87 @@
+"""Interpolation, and pools whose windows follow from the result's size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilecast import _core
+from tilecast._core import Arithmetic, Coordinates, Sampling, Value
+from tilecast._errors import UnsupportedError
+from tilecast._frontends.torch.node import Ints, Node, op
+
+_NEAREST = [f"{name}{count}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for count in (1, 2, 3)]
+_FILTERED = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
+
+
+def _nearest(x: Value, axis: int, size: int, scale: float, *, exact: bool) -> Value:
+    """PyTorch picks the pixel in fp32, which decides those that lie on a boundary."""
+    places = (np.arange(size, dtype=np.float32) + np.float32(exact / 2)) * np.float32(1 / scale)
+    return x.take(axis, np.minimum(places.astype(np.int64), x.extent(axis) - 1).tolist())
+
+
+def _resampling(name: str, *, align_corners: bool) -> _core.Resampling:
+    coordinates = Coordinates.ALIGN_CORNERS if align_corners else Coordinates.HALF_PIXEL
+    how = _core.Resampling(coordinates, Sampling.CUBIC if "cubic" in name else Sampling.LINEAR)
+    if name.endswith("_aa"):
+        if align_corners:
+            raise UnsupportedError("antialias is supported only with align_corners=False")
+        how.antialias, how.exclude_outside, how.cubic_coefficient = True, True, -0.5
+    return how
+
+
+@op(*_NEAREST, *_FILTERED, "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
+def interpolate(
+    node: Node,
+    x: Value,
+    output_size: Ints | None,
+    align_corners: bool = False,
+    scale_factors: Sequence[float] | None = None,
+    scales: float | None = None,
+    scales_d: float | None = None,
+    scales_h: float | None = None,
+    scales_w: float | None = None,
+) -> Value:
+    factors = scale_factors or [scales_d, scales_h, scales_w or scales][2 - x.rank :]
+    for axis, factor in enumerate(factors, 2):
+        size = output_size[axis - 2] if output_size else int(x.extent(axis) * (factor or 1))
+        scale = factor or size / x.extent(axis)
+        if node.op in _NEAREST:
+            x = _nearest(x, axis, size, scale, exact="exact" in node.op)
+        elif size != x.extent(axis) or ("cubic" in node.op and scale != 1):
+            x = x.resize(axis, size, scale, _resampling(node.op, align_corners=align_corners))
+    return x
+
+
+def _adaptive_windows(extent: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each window starts and ends, as columns."""
+    index = np.arange(size)[:, None]
+    return index * extent // size, -(-(index + 1) * extent // size)
+
+
+def _adaptive_average(node: Node, x: Value, axis: int, size: int) -> Value:
+    extent = x.extent(axis)
+    if extent % size == 0:
+        return (
+            x.reshape([*x.shape[:axis], size, extent // size, *x.shape[axis + 1 :]]).mean([axis + 1]).squeeze(axis + 1)
+        )
+    starts, ends = _adaptive_windows(extent, size)
+    weights = ((starts <= np.arange(extent)) & (np.arange(extent) < ends)) / (ends - starts)
+    return x.move_axis(axis, -1).matmul(node.cast(node.constant(weights.T))).move_axis(-1, axis)
+
+
+@op("adaptive_avg_pool1d", *(f"{prefix}adaptive_avg_pool{count}d" for prefix in ("", "_") for count in (2, 3)))
+def adaptive_average_pool(node: Node, x: Value, output_size: Ints) -> Value:
+    sizes = dict(enumerate(output_size, x.rank - len(output_size)))
+    x = x.mean([axis for axis, size in sizes.items() if size == 1]) if 1 in output_size else x
+    for axis, size in sizes.items():
+        x = x if size == x.extent(axis) else _adaptive_average(node, x, axis, size)
+    return x
+
+
+@op("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(node: Node, x: Value, output_size: Ints) -> list[Value]:
+    for axis, size in enumerate(output_size, x.rank - len(output_size)):
+        starts, ends = _adaptive_windows(x.extent(axis), size)
+        taps = np.minimum(starts + np.arange((ends - starts).max()), ends - 1)
+        x = x.gather(node.constant(taps), axis).reduce(Arithmetic.MAX, [axis + 1]).squeeze(axis + 1)
+    return [x]

@@ -1,0 +1,98 @@
+"""Which nodes a program needs, and everything that can be refused before any is translated."""
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from tilecast._errors import UnsupportedError
+from tilecast._frontends.torch import ops  # noqa: F401 (fills the table of translations)
+from tilecast._frontends.torch.node import full_name, translation_of
+from tilecast._frontends.torch.origins import layer_of, user_line
+
+_SIZE_FUNCTIONS = (torch.sym_float, torch.sym_int, torch.sym_ite, torch.sym_max, torch.sym_min, torch.sym_not, round)
+
+
+def is_size_arithmetic(target: Any) -> bool:
+    """A Python function of sizes, which are plain numbers by the time that it is called."""
+    return getattr(target, "__module__", "") in (operator.add.__module__, math.__name__) or target in _SIZE_FUNCTIONS
+
+
+def _checks_sizes(node: torch.fx.Node) -> bool:
+    is_check = node.target is torch.ops.aten._assert_scalar.default
+    return is_check and not any(free_unbacked_symbols(each.meta["val"]) for each in node.all_input_nodes)
+
+
+def needed_nodes(graph: torch.fx.Graph, results: Iterable[Any]) -> list[torch.fx.Node]:
+    """Those behind the results or behind a check on sizes, in order."""
+    needed = {result for result in results if isinstance(result, torch.fx.Node)}
+    for node in reversed(graph.nodes):
+        if node in needed or _checks_sizes(node):
+            needed.update([node, *node.all_input_nodes])
+    return [node for node in graph.nodes if node in needed]
+
+
+def results_of(graph: torch.fx.Graph) -> list[Any]:
+    return list(torch.utils._pytree.tree_leaves(graph.output_node().args[0]))
+
+
+def _calls(nodes: Iterable[torch.fx.Node]) -> Iterator[torch.fx.Node]:
+    for node in nodes:
+        if node.op == "call_function":
+            yield node
+        elif node.op == "get_attr":
+            inner = operator.attrgetter(str(node.target))(node.graph.owning_module)
+            if isinstance(inner, torch.fx.GraphModule):
+                yield from _calls(needed_nodes(inner.graph, results_of(inner.graph)))
+
+
+def _is_training(node: torch.fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    if schema is None or "aten::" not in schema.name:
+        return False
+    given: dict[str, Any] = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
+    given |= node.kwargs
+    is_random = given.get("train") and (given.get("p") or (given.get("dropout") and given.get("num_layers") != 1))
+    learns = (given.get("training") or given.get("use_input_stats")) and given.get("running_mean") is not None
+    return bool(is_random or learns or given.get("dropout_p"))
+
+
+def check_evaluation_mode(program: ExportedProgram) -> None:
+    """Takes the program as it was exported, where dropout is still whole."""
+    for node in _calls(needed_nodes(program.graph, results_of(program.graph))):
+        if _is_training(node):
+            raise UnsupportedError(
+                f"layer '{layer_of(node)}' ({full_name(node.target)}){user_line(node)} is in training mode, where it "
+                "is random or learns from each batch; call model.eval() before compiling or exporting"
+            )
+
+
+def check_ops(nodes: Iterable[torch.fx.Node]) -> None:
+    unsupported: dict[str, list[torch.fx.Node]] = defaultdict(list)
+    for node in _calls(nodes):
+        if not is_size_arithmetic(node.target) and translation_of(node.target) is None:
+            unsupported[full_name(node.target)].append(node)
+    lines = [
+        f"\n  {name} in layer '{layer_of(first)}'{user_line(first)}" + (f", and {len(others)} more" if others else "")
+        for name, (first, *others) in unsupported.items()
+    ]
+    if lines:
+        raise UnsupportedError(
+            f"the model uses {len(lines)} unsupported op(s); rewrite them, or run that part in PyTorch:{''.join(lines)}"
+        )
+
+
+def check_stateless(program: ExportedProgram, nodes: Iterable[torch.fx.Node]) -> None:
+    """A weight that a call changes matters only if the results depend on it."""
+    signature, names = program.graph_signature, {node.name for node in nodes}
+    changed = {spec.target for spec in signature.output_specs if spec.kind.name != "USER_INPUT_MUTATION"} - {None}
+    if state := [spec.target for spec in signature.input_specs if spec.target in changed and spec.arg.name in names]:
+        raise UnsupportedError(
+            f"each call changes {state}, which an executable holds as constants; call model.eval() if that is from "
+            "training, or else pass the state as an input and return its new value"
+        )
