@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <nanobind/typing.h>
 
@@ -67,6 +68,30 @@ nb::dict to_dict(const ProfiledCommand& command) {
   record["duration_us"] = command.duration_us;
   record["bytes"] = command.bytes;
   record["macs"] = command.macs;
+  record["critical"] = command.critical;
+  return record;
+}
+
+nb::dict to_dict(const ProfiledBlock& block) {
+  nb::dict record;
+  record["chiplet"] = block.chiplet;
+  record["shared"] = block.shared;
+  record["layer"] = block.layer;
+  record["address"] = block.address;
+  record["bytes"] = block.bytes;
+  record["start_us"] = block.start_us;
+  record["duration_us"] = block.duration_us;
+  return record;
+}
+
+nb::dict to_dict(const Finding& finding) {
+  nb::dict record;
+  record["cause"] = finding.cause;
+  record["change"] = finding.change;
+  record["overrides"] = finding.overrides;
+  record["latency_us"] = finding.latency_us;
+  record["gain"] = finding.gain;
+  record["layer"] = finding.layer;
   return record;
 }
 
@@ -75,6 +100,14 @@ nb::typed<nb::list, Record> to_list(const std::vector<T>& items) {
   nb::list records;
   for (const T& item : items) records.append(to_dict(item));
   return records;
+}
+
+template <auto kMethod>
+nb::typed<nb::list, Record> list_without_gil(const Profile& profile) {
+  return to_list([&] {
+    const nb::gil_scoped_release release;
+    return (profile.*kMethod)();
+  }());
 }
 
 Record summarise(const Profile& profile) {
@@ -98,6 +131,8 @@ Record summarise(const Profile& profile) {
   record["calls_per_s"] = summary.calls_per_s;
   record["bound_us"] = summary.bound_us;
   record["reference_us"] = summary.reference_us;
+  record["peak_macs_per_us"] = summary.peak_macs_per_us;
+  record["peak_dram_bytes_per_us"] = summary.peak_dram_bytes_per_us;
   record["macs"] = count(summary.macs);
   record["dram_bytes"] = count(summary.dram_bytes);
   record["compulsory_bytes"] = count(summary.compulsory_bytes);
@@ -117,7 +152,10 @@ void bind_profiler(nb::module_& module) {
   using Shared = std::shared_ptr<const Executable>;
   nb::class_<Profile>(module, "Profile")
       .def("summary", &summarise)
-      .def("commands", [](const Profile& profile) { return to_list(profile.commands()); })
+      .def("commands", &list_without_gil<&Profile::commands>)
+      .def("sram_blocks", &list_without_gil<&Profile::sram_blocks>)
+      .def("findings", &list_without_gil<&Profile::findings>)
+      .def_prop_ro("target", &Profile::target, nb::rv_policy::copy)
       .def("save_trace", &Profile::save_trace, WithoutGil());
 
   module.def(

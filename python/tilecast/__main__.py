@@ -3,8 +3,8 @@
 import sys
 
 from tilecast._cli.commands import app
-from tilecast._cli.terminal import printable
 from tilecast._errors import Error, InternalError
+from tilecast._wording import printable
 
 
 def _message(error: Exception) -> str:

@@ -72,6 +72,8 @@ def compile_graph(
     devices: int,
     dump: PathLike | None = None,
     without: Iterable[str] = (),
+    *,
+    timing_only: bool = False,
 ) -> Executable:
     """Checks the options before it makes the graph, which is slower."""
     enabled = _core.Optimisations()
@@ -82,4 +84,4 @@ def compile_graph(
         raise InputError(f"precision {reprlib.repr(precision)} is not supported; choose from {', '.join(PRECISIONS)}")
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
-    return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled))
+    return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled, timing_only))

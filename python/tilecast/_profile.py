@@ -22,9 +22,26 @@ class Profile:
         """One record per command that ran, with its name in the trace, its start and its duration."""
         return self._timing().commands()
 
+    def findings(self) -> list[dict[str, Any]]:
+        """Changes to the target that would cut the latency, best first. Each is measured by timing the calls again."""
+        return self._timing().findings()
+
     def save_trace(self, path: PathLike) -> None:
         """Writes a trace for https://ui.perfetto.dev, whole or not at all."""
         self._timing().save_trace(checked_path("path", path))
+
+    def save_report(self, path: PathLike) -> None:
+        """Writes a report as one HTML file that works offline, whole or not at all."""
+        from tilecast._report.profile import report_page  # loads Plotly
+
+        _core.write_file(checked_path("path", path), report_page(self._timing()).encode())
+
+    def _repr_html_(self) -> str:
+        """Shows the report in a notebook."""
+        from tilecast._report.page import framed
+        from tilecast._report.profile import report_page
+
+        return framed(report_page(self._timing()))
 
 
 def profile(executable: Executable, calls: int = 1, in_flight: int = 1) -> Profile:

@@ -28,6 +28,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   check_devices(options.devices, target);
   Executable executable{
       .target = target, .devices = options.devices, .precision = options.precision.value_or(target.float16)};
+  if (options.timing_only) executable.timing_only = "it was compiled without its weights";
   const StageRunner runner(options.dump);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
 

@@ -23,6 +23,7 @@ struct CompileOptions {
   int32_t devices = 1;
   std::optional<std::filesystem::path> dump;  // a folder, for one text file per stage
   Optimisations optimisations;
+  bool timing_only = false;  // the same commands, without the work of packing the weights
 };
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options = {});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "executable/executable.h"
+#include "profiler/findings.h"
 #include "profiler/summary.h"
 #include "simulator/timing.h"
 
@@ -29,6 +30,18 @@ struct ProfiledCommand {
   double duration_us = 0;
   int64_t bytes = 0;
   int64_t macs = 0;
+  bool critical = false;  // on its call's critical path
+};
+
+// Bytes of SRAM, from the start of the command that wrote them to the end of the last that read them.
+struct ProfiledBlock {
+  int32_t chiplet = 0;
+  bool shared = false;  // else in the scratchpad of the chiplet's first engine
+  std::string layer;
+  int64_t address = 0;
+  int64_t bytes = 0;
+  double start_us = 0;
+  double duration_us = 0;
 };
 
 // Constructors run the timing simulator. Bad arguments are ErrorKind::Input.
@@ -44,13 +57,19 @@ class Profile {
   Summary summary() const;
   // By call, then in the executable's order. Commands that a predicate skipped are left out.
   std::vector<ProfiledCommand> commands() const;
+  std::vector<ProfiledBlock> sram_blocks() const;
+  // Times the calls again, about ten times.
+  std::vector<Finding> findings() const;
+  const Target& target() const { return executable_->target; }
   void save_trace(const std::filesystem::path& path) const;
 
  private:
-  void simulate(const std::vector<RecordedCall>& calls, int64_t in_flight);
+  // `recorded_`, as many times over as makes `calls` calls.
+  std::vector<const RecordedCall*> calls_to_time(size_t calls) const;
 
   std::shared_ptr<const Executable> executable_;
   std::vector<std::string> assumptions_;
+  std::vector<RecordedCall> recorded_;
   Timeline timeline_;
 };
 

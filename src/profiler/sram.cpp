@@ -50,7 +50,6 @@ struct Accesses {
 
 // A chiplet, and one of its engines or kSharedMemory.
 using MemoryId = std::pair<int32_t, int32_t>;
-constexpr int32_t kSharedMemory = -1;
 using CommandAccesses = std::map<MemoryId, Accesses>;
 
 class AccessListener final : public EngineListener {
@@ -110,7 +109,8 @@ CommandAccesses accesses_of(const Executable& executable, const TimedCommand& ti
 // What one memory holds, as commands use it in the order of their starts.
 class Occupancy {
  public:
-  Occupancy(int32_t chiplet, std::vector<LevelChange>& changes) : chiplet_(chiplet), changes_(changes) {}
+  Occupancy(MemoryId memory, const std::function<void(const SramBlock&)>& visit)
+      : memory_(std::move(memory)), visit_(visit) {}
 
   void apply(const Accesses& accesses, const TimedCommand& timed) {
     for (const ByteRange& range : accesses.reads.ranges()) {
@@ -123,7 +123,7 @@ class Occupancy {
       for (; piece != end; piece = pieces_.erase(piece)) {
         release(piece->first, piece->second, std::min(piece->second.used_ns, timed.start_ns));
       }
-      pieces_.emplace_hint(end, range.begin, Piece{range.end, timed.start_ns, timed.end_ns});
+      pieces_.emplace_hint(end, range.begin, Piece{range.end, &timed, timed.end_ns});
     }
   }
 
@@ -134,7 +134,7 @@ class Occupancy {
  private:
   struct Piece {
     int64_t end = 0;
-    double written_ns = 0;
+    const TimedCommand* writer = nullptr;
     double used_ns = 0;
   };
   using Pieces = std::map<int64_t, Piece>;
@@ -154,34 +154,40 @@ class Occupancy {
   }
 
   void release(int64_t begin, const Piece& piece, double free_ns) {
-    const auto bytes = static_cast<double>(piece.end - begin);
-    changes_.push_back({piece.written_ns, chiplet_, bytes});
-    changes_.push_back({free_ns, chiplet_, -bytes});
+    visit_({memory_.first, memory_.second, begin, piece.end - begin, piece.writer->start_ns, free_ns, piece.writer});
   }
 
-  int32_t chiplet_;
-  std::vector<LevelChange>& changes_;
+  MemoryId memory_;
+  const std::function<void(const SramBlock&)>& visit_;
   Pieces pieces_;
 };
 
 }  // namespace
 
-SramUse trace_sram_use(const Executable& executable, const Timeline& timeline) {
+void visit_sram_blocks(const Executable& executable, const Timeline& timeline,
+                       const std::function<void(const SramBlock&)>& visit) {
   std::vector<const TimedCommand*> commands;
   for (const TimedCommand& timed : timeline.commands) {
     if (!timed.skipped) commands.push_back(&timed);
   }
   std::ranges::stable_sort(commands, {}, &TimedCommand::start_ns);
 
-  SramUse use;
   std::map<MemoryId, Occupancy> memories;
   for (const TimedCommand* timed : commands) {
     for (const auto& [id, accesses] : accesses_of(executable, *timed)) {
-      std::vector<LevelChange>& changes = id.second == kSharedMemory ? use.shared : use.scratchpads;
-      memories.try_emplace(id, id.first, changes).first->second.apply(accesses, *timed);
+      memories.try_emplace(id, id, visit).first->second.apply(accesses, *timed);
     }
   }
   for (auto& [id, memory] : memories) memory.release_all();
+}
+
+SramUse trace_sram_use(const Executable& executable, const Timeline& timeline) {
+  SramUse use;
+  visit_sram_blocks(executable, timeline, [&](const SramBlock& block) {
+    std::vector<LevelChange>& changes = block.engine == kSharedMemory ? use.shared : use.scratchpads;
+    changes.push_back({block.start_ns, block.chiplet, static_cast<double>(block.bytes)});
+    changes.push_back({block.end_ns, block.chiplet, -static_cast<double>(block.bytes)});
+  });
   return use;
 }
 

@@ -54,8 +54,12 @@ void add_roofline(const Executable& executable, Summary& summary) {
   const Target& target = executable.target;
   const auto chiplets = static_cast<double>(executable.devices * target.chiplets);
   const double engines = chiplets * static_cast<double>(target.engines());
-  const double compute_ns = summary.macs / (engines * peak_macs_per_ns(target, executable.precision));
-  const double memory_ns = summary.compulsory_bytes / (chiplets * target.dram.gb_per_s);
+  const double peak_macs = engines * peak_macs_per_ns(target, executable.precision);
+  const double peak_bytes = chiplets * target.dram.gb_per_s;
+  const double compute_ns = summary.macs / peak_macs;
+  const double memory_ns = summary.compulsory_bytes / peak_bytes;
+  summary.peak_macs_per_us = peak_macs / microseconds(1);
+  summary.peak_dram_bytes_per_us = peak_bytes / microseconds(1);
   summary.bound_us = microseconds(std::max(compute_ns, memory_ns));
   summary.reference_us =
       microseconds(std::max(compute_ns / target.engine.mac_sustained, memory_ns / target.dram.sustained));

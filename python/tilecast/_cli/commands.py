@@ -17,6 +17,7 @@ from tilecast._cli.options import (
     Model,
     Overrides,
     Precision,
+    Report,
     Shapes,
     TargetName,
     Trace,
@@ -83,6 +84,7 @@ def run(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npz file for the outputs.")],
     inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="An .npy file.")] = None,
     trace: Trace = None,
+    report: Report = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one per core.")] = None,
     shuffle_seed: Annotated[int | None, typer.Option(metavar="N", help="Run commands in a random legal order.")] = None,
     target: TargetName = None,
@@ -93,7 +95,7 @@ def run(
     dump: Dump = None,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
-    _refuse_overwriting(model, output, trace)
+    _refuse_overwriting(model, output, trace, report)
     arrays = {name: read_array(path) for name, path in assignments("--input", "image=x.npy", inputs)}
     executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
@@ -101,6 +103,8 @@ def run(
         outputs = runtime.run(arrays)
     if trace is not None:
         timing.save_trace(trace)
+    if report is not None:
+        timing.save_report(report)
     write_arrays(output, {port.name: array for port, array in zip(executable.outputs, outputs, strict=True)})
     print_line(f"Wrote {output}, with {', '.join(map(str, executable.outputs))}")
 
@@ -109,6 +113,7 @@ def run(
 def profile(
     model: Model,
     trace: Trace = None,
+    report: Report = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
     calls: Annotated[int, typer.Option(metavar="N", help="How many calls to time.")] = 1,
     in_flight: Annotated[int, typer.Option(metavar="N", help="How many of them may be under way at once.")] = 1,
@@ -120,15 +125,17 @@ def profile(
     dump: Dump = None,
 ) -> None:
     """Time a model on the simulated chip, without inputs."""
-    _refuse_overwriting(model, trace)
+    _refuse_overwriting(model, trace, report)
     executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
     timing = tilecast.profile(executable, calls, in_flight)
     if trace is not None:
         timing.save_trace(trace)
+    if report is not None:
+        timing.save_report(report)
     if as_json:
         print(json.dumps(timing.summary(), indent=2))
     else:
-        print_summary(timing.summary())
+        print_summary(timing.summary(), timing.findings())
 
 
 @app.command()

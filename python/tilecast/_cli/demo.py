@@ -41,7 +41,7 @@ def run_demo(target: tilecast.Target, precision: str | None, devices: int, trace
         "green",
     )
     print_line()
-    print_summary(profile.summary())
+    print_summary(profile.summary(), profile.findings())
     profile.save_trace(trace)
     print_line()
     print_line(f"Wrote {trace}. Open it at https://ui.perfetto.dev")

@@ -35,6 +35,7 @@ Shapes = Annotated[
 ]
 Dump = Annotated[Path | None, typer.Option("--dump", metavar="DIR", help="Write one text file per compiler stage.")]
 Trace = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace.")]
+Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write a report, as one HTML file.")]
 
 
 def assignments(flag: str, example: str, texts: list[str] | None) -> Iterator[tuple[str, str]]:

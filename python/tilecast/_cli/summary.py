@@ -1,81 +1,27 @@
 """A profile's summary, and a target, for the terminal."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
 
 from tilecast._cli.terminal import print_line, print_table
 from tilecast._target import Target, TargetValue
+from tilecast._wording import (
+    Record,
+    bytes_text,
+    calibration_text,
+    count_text,
+    finding_text,
+    heading,
+    headline_rows,
+    shortened,
+    time_text,
+)
 
-Record = dict[str, Any]
 _SLOWEST_LAYERS = 8
-_LAYER_NAME_WIDTH = 56
-
-
-def _scaled(value: float, units: tuple[str, ...]) -> str:
-    power = 0
-    while value >= 1000 and power + 1 < len(units):
-        value, power = value / 1000, power + 1
-    return f"{value:.{1 if power else 0}f} {units[power]}".rstrip()
-
-
-def _bytes(value: float) -> str:
-    return _scaled(value, ("B", "kB", "MB", "GB", "TB"))
-
-
-def _count(value: float) -> str:
-    return _scaled(value, ("", "k", "M", "G", "T"))
-
-
-def _time(time_us: float) -> str:
-    return f"{time_us:,.1f} us"
-
-
-def _ratio(value: float, base: float) -> str:
-    return f"{value / base:.2f} x" if base else "n/a"
+_LARGEST_FINDINGS = 4
 
 
 def _share(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
-
-
-def _shortened(name: str) -> str:
-    half = (_LAYER_NAME_WIDTH - 3) // 2
-    return name if len(name) <= _LAYER_NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
-
-
-def calibration_text(calibrated: bool) -> str:
-    return "calibrated against real cards" if calibrated else "uncalibrated: not checked against real cards"
-
-
-def _latency_parts(summary: Record) -> str:
-    split = summary["split"]
-    parts = {
-        "compute": split["compute_us"],
-        "exposed DMA": split["dma_us"],
-        "sync": split["sync_us"],
-        "host": split["host_us"],
-        "driver": summary["driver_us"],
-        "queued": summary["queued_us"],
-    }
-    return ", ".join(f"{name} {time_us:,.1f}" for name, time_us in parts.items() if round(time_us, 1))
-
-
-def _headline_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
-    device_us, traffic, compulsory = summary["device_us"], summary["dram_bytes"], summary["compulsory_bytes"]
-    of_peak, of_sustained = (_ratio(device_us, summary[key]) for key in ("bound_us", "reference_us"))
-    commands = {name: count for name, count in summary["commands"].items() if count}
-    by_kind = ", ".join(f"{name} {count:,.0f}" for name, count in commands.items())
-    calls = f"{summary['calls']} timed, {summary['in_flight']} in flight"
-
-    yield "Latency", _time(summary["latency_us"]), _latency_parts(summary)
-    yield "On the device", _time(device_us), f"{summary['dma_hidden']:.0%} of DMA time is hidden behind compute"
-    yield "Roofline", _time(summary["bound_us"]), f"at peak rates; the device takes {of_peak} this"
-    yield "Reference time", _time(summary["reference_us"]), f"at sustained rates; the device takes {of_sustained} this"
-    yield "Calls per second", f"{summary['calls_per_s']:,.1f}", calls
-    yield "DRAM traffic", _bytes(traffic), f"{_ratio(traffic, compulsory)} the compulsory {_bytes(compulsory)}"
-    yield "MACs", _count(summary["macs"]), ""
-    yield "Commands", f"{sum(commands.values()):,.0f}", by_kind
-    yield "Ops on the host", str(len(summary["host_ops"])), ", ".join(summary["host_ops"])
 
 
 def _print_slowest_layers(summary: Record) -> None:
@@ -84,11 +30,11 @@ def _print_slowest_layers(summary: Record) -> None:
         ("Slowest layers", ">Time", ">Share", ">MACs", ">DRAM", "Limited by"),
         (
             (
-                _shortened(layer["name"]),
-                _time(layer["time_us"]),
+                shortened(layer["name"]),
+                time_text(layer["time_us"]),
                 _share(layer["time_us"], summary["latency_us"]),
-                _count(layer["macs"]),
-                _bytes(layer["dram_bytes"]),
+                count_text(layer["macs"]),
+                bytes_text(layer["dram_bytes"]),
                 layer["limit"],
             )
             for layer in layers
@@ -102,8 +48,8 @@ def _print_usage(title: str, records: list[Record], device_us: float) -> None:
         (
             (
                 ".".join(str(record[key]) for key in ("device", "chiplet") if key in record),
-                _count(record["macs"]),
-                _bytes(record["dram_bytes"]),
+                count_text(record["macs"]),
+                bytes_text(record["dram_bytes"]),
                 *(_share(record[key], device_us) for key in ("engines_us", "tensor_us", "vector_us", "dma_us")),
             )
             for record in records
@@ -111,14 +57,20 @@ def _print_usage(title: str, records: list[Record], device_us: float) -> None:
     )
 
 
-def print_summary(summary: Record) -> None:
-    system = summary["target"] if summary["devices"] == 1 else f"{summary['devices']} x {summary['target']}"
-    print_line(
-        f"Simulated times on {system} in {summary['precision']} ({calibration_text(summary['calibrated'])})", "bold"
-    )
+def _print_findings(findings: Sequence[Record]) -> None:
+    print_line("Why it takes this long (the same commands, timed again on a changed target)", "bold")
+    for finding in findings[:_LARGEST_FINDINGS]:
+        print_line(f"- {finding_text(finding)}")
+
+
+def print_summary(summary: Record, findings: Sequence[Record] = ()) -> None:
+    print_line(heading(summary), "bold")
     print_line()
-    print_table(("Figure", ">Value", "Detail"), _headline_rows(summary), header=False)
+    print_table(("Figure", ">Value", "Detail"), headline_rows(summary), header=False)
     print_line()
+    if findings:
+        _print_findings(findings)
+        print_line()
     _print_slowest_layers(summary)
     if len(summary["per_device"]) > 1:
         print_line()

@@ -8,12 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tilecast._wording import printable
+
 _PIPE_WIDTH = 160
-
-
-def printable(text: str, keep: str = "") -> str:
-    """`text` with control and other invisible characters written as escapes, but for those in `keep`."""
-    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
 
 
 def _console() -> Console:

@@ -30,6 +30,12 @@ OpBuilder::OpBuilder(const Graph& graph, Format precision)
 
 void OpBuilder::begin(ValueId value) { current_ = value; }
 
+void OpBuilder::define(Stored stored) {
+  std::optional<ValueId>& value = graph().tensors[index_of(stored.tensor)].value;
+  if (!value) value = current_;
+  stored_[static_cast<size_t>(current_)] = std::move(stored);
+}
+
 bool OpBuilder::is_literal(ValueId value) const {
   return std::holds_alternative<primitive::Literal>(source_[value].primitive);
 }

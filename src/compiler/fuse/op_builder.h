@@ -28,7 +28,7 @@ class OpBuilder {
 
   // Later calls are for this node.
   void begin(ValueId value);
-  void define(Stored stored) { stored_[static_cast<size_t>(current_)] = std::move(stored); }
+  void define(Stored stored);
   Format result_format() const { return formats_[static_cast<size_t>(current_)]; }
 
   bool is_literal(ValueId value) const;

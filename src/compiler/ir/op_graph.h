@@ -13,7 +13,7 @@
 #include "compiler/ir/geometry.h"
 #include "compute_library/kernel.h"
 #include "executable/executable.h"
-#include "graph/constant.h"
+#include "graph/graph.h"
 
 namespace tilecast {
 
@@ -28,7 +28,8 @@ struct DenseTensor {
   Shape shape;
   int32_t chiplet = 0;
   std::optional<Constant> constant;
-  std::string state;  // if not empty, its name in the DRAM that outlasts a call, the same in every entry
+  std::string state;             // if not empty, its name in the DRAM that outlasts a call, the same in every entry
+  std::optional<ValueId> value;  // the first of the graph's values that is stored in it
 
   int64_t bytes() const { return element_count(shape) * size_bytes(format); }
 };

@@ -1,0 +1,1 @@
+"""HTML pages that work offline: a profile's report, and a sweep's Pareto plot."""

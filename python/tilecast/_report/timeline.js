@@ -1,0 +1,160 @@
+// The timeline and the SRAM map, on one time axis. Each is painted anew into a fixed grid of cells for the range in
+// view, so that the browser draws the same amount for a million commands as for ten.
+
+const COLUMNS = 1200;
+const SRAM_ROWS = 160;
+const SRAM_HEIGHT = 200;
+const LANE_HEIGHT = 15;
+const SHADES = [...COLOURS, "#cbd2d9"];
+
+function unpack({ fields, rows }) {
+  return rows.map((row) => {
+    const record = {};
+    fields.forEach((field, at) => (record[field] = row[at]));
+    record.end_us = record.start_us + record.duration_us;
+    return record;
+  });
+}
+
+// `boxOf` gives an item's extent up the y axis. A cell takes the colour of the item that covers its centre.
+function paint(items, boxOf, [left, right], [bottom, top], rows) {
+  const dx = (right - left) / COLUMNS;
+  const dy = (top - bottom) / rows;
+  const grid = () => Array.from({ length: rows }, () => new Array(COLUMNS).fill(null));
+  const [z, owners] = [grid(), grid()];
+  for (const item of items) {
+    if (item.end_us < left || item.start_us > right) continue;
+    const [x0, x1] = [(item.start_us - left) / dx, (item.end_us - left) / dx];
+    const [y0, y1] = boxOf(item).map((y) => (y - bottom) / dy);
+    for (let row = Math.max(0, Math.floor(y0)); row < Math.min(rows, y1); ++row) {
+      for (let column = Math.max(0, Math.floor(x0)); column < Math.min(COLUMNS, x1); ++column) {
+        const covers = x0 <= column + 0.5 && column + 0.5 < x1 && y0 <= row + 0.5 && row + 0.5 < y1;
+        if (!covers && owners[row][column]) continue;
+        z[row][column] = covers ? item.layer % COLOURS.length : COLOURS.length;
+        owners[row][column] = item;
+      }
+    }
+  }
+  const colorscale = SHADES.map((shade, at) => [at / COLOURS.length, shade]);
+  const style = { type: "heatmap", colorscale, zmin: 0, zmax: COLOURS.length, showscale: false, hoverinfo: "none" };
+  return { owners, trace: { ...style, z, x0: left + dx / 2, dx, y0: bottom + dy / 2, dy } };
+}
+
+// One track per chiplet and kind of command, in as many lanes as it has commands at once.
+function layOutLanes(commands, device, chiplets) {
+  const tracks = new Map();
+  const add = (order, title, command) => {
+    if (!tracks.has(title)) tracks.set(title, { order, title, lanes: [] });
+    const { lanes } = tracks.get(title);
+    const free = lanes.find((lane) => lane.at(-1).end_us <= command.start_us + 1e-3);
+    if (free) free.push(command);
+    else lanes.push([command]);
+  };
+  for (const command of commands) {
+    const kind = data.names[command.kind];
+    const chiplet = command.chiplet - device * chiplets;
+    if (command.critical) add(-2, "Critical path", command);
+    if (kind === "Host") add(-1, kind, command);
+    else if (chiplet >= 0 && chiplet < chiplets) add(chiplet, chiplets > 1 ? `${kind} ${chiplet}` : kind, command);
+  }
+  const [titles, items] = [[], []];
+  for (const track of [...tracks.values()].sort((a, b) => a.order - b.order || a.title.localeCompare(b.title))) {
+    track.lanes.forEach((lane, at) => {
+      for (const command of lane) items.push({ ...command, lane: titles.length });
+      titles.push(at ? "" : track.title);
+    });
+  }
+  return { titles, items };
+}
+
+function describe(item) {
+  const time = `from ${figure(item.start_us)} us for ${figure(item.duration_us)} us`;
+  const layer = data.names[item.layer];
+  if ("address" in item) return `${figure(item.bytes)} bytes at ${figure(item.address)}, ${time}: ${layer}`;
+  const work = item.macs ? `${figure(item.macs)} MACs` : `${figure(item.bytes)} bytes`;
+  return `${data.names[item.kind]} of call ${item.call}, ${work}, ${time}: ${layer}`;
+}
+
+class Timeline {
+  constructor() {
+    const { devices, per_chiplet } = data.summary;
+    this.plot = byId("timeline");
+    this.chiplets = per_chiplet.length / devices;
+    this.commands = unpack(data.commands).sort((a, b) => a.start_us - b.start_us);
+    this.blocks = unpack(data.blocks);
+    this.allTime = [0, this.commands.reduce((end, command) => Math.max(end, command.end_us), 1)];
+    this.time = this.allTime;
+    const memories = per_chiplet.slice(0, this.chiplets).flatMap(({ chiplet }) =>
+      ["Shared memory", "Scratchpad of engine 0"].map((name) => (this.chiplets > 1 ? `${name}, chiplet ${chiplet}` : name)),
+    );
+    fillSelect(byId("device"), [...Array(devices).keys()], () => this.select());
+    fillSelect(byId("memory"), memories, () => this.select());
+    this.select();
+    this.plot.on("plotly_relayout", (change) => this.zoom(change));
+    this.plot.on("plotly_hover", ({ points: [{ curveNumber, pointNumber: [row, column] }] }) => {
+      const item = this.painted[curveNumber].owners[row][column];
+      byId("readout").textContent = item ? describe(item) : "";
+    });
+  }
+
+  select() {
+    const [device, memory] = [byId("device").selectedIndex, byId("memory").selectedIndex];
+    const [chiplet, shared] = [device * this.chiplets + (memory >> 1), memory % 2 === 0];
+    this.lanes = layOutLanes(this.commands, device, this.chiplets);
+    this.memory = this.blocks.filter((block) => block.chiplet === chiplet && Boolean(block.shared) === shared);
+    this.sizeKib = shared ? data.shared_kib : data.scratchpad_kib;
+    const topKib = this.memory.reduce((top, block) => Math.max(top, (block.address + block.bytes) / 1024), 1);
+    this.addresses = this.allAddresses = [0, topKib];
+    this.draw();
+  }
+
+  zoom(change) {
+    const rangeOf = (axis, whole) => {
+      if (change[`${axis}.autorange`]) return whole;
+      const [low, high] = this.plot.layout[axis].range;
+      const inside = [Math.max(low, whole[0]), Math.min(high, whole[1])];
+      return inside[0] < inside[1] ? inside : whole;
+    };
+    this.time = rangeOf("xaxis", this.allTime);
+    this.addresses = rangeOf("yaxis2", this.allAddresses);
+    this.draw();
+  }
+
+  draw() {
+    const { titles, items } = this.lanes;
+    const lanes = Math.max(titles.length, 1);
+    const inKib = (block) => [block.address / 1024, (block.address + block.bytes) / 1024];
+    this.painted = [
+      paint(items, (item) => [item.lane, item.lane + 1], this.time, [0, lanes], lanes),
+      paint(this.memory, inKib, this.time, this.addresses, SRAM_ROWS),
+    ];
+    const [gap, margin] = [16, { ...PLOT_LAYOUT.margin, l: 175 }];
+    const height = lanes * LANE_HEIGHT + gap + SRAM_HEIGHT;
+    const axis = { showgrid: false, zeroline: false, showline: true, mirror: true, linecolor: "#cbd2d9" };
+    const layout = {
+      ...PLOT_LAYOUT,
+      margin,
+      height: height + margin.t + margin.b,
+      xaxis: { ...axis, title: { text: "Simulated time (us)" }, range: [...this.time], anchor: "y2" },
+      yaxis: {
+        ...axis,
+        domain: [(SRAM_HEIGHT + gap) / height, 1],
+        range: [lanes, 0],
+        fixedrange: true,
+        ticks: "",
+        tickvals: titles.map((_, lane) => lane + 0.5),
+        ticktext: titles,
+      },
+      yaxis2: {
+        ...axis,
+        title: { text: `SRAM address<br>(KiB, of ${figure(this.sizeKib)})` },
+        domain: [0, SRAM_HEIGHT / height],
+        range: [...this.addresses],
+        tickformat: ",~f",
+      },
+    };
+    const traces = [{ ...this.painted[0].trace, ygap: 2 }, { ...this.painted[1].trace, yaxis: "y2" }];
+    const buttons = [["zoom2d", "pan2d", "zoomIn2d", "zoomOut2d", "autoScale2d", "toImage"]];
+    Plotly.react(this.plot, traces, layout, { ...PLOT_CONFIG, doubleClick: "autosize", modeBarButtons: buttons });
+  }
+}

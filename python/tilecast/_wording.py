@@ -1,0 +1,90 @@
+"""Figures and names as plain text, for the terminal and for reports alike."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Record = dict[str, Any]
+_LAYER_NAME_WIDTH = 56
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with control and other invisible characters written as escapes, but for those in `keep`."""
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    power = 0
+    while value >= 1000 and power + 1 < len(units):
+        value, power = value / 1000, power + 1
+    return f"{value:.{1 if power else 0}f} {units[power]}".rstrip()
+
+
+def bytes_text(value: float) -> str:
+    return _scaled(value, ("B", "kB", "MB", "GB", "TB"))
+
+
+def count_text(value: float) -> str:
+    return _scaled(value, ("", "k", "M", "G", "T"))
+
+
+def time_text(time_us: float) -> str:
+    return f"{time_us:,.1f} us"
+
+
+def _ratio(value: float, base: float) -> str:
+    return f"{value / base:.2f} x" if base else "n/a"
+
+
+def shortened(name: str) -> str:
+    half = (_LAYER_NAME_WIDTH - 3) // 2
+    return name if len(name) <= _LAYER_NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
+
+
+def calibration_text(calibrated: bool) -> str:
+    return "calibrated against real cards" if calibrated else "uncalibrated: not checked against real cards"
+
+
+def _latency_parts(summary: Record) -> str:
+    split = summary["split"]
+    parts = {
+        "compute": split["compute_us"],
+        "exposed DMA": split["dma_us"],
+        "sync": split["sync_us"],
+        "host": split["host_us"],
+        "driver": summary["driver_us"],
+        "queued": summary["queued_us"],
+    }
+    return ", ".join(f"{name} {time_us:,.1f}" for name, time_us in parts.items() if round(time_us, 1))
+
+
+def headline_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
+    device_us, traffic, compulsory = summary["device_us"], summary["dram_bytes"], summary["compulsory_bytes"]
+    of_peak, of_sustained = (_ratio(device_us, summary[key]) for key in ("bound_us", "reference_us"))
+    commands = {name: count for name, count in summary["commands"].items() if count}
+    by_kind = ", ".join(f"{name} {count:,.0f}" for name, count in commands.items())
+    calls = f"{summary['calls']} timed, {summary['in_flight']} in flight"
+
+    yield "Latency", time_text(summary["latency_us"]), _latency_parts(summary)
+    yield "On the device", time_text(device_us), f"{summary['dma_hidden']:.0%} of DMA time is hidden behind compute"
+    yield "Roofline", time_text(summary["bound_us"]), f"at peak rates; the device takes {of_peak} this"
+    yield (
+        "Reference time",
+        time_text(summary["reference_us"]),
+        f"at sustained rates; the device takes {of_sustained} this",
+    )
+    yield "Calls per second", f"{summary['calls_per_s']:,.1f}", calls
+    yield "DRAM traffic", bytes_text(traffic), f"{_ratio(traffic, compulsory)} the compulsory {bytes_text(compulsory)}"
+    yield "MACs", count_text(summary["macs"]), ""
+    yield "Commands", f"{sum(commands.values()):,.0f}", by_kind
+    yield "Ops on the host", str(len(summary["host_ops"])), ", ".join(summary["host_ops"])
+
+
+def heading(summary: Record) -> str:
+    system = summary["target"] if summary["devices"] == 1 else f"{summary['devices']} x {summary['target']}"
+    return f"Simulated times on {system} in {summary['precision']} ({calibration_text(summary['calibrated'])})"
+
+
+def finding_text(finding: Record) -> str:
+    gain = f"{finding['gain']:.0%}, to {time_text(finding['latency_us'])}"
+    layer = f" Layer {shortened(finding['layer'])} gains most." if finding["layer"] else ""
+    return f"{finding['cause']}: {finding['change']} cuts the latency by {gain}.{layer}"
