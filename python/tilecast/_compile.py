@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_integer, checked_path
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import onnx
     import torch
 
-    Model = PathLike | onnx.ModelProto | torch.nn.Module | torch.export.ExportedProgram
+    Model: TypeAlias = PathLike | onnx.ModelProto | torch.nn.Module | torch.export.ExportedProgram
 
 PRECISIONS = ("dlf16", "f16", "bf16", "f32")
 Shapes = Mapping[str, int | Sequence[int]]

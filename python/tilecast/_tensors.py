@@ -21,7 +21,7 @@ def array_of(value: Any) -> NDArray[Any]:
         return np.asarray(value)
     torch = sys.modules["torch"]
     if value.dtype == torch.bfloat16:
-        return array_of(value.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+        return np.asarray(array_of(value.detach().view(torch.int16)).view(ml_dtypes.bfloat16))
     return np.asarray(value.numpy(force=True))
 
 

@@ -42,7 +42,8 @@ ARITHMETIC = {
     "integer_unary": (lambda x: each("abs neg sign floor round exp sin bitwise_not logical_not isinf", ints(x)), M),
     "special_values": (lambda x: each("isnan isinf isfinite nan_to_num sign", (x / ints(x, 1)).sqrt().clamp(max=9)), M),
     "binary": (lambda x, y: each("add sub mul div maximum minimum atan2 hypot fmod remainder rsub", x, y), M, (5,)),
-    "more_binary": (lambda x, y: each("logaddexp fmax floor_divide xlogy heaviside", x, y.abs()), M, M),
+    "more_binary": (lambda x, y: each("logaddexp fmax floor_divide xlogy heaviside ldexp", x, y.abs()), M, M),
+    "signs": (lambda x, y: [x.copysign(y), x.copysign(-0.0), (x * 0).signbit()], M, M),
     "alpha": (lambda x, y: [*each("add sub rsub", x, y, alpha=2.5), *each("add sub rsub", x, 3, alpha=-2)], M, M),
     "ternary": (lambda x, y: [*each("addcmul addcdiv", x, y, x, value=0.3), x.lerp(y, 0.2), x.clamp(y, y + 1)], M, M),
     "scalars": (lambda x: [2 - x, 2 / x, 2**x, x**2, x**3, x.abs() ** 0.5, x % 0.7, x // 0.3, x.clamp(max=0.1)], M),
@@ -70,12 +71,20 @@ ARITHMETIC = {
         M,
     ),
     "softmax": (lambda x: [x.softmax(0), x.log_softmax(-1), F.softmin(x, 1), x[0, 0].softmax(0)], M),
-    "item": (lambda x: x * x[0, 0].item(), M),
+    "large_hypot": (lambda x: torch.hypot(x * 1e30, x * 2e30), M),
+    "of_constants": (
+        lambda x: x + torch.arange(1, 6).lgamma() + torch.hann_window(5) + torch.tril_indices(3, 3)[0, :5],
+        M,
+    ),
+    "item": (lambda x: [x * x[0, 0].item(), x[places(x[0, 0], 3)]], M),
 }
 
 REDUCTIONS = {
     "whole": (lambda x: each("sum mean prod max min amax argmax argmin var std norm", x), M),
-    "axis": (lambda x: each("sum mean prod max min amin argmax var std logsumexp cumsum cumprod", x, 1), SIGNAL),
+    "axis": (
+        lambda x: each("sum mean prod max min amin argmax var std logsumexp cumsum cumprod cummax cummin", x, 1),
+        SIGNAL,
+    ),
     "axes": (lambda x: each("sum mean amax var std var_mean std_mean", x, (0, -1), keepdim=True), SIGNAL),
     "of_scalar": (lambda x: each("sum mean amax argmax max cumsum squeeze", x, 0), ()),
     "of_bools": (lambda x: [*each("any all sum count_nonzero", x > 1), *each("any all sum cumsum", x > -1, 1)], M),
@@ -97,7 +106,18 @@ MOVEMENT = {
     "joins": (lambda x, y: [*each("cat stack hstack vstack", [x, ints(y)]), torch.cat([x, x.new_zeros(0)], 1)], M, M),
     "repeats": (lambda x: [x.repeat(2, 1, 2), x[:1].expand(2, 4, -1), x.repeat_interleave(2, 1), x.tile(2)], M),
     "turns": (lambda x: [x.flip(0, -1), x.roll((1, -7), (0, 1)), x.roll(4), x.rot90(), x.diff()], M),
-    "diagonals": (lambda x: [x.diagonal(), x.diagonal(-1), x.diagonal(3), x[0].diag(), x.tril(-1), x.triu(1)], M),
+    "diagonals": (
+        lambda x: [
+            x.diagonal(),
+            x.diagonal(-1),
+            x.diagonal(3),
+            x[0].diag(),
+            x.tril(-1),
+            x.triu(1),
+            x.diagonal_scatter(x[:, 0], 1),
+        ],
+        M,
+    ),
     "strides": (lambda x: [x.as_strided((2, 3), (1, 4), 1), x.T.as_strided((4,), (3,)), x.unfold(1, 2, 2)], M),
     "pads": (lambda x: [F.pad(x, (1, 2, -1, 3), mode) for mode in ("constant", "reflect", "replicate")], IMAGE),
     "more_pads": (lambda x: [F.pad(x, (2, 1), "circular"), F.pad(x, (0, 1, 1, 0), value=-2.5)], SIGNAL),
@@ -110,6 +130,21 @@ MOVEMENT = {
         lambda x, y: [F.embedding(places(y, 3), x), x.gather(1, places(y, 5)), x.index_select(1, places(y[0], 5))],
         M,
         (2, 4),
+    ),
+    "searches": (
+        lambda x, y: [
+            torch.bucketize(x, torch.tensor([-1, 0, 0.5])),
+            torch.searchsorted(y.abs().cumsum(1), x, right=True),
+        ],
+        M,
+        M,
+    ),
+    "bags": (
+        lambda x, y: [
+            F.embedding_bag(places(y, 3), x, torch.tensor([0, 2, 2]), mode=mode) for mode in ("sum", "mean", "max")
+        ],
+        M,
+        (6,),
     ),
     "one_hot": (lambda x: F.one_hot(places(x, 4), 4), M),
     "indices": (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from tilecast import _core
 from tilecast._core import Value
@@ -16,9 +17,10 @@ from tilecast._errors import Error, InputError, InternalError, UnsupportedError
 from tilecast._frontends.shapes import Shapes
 from tilecast._frontends.torch import programs, support
 from tilecast._frontends.torch.inputs import input_shapes
-from tilecast._frontends.torch.node import Node, full_name, translation_of
+from tilecast._frontends.torch.node import Node, full_name, known, translation_of
 from tilecast._frontends.torch.origins import layer_of, user_line
 from tilecast._frontends.torch.weights import Weights, dtype_of
+from tilecast._tensors import tensor_of
 
 _Scope = dict[torch.fx.Node, Any]
 
@@ -79,6 +81,8 @@ class _Importer:
                 raise UnsupportedError(f"result {positional[1]} of the op is not supported")
             return positional[0][positional[1]]
         translation = translation_of(node.target)
+        if translation is None and not support.is_size_arithmetic(node.target):
+            return self._fold(node, positional, keywords)
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
         try:
             if translation is not None:
@@ -89,6 +93,13 @@ class _Importer:
             if not has_run_time_number:
                 raise
         raise UnsupportedError("it needs a number that is known only at run time; keep that a tensor, without item()")
+
+    def _fold(self, node: torch.fx.Node, positional: Any, keywords: Any) -> Any:
+        """Has PyTorch work out, once, an op that has no translation but reads only constants."""
+        arguments = pytree.tree_map_only(
+            Value, lambda each: tensor_of(known(each, "its operands")), (positional, keywords)
+        )
+        return pytree.tree_map(self.value, node.target(*arguments[0], **arguments[1]))
 
     def _run_subgraph(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
         scope: _Scope = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
@@ -116,7 +127,7 @@ def _output_names(program: ExportedProgram) -> list[str]:
 
 
 def _outputs(program: ExportedProgram, *, with_changed_inputs: bool) -> dict[str, Any]:
-    pairs = list(zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True))  # type: ignore[arg-type]
+    pairs = list(zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True))
     returned = [result for spec, result in pairs if spec.kind.name == "USER_OUTPUT"]
     outputs = dict(zip(_output_names(program), returned, strict=True))
     if with_changed_inputs:
@@ -156,7 +167,7 @@ def import_program(
     if not outputs:
         raise UnsupportedError("the model returns no tensor")
     nodes = support.needed_nodes(program.graph, outputs.values())
-    support.check_ops(nodes)
+    support.check_ops(nodes, resolved.keys() - constants.keys())
     support.check_stateless(program, nodes)
     importer = _Importer()
     scope = _placeholders(program, importer.builder, resolved, constants)

@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 
 from tilecast._errors import InputError
-from tilecast._frontends.shapes import Shapes, resolve_shapes
+from tilecast._frontends.shapes import Declared, Shapes, resolve_shapes
 
 
 def _expression(size: int | torch.SymInt) -> Any:
@@ -46,7 +46,10 @@ def input_shapes(program: ExportedProgram, shapes: Shapes) -> dict[str, list[int
         if node.name in program.graph_signature.user_inputs and isinstance(node.meta.get("val"), torch.Tensor)
     }
     expressions = {name: [_expression(size) for size in example.shape] for name, example in examples.items()}
-    declared = {name: [int(each) if each.is_number else str(each) for each in row] for name, row in expressions.items()}
+    # PyTorch does not keep the names of dimensions.
+    declared: dict[str, Declared] = {
+        name: [int(each) if each.is_number else "" for each in row] for name, row in expressions.items()
+    }
     resolved = resolve_shapes(declared, shapes)
     equations = [
         each - size for name, row in expressions.items() for each, size in zip(row, resolved[name], strict=True)
@@ -54,7 +57,7 @@ def input_shapes(program: ExportedProgram, shapes: Shapes) -> dict[str, list[int
     if not any(equations):
         return resolved
     if not sympy.solve([each for each in equations if each != 0]):
-        raise InputError(f"the shapes {resolved} do not fit together: the model was exported for {declared}")
+        raise InputError(f"the shapes {resolved} do not fit together: the model was exported for {expressions}")
     for name, sizes in resolved.items():
         _check_ranges(program, name, expressions[name], sizes)
     _check_guards(program, {name: torch.empty(sizes, device="meta") for name, sizes in resolved.items()})

@@ -28,7 +28,8 @@ def _innermost(frames: Iterable[tuple[str, object, str | None]]) -> str:
     lines = [
         f" at {file}:{line}" + (f" `{code.strip()}`" if code else "")
         for file, line, code in frames
-        if not file.startswith((*_LIBRARIES, "<eval_with_key>", "<frozen")) and "-packages/torch/" not in file
+        if not file.startswith((*_LIBRARIES, "<eval_with_key>", "<frozen", "<string>"))
+        and "-packages/torch/" not in file
     ]
     return lines[-1] if lines else ""
 

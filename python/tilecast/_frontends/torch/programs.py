@@ -1,10 +1,11 @@
 """From a module or a .pt2 file to an exported program in the ops that have translations."""
 
+import io
 import logging
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,20 @@ from tilecast._frontends.torch.node import translation_of
 from tilecast._frontends.torch.origins import user_line
 
 # Ops without a translation that PyTorch can spell in others, but does not by default.
-_ALSO_DECOMPOSED = ["_euclidean_dist", "col2im", "grid_sampler_2d", "im2col", "linalg_cross", "logaddexp", "logaddexp2"]
+_ALSO_DECOMPOSED = [
+    "col2im",
+    "grid_sampler_2d",
+    "im2col",
+    "linalg_cross",
+    "logaddexp",
+    "logaddexp2",
+    "narrow_copy",
+    "view_copy",
+    "permute_copy",
+    "unbind_copy",
+    "dist",
+    "as_strided_copy",
+]
 
 
 @contextmanager
@@ -27,7 +41,7 @@ def _quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -52,7 +66,7 @@ def _arguments(module: torch.nn.Module, example_inputs: Any) -> tuple[tuple[Any,
 
     # One tensor given for two inputs would be traced as one input.
     def fresh(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().to(device, copy=True, memory_format=torch.contiguous_format)
+        return tensor.detach().to(device, copy=True)
 
     by_name = isinstance(example_inputs, Mapping)
     copies = pytree.tree_map_only(torch.Tensor, fresh, dict(example_inputs) if by_name else tuple(example_inputs))

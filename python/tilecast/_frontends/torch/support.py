@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -72,10 +72,22 @@ def check_evaluation_mode(program: ExportedProgram) -> None:
             )
 
 
-def check_ops(nodes: Iterable[torch.fx.Node]) -> None:
+def _constant_nodes(nodes: Iterable[torch.fx.Node], inputs: Collection[str]) -> set[torch.fx.Node]:
+    constant: set[torch.fx.Node] = set()
+    for node in nodes:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        varies = node.name in inputs or is_random or isinstance(node.target, torch._ops.HigherOrderOperator)
+        if not varies and constant.issuperset(node.all_input_nodes):
+            constant.add(node)
+    return constant
+
+
+def check_ops(nodes: Sequence[torch.fx.Node], inputs: Collection[str]) -> None:
+    """An op needs a translation only if its result can change with these inputs."""
+    constant = _constant_nodes(nodes, inputs)
     unsupported: dict[str, list[torch.fx.Node]] = defaultdict(list)
     for node in _calls(nodes):
-        if not is_size_arithmetic(node.target) and translation_of(node.target) is None:
+        if node not in constant and not is_size_arithmetic(node.target) and translation_of(node.target) is None:
             unsupported[full_name(node.target)].append(node)
     lines = [
         f"\n  {name} in layer '{layer_of(first)}'{user_line(first)}" + (f", and {len(others)} more" if others else "")

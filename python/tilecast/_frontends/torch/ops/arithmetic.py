@@ -130,16 +130,33 @@ def power(node: Node, x: Operand, exponent: Operand) -> Value:
     return node.cast(x).power(node.cast(exponent))
 
 
+def _has_sign_bit(x: Value) -> Value:
+    """Also true of -0.0, whose reciprocal is negative."""
+    return (x + x.scalar(1) / x).apply(Arithmetic.LESS, 0)
+
+
+@op("signbit")
+def signbit(x: Value) -> Value:
+    return _has_sign_bit(x) if x.is_float else x.apply(Arithmetic.LESS, 0)
+
+
+@op("copysign")
+def copysign(node: Node, x: Value, other: Operand) -> Value:
+    size = node.cast(x).apply(Arithmetic.ABS)
+    return _has_sign_bit(node.cast(other)).select(size.negate(), size)
+
+
+@op("ldexp")
+def ldexp(node: Node, x: Value, other: Value) -> Value:
+    return node.cast(x) * power(node, 2, other)
+
+
 @op("atan2")
 def atan2(node: Node, x: Value, other: Value) -> Value:
     rise, run = node.cast(x), node.cast(other)
-
-    def has_sign_bit(value: Value) -> Value:
-        return (value + value.scalar(1) / value).apply(Arithmetic.LESS, 0)
-
     angle = rise.apply(Arithmetic.EQUAL, 0).select(rise, (rise / run).apply(Arithmetic.ATAN))
-    half_turn = has_sign_bit(rise).select(rise.scalar(-math.pi), rise.scalar(math.pi))
-    return has_sign_bit(run).select(angle + half_turn, angle)
+    half_turn = _has_sign_bit(rise).select(rise.scalar(-math.pi), rise.scalar(math.pi))
+    return _has_sign_bit(run).select(angle + half_turn, angle)
 
 
 @op("fmax", "fmin")
@@ -152,7 +169,11 @@ def extreme_number(node: Node, x: Value, other: Value) -> Value:
 
 @op("hypot")
 def hypot(node: Node, x: Value, other: Value) -> Value:
-    return (node.cast(x) * node.cast(x) + node.cast(other) * node.cast(other)).apply(Arithmetic.SQRT)
+    """Scaled by the longer side, so that no square overflows."""
+    a, b = (node.cast(each).apply(Arithmetic.ABS) for each in (x, other))
+    longer = a.apply(Arithmetic.MAX, b)
+    ratio = a.apply(Arithmetic.EQUAL, b).select(a.scalar(1), a.apply(Arithmetic.MIN, b) / longer)
+    return longer * (ratio * ratio + 1).apply(Arithmetic.SQRT)
 
 
 @op(*_COMPARISONS)

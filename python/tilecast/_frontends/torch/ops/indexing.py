@@ -7,7 +7,7 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._frontends.torch.node import Node, known, op
+from tilecast._frontends.torch.node import Node, Operand, known, op
 
 
 def not_negative(indices: Value, extent: int) -> Value:
@@ -27,6 +27,8 @@ def index_select(x: Value, dim: int, index: Value) -> Value:
 
 @op("gather", ignoring=["sparse_grad"])
 def gather(x: Value, dim: int, index: Value) -> Value:
+    if 0 in index.shape:
+        return x.scalar(0).broadcast(index.shape)
     table, places = (each if each.rank else each.reshape([1]) for each in (x, index))
     return table.gather_elements(not_negative(places, table.extent(dim)), dim).reshape(index.shape)
 
@@ -59,6 +61,51 @@ def index(node: Node, x: Value, indices: Sequence[Value | None]) -> Value:
     ahead = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
     new = len(shape)
     return picked.transpose([*range(new, new + ahead), *range(new), *range(new + ahead, picked.rank)])
+
+
+@op("searchsorted", ignoring=["out_int32"])
+def count_below(node: Node, sorted_sequence: Value, x: Operand, right: bool, side: str | None) -> Value:
+    """A binary search would branch, so each value is compared with every edge."""
+    edges = sorted_sequence
+    values = x if isinstance(x, Value) else node.constant(x)
+    common = values.dtype if values.is_float and not edges.is_float else edges.dtype
+    edges, values = (
+        (edges.unsqueeze(-2) if edges.rank > 1 else edges).convert(common),
+        values.unsqueeze(-1).convert(common),
+    )
+    above = values.apply(Arithmetic.LESS if right or side == "right" else Arithmetic.LESS_EQUAL, edges)
+    return node.cast(above.invert()).reduce(Arithmetic.ADD, [-1]).squeeze(-1)
+
+
+@op("bucketize", ignoring=["out_int32"])
+def bucketize(node: Node, x: Operand, boundaries: Value, right: bool) -> Value:
+    return count_below(node, boundaries, x, right, None)
+
+
+@op("_embedding_bag", "_embedding_bag_forward_only", ignoring=["scale_grad_by_freq", "sparse"])
+def embedding_bag(
+    node: Node,
+    weight: Value,
+    indices: Value,
+    offsets: Value,
+    mode: int,
+    per_sample_weights: Value | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> list[Value]:
+    """The modes are the sum, the mean and the maximum."""
+    rows, total = embedding(weight, indices), indices.extent(0)
+    rows = rows * per_sample_weights.unsqueeze(1) if per_sample_weights else rows
+    edges = offsets if include_last_offset else offsets.pad_with([0], [1], offsets.scalar(total))
+    reached = edges.convert(np.int64).unsqueeze(1).apply(Arithmetic.LESS_EQUAL, _core.iota(node.builder, total))
+    in_bag = reached.slice_between(0, 0, -1, 1).apply(Arithmetic.XOR, reached.slice(0, 1, edges.extent(0) - 1))
+    in_bag = in_bag.apply(Arithmetic.AND, indices.apply(Arithmetic.EQUAL, padding_idx).invert())
+    counts = node.cast(in_bag).reduce(Arithmetic.ADD, [1])
+    if mode == 2:
+        largest = in_bag.unsqueeze(2).select(rows, rows.scalar(-np.inf)).reduce(Arithmetic.MAX, [1]).squeeze(1)
+        return [counts.apply(Arithmetic.EQUAL, 0).select(counts, largest)]
+    sums = node.cast(in_bag).matmul(rows)
+    return [sums / counts.apply(Arithmetic.MAX, 1) if mode == 1 else sums]
 
 
 @op("triu", "tril")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._frontends.torch.node import Ints, Node, op
 
@@ -85,6 +86,22 @@ def pairwise_distances(node: Node, x: Value, p: float) -> Value:
     rows = x.extent(0)
     above_diagonal = [row * rows + column for row in range(rows) for column in range(row + 1, rows)]
     return distances(node, x, x, p).reshape([rows * rows]).take(0, above_diagonal)
+
+
+@op("cummax", "cummin")
+def running_extreme(node: Node, x: Value, dim: int) -> list[Value]:
+    """Each round doubles how far back the extremes reach. Of equal ones, the latest wins."""
+    best = x if x.rank else x.reshape([1])
+    places, extent = best.positions_along(dim).broadcast(best.shape), best.extent(dim)
+    for reach in (2**power for power in range(max(extent - 1, 0).bit_length())):
+        older, older_places = (
+            _core.concat([each.slice(dim, 0, reach), each.slice(dim, 0, extent - reach)], dim)
+            for each in (best, places)
+        )
+        low, high = (older, best) if node.op == "cummax" else (best, older)
+        stays = low.apply(Arithmetic.LESS_EQUAL, high).apply(Arithmetic.OR, best.is_nan())
+        best, places = stays.select(best, older), stays.select(places, older_places)
+    return [best.reshape(x.shape), places.reshape(x.shape)]
 
 
 @op("cumsum", "cumprod", ignoring=["dtype"])

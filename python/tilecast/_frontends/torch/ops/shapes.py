@@ -48,8 +48,8 @@ def slice_between(x: Value, dim: int, start: int | None, end: int | None, step: 
 
 
 @op("select")
-def select(x: Value, dim: int, index: int) -> Value:
-    return x.slice(dim, index + x.extent(dim) if index < 0 else index, 1).squeeze(dim)
+def select(node: Node, x: Value, dim: int, index: int | Value) -> Value:
+    return x.gather(node.cast(index, np.int64), dim)
 
 
 @op("split_with_sizes")

@@ -10,7 +10,7 @@ from tilecast._core import Arithmetic, Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch.node import Node, Operand, op
 from tilecast._frontends.torch.ops import indexing
-from tilecast._frontends.torch.ops.shapes import view
+from tilecast._frontends.torch.ops.shapes import diagonal, view
 
 _REDUCTIONS = {
     **dict.fromkeys(["add", "sum", "mean"], Arithmetic.ADD),
@@ -61,6 +61,11 @@ def _put(node: Node, x: Value, places: Value, updates: Value, combine: Arithmeti
     sources = np.arange(flat.extent(0))
     sources[contents] = flat.extent(0) + np.arange(len(contents))
     return _core.concat([flat, updates], 0).gather(node.constant(sources)).reshape(x.shape)
+
+
+@op("diagonal_scatter")
+def diagonal_scatter(node: Node, x: Value, src: Value, offset: int, dim1: int, dim2: int) -> Value:
+    return _put(node, x, diagonal(_places(node, x), offset, dim1, dim2), node.cast(src), None)
 
 
 @op("index_put", "_unsafe_index_put")
