@@ -1,6 +1,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
@@ -22,15 +23,16 @@ void bind_compiler(nb::module_& module) {
 
   module.def(
       "compile",
-      [](const Graph& graph, const Target& target, const std::optional<std::string>& precision, int32_t devices,
-         const std::optional<std::filesystem::path>& dump, const Optimisations& optimisations, bool timing_only) {
+      [](std::variant<const Graph*, const Module*> graph, const Target& target,
+         const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
+         const Optimisations& optimisations, bool timing_only) {
         CompileOptions options;
         if (precision) options.precision = parse_format(*precision).value();
         options.devices = devices;
         options.dump = dump;
         options.optimisations = optimisations;
         options.timing_only = timing_only;
-        return compile(graph, target, options);
+        return std::visit([&](const auto* each) { return compile(*each, target, options); }, graph);
       },
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,
       "timing_only"_a = false, WithoutGil());

@@ -19,7 +19,17 @@ void bind_executable(nb::module_& module) {
       .def_ro("shape", &Port::shape)
       .def_prop_ro("dtype", [](const Port& port) { return dtype_of(port.format); });
 
+  nb::class_<DramLayout>(module, "DramLayout")
+      .def_ro("weights_offset", &DramLayout::weights_offset)
+      .def_ro("state_offset", &DramLayout::state_offset)
+      .def_ro("work_offset", &DramLayout::work_offset)
+      .def_ro("slots_offset", &DramLayout::slots_offset)
+      .def_ro("slot_bytes", &DramLayout::slot_bytes);
+
   nb::class_<Executable>(module, "Executable")
+      .def_rw("metadata", &Executable::metadata)
+      .def_ro("timing_only", &Executable::timing_only)
+      .def_ro("chiplets", &Executable::chiplets)
       .def_prop_ro(
           "target", [](const Executable& self) { return self.target; }, nb::rv_policy::move)
       .def_ro("devices", &Executable::devices)

@@ -32,7 +32,7 @@ nb::object to_array(const Tensor& tensor) {
   return made.array;
 }
 
-std::vector<nb::any> run_interpreter(const Graph& graph, const std::vector<nb::any>& arrays) {
+std::vector<nb::any> run_interpreter(const Graph& graph, const std::vector<nb::any>& arrays, Caches* caches) {
   std::vector<Tensor> tensors;
   for (const nb::object& array : arrays) {
     const BorrowedArray borrowed = borrow_array(array);
@@ -40,7 +40,7 @@ std::vector<nb::any> run_interpreter(const Graph& graph, const std::vector<nb::a
   }
   {
     const nb::gil_scoped_release release;
-    tensors = interpret(graph, tensors);
+    tensors = caches != nullptr ? interpret(graph, tensors, *caches) : interpret(graph, tensors);
   }
   std::vector<nb::any> outputs;
   for (const Tensor& tensor : tensors) outputs.push_back(nb::borrow<nb::any>(to_array(tensor)));
@@ -145,13 +145,15 @@ void bind_graph(nb::module_& module) {
   module.attr("MAX_MODEL_RANK") = kMaxModelRank;
   module.attr("MAX_NODES") = kMaxNodes;
   bind_arithmetic(module);
+  nb::class_<Caches>(module, "Caches").def(nb::init<>());
   nb::class_<Graph>(module, "Graph")
       .def_prop_ro("input_names", [](const Graph& graph) { return names_of(graph.inputs); })
       .def_prop_ro("output_names", [](const Graph& graph) { return names_of(graph.outputs); })
       .def("__str__", [](const Graph& graph) { return to_text(graph); })
       .def("verify", [](const Graph& graph) { verify(graph); })
       .def("optimised", optimise, nb::call_guard<nb::gil_scoped_release>())
-      .def("interpret", run_interpreter, "Runs the reference interpreter on arrays in the inputs' order.");
+      .def("interpret", run_interpreter, "arrays"_a, "caches"_a = nb::none(),
+           "Runs the reference interpreter on arrays in the inputs' order.");
   nb::class_<Value> value(module, "Value");
   bind_value(value);
   bind_builder(module);

@@ -150,6 +150,7 @@ Record summarise(const Profile& profile) {
 
 void bind_profiler(nb::module_& module) {
   using Shared = std::shared_ptr<const Executable>;
+  nb::class_<PlannedCall>(module, "PlannedCall").def(nb::init<int32_t, KnownInputs>(), "entry"_a, "inputs"_a);
   nb::class_<Profile>(module, "Profile")
       .def("summary", &summarise)
       .def("commands", &list_without_gil<&Profile::commands>)
@@ -161,6 +162,10 @@ void bind_profiler(nb::module_& module) {
   module.def(
       "time_calls",
       [](const Shared& executable, int64_t calls, int64_t in_flight) { return Profile(executable, calls, in_flight); },
+      WithoutGil());
+  module.def(
+      "time_planned_calls",
+      [](const Shared& executable, const std::vector<PlannedCall>& calls) { return Profile(executable, calls, 1); },
       WithoutGil());
   module.def(
       "time_recorded_calls",

@@ -15,11 +15,13 @@ from tilecast._errors import (
     UnsupportedError,
 )
 from tilecast._executable import Executable, load, verify
+from tilecast._llm.model import LLM
 from tilecast._profile import Profile, profile
 from tilecast._runtime import Runtime
 from tilecast._target import Target, target
 
 __all__ = [
+    "LLM",
     "CapacityError",
     "Error",
     "Executable",

@@ -66,7 +66,7 @@ def compile_without(
 
 
 def compile_graph(
-    make_graph: Callable[[], _core.Graph],
+    make_graph: Callable[[], _core.Graph | _core.Module],
     target: PathLike | _target.Target,
     precision: str | None,
     devices: int,

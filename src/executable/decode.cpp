@@ -173,6 +173,7 @@ Executable decode_description(std::span<const std::byte> description, const Byte
   executable.devices = stored->devices();
   executable.precision = format_of(stored->precision());
   executable.timing_only = Decoder::read(stored->timing_only());
+  executable.metadata = Decoder::read(stored->metadata());
   executable.programs = Decoder::list(stored->programs());
   executable.chiplets = layouts_of(stored, weights);
   executable.entries = Decoder::list(stored->entries());

@@ -160,8 +160,9 @@ class Encoder {
     const auto timing_only = write(executable.timing_only);
     const auto programs = tables(executable.programs);
     const auto chiplets = tables(executable.chiplets);
+    const auto metadata = write(executable.metadata);
     return schema::CreateExecutable(builder_, target, executable.devices, number(executable.precision), timing_only,
-                                    programs, chiplets, tables(executable.entries));
+                                    programs, chiplets, tables(executable.entries), metadata);
   }
 
   flatbuffers::FlatBufferBuilder builder_;

@@ -75,6 +75,7 @@ struct Executable {
   std::vector<Program> programs;
   std::vector<DramLayout> chiplets;  // devices * target.chiplets of them
   std::vector<Entry> entries;
+  std::string metadata;  // a front end's own UTF-8 text, such as a tokenizer; running and timing never read it
 };
 
 void save_executable(const Executable& executable, const std::filesystem::path& path);

@@ -10,6 +10,7 @@ import tilecast
 from tilecast import _core
 from tilecast._cli.array_files import read_array, write_arrays
 from tilecast._cli.demo import run_demo
+from tilecast._cli.language_models import estimate, generate
 from tilecast._cli.options import (
     CompileFlags,
     Devices,
@@ -167,6 +168,10 @@ def verify(
     """Prove that an executable has no race or deadlock."""
     tilecast.verify(CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model))
     print_line(f"{model}: no race, no read of unwritten memory, no deadlock")
+
+
+app.command()(generate)
+app.command()(estimate)
 
 
 @app.command()

@@ -18,9 +18,18 @@ def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
-def _text(text: str, style: str = "") -> Text:
+def _encodable(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
-    return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding), style)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(_encodable(printable(text)), style)
+
+
+def print_piece(text: str) -> None:
+    """Part of a running text, shown at once."""
+    print(_encodable(printable(text, keep="\n\t\N{NO-BREAK SPACE}\N{ZERO WIDTH JOINER}")), end="", flush=True)
 
 
 def print_line(text: str = "", style: str = "") -> None:

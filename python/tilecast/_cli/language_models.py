@@ -1,0 +1,132 @@
+"""The commands for language models. A function's docstring is the command's help."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tilecast
+from tilecast._cli.options import Devices, Overrides, Precision, TargetName, Trace, chosen_target, is_executable
+from tilecast._cli.terminal import print_line, print_piece, print_table
+from tilecast._llm.model import DEFAULT_MAX_LEN
+from tilecast._wording import bytes_text, calibration_text
+
+Source = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="A Hugging Face name, a checkpoint's folder, a config.json or a .tcast file."),
+]
+Batch = Annotated[int | None, typer.Option("--batch", metavar="N", help="How many sequences run at once.")]
+MaxLen = Annotated[
+    int | None,
+    typer.Option("--max-len", metavar="N", help=f"The most tokens in a sequence; by default {DEFAULT_MAX_LEN}."),
+]
+_LEAST_SHOWN_SHARE = 0.03
+
+
+def generate(
+    model: Source,
+    prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="By default, standard input.")] = None,
+    prompt_flag: Annotated[str | None, typer.Option("--prompt", metavar="TEXT", help="The same as PROMPT.")] = None,
+    max_new_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens to add.")] = 64,
+    chat: Annotated[bool, typer.Option("--chat", help="Put the prompt into the model's chat template.")] = False,
+    temperature: Annotated[float | None, typer.Option(metavar="T", help="Sample; 0 is greedy.")] = None,
+    top_k: Annotated[int | None, typer.Option(metavar="K", help="Sample among the K likeliest tokens.")] = None,
+    top_p: Annotated[float | None, typer.Option(metavar="P", help="Sample within this much probability.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Make sampling repeatable.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the compiled model.")] = None,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    max_len: MaxLen = None,
+) -> None:
+    """Continue a prompt with a language model on the simulated chip."""
+    if prompt is not None and prompt_flag is not None:
+        raise tilecast.InputError("the prompt is given twice; drop PROMPT or --prompt")
+    text = prompt_flag if prompt is None else prompt
+    if text is None and sys.stdin.isatty():
+        raise tilecast.InputError(f'there is no prompt; write it like: tilecast generate {model} "Once upon a time"')
+    llm = _open(model, target, overrides, precision=precision, devices=devices, max_len=max_len)
+    if save is not None:
+        llm.save(save)
+    llm.generate(
+        sys.stdin.buffer.read().decode(errors="surrogateescape") if text is None else text,
+        max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
+        chat=chat,
+        stream=lambda _index, piece: print_piece(piece),
+    )
+    print()
+
+
+def estimate(
+    model: Source,
+    prompt_tokens: Annotated[int, typer.Option(metavar="N", help="The length of each prompt.")] = 128,
+    new_tokens: Annotated[int, typer.Option(metavar="N", help="How many tokens follow it.")] = 128,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    trace: Trace = None,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    batch: Batch = None,
+    max_len: MaxLen = None,
+) -> None:
+    """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
+    if trace is not None and trace.resolve() == Path(model).resolve():
+        raise tilecast.InputError(f"writing {trace} would replace the model; choose another name")
+    flags = {"precision": precision, "devices": devices, "batch": batch, "max_len": max_len}
+    llm = _open(model, target, overrides, timing_only=True, **flags)
+    figures = llm.estimate(prompt_tokens, new_tokens)
+    if trace is not None:
+        llm.profile(prompt_tokens, min(new_tokens, 2)).save_trace(trace)
+    if as_json:
+        print(json.dumps(figures, indent=2))
+    else:
+        _print_estimate(figures)
+
+
+def _open(
+    model: str, target: str | None, overrides: list[str] | None, *, timing_only: bool = False, **flags: Any
+) -> tilecast.LLM:
+    given = {name: value for name, value in flags.items() if value is not None}
+    if not is_executable(Path(model)):
+        return tilecast.LLM(model, chosen_target(target, overrides), timing_only=timing_only, **given)
+    if given or target or overrides:
+        raise tilecast.InputError(
+            f"{model} is already compiled, so the compile flags cannot apply; drop them, or give the checkpoint"
+        )
+    return tilecast.LLM.load(model)
+
+
+def _limits(shares: dict[str, float]) -> str:
+    return ", ".join(f"{limit} {share:.0%}" for limit, share in shares.items() if share >= _LEAST_SHOWN_SHARE)
+
+
+def _print_estimate(figures: dict[str, Any]) -> None:
+    system = f"{figures['devices']} x {figures['target']} in {figures['precision']}"
+    print_line(f"Simulated times on {system} ({calibration_text(figures['calibrated'])})", "bold")
+    print_line("Batch {batch}, {prompt_tokens} prompt tokens, {new_tokens} new, max_len {max_len}".format(**figures))
+    print_line()
+    print_table(
+        ("Figure", ">Value", "Limited by"),
+        (
+            ("Time to first token", f"{figures['ttft_ms']:,.2f} ms", _limits(figures["prefill_limits"])),
+            ("Decode step", f"{figures['decode_step_ms']:,.2f} ms", _limits(figures["decode_limits"])),
+            ("Tokens per second", f"{figures['tokens_per_s']:,.1f}", ""),
+        ),
+    )
+    print_line()
+    parts = ("weights", "cache", "other", "free")
+    print_table(
+        ("Device", *(f">{part.title()}" for part in parts)),
+        (
+            (str(number), *(bytes_text(device[f"{part}_bytes"]) for part in parts))
+            for number, device in enumerate(figures["memory"])
+        ),
+    )

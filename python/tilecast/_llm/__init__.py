@@ -1,0 +1,1 @@
+"""Language models: from a checkpoint to text, and from a config to an estimate."""

@@ -1,0 +1,100 @@
+"""Where a model's files are: in a folder, on the Hugging Face hub, or nowhere but for a config."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilecast._errors import FileError
+from tilecast._llm.extras import needed_for
+
+CONFIG = "config.json"
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_MAX_TEXT_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    config: Path
+    find: Callable[[str], Path | None]  # a file by its name; the hub's are downloaded
+
+    def text(self, file: str) -> str | None:
+        path = self.find(file)
+        return None if path is None else read_text(path)
+
+    def json(self, file: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        path = self.find(file)
+        return {} if path is None else read_json(path)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > _MAX_TEXT_BYTES:
+            raise FileError(f"{path} is too large to be a config or a tokenizer; give the checkpoint's folder")
+        return path.read_text(encoding="utf-8")
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+    except UnicodeError:
+        raise FileError(f"{path} is not text; give a checkpoint's folder or its {CONFIG}") from None
+
+
+def parse_json(text: str | bytes, origin: object) -> dict[str, Any]:
+    try:
+        contents = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{origin} is not valid JSON ({error}); fetch or write it again") from None
+    if not isinstance(contents, dict):
+        raise FileError(f"{origin} must hold a JSON object, not a {type(contents).__name__}")
+    return contents
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_text(path), path)
+
+
+def open_source(name: str) -> Source:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return Source(name, path, lambda _file: None)
+    if path.is_dir():
+        return _with_config(name, lambda file: path / file if (path / file).is_file() else None)
+    if path.suffix == ".json" or not _HUB_NAME.fullmatch(name):
+        raise FileError(f"there is no file or folder {name}, and it is not a Hugging Face name such as Qwen/Qwen3-4B")
+    return _with_config(name, lambda file: _download(name, file))
+
+
+def _with_config(name: str, find: Callable[[str], Path | None]) -> Source:
+    config = find(CONFIG)
+    if config is None:
+        raise FileError(f"{name} has no {CONFIG}, so it is not a checkpoint in the Hugging Face layout")
+    return Source(name, config, find)
+
+
+def _download(name: str, file: str) -> Path | None:
+    with needed_for(f"{name} is not a local folder, and downloading it"):
+        from huggingface_hub import errors, hf_hub_download
+    try:
+        return Path(hf_hub_download(name, file))
+    except errors.GatedRepoError:
+        raise FileError(
+            f"{name} is gated. Accept its licence on its Hugging Face page, then run `hf auth login` or set HF_TOKEN. "
+            f"For an estimate, a copy of its {CONFIG} is enough"
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise FileError(
+            f"{name} is neither a local folder nor a model on the Hugging Face hub. Check the spelling; "
+            "a private model needs `hf auth login` or HF_TOKEN"
+        ) from None
+    except Exception as error:  # each version of the hub's client has other errors for a failed connection
+        # Without a connection, a file that is not in the cache counts as absent, so that a cached model still opens.
+        if isinstance(error, errors.EntryNotFoundError) and file != CONFIG:
+            return None
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise FileError(
+            f"{name} is not a local folder, and its {file} could not be had from the Hugging Face hub ({cause}). "
+            "Check the spelling, your access to the model and the connection"
+        ) from None

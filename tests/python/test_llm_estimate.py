@@ -1,0 +1,92 @@
+"""Sizing a deployment from a config alone. All times are simulated."""
+
+import json
+
+import pytest
+
+import tilecast
+from command_line import run_python, run_tilecast
+from language_models import FAMILIES, LLAMA_8B, LLAMA_70B, tensor_shapes, write_checkpoint, write_config
+
+SMALL = FAMILIES["llama"]
+
+
+def weights_bytes(config):
+    return sum(2 * shape[0] * (shape[1] if len(shape) == 2 else 1) for shape in tensor_shapes(config).values())
+
+
+def cache_bytes(config, tokens):
+    return tokens * config["num_hidden_layers"] * 2 * config["num_key_value_heads"] * config["head_dim"] * 2
+
+
+def dram_ms(size_bytes, target, devices):
+    value = {key: setting.value for key, setting in tilecast.target(target).settings.items()}
+    return size_bytes / (value["dram.gb_per_s"] * value["dram.sustained"] * value["chiplets"] * devices) / 1e6
+
+
+@pytest.mark.parametrize(("target", "devices", "limit"), [("atom", 2, 1.15), ("rebel100", 1, 1.35)])
+def test_a_decode_step_costs_what_its_bytes_cost(tmp_path, target, devices, limit):
+    llm = tilecast.LLM(write_config(tmp_path, LLAMA_8B), target, devices, max_len=8192)
+    near, far = (llm.estimate(position, 1) for position in (100, 8000))
+    embedding_bytes = 2 * LLAMA_8B["vocab_size"] * LLAMA_8B["hidden_size"]
+    least_ms = dram_ms(weights_bytes(LLAMA_8B) - embedding_bytes + cache_bytes(LLAMA_8B, 100), target, devices)
+    assert 1 <= near["decode_step_ms"] / least_ms <= limit
+    extra_ms = far["decode_step_ms"] - near["decode_step_ms"]
+    assert 0.9 <= extra_ms / dram_ms(cache_bytes(LLAMA_8B, 7900), target, devices) <= 1.5
+    assert next(iter(near["decode_limits"])) == "DRAM"
+    assert 1 <= sum(device["weights_bytes"] for device in near["memory"]) / weights_bytes(LLAMA_8B) <= 1.02
+    assert 1 <= sum(device["cache_bytes"] for device in near["memory"]) / cache_bytes(LLAMA_8B, 8192) <= 1.01
+
+
+@pytest.mark.parametrize(("target", "devices"), [("atom", 16), ("rebel100", 2)])
+def test_seventy_billion_parameters_in_little_memory(tmp_path, target, devices):
+    script = (
+        f"import tilecast; llm = tilecast.LLM({str(write_config(tmp_path, LLAMA_70B))!r}, {target!r}, {devices}); "
+        "print(llm.estimate()['device_bytes'], open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    result = run_python("-c", script)
+    assert result.stderr == ""
+    device_bytes, peak_kib = map(int, result.stdout.split())
+    assert 1 <= device_bytes * devices / weights_bytes(LLAMA_70B) <= 1.1
+    assert peak_kib * 1024 < 2e9
+
+
+def test_commands_grow_no_faster_than_layers(tmp_path):
+    def commands(layers):
+        llm = tilecast.LLM(write_config(tmp_path, SMALL | {"num_hidden_layers": layers}), "rebel100")
+        return len(llm.profile().commands())
+
+    assert 5 < commands(40) / commands(4) <= 12
+
+
+def test_sampled_positions_agree_with_timing_every_call(tmp_path):
+    llm = tilecast.LLM(write_config(tmp_path, SMALL), batch=2, chunk=32)
+    figures = llm.estimate(1000, 200)
+    prefill, whole = (llm.profile(1000, new_tokens).summary() for new_tokens in (1, 200))
+    assert (prefill["calls"], whole["calls"]) == (32, 32 + 199)
+    assert prefill["assumptions"] == []
+    prefill_ms, whole_ms = (each["calls"] * each["latency_us"] / 1000 for each in (prefill, whole))
+    assert figures["ttft_ms"] == pytest.approx(prefill_ms, rel=0.02)
+    assert figures["decode_step_ms"] == pytest.approx((whole_ms - prefill_ms) / 199, rel=0.02)
+    assert figures["tokens_per_s"] == pytest.approx(2000 / figures["decode_step_ms"])
+
+
+def test_a_sliding_window_bounds_the_cache_and_the_step(tmp_path):
+    config = FAMILIES["mistral"] | {"sliding_window": 256}
+    llm = tilecast.LLM(write_config(tmp_path, config), max_len=4096)
+    early, full, late = (llm.estimate(position, 1) for position in (10, 300, 4000))
+    assert early["decode_step_ms"] < full["decode_step_ms"] == late["decode_step_ms"]
+    assert late["memory"][0]["cache_bytes"] == cache_bytes(config, 256)
+
+
+def test_a_config_alone_is_timed_like_its_checkpoint(tmp_path):
+    folder = write_checkpoint(tmp_path, SMALL)
+    figures = tilecast.LLM(folder, devices=2, batch=2).estimate(200, 10)
+    assert tilecast.LLM(folder / "config.json", devices=2, batch=2).estimate(200, 10) == figures
+
+    command = ("estimate", folder, "--devices", 2, "--batch", 2, "--prompt-tokens", 200, "--new-tokens", 10)
+    assert json.loads(run_tilecast(*command, "--json", cwd=tmp_path)) == figures
+    printed = run_tilecast(*command, "--trace", "trace.pb", cwd=tmp_path)
+    for text in (f"{figures['ttft_ms']:,.2f} ms", f"{figures['tokens_per_s']:,.1f}", "Weights", "Cache", "Free"):
+        assert text in printed
+    assert (tmp_path / "trace.pb").stat().st_size > 0

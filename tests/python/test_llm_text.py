@@ -1,0 +1,140 @@
+"""Text in and out: tokenizers, chat, streaming, sampling, the end of text, saving, and the command line."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tokenizers
+
+import tilecast
+from command_line import run_tilecast
+from language_models import FAMILIES, write_checkpoint
+from tilecast._llm.sampling import Sampler
+from tilecast._llm.text import TextStream, Tokenizer
+
+BEGIN = 256
+TEMPLATE = """{{ bos_token }}{% for m in messages %}
+  {% if m.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
+[{{ m.role }}] {{ m.content }}
+{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"""
+
+
+@pytest.fixture(scope="module")
+def codec():
+    """One token for each byte, so most characters beyond ASCII lie in several."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    codec = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(alphabet)}, []))
+    codec.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    codec.decoder = tokenizers.decoders.ByteLevel()
+    codec.add_special_tokens(["<s>"])
+    codec.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BEGIN)])
+    return codec
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, codec):
+    folder = write_checkpoint(tmp_path_factory.mktemp("llm"), FAMILIES["llama"] | {"vocab_size": BEGIN + 1})
+    codec.save(str(folder / "tokenizer.json"))
+    settings = {"chat_template": TEMPLATE, "bos_token": {"content": "<s>"}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def llm(folder):
+    return tilecast.LLM(folder, batch=2, max_len=96, precision="f32")
+
+
+def test_results_take_the_form_of_the_prompts(llm, codec):
+    ids = codec.encode("héllo").ids
+    new = llm.generate(ids, 6)
+    assert [type(each) for each in new] == [int] * 6
+    assert llm.generate("héllo", 6) == codec.decode(new)
+    assert llm.generate(["héllo", ids, "héllo"], 6) == [codec.decode(new), new, codec.decode(new)]
+    assert llm.generate(np.array([ids, ids]), 6) == [new, new]
+    assert llm.generate(["héllo", ids], 0) == ["", []]
+
+
+def test_chat_uses_the_template_and_one_begin_token(llm, codec):
+    _, wanted = llm.generate(codec.encode("[user] hi\n[assistant]").ids, 2, return_logits=True)
+    np.testing.assert_array_equal(llm.generate("hi", 2, chat=True, return_logits=True)[1], wanted)
+    np.testing.assert_array_equal(llm.generate([{"role": "user", "content": "hi"}], 2, return_logits=True)[1], wanted)
+    with pytest.raises(tilecast.InputError, match="no tools here"):
+        llm.generate([{"role": "tool", "content": "hi"}])
+
+
+def test_streamed_pieces_add_up_to_the_results(llm):
+    pieces = [[], [], []]
+    results = llm.generate(["a", [1, 2], "b"], 20, stream=lambda index, piece: pieces[index].append(piece))
+    assert ["".join(pieces[0]), pieces[1], "".join(pieces[2])] == results
+    assert len(pieces[0]) > 1
+
+
+def test_a_stream_never_splits_a_character(codec):
+    tokens, stream = codec.encode("a日本").ids, TextStream(Tokenizer(codec.to_str()))
+    pieces = [stream.fresh_text(tokens[: at + 1], is_last=False) for at in range(len(tokens))]
+    assert list(filter(None, pieces)) == ["a", "日", "本"]
+
+
+def test_each_sequence_stops_at_its_own_end_of_text(tmp_path, llm):
+    prompts = [[5, 6, 7], [9]]
+    whole = llm.generate(prompts, 8)
+    end = next(token for token in whole[0][1:-1] if token not in whole[1])
+    length = whole[0].index(end) + 1
+    write_checkpoint(tmp_path, FAMILIES["llama"] | {"vocab_size": BEGIN + 1, "eos_token_id": whole[1][0]})
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [end]}))
+    ending = tilecast.LLM(tmp_path, batch=2, max_len=96, precision="f32")
+    tokens, logits = ending.generate(prompts, 8, return_logits=True)
+    assert tokens == [whole[0][:length], whole[1]]
+    assert np.isnan(logits).all(-1).tolist() == [[step >= length for step in range(8)], [False] * 8]
+    assert ending.generate(prompts, 8, ignore_eos=True) == whole
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p", "weights"),
+    [
+        (None, None, None, [0, 1, 0, 0]),
+        (1, None, None, [2, 4, 1, 3]),
+        (0.5, None, None, [4, 16, 1, 9]),
+        (None, 3, None, [2, 4, 0, 3]),
+        (None, None, 0.6, [0, 4, 0, 3]),
+        (1, 2, 0.5, [0, 1, 0, 0]),
+    ],
+)
+def test_sampling_follows_the_probabilities(temperature, top_k, top_p, weights):
+    sampler, logits = Sampler(temperature, top_k, top_p, 0), np.log(np.float32([2, 4, 1, 3]))
+    shares = np.bincount([sampler(logits) for _ in range(4000)], minlength=4) / 4000
+    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.025)
+    assert (shares > 0).tolist() == [weight > 0 for weight in weights]
+
+
+def test_a_seed_repeats_a_sample(llm):
+    first, again, other = (llm.generate([1, 2], 12, temperature=1, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_threads_take_turns_and_an_abandoned_call_leaves_no_trace(llm):
+    prompts = [[token] * token for token in range(1, 7)]
+    wanted = llm.generate(prompts, 5)
+    with pytest.raises(tilecast.InputError, match="its own stream"):
+        llm.generate([3] * 50, stream=lambda *_: llm.generate([1]))
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda prompt: llm.generate(prompt, 5), prompts)) == wanted
+
+
+def test_a_saved_model_needs_nothing_but_its_file(tmp_path, llm):
+    llm.save(tmp_path / "model.tcast")
+    loaded = tilecast.LLM.load(tmp_path / "model.tcast")
+    assert loaded.generate("hi", 8, chat=True) == llm.generate("hi", 8, chat=True)
+    assert loaded.estimate(8, 8) == llm.estimate(8, 8)
+
+
+def test_the_generate_command(tmp_path, folder, llm):
+    flags = ("--max-new-tokens", 30, "--chat")
+    compile_flags = ("--precision", "f32", "--max-len", 96, "--save", "m.tcast")
+    printed = run_tilecast("generate", folder, "hi", *flags, *compile_flags, cwd=tmp_path)
+    assert printed.replace("\n", "").replace("\t", "").isprintable()
+    remaining = iter(printed)
+    assert all(each in remaining for each in llm.generate("hi", 30, chat=True) if each.isprintable())
+    assert run_tilecast("generate", "m.tcast", "--prompt", "hi", *flags, cwd=tmp_path) == printed
