@@ -198,9 +198,10 @@ class Regions {
                              [&](size_t reader) { return reads_in_step(graph_.ops[reader], tensor, with_rows); })) {
       return false;
     }
-    const bool has_rows = any_member(index, folds_rows) || any_member(root, folds_rows);
-    if (!with_rows) return !has_rows && !(any_member(root, has_core) && follows_core_[index]);
-    if (!has_rows || any_member(index, has_core) || any_member(root, has_core)) return false;
+    if (!with_rows) {
+      return !any_member(index, folds_rows) && !any_member(root, folds_rows) && !(any_member(root, has_core) && follows_core_[index]);
+    }
+    if (any_member(index, has_core) || any_member(root, has_core)) return false;
     const int64_t own = row_length(index);
     const int64_t other = row_length(root);
     return own == other || own == 1 || other == 1;

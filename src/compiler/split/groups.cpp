@@ -15,8 +15,8 @@ constexpr size_t kMostOpsInGroup = 48;
 constexpr auto kPassCounts = std::to_array<int64_t>({2, 3, 4, 6, 8, 12, 16, 28, 56, 128});
 // Each is tried as the share of shared memory above which a tensor goes to DRAM, unless it is inside a group.
 constexpr auto kResidentShares = std::to_array({0.6, 0.3, 0.1});
-// DRAM traffic is partly hidden behind compute, but it is an aim of its own too.
-constexpr double kDramWeight = 1.5;
+// Low DRAM traffic is an aim of its own, so a byte counts for more than its time.
+constexpr double kDramWeight = 4;
 constexpr double kMostRecomputation = 3;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -156,7 +156,9 @@ class GroupPlanner {
 
   // Costs count only what differs from running each op whole on resident tensors.
   Span single(size_t position) const {
-    const int64_t spilled = 2 * std::max<int64_t>(overflow_bytes(position), 0);
+    // A tensor is spilt whole, and then read back.
+    const int64_t overflow = overflow_bytes(position);
+    const int64_t spilled = overflow > 0 ? std::max(overflow, graph_[op_at(position).outputs[0]].bytes()) : 0;
     return {.first = position, .last = position, .cost_ns = dram_ns(real(staged_bytes(op_at(position)) + 2 * spilled))};
   }
 
