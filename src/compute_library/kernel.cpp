@@ -145,8 +145,8 @@ std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
   key.reserve(128);
   const auto add = [&key](auto... fields) { (key.push_back(static_cast<int64_t>(fields)), ...); };
   add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
-      std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.cache.has_value(),
-      kernel.first_key.has_value(), kernel.operands());
+      std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.keeps_weights,
+      kernel.cache.has_value(), kernel.first_key.has_value(), kernel.operands());
   key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
   for (size_t index = 0; index < kernel.operands(); ++index) {
     const Access& access = kernel.operand(index);

@@ -120,9 +120,10 @@ struct Kernel {
   size_t core_inputs = 0;
   Arithmetic fold = Arithmetic::Add;
   Format accumulator = Format::F32;
-  double scale = 1;       // of attention's scores
-  bool resumes = false;   // attention's last input is a carry
-  bool suspends = false;  // attention's output is a carry
+  double scale = 1;            // of attention's scores
+  bool resumes = false;        // attention's last input is a carry
+  bool suspends = false;       // attention's output is a carry
+  bool keeps_weights = false;  // for a group's later passes, so it pays to give no two engines the same ones
   std::optional<CacheUse> cache;
   // Attention whose keys end at a run-time length, the input after its core's: its first key's place in that length.
   std::optional<int64_t> first_key;

@@ -251,6 +251,12 @@ double TileCostModel::excess(const Spread& spread, const Shape& tile) const {
   return spare_axes > 0 ? std::max(excess, 1.0) * real(1 + spare_axes) : excess;
 }
 
+double TileCostModel::reads_per_mac(const Shape& tile) const {
+  if (macs_.empty()) return 0;
+  const MacShape shape = mac_of(macs_.front(), tile);
+  return 1 / real(shape.rows) + 1 / real(shape.columns);
+}
+
 TileCost TileCostModel::cost(const Spread& spread, const Shape& tile) const {
   TileCost cost = kernel_.core == Core::Attention ? attention_cost(spread, tile) : contraction_cost(spread, tile);
   // The last tile along an axis is often short.

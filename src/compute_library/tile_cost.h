@@ -30,6 +30,8 @@ class TileCostModel {
   TileCostModel(const Target& target, const Kernel& kernel);
 
   TileCost cost(const Spread& spread, const Shape& tile) const;
+  // How often the tile's Macs read an operand's element, per multiplication. 0 without a Mac.
+  double reads_per_mac(const Shape& tile) const;
   // Cutting an axis at other than a multiple of this wastes lanes or MACs.
   int64_t alignment(int axis) const { return alignments_[axis]; }
 

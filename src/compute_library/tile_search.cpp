@@ -10,6 +10,10 @@ namespace tilecast {
 namespace {
 
 constexpr size_t kSpreadsTried = 4;
+// Of two tiles about as fast, the squarer reads its operands less often, which is most of what simulating it costs.
+constexpr double kOperandReadPrice = 2;
+// An op would rather take this much longer than fill the room for kept weights by itself.
+constexpr double kKeptWeightsPrice = 2;
 // A smaller tile must gain this much, since it also makes the program slower to simulate.
 constexpr double kWorthwhileGain = 0.995;
 
@@ -19,8 +23,11 @@ int64_t aligned_part(int64_t extent, int64_t parts, int64_t alignment) {
 }
 
 // Weights that every engine holds take the room of weights that could be fetched ahead.
-double score(const Target& target, const Spread& spread) {
-  return spread.time_ns + static_cast<double>(spread.preloaded_bytes) / target.engine.scratchpad_gb_per_s;
+double score(const TileCostModel& model, const Spread& spread) {
+  const auto bytes = static_cast<double>(spread.preloaded_bytes);
+  const double kept_share =
+      model.kernel().keeps_weights ? bytes / static_cast<double>(keep_limit_bytes(model.target())) : 0;
+  return spread.time_ns * (1 + kKeptWeightsPrice * kept_share) + bytes / model.target().engine.scratchpad_gb_per_s;
 }
 
 int64_t preload_overflow(const Target& target, const Spread& spread) {
@@ -53,11 +60,17 @@ void add_spreads(const TileCostModel& model, int axis, Spread spread, std::vecto
   }
 }
 
+TileCost priced(const TileCostModel& model, const Spread& spread, const Shape& tile) {
+  TileCost cost = model.cost(spread, tile);
+  cost.time_ns *= 1 + kOperandReadPrice * std::min(model.reads_per_mac(tile), 0.25);
+  return cost;
+}
+
 // Shrinks the tile one axis at a time: first until it fits, then while that saves time.
 std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spread) {
   const auto merit = [](const TileCost& cost) { return cost.time_ns * std::max(cost.excess, 1.0); };
   Shape tile = spread.share;
-  TileCost cost = model.cost(spread, tile);
+  TileCost cost = priced(model, spread, tile);
   while (true) {
     double best = cost.excess > 1 ? std::numeric_limits<double>::infinity() : merit(cost) * kWorthwhileGain;
     std::pair<int, int64_t> move{kNoAxis, 0};
@@ -67,7 +80,7 @@ std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spr
       const int64_t size = tile[axis];
       for (int64_t finer : finer_sizes(spread.share[axis], size, model.alignment(axis))) {
         tile[axis] = finer;
-        const TileCost tried = model.cost(spread, tile);
+        const TileCost tried = priced(model, spread, tile);
         if (merit(tried) >= best) continue;
         best = merit(tried);
         move = {axis, finer};
@@ -107,7 +120,7 @@ std::vector<Spread> rank_spreads(const TileCostModel& model) {
     spread.time_ns = model.cost(spread, spread.share).ideal_ns;
   }
   std::ranges::stable_sort(spreads, {}, [&](const Spread& spread) {
-    return std::pair(preload_overflow(target, spread), score(target, spread));
+    return std::pair(preload_overflow(target, spread), score(model, spread));
   });
   spreads.resize(std::min(spreads.size(), kSpreadsTried));
   const int64_t least_overflow = preload_overflow(target, spreads.front());
@@ -121,7 +134,7 @@ Plan choose_tiles(const TileCostModel& model) {
   for (Spread& spread : rank_spreads(model)) {
     auto [tile, cost] = descend(model, spread);
     spread.time_ns = cost.time_ns;
-    if (cost.excess > 1 || (is_found && score(model.target(), spread) >= score(model.target(), best.spread))) continue;
+    if (cost.excess > 1 || (is_found && score(model, spread) >= score(model, best.spread))) continue;
     best = {.spread = std::move(spread), .tile = std::move(tile)};
     is_found = true;
   }

@@ -1,10 +1,9 @@
 #include "compiler/codegen/pack_weights.h"
 
-#include <cstdlib>
 #include <memory>
-#include <new>
 
 #include "kernels/kernels.h"
+#include "support/reservation.h"
 #include "support/thread_pool.h"
 
 namespace tilecast {
@@ -53,10 +52,8 @@ void pack_weights(const std::vector<DramImage::Weights>& all, std::vector<DramLa
   int64_t total_bytes = 0;
   for (DramLayout& layout : chiplets) {
     const auto bytes = static_cast<size_t>(layout.state_offset - layout.weights_offset);
-    // Unlike a vector, calloc gets its zeros from the system without a pass over them.
-    const std::shared_ptr<void> image(std::calloc(bytes + 1, 1), std::free);
-    if (!image) throw std::bad_alloc();
-    images.push_back(static_cast<std::byte*>(image.get()));
+    const auto image = std::make_shared<const Reservation>(static_cast<int64_t>(bytes));
+    images.push_back(image->bytes().data());
     layout.weights = {{images.back(), bytes}, image};
     total_bytes += static_cast<int64_t>(bytes);
   }

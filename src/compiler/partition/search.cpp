@@ -29,10 +29,10 @@ struct State {
 
 class Search {
  public:
-  Search(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context)
+  Search(const OpGraph& graph, ComputeLibrary& library, int32_t devices, ShardingContext& context)
       : graph_(graph),
         target_(library.target()),
-        options_(graph, library, context.devices),
+        options_(graph, library, devices),
         context_(context),
         last_use_(graph.tensors.size()),
         settled_(graph.tensors.size(), DistributionId::OnHost) {
@@ -41,26 +41,31 @@ class Search {
     }
   }
 
-  std::vector<ShardingChoice> run() {
-    std::vector<std::vector<std::pair<int32_t, int32_t>>> steps(graph_.ops.size());
+  // Returns the best score.
+  double run() {
     for (size_t index = 0; index < graph_.ops.size(); ++index) {
+      steps_.emplace_back();
       if (graph_.ops[index].kernel() == nullptr) continue;
       advance(index);
-      for (const State& state : beam_) steps[index].emplace_back(state.parent, state.option);
+      for (const State& state : beam_) steps_.back().emplace_back(state.parent, state.option);
     }
+    return beam_.front().score();
+  }
+
+  std::vector<ShardingChoice> commit() {
     std::vector<ShardingChoice> choices(graph_.ops.size());
     int32_t state = 0;
     for (size_t index = graph_.ops.size(); index-- > 0;) {
-      if (steps[index].empty()) continue;
+      if (steps_[index].empty()) continue;
       const Op& op = graph_.ops[index];
-      const ShardingOption& option = options_.of(op)[steps[index][state].second];
+      const ShardingOption& option = options_.of(op)[steps_[index][state].second];
       choices[index] = option.choice;
       for (size_t input = 0; input < op.inputs.size(); ++input) {
         const DenseTensor& tensor = graph_[op.inputs[input]];
         if (tensor.constant)
           context_.weights[key_of(*tensor.constant, tensor.format)].insert(options_[option.needs[input]]);
       }
-      state = steps[index][state].first;
+      state = steps_[index][state].first;
     }
     return choices;
   }
@@ -162,12 +167,21 @@ class Search {
   std::vector<DistributionId> settled_;
   std::vector<TensorId> tracked_;
   std::vector<State> beam_{State{}};
+  std::vector<std::vector<std::pair<int32_t, int32_t>>> steps_;  // after each op, each state's parent and option
 };
 
 }  // namespace
 
 std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
-  if (context.devices * library.target().chiplets > 1) return Search(graph, library, context).run();
+  if (context.devices * library.target().chiplets > 1) {
+    Search on_all(graph, library, context.devices, context);
+    const double score_ns = on_all.run();
+    // Cheap early ops can lure the beam onto devices whose links then cost more than they gain.
+    const auto has_cache = [](const Op& op) { return op.kernel() != nullptr && op.kernel()->cache.has_value(); };
+    if (context.devices == 1 || context.spare_dram || std::ranges::any_of(graph.ops, has_cache)) return on_all.commit();
+    Search on_one(graph, library, 1, context);
+    return (on_one.run() < score_ns ? on_one : on_all).commit();
+  }
   std::vector<ShardingChoice> choices;
   for (const Op& op : graph.ops) choices.push_back({{op.kernel() != nullptr ? op.kernel()->extents : Shape{}}});
   return choices;

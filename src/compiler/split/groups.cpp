@@ -164,7 +164,11 @@ class GroupPlanner {
 
   const Spread& spread_at(size_t position) {
     spreads_.resize(ops_.size());
-    if (spreads_[position] == nullptr) spreads_[position] = &library_.spread(*op_at(position).kernel());
+    if (spreads_[position] == nullptr) {
+      Kernel kernel = *op_at(position).kernel();
+      kernel.keeps_weights = true;
+      spreads_[position] = &library_.spread(kernel);
+    }
     return *spreads_[position];
   }
 
@@ -303,6 +307,7 @@ class GroupPlanner {
 
 Op PassTracer::trace(const Op& op, const Box& box) {
   Op part = restricted(op, box);
+  part.kernel()->keeps_weights = true;
   for (size_t at = 0; at < part.inputs.size(); ++at) {
     if (graph_[part.inputs[at]].constant) continue;
     const Box read = graph_.footprint(part, at);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "executable/executable.h"
-#include "simulator/values/reservation.h"
+#include "support/reservation.h"
 
 namespace tilecast::values {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-namespace tilecast::values {
+namespace tilecast {
 
 class Reservation {
  public:
@@ -25,4 +25,4 @@ class Reservation {
   std::span<std::byte> bytes_;
 };
 
-}  // namespace tilecast::values
+}  // namespace tilecast

@@ -1,4 +1,4 @@
-#include "simulator/values/reservation.h"
+#include "support/reservation.h"
 
 #include <sys/mman.h>
 
@@ -8,7 +8,7 @@
 #include "support/error.h"
 #include "support/shape.h"
 
-namespace tilecast::values {
+namespace tilecast {
 namespace {
 
 constexpr int64_t kHugePageBytes = 2 << 20;
@@ -27,10 +27,11 @@ Reservation::Reservation(int64_t size_bytes) {
   std::align(kHugePageBytes, size_bytes, start, room);
   bytes_ = {static_cast<std::byte*>(start), static_cast<size_t>(size_bytes)};
 #ifdef MADV_HUGEPAGE
-  madvise(start, bytes_.size(), MADV_HUGEPAGE);  // only advice, so a refusal does not matter
+  if (size_bytes >= kHugePageBytes)
+    madvise(start, bytes_.size(), MADV_HUGEPAGE);  // only advice, so a refusal does not matter
 #endif
 }
 
 void Reservation::Unmap::operator()(void* mapping) const { munmap(mapping, size_bytes); }
 
-}  // namespace tilecast::values
+}  // namespace tilecast
