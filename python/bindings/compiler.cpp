@@ -1,9 +1,11 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "bindings.h"
 #include "compiler/expose_layers.h"
 #include "compiler/pipeline.h"
@@ -12,6 +14,21 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace tilecast {
+namespace {
+
+// `calibrate` takes the probe and a function of an output's number and its float32 array. It must outlive the result.
+Calibration calibration_by(nb::handle calibrate) {
+  if (calibrate.is_none()) return {};
+  return [calibrate](const std::shared_ptr<const Executable>& probe, const Observer& observe) {
+    const nb::gil_scoped_acquire acquire;
+    calibrate(probe, nb::cpp_function([&observe](size_t output, nb::handle array) {
+                const Bytes bytes = borrow_array(array.attr("__array__")()).bytes;
+                observe(output, {reinterpret_cast<const float*>(bytes.data.data()), bytes.data.size() / sizeof(float)});
+              }));
+  };
+}
+
+}  // namespace
 
 void bind_compiler(nb::module_& module) {
   nb::class_<Optimisations>(module, "Optimisations")
@@ -25,9 +42,12 @@ void bind_compiler(nb::module_& module) {
       "compile",
       [](std::variant<const Graph*, const Module*> graph, const Target& target,
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
-         const Optimisations& optimisations, bool timing_only) {
+         const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
+         nb::handle calibrate) {
         CompileOptions options;
-        if (precision) options.precision = parse_format(*precision).value();
+        if (precision) options.precision = parse_precision(*precision).value();
+        if (weights) options.weights = parse_precision(*weights).value();
+        options.calibration = calibration_by(calibrate);
         options.devices = devices;
         options.dump = dump;
         options.optimisations = optimisations;
@@ -35,7 +55,7 @@ void bind_compiler(nb::module_& module) {
         return std::visit([&](const auto* each) { return compile(*each, target, options); }, graph);
       },
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,
-      "timing_only"_a = false, WithoutGil());
+      "timing_only"_a = false, "weights"_a.none() = nb::none(), "calibrate"_a.none() = nb::none(), WithoutGil());
 
   nb::class_<ExposedLayer>(module, "ExposedLayer")
       .def_ro("name", &ExposedLayer::name)
@@ -46,7 +66,7 @@ void bind_compiler(nb::module_& module) {
   module.def(
       "expose_layers",
       [](const Graph& graph, const Target& target, const std::optional<std::string>& precision) {
-        return expose_layers(graph, target, precision ? parse_format(*precision).value() : target.float16);
+        return expose_layers(graph, target, precision ? parse_precision(*precision).value() : target.float16);
       },
       "graph"_a, "target"_a, "precision"_a.none(), WithoutGil());
 }

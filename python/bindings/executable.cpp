@@ -33,7 +33,7 @@ void bind_executable(nb::module_& module) {
       .def_prop_ro(
           "target", [](const Executable& self) { return self.target; }, nb::rv_policy::move)
       .def_ro("devices", &Executable::devices)
-      .def_prop_ro("precision", [](const Executable& self) { return std::string(name_of(self.precision)); })
+      .def_prop_ro("precision", [](const Executable& self) { return std::string(precision_name(self.precision)); })
       .def("inputs", [](const Executable& self, size_t entry) { return self.entries.at(entry).inputs; })
       .def("outputs", [](const Executable& self, size_t entry) { return self.entries.at(entry).outputs; })
       .def("save", &save_executable, WithoutGil())

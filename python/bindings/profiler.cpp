@@ -35,6 +35,8 @@ nb::dict to_dict(const LayerSummary& layer) {
   nb::dict record;
   record["name"] = layer.name;
   record["kind"] = layer.kind;
+  if (layer.precision) record["precision"] = std::string(precision_name(*layer.precision));
+  if (layer.weights) record["weights"] = std::string(precision_name(*layer.weights));
   record["start_us"] = layer.start_us;
   record["time_us"] = layer.time_us;
   record["split"] = to_dict(layer.split);
@@ -139,6 +141,7 @@ Record summarise(const Profile& profile) {
   record["dma_hidden"] = summary.dma_hidden;
   record["split"] = to_dict(summary.split);
   record["host_ops"] = summary.host_ops;
+  record["unquantised_ops"] = summary.unquantised_ops;
   record["commands"] = commands;
   record["layers"] = to_list(summary.layers);
   record["per_chiplet"] = to_list(summary.per_chiplet);

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_integer, checked_path
+from tilecast._calibration import Samples, calibration_on
 from tilecast._errors import InputError
 from tilecast._executable import Executable
 from tilecast._frontends import import_model
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
     Model: TypeAlias = PathLike | onnx.ModelProto | torch.nn.Module | torch.export.ExportedProgram
 
-PRECISIONS = ("dlf16", "f16", "bf16", "f32")
+NARROW_PRECISIONS = ("int8", "fp8")
+PRECISIONS = ("dlf16", "f16", "bf16", "f32", *NARROW_PRECISIONS)
+WEIGHT_FORMATS = ("int8", "int4", "fp8")
 Shapes = Mapping[str, int | Sequence[int]]
 
 
@@ -27,6 +30,8 @@ def compile(
     target: PathLike | _target.Target = "atom",
     *,
     precision: str | None = None,
+    weights: str | None = None,
+    calibration: Samples | None = None,
     devices: int = 1,
     shapes: Shapes | None = None,
     example_inputs: Any = None,
@@ -37,14 +42,16 @@ def compile(
     Args:
         model: The path of an .onnx or .pt2 file, an `onnx.ModelProto`, a `torch.nn.Module` or an `ExportedProgram`.
         target: "atom", "rebel100", or anything that `tilecast.target` takes or returns.
-        precision: "dlf16", "f16", "bf16" or "f32". By default, the chip's own 16-bit type.
+        precision: "dlf16", "f16", "bf16", "f32", "int8" or "fp8". By default, the chip's own 16-bit type.
+        weights: "int8", "int4" or "fp8", to store only the weights of matmuls and convolutions narrow.
+        calibration: For "int8" and "fp8", an iterable of input dicts. Without it the result can only be timed.
         devices: How many devices to spread the model over.
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
         example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords.
         dump: A folder that receives one text file per stage.
     """
     return compile_without(
-        (), model, target, precision=precision, devices=devices, shapes=shapes, example_inputs=example_inputs, dump=dump
+        (), model, target, precision=precision, weights=weights, calibration=calibration, devices=devices, shapes=shapes, example_inputs=example_inputs, dump=dump
     )
 
 
@@ -54,6 +61,8 @@ def compile_without(
     target: PathLike | _target.Target = "atom",
     *,
     precision: str | None = None,
+    weights: str | None = None,
+    calibration: Samples | None = None,
     devices: int = 1,
     shapes: Shapes | None = None,
     example_inputs: Any = None,
@@ -61,7 +70,7 @@ def compile_without(
 ) -> Executable:
     """`compile` with some members of `_core.Optimisations` turned off, to measure what they gain."""
     return compile_graph(
-        lambda: import_model(model, shapes, example_inputs), target, precision, devices, dump, optimisations
+        lambda: import_model(model, shapes, example_inputs), target, precision, devices, dump, optimisations, weights=weights, calibration=calibration
     )
 
 
@@ -74,14 +83,18 @@ def compile_graph(
     without: Iterable[str] = (),
     *,
     timing_only: bool = False,
+    weights: str | None = None,
+    calibration: Samples | None = None,
 ) -> Executable:
     """Checks the options before it makes the graph, which is slower."""
     enabled = _core.Optimisations()
     for name in without:
         setattr(enabled, name, False)
     chip = _target.target(target)
-    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
-        raise InputError(f"precision {reprlib.repr(precision)} is not supported; choose from {', '.join(PRECISIONS)}")
+    for option, value, choices in (("precision", precision, PRECISIONS), ("weights", weights, WEIGHT_FORMATS)):
+        if value is not None and not (isinstance(value, str) and value in choices):
+            raise InputError(f"{option} {reprlib.repr(value)} is not supported; choose from {', '.join(choices)}")
+    calibrate = None if calibration is None else calibration_on(calibration)
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
-    return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled, timing_only))
+    return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled, timing_only, weights, calibrate))

@@ -20,7 +20,7 @@ std::string unused_output_name(const Graph& graph) {
 ExposedGraph expose_layers(const Graph& graph, const Target& target, Format precision) {
   ExposedGraph exposed{optimise(graph)};
   const ComputeLibrary library(target, true);
-  const OpGraph fused = fuse(exposed.graph, precision, library, true);
+  const OpGraph fused = fuse(exposed.graph, size_bytes(precision) == 1 ? target.float16 : precision, library, true);
   std::set<ValueId> seen;
   for (const Op& op : fused.ops) {
     for (const TensorId output : op.outputs) {

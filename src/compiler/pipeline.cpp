@@ -4,6 +4,7 @@
 #include "compiler/fuse/fuse.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/plan_memory.h"
+#include "compiler/quantise/quantise.h"
 #include "compiler/schedule_ops/schedule_ops.h"
 
 namespace tilecast {
@@ -31,16 +32,18 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   if (options.timing_only) executable.timing_only = "it was compiled without its weights";
   const StageRunner runner(options.dump);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
+  Quantiser quantiser(target, options);
 
   std::vector<FusedGraph> graphs;
   for (const Module::Entry& entry : module.entries) {
     const StageRunner run = module.entries.size() == 1 ? runner : runner.within(entry.name);
-    const Graph optimised = run("1a-optimise", [&] { return optimise(entry.graph); });
+    const Graph optimised = run("1a-optimise", [&] { return quantiser.quantise(optimise(entry.graph)); });
     const auto fused = [&] {
-      return order_depth_first(fuse(optimised, executable.precision, library, options.optimisations.fusion));
+      return order_depth_first(fuse(optimised, quantiser.float_precision(), library, options.optimisations.fusion));
     };
     graphs.push_back({run("1b-fuse", fused), run});
   }
+  if (executable.timing_only.empty()) executable.timing_only = quantiser.timing_only();
   // All entries get their addresses together, since they share DRAM.
   MemoryPlans memory = plan_memory(graphs, options, library);
   for (size_t at = 0; at < graphs.size(); ++at) {

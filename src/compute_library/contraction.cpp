@@ -18,6 +18,7 @@ class ContractionWriter {
         rows_(axes_between(0, kernel.parallel_axes - 1)),
         temporaries_(assign_temporaries(kernel)) {
     if (kernel.core != Core::None) accumulator_ = loop_.new_buffer(kernel.accumulator, elements_, 2);
+    if (kernel.unpacks()) unpacked_ = loop_.new_buffer(kernel.inputs[0].format, unpacked_axes(kernel), 2);
     for (const Temporaries::Slot& slot : temporaries_.slots) {
       slots_.push_back(loop_.new_buffer(slot.format, slot.per_row ? rows_ : elements_, 1));
     }
@@ -39,6 +40,7 @@ class ContractionWriter {
                                  {0, false, [this](const Turn& turn) { load(0, kernel_.core_inputs, turn); }},
                                  {3, true, store},
                                  {2, true, body}};
+    if (kernel_.unpacks()) stages.insert(stages.begin() + 1, {0, false, [this](const Turn& turn) { unpack(turn); }});
     if (!std::ranges::all_of(std::span(kernel_.inputs).subspan(kernel_.core_inputs), &Access::preloaded)) {
       stages.push_back({1, true, load_body});
     }
@@ -48,6 +50,20 @@ class ContractionWriter {
  private:
   void load(size_t begin, size_t end, const Turn& turn) {
     for (size_t input = begin; input < end; ++input) loop_.load(input, turn);
+  }
+
+  // The weights and their scales are preloaded, so this need not wait for a load.
+  void unpack(const Turn& turn) {
+    const int halves = kernel_.rank() - 2;
+    AxisList axes = unpacked_axes(kernel_);
+    std::erase(axes, halves);
+    loop_.enter(axes, turn);
+    const uint8_t scales = loop_.operand(2, turn);
+    TileBuffer half = unpacked_;
+    for (const Format format : {Format::I4Low, Format::I4High}) {
+      loop_.map(Arithmetic::Mul, loop_.tile(half, turn.number), {loop_.operand(1, turn, format), scales});
+      half.address = loop_.code().add(half.address, half.strides[halves]);
+    }
   }
 
   void run_core(const Turn& turn) {
@@ -60,7 +76,9 @@ class ContractionWriter {
     loop_.enter(axes, turn);
     const uint8_t result = loop_.tile(accumulator_, turn.tile);
     const uint8_t source = loop_.operand(0, turn);
-    const auto factor = kernel_.core_inputs == 2 ? std::optional(loop_.operand(1, turn)) : std::nullopt;
+    std::optional<uint8_t> factor;
+    if (kernel_.core_inputs > 1)
+      factor = kernel_.unpacks() ? loop_.tile(unpacked_, turn.number) : loop_.operand(1, turn);
     const Opcode opcode = kernel_.core == Core::Mac ? Opcode::Mac : Opcode::Reduce;
     loop_.end_round();
     loop_.code().when(
@@ -112,11 +130,18 @@ class ContractionWriter {
   AxisList rows_;
   Temporaries temporaries_;
   TileBuffer accumulator_;
+  TileBuffer unpacked_;
   std::optional<uint8_t> accumulator_tile_;
   std::vector<TileBuffer> slots_;
 };
 
 }  // namespace
+
+std::vector<int> unpacked_axes(const Kernel& kernel) {
+  AxisList axes = axes_between(0, kernel.rank());
+  std::erase_if(axes, [&](int axis) { return axis != kernel.rank() - 2 && !kernel.inputs[1].uses(axis); });
+  return axes;
+}
 
 Temporaries assign_temporaries(const Kernel& kernel) {
   std::vector<size_t> last_use(kernel.body.size(), 0);

@@ -95,6 +95,7 @@ bool Kernel::is_staged_from_dram(size_t index) const {
 
 bool Kernel::can_cut(int axis) const {
   if (core == Core::Attention) return axis != parallel_axes - 1 && axis != rank() - 1;
+  if (unpacks() && axis >= rank() - 2) return false;
   return axis != parallel_axes - 1 || !folds_rows();
 }
 
@@ -104,7 +105,7 @@ int64_t Kernel::macs() const {
     const int64_t key_width = extents.back();
     return element_count(extents) / (value_width * key_width) * (value_width + key_width);
   }
-  return runs_on_engines() && core_inputs == 2 ? element_count(extents) : 0;
+  return runs_on_engines() && core_inputs >= 2 ? element_count(extents) : 0;
 }
 
 Access restricted(const Access& access, const Box& box) {

@@ -140,8 +140,11 @@ struct Kernel {
   bool runs_on_engines() const { return core != Core::Gather && core != Core::Scatter; }
   // Whether an operand that lives in DRAM has to pass through shared memory.
   bool is_staged_from_dram(size_t operand) const;
+  // A Mac whose weights are pairs of four bits, with their scales as a third input. Its last three axes are the groups,
+  // the two halves of a byte, and the bytes of a group. The vector unit unpacks each tile before it is multiplied.
+  bool unpacks() const { return core == Core::Mac && core_inputs == 3; }
   bool folds_rows() const;
-  // Rows that are folded, and attention's widths, must stay whole.
+  // Rows that are folded, attention's widths and groups of packed weights must stay whole.
   bool can_cut(int axis) const;
   int64_t macs() const;
 };

@@ -156,10 +156,15 @@ double TileCostModel::core_ns(const Shape& tile) const {
   }
   double total_ns = 0;
   for (const Roles& roles : macs_) {
-    const bool is_wide = kernel_.inputs[1].format == Format::F32;
-    total_ns += mac_ns(target_, mac_of(roles, tile), is_wide ? Format::F32 : kernel_.inputs[0].format);
+    total_ns += mac_ns(target_, mac_of(roles, tile), mac_format(kernel_.inputs[0].format, kernel_.inputs[1].format));
   }
   return total_ns;
+}
+
+double TileCostModel::unpack_ns(const Shape& tile) const {
+  if (!kernel_.unpacks()) return 0;
+  const int64_t groups = kernel_.inputs[1].patch_bytes(tile) / tile.back();
+  return 2 * vector_ns(target_, groups, tile.back(), Arithmetic::Mul, false) + cycles_ns(target_, kStageCycles);
 }
 
 TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile) const {
@@ -169,12 +174,13 @@ TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile
   const Loads body_loads = loads(kernel_.core_inputs, kernel_.inputs.size(), spread, tile);
   const double core = core_ns(tile);
   const double body = body_ns(tile);
+  const double unpack = unpack_ns(tile);
   const double store = port_ns(kernel_.output, spread, tile);
   const double stage = cycles_ns(target_, kStageCycles);
   const double lag = target_.engine.port_latency_ns + stage;
 
   const auto round_ns = [&](double port, double vector) {
-    const double units = kernel_.core == Core::Reduce ? core + vector : std::max(core, vector + 2 * stage);
+    const double units = kernel_.core == Core::Reduce ? core + vector : std::max(core, unpack + vector + 2 * stage);
     return std::max({units, port + lag, 4 * stage});
   };
   const double load = core_loads.each_ns;
@@ -183,13 +189,14 @@ TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile
                         : turns == 2 ? round_ns(load + body_loads.each_ns + store, 0) + round_ns(load, body)
                                      : round_ns(load + body_loads.each_ns, 0) + round_ns(load, body) +
                                            round_ns(load + store, 0) + (turns - 3) * plain_round;
-  const double fill = load + core_loads.once_ns + lag;
+  const double fill = std::max(load + core_loads.once_ns, unpack) + lag;
   const double last_tile = (turns - 1) * plain_round + std::max(core, body_loads.each_ns + body_loads.once_ns);
   const double drain = body + store + 2 * lag;
 
   const double port = load + core_loads.once_ns + body_loads.each_ns + body_loads.once_ns + store;
-  const double busiest = std::max({port, kernel_.core == Core::Reduce ? core + body : core, body});
-  return {fill + (tiles - 1) * steady + last_tile + drain, busiest + (port + core + body - busiest) / 4 + 3 * lag};
+  const double busiest = std::max({port, kernel_.core == Core::Reduce ? core + body : core, unpack + body});
+  return {fill + (tiles - 1) * steady + last_tile + drain,
+          busiest + (port + core + unpack + body - busiest) / 4 + 3 * lag};
 }
 
 TileCost TileCostModel::attention_cost(const Spread& spread, const Shape& tile) const {
@@ -237,6 +244,7 @@ double TileCostModel::excess(const Spread& spread, const Shape& tile) const {
                  buffer(3, elements + rows * kCarriedStatistics, Format::F32);
   } else if (kernel_.core != Core::None) {
     workspace += buffer(2, elements, kernel_.accumulator);
+    if (kernel_.unpacks()) workspace += buffer(2, 2 * kernel_.inputs[1].patch_bytes(tile), kernel_.inputs[0].format);
   }
   for (const Temporaries::Slot& slot : temporaries_.slots) {
     workspace += buffer(1, slot.per_row ? rows : elements, slot.format);

@@ -48,6 +48,7 @@ class TileCostModel {
   double pass_ns(const Shape& tile, int end_axis, Arithmetic op, bool strided) const;
   double body_ns(const Shape& tile) const;
   double core_ns(const Shape& tile) const;
+  double unpack_ns(const Shape& tile) const;
   TileCost contraction_cost(const Spread& spread, const Shape& tile) const;
   TileCost attention_cost(const Spread& spread, const Shape& tile) const;
   double excess(const Spread& spread, const Shape& tile) const;

@@ -122,7 +122,7 @@ uint8_t TileLoop::register_for(const TileBuffer& buffer) {
   for (int axis : space_) key.push_back(buffer.strides[axis]);
   while (!key.empty() && key.back() == 0) key.pop_back();
   const std::vector<Scalar> strides(key.begin(), key.end());
-  key.insert(key.end(), {buffer.address.reg, buffer.address.constant});
+  key.insert(key.end(), {buffer.address.reg, buffer.address.constant, static_cast<int64_t>(buffer.format)});
   auto [entry, is_new] = tile_registers_.try_emplace(key);
   if (is_new) entry->second = describe(buffer.format, buffer.address, strides);
   return entry->second;
@@ -142,9 +142,11 @@ Scalar TileLoop::operand_copy(size_t index, const Turn& turn) const {
   return index < kernel_.core_inputs ? turn.number : turn.tile;
 }
 
-uint8_t TileLoop::operand(size_t index, const Turn& turn) {
+uint8_t TileLoop::operand(size_t index, const Turn& turn, std::optional<Format> read_as) {
   const Operand& operand = operands_[index];
-  const uint8_t reg = tile(operand.buffer, operand_copy(index, turn));
+  TileBuffer buffer = operand.buffer;
+  buffer.format = read_as.value_or(buffer.format);
+  const uint8_t reg = tile(buffer, operand_copy(index, turn));
   if (!kernel_.operand(index).preloaded || !operand.changes) return reg;
   code_.scoped([&] {
     Scalar address = operand.buffer.address;

@@ -61,7 +61,7 @@ class TileLoop {
   void enter(const AxisList& axes, const Turn& turn);
   // These return a tile register for the current index space. `index` picks one of the buffer's copies.
   uint8_t tile(const TileBuffer& buffer, Scalar index = 0);
-  uint8_t operand(size_t index, const Turn& turn);
+  uint8_t operand(size_t index, const Turn& turn, std::optional<Format> read_as = std::nullopt);
   uint8_t immediate(const Term& term);
   // The buffer behind an operand that is not preloaded, and its copy for a turn.
   const TileBuffer& operand_buffer(size_t index) const { return operands_[index].buffer; }

@@ -130,7 +130,12 @@ class Decoder {
     return {read(port->name()), format_of(port->format()), elements(port->shape()), port->address()};
   }
 
-  static Layer read(const schema::Layer* layer) { return {read(layer->name()), read(layer->kind())}; }
+  static Layer read(const schema::Layer* layer) {
+    const auto format = [](flatbuffers::Optional<uint8_t> number) {
+      return number ? std::optional(format_of(*number)) : std::nullopt;
+    };
+    return {read(layer->name()), read(layer->kind()), format(layer->precision()), format(layer->weights())};
+  }
 
   static Entry read(const schema::Entry* entry) {
     return {read(entry->name()),        list(entry->inputs()), list(entry->outputs()), list(entry->layers()),

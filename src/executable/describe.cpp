@@ -73,7 +73,7 @@ std::string describe(const Executable& executable, bool full) {
   const Target& target = executable.target;
   std::string text = fmt::format("target: {} ({})\ndevices: {}\nprecision: {}\n", printable(target.name),
                                  target.calibrated ? "calibrated" : "not calibrated against real cards",
-                                 executable.devices, name_of(executable.precision));
+                                 executable.devices, precision_name(executable.precision));
   if (!executable.timing_only.empty()) text += fmt::format("timing only: {}\n", printable(executable.timing_only));
   text += fmt::format("programs: {}\n{}", executable.programs.size(), memory_text(executable));
   for (const Entry& entry : executable.entries) {

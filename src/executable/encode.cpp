@@ -131,7 +131,10 @@ class Encoder {
 
   Offset<schema::Layer> write(const Layer& layer) {
     const auto name = write(layer.name);
-    return schema::CreateLayer(builder_, name, write(layer.kind));
+    const auto numbered = [](std::optional<Format> format) {
+      return format ? flatbuffers::Optional<uint8_t>(number(*format)) : flatbuffers::nullopt;
+    };
+    return schema::CreateLayer(builder_, name, write(layer.kind), numbered(layer.precision), numbered(layer.weights));
   }
 
   Offset<schema::Entry> write(const Entry& entry) {

@@ -29,6 +29,9 @@ struct Port {
 struct Layer {
   std::string name;  // "conv1", or "fused(conv1+relu)"
   std::string kind;  // "conv", "matmul", "attention", "vector", "input" and so on
+  // Of its products, if it has any. Where they differ, of the one that runs fastest.
+  std::optional<Format> precision;
+  std::optional<Format> weights;
 };
 
 // Commands with their own counters and a barrier at each end.

@@ -15,7 +15,8 @@ struct Constant {
   struct Source {
     Format format = Format::F32;  // as stored; the graph's value may be of another float format
     int64_t elements = 0;
-    Bytes bytes;  // none, for a model that is compiled for timing only
+    Bytes bytes;                // none, for a model that is compiled for timing only
+    bool keeps_format = false;  // on the chip, whatever the precision: the scales of quantised values need their range
 
     bool has_data() const { return elements == 0 || !bytes.data.empty(); }
   };

@@ -154,6 +154,7 @@ std::optional<Constant> fold_constants(const GraphBuilder& builder, const Node& 
 
 std::optional<ValueId> fold(GraphBuilder& builder, const Node& node) {
   if (node.inputs.empty() || std::holds_alternative<primitive::CachedAttention>(node.primitive)) return std::nullopt;
+  if (std::holds_alternative<primitive::Unpack>(node.primitive)) return std::nullopt;
   if (changes_nothing(builder, node)) return node.inputs[0];
   if (element_count(node.type.shape) == 0) return builder.constant(node.type, {});
   if (const auto value = fold_empty_operands(builder, node)) return value;

@@ -69,7 +69,8 @@ struct Reduce {
   Arithmetic op = Arithmetic::Add;
   Shape axes;
 };
-// [batch..., M, K] x [batch..., K, N]
+// [batch..., M, K] x [batch..., K, N]. Here and in Conv the types may differ in three ways, which quantisation makes:
+// floats times I8 or F8 weights give floats, I8 or U8 times I8 gives I32, and F8 times F8 gives floats.
 struct MatMul {};
 // [N, spatial..., C] with weights [kernel..., C / groups, O], padded with zeros.
 struct Conv {
@@ -108,13 +109,16 @@ struct CachedAttention {
   int32_t cache = 0;  // which of the module's caches; a graph uses each at most once
   int64_t capacity = 0;
 };
+// Four-bit weights [..., K, N], for a MatMul or a Conv, from constant bytes [..., K / 2, N] and scales [..., G, N].
+// Each of the G groups of rows has its first half in its bytes' low halves, and the rest in their high halves.
+struct Unpack {};
 
 }  // namespace primitive
 
 using Primitive = std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape,
                                primitive::Transpose, primitive::Slice, primitive::Broadcast, primitive::Concat,
                                primitive::Pad, primitive::Gather, primitive::Reduce, primitive::MatMul, primitive::Conv,
-                               primitive::Pool, primitive::Attention, primitive::CachedAttention>;
+                               primitive::Pool, primitive::Attention, primitive::CachedAttention, primitive::Unpack>;
 
 struct Node {
   Primitive primitive;

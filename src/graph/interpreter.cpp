@@ -215,6 +215,22 @@ class Evaluator {
     return store(working_format(format_), shape_, values);
   }
 
+  Constant operator()(const primitive::Unpack& /*unpack*/) const {
+    const std::vector<int64_t> bytes = read_integers(operands_[0]);
+    const std::vector<double> scales = read_floats(operands_[1]);
+    const int64_t columns = shape_.back();
+    const int64_t half = std::ssize(bytes) / std::ssize(scales);
+    std::vector<double> values(element_count(shape_));
+    for (int64_t at = 0; at < std::ssize(values); ++at) {
+      const int64_t row = at / columns;
+      const int64_t group = row / (2 * half);
+      const auto byte = static_cast<std::byte>(bytes[(group * half + row % half) * columns + at % columns]);
+      values[at] = read_float(row / half % 2 == 0 ? Format::I4Low : Format::I4High, &byte) *
+                   scales[group * columns + at % columns];
+    }
+    return store(working_format(format_), shape_, values);
+  }
+
  private:
   static std::vector<T> read(const Constant& constant) {
     if constexpr (std::is_floating_point_v<T>) {

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMaxPrintedElements = 4;
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
     {"input", "literal", "", "reshape", "transpose", "slice", "broadcast", "concat", "pad", "gather", "reduce_",
-     "matmul", "conv", "pool_", "attention", "cached_attention"});
+     "matmul", "conv", "pool_", "attention", "cached_attention", "unpack"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 std::string window_text(const SlidingWindow& window) {

@@ -154,7 +154,7 @@ class Rules {
   }
 
   void operator()(const primitive::MatMul& /*matmul*/) const {
-    takes(2);
+    takes_factors();
     matrices();
     require(shape(1) == with_last_two(shape(0), shape(0).back(), shape(1).back()),
             "the left's columns must match the right's rows");
@@ -162,7 +162,7 @@ class Rules {
   }
 
   void operator()(const primitive::Conv& conv) const {
-    takes(2);
+    takes_factors();
     matrices();
     check_window(conv.window, Shape(shape(1).begin(), shape(1).end() - 2), shape(0));
     require(conv.groups >= 1 && shape(0).back() % conv.groups == 0 && shape(1).back() % conv.groups == 0,
@@ -213,6 +213,18 @@ class Rules {
     require(views_input(Length) && views_input(Slots), "the length and the slots must be views of inputs");
   }
 
+  void operator()(const primitive::Unpack& /*unpack*/) const {
+    require(node_.inputs.size() == 2 && type(0).format == Format::U8 && is_float(type(1).format) &&
+                is_float(node_.type.format),
+            "it takes bytes and scales, and gives floats");
+    matrices();
+    const int64_t pairs = shape(0)[rank_ - 2];
+    const int64_t groups = shape(1)[rank_ - 2];
+    require(groups > 0 && pairs % groups == 0 && shape(1) == with_last_two(shape(0), groups, shape_.back()),
+            "there must be one scale for each group");
+    gives(with_last_two(shape(0), 2 * pairs, shape(0).back()));
+  }
+
  private:
   bool views_input(size_t input) const {
     const Node* source = &graph_[node_.inputs[input]];
@@ -235,6 +247,16 @@ class Rules {
     require(node_.inputs.size() == count, "the number of operands is wrong");
     for (size_t at = 0; at < count; ++at)
       require(type(at).format == node_.type.format, "the operands must have one type");
+  }
+
+  void takes_factors() const {
+    require(node_.inputs.size() == 2, "the number of operands is wrong");
+    const Format left = type(0).format;
+    const Format right = type(1).format;
+    const Format result = node_.type.format;
+    const bool on_integers = (left == Format::I8 || left == Format::U8) && right == Format::I8 && result == Format::I32;
+    const bool on_floats = is_float(left) && (right == Format::I8 || right == Format::F8) && is_float(result);
+    if (!on_integers && !on_floats) takes(2);
   }
 
   void gives(const Shape& result) const { require(result == shape_, "the result's shape is wrong"); }

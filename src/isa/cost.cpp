@@ -8,9 +8,13 @@ namespace {
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-double format_rate(const Target& target, Format format) { return format == Format::F32 ? target.engine.f32_rate : 1; }
-
 }  // namespace
+
+double format_rate(const Target& target, Format format) {
+  if (format == Format::I8 || format == Format::U8) return target.engine.int8_rate;
+  if (format == Format::F8) return target.engine.fp8_rate;
+  return format == Format::F32 ? target.engine.f32_rate : 1;
+}
 
 double peak_macs_per_ns(const Target& target, Format format) {
   return real(target.engine.mac_depth * target.engine.mac_columns) * format_rate(target, format) * target.clock_ghz;
@@ -37,7 +41,7 @@ double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithme
 
 double compute_ns(const Target& target, const TileOp& op) {
   if (op.kind == TileKind::Mac) {
-    return mac_ns(target, mac_shape(op), op.sources[1].format == Format::F32 ? Format::F32 : op.sources[0].format);
+    return mac_ns(target, mac_shape(op), mac_format(op.sources[0].format, op.sources[1].format));
   }
   int inner = op.rank - 1;
   while (inner >= 0 && op.extents[inner] == 1) --inner;

@@ -15,6 +15,12 @@ namespace tilecast {
 
 inline double cycles_ns(const Target& target, double cycles) { return cycles / target.clock_ghz; }
 
+// The format in which the tensor unit multiplies two sources: that of the wider.
+constexpr Format mac_format(Format first, Format second) {
+  return size_bytes(second) > size_bytes(first) ? second : first;
+}
+// Of the tensor unit, relative to 16 bits. 0 if the target lacks the format.
+double format_rate(const Target& target, Format format);
 // Of one engine.
 double peak_macs_per_ns(const Target& target, Format format);
 double mac_ns(const Target& target, const MacShape& shape, Format format);

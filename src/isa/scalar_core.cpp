@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -207,8 +208,18 @@ class NeuralEngine {
 
   void prepare_mac(const Instruction& word) {
     bind_sources(word, 2);
-    require(op_.result.format == Format::F32, "the result of a mac is f32");
-    require(is_float(op_.sources[0].format) && is_float(op_.sources[1].format), "the sources of a mac are floats");
+    const Format first = op_.sources[0].format;
+    const Format second = op_.sources[1].format;
+    if (op_.result.format == Format::I32) {
+      require((first == Format::I8 || first == Format::U8) && second == Format::I8,
+              "the sources of a mac into i32 are i8 or u8, and i8");
+    } else {
+      require(op_.result.format == Format::F32, "the result of a mac is f32 or i32");
+      require(is_float(first) && (is_float(second) || second == Format::I8),
+              "the sources of a mac into f32 are floats, or a float and i8");
+    }
+    require(format_rate(target_, first) > 0 && format_rate(target_, second) > 0,
+            "the target's tensor unit lacks the format of a source");
     check_size(target_.engine.max_tile_macs, "engine.max_tile_macs");
   }
 
@@ -226,8 +237,8 @@ class NeuralEngine {
     bind_sources(word, TileFlags::unpack(word.immediate).product ? 2 : 1);
     require(can_reduce(op_.arithmetic), "a reduce folds by add, mul, max or min");
     const Format format = op_.result.format;
-    require(format == Format::F32 || format == Format::I64 || format == Format::U64,
-            "the result of a reduce is f32, i64 or u64");
+    require(format == Format::F32 || format == Format::I32 || format == Format::I64 || format == Format::U64,
+            "the result of a reduce is f32, i32, i64 or u64");
   }
 
   // Out of line, so that the scalar loop keeps its state in registers.

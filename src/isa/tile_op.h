@@ -19,11 +19,11 @@ enum class Unit : uint8_t { LoadStore, Tensor, Vector };
 inline constexpr int kUnitCount = 3;
 
 enum class TileKind : uint8_t {
-  Load,    // result (scratchpad) = sources[0] (shared memory) inside the window, and sources[1] (immediate) outside
-  Store,   // result (shared memory) = sources[0] (scratchpad)
-  Mac,     // result (F32) = the sum of sources[0] * sources[1], both floats, along the axes where its stride is 0
-  Map,     // result = arithmetic(sources...). It may lie exactly on a source of the same element size
-  Reduce,  // result (F32, I64 or U64) = sources[0], times sources[1] if given, folded by `arithmetic` as in Mac
+  Load,   // result (scratchpad) = sources[0] (shared memory) inside the window, and sources[1] (immediate) outside
+  Store,  // result (shared memory) = sources[0] (scratchpad)
+  Mac,    // result (F32, or I32 for integers) = the sum of sources[0] * sources[1] along the axes where its stride is 0
+  Map,    // result = arithmetic(sources...). It may lie exactly on a source of the same element size
+  Reduce,  // result (F32, I32, I64, U64) = sources[0], times sources[1] if given, folded by `arithmetic` as in Mac
 };
 
 constexpr Unit unit_of(TileKind kind) {

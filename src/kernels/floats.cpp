@@ -15,15 +15,11 @@ void convert_each(const Source& source, Size size, const Result& result, const C
 }  // namespace
 
 void widen(const Source& source, Size size, const Result& floats) {
-  if (is_vector_format(source.format)) return simd::widen(source, size, floats);
-  // Masks and images are common enough to skip the general conversion.
+  if (is_vector_source(source.format)) return simd::widen(source, size, floats);
+  // Masks are common enough to skip the general conversion.
   if (source.format == Format::Bool) {
     return convert_each(source, size, floats,
                         [](const std::byte* from, std::byte* to) { write_as<float>(to, *from != std::byte{0}); });
-  }
-  if (source.format == Format::U8) {
-    return convert_each(source, size, floats,
-                        [](const std::byte* from, std::byte* to) { write_as<float>(to, read_as<uint8_t>(from)); });
   }
   convert_each(source, size, floats, [&](const std::byte* from, std::byte* to) {
     write_as(to, static_cast<float>(read_float(source.format, from)));

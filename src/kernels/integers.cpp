@@ -22,6 +22,7 @@ void write_bits(Format format, std::byte* element, Bits bits) {
   if (is_float(format) && std::is_unsigned_v<T> && bits >> 63 != 0) {
     return write_float(format, element, static_cast<double>(bits));
   }
+  if (format == Format::I32) return write_as(element, static_cast<int32_t>(bits));
   write_integer(format, element, static_cast<int64_t>(bits));
 }
 
@@ -122,12 +123,12 @@ void reduce_as(const Tile& tile) {
   for (const Loop& loop : tile.loops.simplified(kFirst)) (loop.strides[kResult] == 0 ? folded : kept).push_back(loop);
   kept.for_each({}, [&](const Offsets& start) {
     std::byte* result = tile.result + start[kResult];
-    Bits total = tile.accumulate ? read_as<Bits>(result) : identity_of<T>(tile.arithmetic);
+    Bits total = tile.accumulate ? read_bits(tile.formats[kResult], result) : identity_of<T>(tile.arithmetic);
     folded.for_each(start, [&](const Offsets& at) {
       const Bits factor = tile.source_count == 2 ? read_source(tile, kSecond, at) : 1;
       total = evaluate<T>(tile.arithmetic, total, read_source(tile, kFirst, at) * factor, 0);
     });
-    write_as(result, total);
+    write_bits<T>(tile.formats[kResult], result, total);
   });
 }
 

@@ -2,6 +2,8 @@
 //
 // With many rows, both are widened into fp32 panels that stay in cache. With few, each element of the right matrix is
 // used too seldom to repay that, so it is converted in registers as it streams past.
+//
+// Bytes are multiplied in fp32 too, which is exact over one panel's depth. Their totals between panels are integers.
 #include "kernels/mac.h"
 
 #include <memory>
@@ -67,6 +69,7 @@ int64_t even_block(int64_t total, int64_t limit, int64_t multiple) {
   return round_up(ceil_div(total, ceil_div(total, limit)), multiple);
 }
 
+static_assert(kPanelDepth * 255 * 128 <= 1 << 24, "fp32 must hold every partial sum of a panel of bytes");
 static_assert(kFewRows * kStreamDepth <= kPanelRows * kLeftRowFloats);
 static_assert(kFewRows * kStreamColumns <= kPanelRows * kMaxStripColumns);
 
@@ -97,7 +100,7 @@ class Product {
 
   void run() {
     const int64_t rows = roles_.rows.count();
-    const bool streams = rows <= kFewRows && is_vector_format(tile_.formats[kSecond]) &&
+    const bool streams = rows <= kFewRows && !is_integer() && is_vector_format(tile_.formats[kSecond]) &&
                          (is_long_and_dense(column_) || is_long_and_dense(step_));
     for_each_block(rows, even_block(rows, kPanelRows, simd::kRowsAtOnce), [&](int64_t first, int64_t count) {
       select_rows(first, count);
@@ -106,6 +109,7 @@ class Product {
   }
 
  private:
+  bool is_integer() const { return tile_.formats[kResult] == Format::I32; }
   bool is_long_and_dense(const Loop& loop) const { return tile_.is_dense(kSecond, loop) && loop.count >= kShortRow; }
 
   void select_rows(int64_t first, int64_t count) {
@@ -140,6 +144,11 @@ class Product {
             float_plane(work_.right + run.position * strip_, strip_));
     }
     const simd::Panels panels{work_.left, work_.right, rows_, depth};
+    if (is_integer()) {
+      simd::multiply_panels(panels, reinterpret_cast<std::byte*>(work_.totals), work_.total_rows, false);
+      return simd::add_to_integers(work_.totals, {rows_, columns}, tile_.result + at[kResult], work_.result_rows,
+                                   column_.strides[kResult], accumulate);
+    }
     if (columns == strip_ && tile_.is_dense(kResult, column_)) {
       return simd::multiply_panels(panels, tile_.result + at[kResult], work_.result_rows, accumulate);
     }

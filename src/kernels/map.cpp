@@ -18,9 +18,10 @@ constexpr int64_t kTransposingColumns = 32;
 
 bool works_on_floats(const Tile& tile) {
   if (std::ranges::any_of(tile.value_formats(), is_float)) return true;
-  // fp32 holds narrow integers exactly, so this gives the same result sooner.
-  return tile.arithmetic == Arithmetic::Convert && size_bytes(tile.formats[kFirst]) <= 2 &&
-         is_float(tile.formats[kResult]);
+  // This gives the same result sooner, as long as the value is rounded at most once.
+  return tile.arithmetic == Arithmetic::Convert && is_float(tile.formats[kResult]) &&
+         (size_bytes(tile.formats[kFirst]) <= 2 ||
+          (tile.formats[kFirst] == Format::I32 && tile.formats[kResult] == Format::F32));
 }
 
 // The loop along which a source that is strided along the columns lies closer together, or -1.

@@ -41,8 +41,13 @@ inline Result float_plane(float* data, int64_t floats_per_row) {
   return {Format::F32, reinterpret_cast<std::byte*>(data), floats_per_row * kFloatBytes, kFloatBytes};
 }
 
-// The formats that SIMD code converts in registers.
-constexpr bool is_vector_format(Format format) { return is_float(format) && format != Format::F64; }
+// The formats that SIMD code converts in registers: to and from fp32, or only to it.
+constexpr bool is_vector_format(Format format) {
+  return (is_float(format) && format != Format::F64) || format == Format::I8 || format == Format::U8;
+}
+constexpr bool is_vector_source(Format format) {
+  return is_vector_format(format) || format == Format::I32 || format == Format::I4Low || format == Format::I4High;
+}
 
 template <typename T>
 T read_as(const std::byte* element) {

@@ -99,6 +99,8 @@ LayerSummary summarise_layer(const Layer& layer, const LayerTotals& totals, doub
   const LimitTimes& limits = totals.split.total_us() > 0 ? totals.path_limits : totals.all_limits;
   LayerSummary summary{.name = layer.name,
                        .kind = layer.kind,
+                       .precision = layer.precision,
+                       .weights = layer.weights,
                        .start_us = period.empty() ? 0 : microseconds(period.start_ns - call_start_ns),
                        .macs = totals.macs / calls,
                        .dram_bytes = totals.dram_bytes / calls,

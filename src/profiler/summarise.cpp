@@ -50,13 +50,24 @@ void summarise_commands(const Executable& executable, const Timeline& timeline, 
   }
 }
 
+void list_unquantised_ops(const Executable& executable, Summary& summary) {
+  if (size_bytes(executable.precision) > 1) return;
+  for (const LayerSummary& layer : summary.layers) {
+    if (layer.precision && size_bytes(*layer.precision) > 1) summary.unquantised_ops.push_back(layer.name);
+  }
+}
+
 void add_roofline(const Executable& executable, Summary& summary) {
   const Target& target = executable.target;
   const auto chiplets = static_cast<double>(executable.devices * target.chiplets);
   const double engines = chiplets * static_cast<double>(target.engines());
   const double peak_macs = engines * peak_macs_per_ns(target, executable.precision);
   const double peak_bytes = chiplets * target.dram.gb_per_s;
-  const double compute_ns = summary.macs / peak_macs;
+  double compute_ns = 0;
+  for (const LayerSummary& layer : summary.layers) {
+    const double peak = peak_macs_per_ns(target, layer.precision.value_or(executable.precision));
+    if (peak > 0) compute_ns += layer.macs / (engines * peak);
+  }
   const double memory_ns = summary.compulsory_bytes / peak_bytes;
   summary.peak_macs_per_us = peak_macs / microseconds(1);
   summary.peak_dram_bytes_per_us = peak_bytes / microseconds(1);
@@ -70,7 +81,7 @@ void add_roofline(const Executable& executable, Summary& summary) {
 Summary summarise(const Executable& executable, const Timeline& timeline) {
   Summary summary{.target = executable.target.name,
                   .calibrated = executable.target.calibrated,
-                  .precision = std::string(name_of(executable.precision)),
+                  .precision = std::string(precision_name(executable.precision)),
                   .devices = executable.devices,
                   .calls = static_cast<int32_t>(timeline.calls.size()),
                   .in_flight = timeline.in_flight,
@@ -79,6 +90,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
   summarise_commands(executable, timeline, summary);
   summarise_layers(executable, timeline, summary);
   summarise_usage(executable, timeline, summary);
+  list_unquantised_ops(executable, summary);
   add_roofline(executable, summary);
   return summary;
 }

@@ -4,8 +4,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "support/format.h"
 
 namespace tilecast {
 
@@ -24,6 +27,8 @@ struct TimeSplit {
 struct LayerSummary {
   std::string name;
   std::string kind;
+  std::optional<Format> precision;  // of its products, if it has any
+  std::optional<Format> weights;
   double start_us = 0;  // in its entry's first call: where the critical path enters it, else its first command
   double time_us = 0;   // its part of the critical path: split.total_us()
   TimeSplit split;
@@ -71,7 +76,8 @@ struct Summary {
   TimeSplit split;        // summed over the layers
 
   std::vector<std::string> host_ops;
-  std::map<std::string, double> commands;  // by command name
+  std::vector<std::string> unquantised_ops;  // in int8 and fp8, the layers whose products stay in 16 bits
+  std::map<std::string, double> commands;    // by command name
   std::vector<LayerSummary> layers;
   std::vector<UsageSummary> per_chiplet;
   std::vector<UsageSummary> per_device;

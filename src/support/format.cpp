@@ -10,8 +10,9 @@
 namespace tilecast {
 namespace {
 
-constexpr std::array<std::string_view, kFormatCount> kNames = {"f32", "f16", "bf16", "dlf16", "f64", "i8",  "u8",
-                                                               "i16", "u16", "i32",  "u32",   "i64", "u64", "bool"};
+constexpr std::array<std::string_view, kFormatCount> kNames = {"f32", "f16",  "bf16", "dlf16", "f64",   "i8",
+                                                               "u8",  "i16",  "u16",  "i32",   "u32",   "i64",
+                                                               "u64", "bool", "f8",   "i4low", "i4high"};
 constexpr int kDoubleFractionBits = 52;
 constexpr int kDoubleBias = 1023;
 
@@ -65,6 +66,30 @@ uint16_t narrow(ShortFloat layout, double value) {
   return static_cast<uint16_t>((std::signbit(value) ? ShortFloat::kSign : 0) |
                                narrow_magnitude(layout, std::abs(value)));
 }
+
+constexpr int kF8Sign = 0x80;
+constexpr int kF8Nan = 0x7f;
+constexpr double kLargestF8 = 448;
+
+double widen_f8(uint8_t bits) {
+  const int magnitude = bits & ~kF8Sign;
+  const int exponent = magnitude >> 3;
+  const double value = magnitude == kF8Nan
+                           ? std::numeric_limits<double>::quiet_NaN()
+                           : ((exponent > 0 ? 8 : 0) + (magnitude & 7)) * power_of_two(std::max(exponent, 1) - 10);
+  return (bits & kF8Sign) != 0 ? -value : value;
+}
+
+uint8_t narrow_f8(double value) {
+  if (std::isnan(value)) return kF8Nan;
+  const double magnitude = std::min(std::abs(value), kLargestF8);
+  const int exponent = std::ilogb(std::max(magnitude, 0x1p-6));
+  const int64_t bits = int64_t{exponent + 6} * 8 + std::llrint(magnitude * power_of_two(3 - exponent));
+  return static_cast<uint8_t>((std::signbit(value) ? kF8Sign : 0) | bits);
+}
+
+constexpr bool is_nibble(Format format) { return format == Format::I4Low || format == Format::I4High; }
+constexpr int nibble_shift(Format format) { return format == Format::I4High ? 4 : 0; }
 
 template <typename T>
 T load(const std::byte* element) {
@@ -128,7 +153,22 @@ std::optional<Format> parse_format(std::string_view name) {
   return static_cast<Format>(found - kNames.begin());
 }
 
+std::string_view precision_name(Format format) {
+  if (format == Format::I8) return "int8";
+  if (format == Format::I4Low) return "int4";
+  return format == Format::F8 ? "fp8" : name_of(format);
+}
+
+std::optional<Format> parse_precision(std::string_view name) {
+  for (int number = 0; number < kFormatCount; ++number) {
+    if (precision_name(static_cast<Format>(number)) == name) return static_cast<Format>(number);
+  }
+  return std::nullopt;
+}
+
 double largest_finite(Format format) {
+  if (format == Format::F8) return kLargestF8;
+  if (is_nibble(format)) return 7;
   if (format == Format::F32) return std::numeric_limits<float>::max();
   if (format == Format::F64) return std::numeric_limits<double>::max();
   if (format == Format::Bool) return 1;
@@ -140,6 +180,7 @@ double read_float(Format format, const std::byte* element) {
   if (format == Format::F32) return load<float>(element);
   if (format == Format::F64) return load<double>(element);
   if (format == Format::U64) return static_cast<double>(load<uint64_t>(element));
+  if (format == Format::F8) return widen_f8(load<uint8_t>(element));
   if (is_float(format)) return widen(layout_of(format), load<uint16_t>(element));
   return static_cast<double>(read_integer(format, element));
 }
@@ -147,6 +188,7 @@ double read_float(Format format, const std::byte* element) {
 int64_t read_integer(Format format, const std::byte* element) {
   if (is_float(format)) return saturate<int64_t>(read_float(format, element));
   if (format == Format::Bool) return load<uint8_t>(element) != 0 ? 1 : 0;
+  if (is_nibble(format)) return ((load<uint8_t>(element) >> nibble_shift(format) & 0xf) ^ 8) - 8;
   return with_integer_type(format, [element]<typename T>(T) { return static_cast<int64_t>(load<T>(element)); });
 }
 
@@ -154,6 +196,8 @@ void write_float(Format format, std::byte* element, double value) {
   if (format == Format::F32) return store(element, static_cast<float>(value));
   if (format == Format::F64) return store(element, value);
   if (format == Format::Bool) return store(element, value != 0);
+  if (format == Format::F8) return store(element, narrow_f8(value));
+  if (is_nibble(format)) return write_integer(format, element, std::clamp<int64_t>(saturate<int64_t>(value), -8, 7));
   if (is_float(format)) return store(element, narrow(layout_of(format), value));
   with_integer_type(format, [=]<typename T>(T) { store(element, saturate<T>(value)); });
 }
@@ -161,6 +205,7 @@ void write_float(Format format, std::byte* element, double value) {
 void write_integer(Format format, std::byte* element, int64_t value) {
   if (format == Format::F64) return store(element, static_cast<double>(value));
   if (format == Format::Bool) return store(element, value != 0);
+  if (is_nibble(format)) return store(element, static_cast<uint8_t>((value & 0xf) << nibble_shift(format)));
   if (is_float(format)) return write_float(format, element, round_to_odd(value));
   with_integer_type(format, [=]<typename T>(T) { store(element, static_cast<T>(value)); });
 }

@@ -11,17 +11,25 @@ namespace tilecast {
 // Executables store these numbers: add at the end only.
 // Dlf16 has 1 sign, 6 exponent (bias 31) and 9 fraction bits. Exponent 63 holds the infinities and NaN. It has no
 // subnormals (they flush to zero), and finite values beyond its range saturate. F16 and Bf16 overflow to infinity.
-// Bool is one byte, 0 or 1.
-enum class Format : uint8_t { F32, F16, Bf16, Dlf16, F64, I8, U8, I16, U16, I32, U32, I64, U64, Bool };
-inline constexpr int kFormatCount = static_cast<int>(Format::Bool) + 1;
+// Bool is one byte, 0 or 1. F8 is E4M3: it has subnormals and NaN but no infinities, and saturates at 448.
+// I4Low and I4High are one half of a byte each, signed. Writing either clears the other half.
+// clang-format off
+enum class Format : uint8_t {
+  F32, F16, Bf16, Dlf16, F64, I8, U8, I16, U16, I32, U32, I64, U64, Bool, F8, I4Low, I4High
+};
+// clang-format on
+inline constexpr int kFormatCount = static_cast<int>(Format::I4High) + 1;
 
-constexpr bool is_float(Format format) { return format <= Format::F64; }
+constexpr bool is_float(Format format) { return format <= Format::F64 || format == Format::F8; }
 
 constexpr int64_t size_bytes(Format format) {
   switch (format) {
     case Format::I8:
     case Format::U8:
     case Format::Bool:
+    case Format::F8:
+    case Format::I4Low:
+    case Format::I4High:
       return 1;
     case Format::F32:
     case Format::I32:
@@ -39,6 +47,9 @@ constexpr int64_t size_bytes(Format format) {
 // "f32", "dlf16", "i64", "bool" and so on.
 std::string_view name_of(Format format);
 std::optional<Format> parse_format(std::string_view name);
+// As users name a precision or the storage of weights: "int8", "int4" (for I4Low) and "fp8", or else as above.
+std::string_view precision_name(Format format);
+std::optional<Format> parse_precision(std::string_view name);
 
 double largest_finite(Format format);
 

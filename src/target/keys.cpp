@@ -54,6 +54,8 @@ constexpr std::array kKeys = {
     KEY(engine.mac_columns, {1, 4096}),
     KEY(engine.mac_sustained, kFraction),
     KEY(engine.f32_rate, kFraction),
+    KEY(engine.int8_rate, {0, 64}),
+    KEY(engine.fp8_rate, {0, 64}),
     KEY(engine.vector_lanes, kCount),
     KEY(engine.vector_alignment, {1, 1024}),
     KEY(engine.special_cycles, {1, 1024}),

@@ -26,7 +26,9 @@ struct Target {
     int64_t mac_depth;  // the MAC array multiplies one row by a block of depth x columns per cycle, in 16 bits
     int64_t mac_columns;
     double mac_sustained;
-    double f32_rate;  // relative to 16 bits
+    double f32_rate;   // relative to 16 bits
+    double int8_rate;  // likewise; 0 if the chip lacks the format
+    double fp8_rate;
     int64_t vector_lanes;
     int64_t vector_alignment;  // rows are padded to this many elements
     int64_t special_cycles;    // per pass of the lanes, for exp, div and the like

@@ -78,6 +78,8 @@ def print_summary(summary: Record, findings: Sequence[Record] = ()) -> None:
     if len(summary["per_chiplet"]) > len(summary["per_device"]):
         print_line()
         _print_usage("Device.chiplet", summary["per_chiplet"], summary["device_us"])
+    if summary["unquantised_ops"]:
+        print_line(f"Kept in 16 bits: {', '.join(summary['unquantised_ops'])}")
     for assumption in summary["assumptions"]:
         print_line(f"Assumed: {assumption}")
 

@@ -16,7 +16,7 @@ import numpy as np
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_integer, checked_path
 from tilecast._call_queue import raise_if_exiting
-from tilecast._compile import compile_graph
+from tilecast._compile import NARROW_PRECISIONS, compile_graph
 from tilecast._errors import FileError, InputError
 from tilecast._executable import Executable, load
 from tilecast._llm.calls import Call, Decoder, Logits, Sizes
@@ -47,6 +47,7 @@ class LLM:
         batch: How many sequences run at once.
         max_len: The most tokens in a sequence: its prompt and the new ones.
         precision: As for `tilecast.compile`. By default, the chip's own 16-bit type.
+        weights: "int8", "int4" or "fp8", to store the matrices narrow, the output head included.
         chunk: How many tokens of each prompt one prefill call takes.
         timing_only: Reads the config alone, even if there are weights.
     """
@@ -59,6 +60,7 @@ class LLM:
         batch: int = 1,
         max_len: int = DEFAULT_MAX_LEN,
         precision: str | None = None,
+        weights: str | None = None,
         *,
         chunk: int = 128,
         timing_only: bool = False,
@@ -77,7 +79,7 @@ class LLM:
             "end_tokens": end_tokens(files.json("generation_config.json"), settings) if tensors else [],
         }
         with progress_bar("Compiling"):
-            executable = compile_graph(lambda: _core.describe_decoder(config, shape, tensors), chip, precision, devices)
+            executable = compile_graph(lambda: _core.describe_decoder(config, shape, tensors), chip, precision, devices, weights=weights)
         executable._core.metadata = json.dumps({"llm": metadata})
         self._adopt(executable)
 
@@ -137,6 +139,11 @@ class LLM:
             stream: Is called with a prompt's index and each new piece of text, or each new id, as it is made.
             return_logits: Returns (results, logits of prompts x steps x vocabulary), with NaN after a sequence's end.
         """
+        if self._executable.precision in NARROW_PRECISIONS:
+            raise InputError(
+                f"a language model in {self._executable.precision} has no calibration data, so it can be timed but "
+                f"cannot generate. Use weights={self._executable.precision!r} instead"
+            )
         if self._executable._core.timing_only:
             raise InputError(
                 "this model has no weights, so it can be timed (estimate, profile) but cannot generate. "

@@ -86,7 +86,9 @@ Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& ta
 Executable link(Executable executable, DramImage image) {
   executable.programs = std::move(image.programs);
   executable.chiplets = std::move(image.chiplets);
-  if (!std::ranges::all_of(image.weights, has_data)) executable.timing_only = "the model has no weights";
+  if (executable.timing_only.empty() && !std::ranges::all_of(image.weights, has_data)) {
+    executable.timing_only = "the model has no weights";
+  }
   if (executable.timing_only.empty()) pack_weights(image.weights, executable.chiplets);
   return executable;
 }

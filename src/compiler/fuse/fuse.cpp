@@ -6,8 +6,10 @@
 #include <map>
 #include <optional>
 
+#include "compiler/fuse/conversions.h"
 #include "compiler/fuse/lower.h"
 #include "compiler/fuse/wide_attention.h"
+#include "isa/cost.h"
 
 namespace tilecast {
 namespace {
@@ -43,6 +45,7 @@ class Merger {
     merged_.outputs = last.outputs;
     for (size_t member : members) append(ops[member]);
     end_with(results_.at(last.outputs[0]), last.kernel()->body.back().format);
+    absorb_conversions(*merged_.kernel());
   }
 
   Op take() { return std::move(merged_); }
@@ -61,13 +64,6 @@ class Merger {
     return Term::input(at);
   }
 
-  Format format_of(const Term& term) const {
-    const Kernel& kernel = *merged_.kernel();
-    if (term.kind == Term::Kind::Input) return kernel.inputs[term.value].format;
-    if (term.kind == Term::Kind::Step) return kernel.body[term.value].format;
-    return term.kind == Term::Kind::Accumulator ? kernel.accumulator : term.format;
-  }
-
   void append(const Op& op) {
     Kernel& kernel = *merged_.kernel();
     const bool is_per_row = op.kernel()->parallel_extents() != kernel.parallel_extents();
@@ -80,7 +76,7 @@ class Merger {
           term = steps[term.value];
         }
       }
-      if (is_plain_copy(step) && is_float(format_of(step.sources[0]))) {
+      if (is_plain_copy(step) && is_float(format_of(kernel, step.sources[0]))) {
         steps.push_back(step.sources[0]);
         continue;
       }
@@ -216,6 +212,16 @@ class Regions {
   std::vector<bool> follows_core_;
 };
 
+void note_formats(const OpGraph& graph, const Op& op, Format precision, Layer& layer) {
+  if (op.macs == 0) return;
+  const Kernel& kernel = *op.kernel();
+  const Format second = kernel.inputs[1].format;
+  const Format format = kernel.core == Core::Mac ? mac_format(kernel.inputs[0].format, second) : precision;
+  if (layer.precision && size_bytes(*layer.precision) <= size_bytes(format)) return;
+  layer.precision = format == Format::U8 ? Format::I8 : format;
+  if (graph[op.inputs[1]].constant) layer.weights = kernel.unpacks() ? Format::I4Low : second;
+}
+
 Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members) {
   std::vector<std::string> names;
   std::string kind = "copy";
@@ -250,6 +256,7 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     const auto [entry, is_new] = layer_numbers.try_emplace(layer.name, static_cast<int32_t>(fused.layers.size()));
     if (is_new) fused.layers.push_back(std::move(layer));
     op.layer = entry->second;
+    note_formats(fused, op, precision, fused.layers[op.layer]);
     fused.ops.push_back(std::move(op));
   }
   return fused;

@@ -117,6 +117,10 @@ void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primit
   builder.define({input.tensor, input.view.broadcast(node.type.shape)});
 }
 
+// The product that reads the weights unpacks them.
+void lower_node(OpBuilder& /*builder*/, const Graph& /*graph*/, const Node& /*node*/,
+                const primitive::Unpack& /*unpack*/) {}
+
 // The host lays each input out as the first op with a preference wants it, which is channels last for a convolution.
 std::vector<std::optional<Shape>> wanted_orders(const Graph& graph) {
   std::vector<std::optional<Shape>> orders(graph.nodes.size());

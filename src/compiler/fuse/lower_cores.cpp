@@ -17,11 +17,14 @@ Format accumulator_for(Format format) {
 // Completes a kernel whose inputs so far are its core's.
 void emit_core(OpBuilder& builder, const Node& node, Op op, Core core, Arithmetic fold, const std::string& kind) {
   Kernel& kernel = *op.kernel();
-  // The tensor unit has no exact integers.
-  kernel.core = core == Core::Mac && !is_float(node.type.format) ? Core::Reduce : core;
+  // The only integers that the tensor unit has are bytes, which it sums in 32 bits.
+  const bool sums_bytes = core == Core::Mac && node.type.format == Format::I32 && kernel.inputs[1].format == Format::I8;
+  kernel.core = core == Core::Mac && !is_float(node.type.format) && !sums_bytes ? Core::Reduce : core;
   kernel.core_inputs = kernel.inputs.size();
   kernel.fold = fold;
-  kernel.accumulator = accumulator_for(node.type.format);
+  const bool picks_bytes =
+      fold == Arithmetic::Max && (node.type.format == Format::I8 || node.type.format == Format::U8);
+  kernel.accumulator = sums_bytes ? Format::I32 : picks_bytes ? Format::F32 : accumulator_for(node.type.format);
   kernel.body = {{Arithmetic::Convert, working_format(node.type.format), {Term{}}}};
   builder.emit(std::move(op), kind);
 }
@@ -63,6 +66,34 @@ void add_dim(Access& access, int64_t size, int64_t stride, int axis) {
   if (size > 1 && stride != 0) access.dims.push_back({.size = size, .stride = stride, .axis = axis});
 }
 
+// Splits the kernel's last axis, its depth, as Kernel::unpacks says. `axes` are those of the unpacked weights.
+void add_packed_weights(OpBuilder& builder, Op& op, const Node& unpack, const AxisList& axes) {
+  Kernel& kernel = *op.kernel();
+  const Stored bytes = builder.stored(unpack.inputs[0], memory_order(builder.view_of(unpack.inputs[0])));
+  const Stored scales = builder.stored(unpack.inputs[1], memory_order(builder.view_of(unpack.inputs[1])));
+  const int depth = kernel.rank() - 1;
+  const int64_t groups = scales.view.shape[axes.size() - 2];
+  const int64_t half = kernel.extents[depth] / groups / 2;
+  kernel.extents[depth] = groups;
+  kernel.extents.insert(kernel.extents.end(), {2, half});
+  const auto split = [&](Access& access, int64_t halves) {
+    const auto dim = std::ranges::find(access.dims, depth, &Dim::axis);
+    if (dim == access.dims.end()) return;
+    const int64_t stride = dim->stride;
+    access.dims.erase(dim);
+    add_dim(access, groups, stride * half * halves, depth);
+    add_dim(access, halves, stride * half, depth + 1);
+    add_dim(access, half, stride, depth + 2);
+  };
+  split(kernel.inputs[0], 2);
+  Access packed = builder.access(bytes, axes);
+  split(packed, 1);
+  builder.add_input(op, bytes.tensor, std::move(packed));
+  add_input(builder, op, scales, axes);
+}
+
+bool is_packed(const Node& weights) { return std::holds_alternative<primitive::Unpack>(weights.primitive); }
+
 // A reduction over the axes that are innermost in memory becomes a step of the body, which norms and softmax can fuse.
 bool lower_as_rows(OpBuilder& builder, const Node& node, const primitive::Reduce& reduce,
                    const ComputeLibrary& library) {
@@ -103,7 +134,12 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   const AxisList batch = axes_between(0, rank - 2);
   Op op = builder.new_op(node.type.shape, {graph[node.inputs[0]].type.shape.back()});
   add_input(builder, op, matrix(builder, node.inputs[0]), batch + AxisList{rank - 2, rank});
-  add_input(builder, op, matrix(builder, node.inputs[1]), batch + AxisList{rank, rank - 1});
+  const AxisList weight_axes = batch + AxisList{rank, rank - 1};
+  if (is_packed(graph[node.inputs[1]])) {
+    add_packed_weights(builder, op, graph[node.inputs[1]], weight_axes);
+  } else {
+    add_input(builder, op, matrix(builder, node.inputs[1]), weight_axes);
+  }
   builder.define({op.outputs[0], View::dense(node.type.shape)});
   emit_core(builder, node, std::move(op), Core::Mac, Arithmetic::Add, "matmul");
 }
@@ -131,13 +167,20 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   add_dim(patch, group_inputs, input.view.strides.back(), first_tap + spatial);
   builder.add_input(op, input.tensor, std::move(patch));
 
-  Stored weights = builder.stored(node.inputs[1]);
-  Shape by_group = weights_shape;
-  by_group.back() = conv.groups;
-  by_group.push_back(group_outputs);
-  weights.view = weights.view.reshaped(by_group).value();
-  add_input(builder, op, weights,
-            axes_between(first_tap, first_tap + spatial + 1) + AxisList{group_axis, first_tap - 1});
+  const AxisList depth = axes_between(first_tap, first_tap + spatial + 1);
+  if (is_packed(graph[node.inputs[1]])) {
+    add_packed_weights(builder, op, graph[node.inputs[1]], depth + AxisList{first_tap - 1});
+  } else {
+    // Codes keep their filters outermost: the few of one engine would not fill a burst otherwise.
+    const bool is_narrow = size_bytes(graph[node.inputs[1]].type.format) == 1;
+    Stored weights = builder.stored(node.inputs[1], is_narrow ? memory_order(builder.view_of(node.inputs[1]))
+                                                              : natural_order(weights_shape.size()));
+    Shape by_group = weights_shape;
+    by_group.back() = conv.groups;
+    by_group.push_back(group_outputs);
+    weights.view = weights.view.reshaped(by_group).value();
+    add_input(builder, op, weights, depth + AxisList{group_axis, first_tap - 1});
+  }
 
   builder.define({op.outputs[0], View::dense(node.type.shape)});
   // One channel per group would use a single cell of the MAC array.

@@ -47,7 +47,9 @@ const View& OpBuilder::view_of(ValueId value) const {
 Stored OpBuilder::pack(const Node& literal, const Shape& order) {
   const Shape axes = distinct_axes(constant_of(literal), order);
   const Constant constant = with_axes(constant_of(literal), axes);
-  const Format format = is_float(literal.type.format) ? precision_ : literal.type.format;
+  const Constant::Source& source = *constant.source;
+  const bool is_fixed = !is_float(literal.type.format) || literal.type.format == Format::F8 || source.keeps_format;
+  const Format format = is_fixed ? source.format : precision_;
   auto [entry, is_new] = packed_.try_emplace(key_of(constant, format));
   if (is_new) entry->second = graph().add({.format = format, .shape = constant.view.shape, .constant = constant});
 

@@ -85,7 +85,8 @@ std::vector<Format> choose_storage(const Graph& graph, Format precision) {
     const Traits& of = traits[index];
     const bool is_square = is_arithmetic(node, {Arithmetic::Mul}) && node.inputs[0] == node.inputs[1];
     const bool is_wide = !of.feeds_macs && (of.is_statistic || of.is_huge || (is_square && of.feeds_sum));
-    formats.push_back(!is_float(node.type.format) ? node.type.format : is_wide ? Format::F32 : precision);
+    const bool is_fixed = !is_float(node.type.format) || node.type.format == Format::F8;
+    formats.push_back(is_fixed ? node.type.format : is_wide ? Format::F32 : precision);
   }
   return formats;
 }

@@ -1,4 +1,4 @@
-// Loads and stores that convert between a float format in memory and fp32 in registers, bit for bit as
+// Loads and stores that convert between a format in memory and fp32 in registers, bit for bit as
 // support/format.h does. Everything here also works on vectors of one lane, which serve for tails and strided elements.
 // Highway compiles this file once per instruction set, hence the toggling guard.
 #if defined(TILECAST_CODEC_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -44,8 +44,29 @@ HWY_INLINE void with_format(Format format, const Body& body) {
       return body(std::integral_constant<Format, Format::Bf16>());
     case Format::Dlf16:
       return body(std::integral_constant<Format, Format::Dlf16>());
+    case Format::F8:
+      return body(std::integral_constant<Format, Format::F8>());
+    case Format::I8:
+      return body(std::integral_constant<Format, Format::I8>());
+    case Format::U8:
+      return body(std::integral_constant<Format, Format::U8>());
     default:
       return body(std::integral_constant<Format, Format::F32>());
+  }
+}
+
+// The same for the formats that can only be loaded.
+template <class Body>
+HWY_INLINE void with_source_format(Format format, const Body& body) {
+  switch (format) {
+    case Format::I32:
+      return body(std::integral_constant<Format, Format::I32>());
+    case Format::I4Low:
+      return body(std::integral_constant<Format, Format::I4Low>());
+    case Format::I4High:
+      return body(std::integral_constant<Format, Format::I4High>());
+    default:
+      return with_format(format, body);
   }
 }
 
@@ -96,6 +117,29 @@ HWY_INLINE hn::Vec<D> decode(D d, Ints<D> codes) {
   }
 }
 
+// Each lane has a byte at its top, and anything below it.
+template <Format kFormat, class D>
+HWY_INLINE hn::Vec<D> decode_byte(D d, Ints<D> codes) {
+  const hn::RebindToSigned<D> di;
+  if constexpr (kFormat == Format::I8) {
+    return hn::ConvertTo(d, hn::ShiftRight<24>(codes));
+  } else if constexpr (kFormat == Format::U8) {
+    return hn::ConvertTo(d, hn::And(hn::ShiftRight<24>(codes), hn::Set(di, 0xFF)));
+  } else if constexpr (kFormat == Format::I4High) {
+    return hn::ConvertTo(d, hn::ShiftRight<28>(codes));
+  } else if constexpr (kFormat == Format::I4Low) {
+    return hn::ConvertTo(d, hn::ShiftRight<28>(hn::ShiftLeft<4>(codes)));
+  } else {
+    // As for f16.
+    const auto bits = hn::And(hn::ShiftRight<4>(codes), hn::Set(di, 0x07F00000));
+    const auto normal = hn::BitCast(d, hn::Add(bits, hn::Set(di, (127 - 7) << 23)));
+    const auto least = hn::Set(d, 0x1p-6f);
+    const auto magnitude = hn::IfThenElse(hn::Lt(normal, least), hn::Sub(hn::Add(normal, normal), least), normal);
+    const auto nan = hn::BitCast(d, hn::IfThenElseZero(hn::Eq(bits, hn::Set(di, 0x07F00000)), hn::Set(di, 0x7FC00000)));
+    return hn::CopySignToAbs(hn::Or(magnitude, nan), hn::BitCast(d, codes));
+  }
+}
+
 // Drops the low bits of a magnitude, rounding to nearest with ties to even.
 template <int kBits, class DI>
 HWY_INLINE hn::Vec<DI> round_off(DI di, hn::Vec<DI> magnitude) {
@@ -133,10 +177,37 @@ HWY_INLINE Ints<D> encode(D d, hn::Vec<D> values) {
   return hn::Or(code, hn::And(hn::ShiftRight<16>(bits), hn::Set(di, -0x8000)));
 }
 
+// Gives each byte as a number from 0 to 255.
+template <Format kFormat, class D>
+HWY_INLINE Ints<D> encode_byte(D d, hn::Vec<D> values) {
+  const hn::RebindToSigned<D> di;
+  const auto is_number = hn::Eq(values, values);
+  if constexpr (kFormat == Format::F8) {
+    const auto magnitude = hn::Min(hn::Abs(hn::IfThenElseZero(is_number, values)), hn::Set(d, 448.0f));
+    const auto normal = round_off<20>(di, hn::Sub(hn::BitCast(di, magnitude), hn::Set(di, (127 - 7) << 23)));
+    // Next to 2^14, fp32 has the spacing of the subnormals.
+    const auto large = hn::Set(d, 0x1p14f);
+    const auto subnormal = hn::Sub(hn::BitCast(di, hn::Add(magnitude, large)), hn::BitCast(di, large));
+    const auto code = hn::IfThenElse(hn::RebindMask(di, hn::Lt(magnitude, hn::Set(d, 0x1p-6f))), subnormal, normal);
+    const auto sign = hn::And(hn::ShiftRight<24>(hn::BitCast(di, values)), hn::Set(di, 0x80));
+    return hn::IfThenElse(hn::RebindMask(di, is_number), hn::Or(code, sign), hn::Set(di, 0x7F));
+  } else {
+    constexpr float kLeast = kFormat == Format::I8 ? -128 : 0;
+    const auto clamped = hn::Clamp(hn::IfThenElseZero(is_number, values), hn::Set(d, kLeast), hn::Set(d, kLeast + 255));
+    return hn::And(hn::ConvertTo(di, clamped), hn::Set(di, 0xFF));
+  }
+}
+
 template <Format kFormat, class D>
 HWY_INLINE hn::Vec<D> load(D d, const void* from) {
   if constexpr (kFormat == Format::F32) {
     return load_lanes(d, from);
+  } else if constexpr (kFormat == Format::I32) {
+    return hn::ConvertTo(d, load_lanes(hn::RebindToSigned<D>(), from));
+  } else if constexpr (size_bytes(kFormat) == 1) {
+    const auto extended = hn::PromoteTo(hn::RebindToSigned<D>(), load_lanes(hn::Rebind<int8_t, D>(), from));
+    if constexpr (kFormat == Format::I8) return hn::ConvertTo(d, extended);
+    return decode_byte<kFormat>(d, hn::ShiftLeft<24>(extended));
   } else {
     const auto codes = load_lanes(hn::Rebind<int16_t, D>(), from);
 #if TILECAST_NATIVE_F16
@@ -153,6 +224,9 @@ HWY_INLINE void store(D d, hn::Vec<D> values, void* to) {
   const hn::Rebind<int16_t, D> d16;
   if constexpr (kFormat == Format::F32) {
     store_lanes(d, values, to);
+  } else if constexpr (size_bytes(kFormat) == 1) {
+    const hn::Rebind<uint8_t, D> d8;
+    store_lanes(d8, hn::DemoteTo(d8, encode_byte<kFormat>(d, values)), to);
 #if TILECAST_NATIVE_F16
   } else if constexpr (kFormat == Format::F16) {
     store_lanes(d16, hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), values)), to);

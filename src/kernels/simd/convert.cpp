@@ -68,13 +68,21 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const std::byte* from, int64_t stride) {
   }
 }
 
-// Stores the rows that 32-bit lanes hold: one of fp32, or two of 16 bits.
+// Stores the rows that 32-bit lanes hold: one of 32 bits, two of 16 or four of 8.
 template <Format kFormat, class V>
 HWY_INLINE void store_rows(V words, std::byte* to, int64_t row_stride) {
   const Full d;
   const hn::RebindToSigned<Full> di;
   if constexpr (kFormat == Format::F32) {
     store_lanes(d, hn::BitCast(d, words), to);
+  } else if constexpr (kFormat == Format::I32) {
+    store_lanes(d, hn::ConvertTo(d, hn::BitCast(di, words)), to);
+  } else if constexpr (size_bytes(kFormat) == 1) {
+    const auto bytes = hn::BitCast(di, words);
+    store_lanes(d, decode_byte<kFormat>(d, hn::ShiftLeft<24>(bytes)), to);
+    store_lanes(d, decode_byte<kFormat>(d, hn::ShiftLeft<16>(bytes)), to + row_stride);
+    store_lanes(d, decode_byte<kFormat>(d, hn::ShiftLeft<8>(bytes)), to + 2 * row_stride);
+    store_lanes(d, decode_byte<kFormat>(d, bytes), to + 3 * row_stride);
   } else {
     const auto pairs = hn::BitCast(di, words);
     store_lanes(d, decode<kFormat>(d, hn::ShiftLeft<16>(pairs)), to);
@@ -146,7 +154,7 @@ void narrow_as(Source floats, Size size, Result result) {
 }  // namespace
 
 void widen_plane(const Source& source, Size size, const Result& floats) {
-  with_format(source.format, [&](auto format) HWY_ATTR { widen_as<format.value>(source, size, floats); });
+  with_source_format(source.format, [&](auto format) HWY_ATTR { widen_as<format.value>(source, size, floats); });
 }
 
 void narrow_plane(const Source& floats, Size size, const Result& result) {

@@ -111,7 +111,28 @@ void add_all_dots(const Stream stream) {
   }
 }
 
+template <class D>
+HWY_INLINE void add_integer_lanes(D d, const float* sums, std::byte* total, bool accumulate) {
+  const hn::RebindToUnsigned<D> du;
+  const auto whole = hn::BitCast(du, hn::ConvertTo(hn::RebindToSigned<D>(), hn::LoadU(d, sums)));
+  store_lanes(du, accumulate ? hn::Add(whole, load_lanes(du, total)) : whole, total);
+}
+
 }  // namespace
+
+void add_integers(const float* sums, Size size, std::byte* totals, const int64_t* row_offsets, int64_t column_stride,
+                  bool accumulate) {
+  const int64_t whole = column_stride == sizeof(int32_t) ? size.columns / kLanes * kLanes : 0;
+  for (int64_t row = 0; row < size.rows; ++row, sums += kStripColumns) {
+    std::byte* total = totals + row_offsets[row];
+    for (int64_t column = 0; column < whole; column += kLanes) {
+      add_integer_lanes(Full(), sums + column, total + column * column_stride, accumulate);
+    }
+    for (int64_t column = whole; column < size.columns; ++column) {
+      add_integer_lanes(Single(), sums + column, total + column * column_stride, accumulate);
+    }
+  }
+}
 
 int64_t strip_width() { return kStripColumns; }
 
@@ -155,6 +176,7 @@ namespace tilecast::kernels::simd {
 
 HWY_EXPORT(strip_width);
 HWY_EXPORT(multiply_strip);
+HWY_EXPORT(add_integers);
 HWY_EXPORT(stream_columns);
 HWY_EXPORT(stream_depth);
 
@@ -162,6 +184,11 @@ int64_t strip_columns() { return HWY_DYNAMIC_DISPATCH(strip_width)(); }
 
 void multiply_panels(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate) {
   HWY_DYNAMIC_DISPATCH(multiply_strip)(panels, totals, row_offsets, accumulate);
+}
+
+void add_to_integers(const float* sums, Size size, std::byte* totals, const int64_t* row_offsets, int64_t column_stride,
+                     bool accumulate) {
+  HWY_DYNAMIC_DISPATCH(add_integers)(sums, size, totals, row_offsets, column_stride, accumulate);
 }
 
 void stream_along_columns(const Stream& stream) { HWY_DYNAMIC_DISPATCH(stream_columns)(stream); }

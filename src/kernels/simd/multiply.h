@@ -23,6 +23,9 @@ struct Panels {
 
 // Row i of the totals is strip_columns() floats at `totals + row_offsets[i]`.
 void multiply_panels(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate);
+// Adds whole numbers, in rows of strip_columns(), to int32 totals that wrap. Row i of those starts as above.
+void add_to_integers(const float* sums, Size size, std::byte* totals, const int64_t* row_offsets, int64_t column_stride,
+                     bool accumulate);
 
 inline constexpr int64_t kFewRows = 4;
 

@@ -1,0 +1,37 @@
+"""Runs calibration data through a model, for the compiler to choose the scales of its activations."""
+
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tilecast import _core
+from tilecast._errors import InputError
+from tilecast._executable import Executable
+from tilecast._runtime import Runtime
+
+Samples = Iterable[Any]
+Observer = Callable[[int, NDArray[Any]], None]
+
+
+def calibration_on(samples: Samples) -> Callable[[_core.Executable, Observer], None]:
+    """A sample is a dict by input name, a tuple of the inputs in order, or the only input."""
+    if isinstance(samples, Mapping | str | bytes) or not isinstance(samples, Iterable):
+        raise InputError(
+            f"calibration must be an iterable of inputs, such as [{{'input': array}}], not {reprlib.repr(samples)}"
+        )
+
+    def calibrate(probe: _core.Executable, observe: Observer) -> None:
+        runtime, count = Runtime(Executable(probe)), 0
+        for count, sample in enumerate(samples, 1):
+            try:
+                activations = runtime.run(*(sample if isinstance(sample, tuple | list) else (sample,)))
+            except InputError as error:
+                raise InputError(f"calibration sample {count}: {error}") from None
+            for output, values in enumerate(activations):
+                observe(output, values)
+        if count == 0:
+            raise InputError("calibration is empty; give at least one sample, or leave it out for timing only")
+
+    return calibrate

@@ -1,0 +1,13 @@
+// A vector instruction converts its sources and its result as it goes, so most conversions need no step of their own.
+#pragma once
+
+#include "compute_library/kernel.h"
+
+namespace tilecast {
+
+Format format_of(const Kernel& kernel, const Term& term);
+
+// Drops the steps between integers and floats that a neighbouring step can do.
+void absorb_conversions(Kernel& kernel);
+
+}  // namespace tilecast

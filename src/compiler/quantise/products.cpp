@@ -1,0 +1,94 @@
+#include "compiler/quantise/products.h"
+
+#include <cmath>
+
+#include "compiler/optimise/rewriter.h"
+#include "graph/elements.h"
+
+namespace tilecast {
+namespace {
+
+using enum Arithmetic;
+
+// Fewer weights save less than their scales cost.
+constexpr int64_t kLeastWeights = 64;
+constexpr int kMostNodesBeforeWeights = 6;
+
+bool picks_elements(const Node& node) {
+  const auto* pool = as<primitive::Pool>(node);
+  return pool != nullptr ? pool->op == Max
+                         : as<primitive::Reshape>(node) != nullptr || as<primitive::Transpose>(node) != nullptr;
+}
+
+// Folding leaves the dequantisation of large weights to the chip, so this looks through it.
+std::optional<Constant> weights_at(const Graph& graph, ValueId value, int nodes_left) {
+  const Node& node = graph[value];
+  if (const Constant* constant = constant_of(node)) return *constant;
+  if (nodes_left == 0 || node.inputs.empty()) return std::nullopt;
+  std::optional<Constant> operand = weights_at(graph, node.inputs[0], nodes_left - 1);
+  if (!operand || operand->source->format != Format::I8) return std::nullopt;
+  if (const auto* transpose = as<primitive::Transpose>(node)) {
+    return with_view(*operand, [&](const View& view) { return view.transposed(transpose->order); });
+  }
+  if (as<primitive::Broadcast>(node) != nullptr) {
+    return with_view(*operand, [&](const View& view) { return view.broadcast(node.type.shape); });
+  }
+  if (as<primitive::Reshape>(node) != nullptr) return reshaped(*operand, node.type.shape);
+  const bool is_real = is_float(node.type.format);
+  if (is_arithmetic(node, Convert) && (is_real || node.type.format == Format::I32)) return operand;
+  const Constant* factor = is_real && is_arithmetic(node, Mul) ? constant_of(graph[node.inputs[1]]) : nullptr;
+  return factor != nullptr ? scaled(*operand, *factor) : std::nullopt;
+}
+
+std::optional<Coding> coding_of(const Graph& graph, ValueId value) {
+  Coding coding{value};
+  if (const auto product = match_with_number(graph, value, Mul); product && is_float(graph[value].type.format)) {
+    coding = {product->operand, product->number};
+  }
+  if (const Node& node = graph[coding.codes]; is_arithmetic(node, Sub)) {
+    const std::optional<double> zero_point = uniform_value(graph[node.inputs[1]]);
+    if (!zero_point) return std::nullopt;
+    coding = {node.inputs[0], coding.scale, *zero_point};
+  }
+  if (!is_arithmetic(graph[coding.codes], Convert)) return std::nullopt;
+  coding.codes = graph[coding.codes].inputs[0];
+  const Format format = graph[coding.codes].type.format;
+  const double code = largest_finite(format) - coding.zero_point;
+  // Padding holds the zero point, so that has to be one of the codes.
+  const bool is_valid = (format == Format::I8 || format == Format::U8) && code >= 0 && code <= UINT8_MAX &&
+                        code == std::floor(code) && coding.scale > 0 && std::isfinite(coding.scale);
+  return is_valid ? std::optional(coding) : std::nullopt;
+}
+
+std::optional<Product> product_at(const Graph& graph, ValueId value) {
+  const Node& node = graph[value];
+  const auto* conv = as<primitive::Conv>(node);
+  if (conv == nullptr && as<primitive::MatMul>(node) == nullptr) return std::nullopt;
+  std::optional<Constant> weights = weights_at(graph, node.inputs[1], kMostNodesBeforeWeights);
+  if (!weights || constant_of(graph[node.inputs[0]]) != nullptr) return std::nullopt;
+  Shape shape = weights->view.shape;
+  if (conv == nullptr) {
+    std::copy_n(compact_shape(*weights).begin(), shape.size() - 2, shape.begin());
+  } else if (conv->groups > 1 && shape[shape.size() - 2] == 1) {
+    // A depthwise convolution runs on the vector unit, which works in fp32 anyway.
+    return std::nullopt;
+  }
+  if (element_count(shape) < kLeastWeights) return std::nullopt;
+  Product product{value, leading_part(*weights, shape), node.inputs[0]};
+  while (picks_elements(graph[product.source])) product.source = graph[product.source].inputs[0];
+  product.own_coding = coding_of(graph, product.source);
+  const bool is_integer_model = node.type.format == Format::I32 && product.own_coding;
+  return is_float(node.type.format) || is_integer_model ? std::optional(product) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Product> find_products(const Graph& graph) {
+  std::vector<Product> products;
+  for (size_t at = 0; at < graph.nodes.size(); ++at) {
+    if (auto product = product_at(graph, static_cast<ValueId>(at))) products.push_back(std::move(*product));
+  }
+  return products;
+}
+
+}  // namespace tilecast

@@ -1,0 +1,145 @@
+#include "compiler/quantise/quantise.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/optimise/rewriter.h"
+#include "compiler/quantise/magnitudes.h"
+#include "graph/elements.h"
+#include "isa/cost.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tilecast {
+namespace {
+
+// Any scale times alike.
+constexpr double kUncalibratedScale = 1.0 / 16;
+// A longer sum of products of bytes could overflow 32 bits.
+constexpr int64_t kMostIntegerDepth = INT32_MAX / (UINT8_MAX * -INT8_MIN);
+
+void check_target_has(const Target& target, std::optional<Format> format, std::string_view option) {
+  if (!format || format_rate(target, *format) > 0) return;
+  const std::string_view name = precision_name(*format);
+  fail(ErrorKind::Unsupported, "{0} is {1}, but {2} has no {1} (engine.{1}_rate is 0). Choose another format or target",
+       option, name, printable(target.name));
+}
+
+bool fits_accumulator(const Graph& graph, const Product& product) {
+  const Shape& shape = product.weights.view.shape;
+  const bool is_conv = as<primitive::Conv>(graph[product.value]) != nullptr;
+  return (is_conv ? element_count(shape) / shape.back() : shape[shape.size() - 2]) <= kMostIntegerDepth;
+}
+
+// Weights that do not divide into groups take eight bits instead of four.
+Format storage_for(const Graph& graph, const Product& product, Format wanted) {
+  if (wanted != Format::I4Low) return wanted;
+  const Shape& shape = product.weights.view.shape;
+  const auto* conv = as<primitive::Conv>(graph[product.value]);
+  return int4_group(shape[shape.size() - 2]) && (conv == nullptr || conv->groups == 1) ? wanted : Format::I8;
+}
+
+Constant without_data(const Constant& weights) { return dense_constant(Format::F32, weights.view.shape, {}); }
+
+bool has_all_data(const Graph& graph) {
+  return std::ranges::all_of(
+      graph.nodes, [](const Node& node) { return constant_of(node) == nullptr || has_data(*constant_of(node)); });
+}
+
+// The graph with these values as its outputs, in fp32.
+Graph probe_of(Graph graph, const std::set<ValueId>& values) {
+  graph.outputs.clear();
+  for (ValueId value : values) {
+    if (const Node node = graph[value]; node.type.format != Format::F32) {
+      graph.nodes.push_back({primitive::Elementwise{}, {value}, {Format::F32, node.type.shape}, node.layers});
+      value = static_cast<ValueId>(graph.nodes.size() - 1);
+    }
+    graph.outputs.push_back({fmt::format("activation {}", graph.outputs.size()), value});
+  }
+  return graph;
+}
+
+}  // namespace
+
+Quantiser::Quantiser(const Target& target, const CompileOptions& options) : target_(target), options_(options) {
+  if (options.precision && size_bytes(*options.precision) == 1) activations_ = options.precision;
+  check_target_has(target, options.precision, "precision");
+  check_target_has(target, options.weights, "weights");
+  if (activations_ && options.weights && options.weights != activations_) {
+    fail(ErrorKind::Input, "precision {0} multiplies {0} weights, so weights cannot be {1}. Leave one of them out",
+         precision_name(*activations_), precision_name(*options.weights));
+  }
+  if (options.calibration && !activations_) {
+    fail(ErrorKind::Input, "calibration data is only for the precisions int8 and fp8. Choose one, or leave it out");
+  }
+}
+
+Format Quantiser::float_precision() const {
+  return activations_ ? target_.float16 : options_.precision.value_or(target_.float16);
+}
+
+bool Quantiser::choose(QuantisationPlan& plan, const Product& product, Format format, Scaling scaling,
+                       bool reads_codes) {
+  if (format_rate(target_, format) == 0) return false;
+  ConstantKey key = key_of(product.weights, format);
+  key.push_back(static_cast<int64_t>(scaling));
+  const auto [entry, is_new] = known_.try_emplace(std::move(key), Known{product.weights});
+  std::optional<QuantisedWeights>& weights = entry->second.quantised;
+  const bool needs_no_values = scaling == Scaling::ByRange && (options_.timing_only || !timing_only_.empty());
+  if (is_new) {
+    weights = quantise_weights(needs_no_values ? without_data(product.weights) : product.weights, format, scaling);
+  }
+  if (weights) plan.choices.emplace(product.value, QuantisationPlan::Choice{product, *weights, reads_codes});
+  return weights.has_value();
+}
+
+std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::vector<Product>& products) {
+  std::set<ValueId> sources;
+  for (const Product& product : products) sources.insert(product.source);
+  std::map<ValueId, double> scales;
+  if (sources.empty()) return scales;
+  if (!options_.calibration || options_.timing_only || !has_all_data(graph)) {
+    if (!options_.calibration && has_all_data(graph)) {
+      timing_only_ = fmt::format("it was compiled in {} without calibration data", precision_name(*activations_));
+    }
+    for (const ValueId source : sources) scales[source] = kUncalibratedScale;
+    return scales;
+  }
+  std::vector<Magnitudes> seen(sources.size());
+  const CompileOptions plain{.precision = float_precision(), .devices = options_.devices};
+  options_.calibration(std::make_shared<const Executable>(compile(probe_of(graph, sources), target_, plain)),
+                       [&](size_t output, std::span<const float> values) { seen.at(output).add(values); });
+  auto magnitudes = seen.begin();
+  for (const ValueId source : sources) {
+    if (const std::optional<double> scale = magnitudes++->scale_for(*activations_)) scales[source] = *scale;
+  }
+  return scales;
+}
+
+Graph Quantiser::quantise(Graph optimised) {
+  const Graph& graph = optimised;
+  QuantisationPlan plan{.activations = activations_.value_or(Format::I8)};
+  const std::vector<Product> products = find_products(graph);
+  std::vector<Product> rest;
+  const bool takes_own_scales = options_.precision.value_or(Format::I8) == Format::I8;
+  for (Product product : products) {
+    const bool is_real = is_float(graph[product.value].type.format);
+    if (product.own_coding && (takes_own_scales || !is_real) && fits_accumulator(graph, product) &&
+        choose(plan, product, Format::I8, is_real ? Scaling::Own : Scaling::None, true)) {
+      continue;
+    }
+    product.own_coding.reset();
+    if (is_real) rest.push_back(std::move(product));
+  }
+  // A model that is quantised already has chosen what stays wide, and needs no data.
+  if (activations_ && (plan.choices.empty() || options_.calibration)) plan.scales = calibrate(graph, rest);
+  for (const Product& product : rest) {
+    const bool has_codes = plan.scales.contains(product.source) && fits_accumulator(graph, product);
+    if (has_codes && choose(plan, product, plan.activations, Scaling::ByRange, true)) continue;
+    if (options_.weights)
+      choose(plan, product, storage_for(graph, product, *options_.weights), Scaling::ByRange, false);
+  }
+  return plan.choices.empty() ? std::move(optimised) : apply_quantisation(graph, plan);
+}
+
+}  // namespace tilecast
