@@ -1,7 +1,9 @@
 #include "compiler/bufferize/exchange_commands.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
+#include <utility>
 
 namespace tilecast {
 namespace {
@@ -102,8 +104,65 @@ class ExchangeWriter {
   std::map<std::pair<TensorId, Box>, End> written_out_;
 };
 
+// Fewer bytes cross the host link in little more than a command's start-up.
+constexpr int64_t kLeastInstalmentBytes = int64_t{256} * 1024;
+
+// Cuts a box of a tensor by the pieces that read or write it, in their order.
+std::vector<std::vector<Box>> instalments_of(const OpGraph& graph, TensorId tensor, const Box& whole) {
+  const int64_t least = kLeastInstalmentBytes / size_bytes(graph[tensor].format);
+  std::vector<std::vector<Box>> instalments(1);
+  std::vector<Box> missing = {whole};
+  int64_t left = volume(whole);
+  int64_t gathered = 0;
+  for (auto op = graph.ops.begin(); op != graph.ops.end() && left > least; ++op) {
+    for (size_t at = 0; op->kernel() != nullptr && at < op->operands(); ++at) {
+      if (op->operand(at) != tensor) continue;
+      const Box touched = graph.footprint(*op, at);
+      for (const Box& box : missing) {
+        if (!overlap(box, touched)) continue;
+        gathered += volume(instalments.back().emplace_back(intersection(box, touched)));
+      }
+      subtract(missing, touched);
+    }
+    if (gathered < least || missing.empty()) continue;
+    left -= std::exchange(gathered, 0);
+    instalments.emplace_back();
+  }
+  std::ranges::move(missing, std::back_inserter(instalments.back()));
+  return instalments.size() > 1 ? instalments : std::vector<std::vector<Box>>{{whole}};
+}
+
+// A large input or output crosses the host link in instalments, so that the link and the engines work at once.
+std::vector<Op> in_instalments(const OpGraph& graph, const Op& op) {
+  const auto& exchange = std::get<Exchange>(op.work);
+  std::vector<Op> parts;
+  for (size_t at = 0; at < exchange.moves.size(); ++at) {
+    const Exchange::Move& move = exchange.moves[at];
+    const bool is_input = graph[op.inputs[at]].chiplet == kHost;
+    if (!is_input && graph[op.outputs[at]].chiplet != kHost) return {op};
+    const Box whole = is_input ? Box{move.destination, move.source.extents} : move.source;
+    const auto instalments = instalments_of(graph, is_input ? op.outputs[at] : op.inputs[at], whole);
+    parts.resize(std::max(parts.size(), instalments.size()), {.work = Exchange{}, .layer = op.layer});
+    for (size_t number = 0; number < instalments.size(); ++number) {
+      for (const Box& box : instalments[number]) {
+        Exchange::Move part{{move.source.begin, box.extents}, move.destination};
+        for (size_t axis = 0; axis < box.begin.size(); ++axis) {
+          part.source.begin[axis] += box.begin[axis] - whole.begin[axis];
+          part.destination[axis] += box.begin[axis] - whole.begin[axis];
+        }
+        std::get<Exchange>(parts[number].work).moves.push_back(std::move(part));
+        parts[number].inputs.push_back(op.inputs[at]);
+        parts[number].outputs.push_back(op.outputs[at]);
+      }
+    }
+  }
+  return parts;
+}
+
 }  // namespace
 
-void add_exchange_commands(ListBuilder& builder, const Op& op) { ExchangeWriter(builder, op).write(); }
+void add_exchange_commands(ListBuilder& builder, const Op& op) {
+  for (const Op& part : in_instalments(builder.graph(), op)) ExchangeWriter(builder, part).write();
+}
 
 }  // namespace tilecast
