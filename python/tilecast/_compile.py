@@ -51,7 +51,16 @@ def compile(
         dump: A folder that receives one text file per stage.
     """
     return compile_without(
-        (), model, target, precision=precision, weights=weights, calibration=calibration, devices=devices, shapes=shapes, example_inputs=example_inputs, dump=dump
+        (),
+        model,
+        target,
+        precision=precision,
+        weights=weights,
+        calibration=calibration,
+        devices=devices,
+        shapes=shapes,
+        example_inputs=example_inputs,
+        dump=dump,
     )
 
 
@@ -70,7 +79,14 @@ def compile_without(
 ) -> Executable:
     """`compile` with some members of `_core.Optimisations` turned off, to measure what they gain."""
     return compile_graph(
-        lambda: import_model(model, shapes, example_inputs), target, precision, devices, dump, optimisations, weights=weights, calibration=calibration
+        lambda: import_model(model, shapes, example_inputs),
+        target,
+        precision,
+        devices,
+        dump,
+        optimisations,
+        weights=weights,
+        calibration=calibration,
     )
 
 
@@ -97,4 +113,6 @@ def compile_graph(
     calibrate = None if calibration is None else calibration_on(calibration)
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
-    return Executable(_core.compile(make_graph(), chip._core, precision, devices, folder, enabled, timing_only, weights, calibrate))
+    return Executable(
+        _core.compile(make_graph(), chip._core, precision, devices, folder, enabled, timing_only, weights, calibrate)
+    )

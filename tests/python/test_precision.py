@@ -3,11 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 import small_models
+import tilecast
 from reference import SMALL_SRAM, assert_same_bits, reference_outputs
 from small_models import Builder
-
-import tilecast
 from tilecast._demo.data import relative_error, seeded_images
 
 SYSTEMS = {
@@ -88,7 +88,12 @@ def images(seed):
 @pytest.mark.parametrize("system", SYSTEMS)
 @pytest.mark.parametrize(
     ("options", "tolerance"),
-    [({"precision": "int8"}, 0.04), ({"precision": "fp8"}, 0.12), ({"weights": "int8"}, 0.02), ({"weights": "int4"}, 0.25)],
+    [
+        ({"precision": "int8"}, 0.04),
+        ({"precision": "fp8"}, 0.12),
+        ({"weights": "int8"}, 0.02),
+        ({"weights": "int4"}, 0.25),
+    ],
     ids=["int8", "fp8", "int8 weights", "int4 weights"],
 )
 def test_a_network_stays_close_to_fp32(system, options, tolerance):
@@ -134,7 +139,9 @@ def dequantised_weights(net, shape, axis):
 def test_a_qdq_model_runs_on_integers_with_its_own_scales(system, zero_point):
     net = Builder()
     x = net.op("DequantizeLinear", net.input("x", (1, 16, 9, 9), zero_point.dtype), np.float32(0.02), zero_point)
-    x = net.op("Conv", x, dequantised_weights(net, (24, 16, 3, 3), 0), net.random(24), pads=[1, 1, 1, 1], strides=[2, 2])
+    x = net.op(
+        "Conv", x, dequantised_weights(net, (24, 16, 3, 3), 0), net.random(24), pads=[1, 1, 1, 1], strides=[2, 2]
+    )
     x = net.op("QuantizeLinear", net.op("Relu", x), np.float32(0.03), zero_point)
     x = net.op("Flatten", net.op("DequantizeLinear", x, np.float32(0.03), zero_point))
     model = net.model(net.op("MatMul", x, dequantised_weights(net, (600, 5), 1)))

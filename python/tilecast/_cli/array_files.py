@@ -23,6 +23,16 @@ def read_array(path: str) -> NDArray[Any]:
         raise FileError(f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save") from None
 
 
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception:  # as above
+        raise FileError(f"{path} is not a whole .npz file of numbers; write it with numpy.savez") from None
+
+
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Not through numpy.savez, which takes names as keywords and so cannot store one called "file"."""
     contents = io.BytesIO()

@@ -10,8 +10,10 @@ import tilecast
 from tilecast import _core
 from tilecast._cli.array_files import read_array, write_arrays
 from tilecast._cli.demo import run_demo
+from tilecast._cli.fit import fit
 from tilecast._cli.language_models import estimate, generate
 from tilecast._cli.options import (
+    Calibration,
     CompileFlags,
     Devices,
     Dump,
@@ -22,6 +24,7 @@ from tilecast._cli.options import (
     Shapes,
     TargetName,
     Trace,
+    Weights,
     assignments,
     chosen_target,
     is_executable,
@@ -69,12 +72,14 @@ def compile(
     devices: Devices = None,
     shapes: Shapes = None,
     dump: Dump = None,
+    weights: Weights = None,
+    calibration: Calibration = None,
 ) -> None:
     """Compile a model into an executable file."""
     if is_executable(model):
         raise tilecast.InputError(f"{model} is already compiled; give the ONNX or .pt2 file")
     _refuse_overwriting(model, output)
-    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).compile(model)
+    executable = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration).compile(model)
     executable.save(output)
     print_line(f"Wrote {output}, for {executable.devices} x {executable.target.name} in {executable.precision}")
 
@@ -94,11 +99,15 @@ def run(
     devices: Devices = None,
     shapes: Shapes = None,
     dump: Dump = None,
+    weights: Weights = None,
+    calibration: Calibration = None,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
     _refuse_overwriting(model, output, trace, report)
     arrays = {name: read_array(path) for name, path in assignments("--input", "image=x.npy", inputs)}
-    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
+    executable = CompileFlags(
+        target, overrides, precision, devices, shapes, dump, weights, calibration
+    ).load_or_compile(model)
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
         outputs = runtime.run(arrays)
@@ -124,10 +133,14 @@ def profile(
     devices: Devices = None,
     shapes: Shapes = None,
     dump: Dump = None,
+    weights: Weights = None,
+    calibration: Calibration = None,
 ) -> None:
     """Time a model on the simulated chip, without inputs."""
     _refuse_overwriting(model, trace, report)
-    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
+    executable = CompileFlags(
+        target, overrides, precision, devices, shapes, dump, weights, calibration
+    ).load_or_compile(model)
     timing = tilecast.profile(executable, calls, in_flight)
     if trace is not None:
         timing.save_trace(trace)
@@ -149,9 +162,13 @@ def inspect(
     devices: Devices = None,
     shapes: Shapes = None,
     dump: Dump = None,
+    weights: Weights = None,
+    calibration: Calibration = None,
 ) -> None:
     """Show an executable's target, ports and memory use."""
-    executable = CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model)
+    executable = CompileFlags(
+        target, overrides, precision, devices, shapes, dump, weights, calibration
+    ).load_or_compile(model)
     print_listing(executable.describe(full=full))
 
 
@@ -164,14 +181,19 @@ def verify(
     devices: Devices = None,
     shapes: Shapes = None,
     dump: Dump = None,
+    weights: Weights = None,
+    calibration: Calibration = None,
 ) -> None:
     """Prove that an executable has no race or deadlock."""
-    tilecast.verify(CompileFlags(target, overrides, precision, devices, shapes, dump).load_or_compile(model))
+    tilecast.verify(
+        CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration).load_or_compile(model)
+    )
     print_line(f"{model}: no race, no read of unwritten memory, no deadlock")
 
 
 app.command()(generate)
 app.command()(estimate)
+app.command()(fit)
 
 
 @app.command()

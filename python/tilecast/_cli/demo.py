@@ -8,6 +8,7 @@ from pathlib import Path
 import tilecast
 from tilecast._cli.summary import print_summary
 from tilecast._cli.terminal import print_line
+from tilecast._compile import NARROW_PRECISIONS
 from tilecast._demo.data import TOLERANCES, relative_error, seeded_images
 
 
@@ -25,7 +26,8 @@ def run_demo(target: tilecast.Target, precision: str | None, devices: int, trace
     with _step("Built a ResNet-50 with seeded weights, and computed its reference in NumPy,"):
         model, (expected, of_other_image) = build_resnet50(images)
     with _step(f"Compiled it for {target.name}"):
-        executable = tilecast.compile(model, target, precision=precision, devices=devices)
+        calibration = images[:, None] if precision in NARROW_PRECISIONS else None
+        executable = tilecast.compile(model, target, precision=precision, calibration=calibration, devices=devices)
     runtime = tilecast.Runtime(executable)
     with _step("Ran it on the simulated chip"), runtime.profile() as profile:
         (logits,) = runtime.run(images[:1])

@@ -8,7 +8,16 @@ from typing import Annotated, Any
 import typer
 
 import tilecast
-from tilecast._cli.options import Devices, Overrides, Precision, TargetName, Trace, chosen_target, is_executable
+from tilecast._cli.options import (
+    Devices,
+    Overrides,
+    Precision,
+    TargetName,
+    Trace,
+    Weights,
+    chosen_target,
+    is_executable,
+)
 from tilecast._cli.terminal import print_line, print_piece, print_table
 from tilecast._llm.model import DEFAULT_MAX_LEN
 from tilecast._wording import bytes_text, calibration_text
@@ -39,6 +48,7 @@ def generate(
     target: TargetName = None,
     overrides: Overrides = None,
     precision: Precision = None,
+    weights: Weights = None,
     devices: Devices = None,
     max_len: MaxLen = None,
 ) -> None:
@@ -48,7 +58,7 @@ def generate(
     text = prompt_flag if prompt is None else prompt
     if text is None and sys.stdin.isatty():
         raise tilecast.InputError(f'there is no prompt; write it like: tilecast generate {model} "Once upon a time"')
-    llm = _open(model, target, overrides, precision=precision, devices=devices, max_len=max_len)
+    llm = _open(model, target, overrides, precision=precision, weights=weights, devices=devices, max_len=max_len)
     if save is not None:
         llm.save(save)
     llm.generate(
@@ -73,6 +83,7 @@ def estimate(
     target: TargetName = None,
     overrides: Overrides = None,
     precision: Precision = None,
+    weights: Weights = None,
     devices: Devices = None,
     batch: Batch = None,
     max_len: MaxLen = None,
@@ -80,7 +91,7 @@ def estimate(
     """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
     if trace is not None and trace.resolve() == Path(model).resolve():
         raise tilecast.InputError(f"writing {trace} would replace the model; choose another name")
-    flags = {"precision": precision, "devices": devices, "batch": batch, "max_len": max_len}
+    flags = {"precision": precision, "weights": weights, "devices": devices, "batch": batch, "max_len": max_len}
     llm = _open(model, target, overrides, timing_only=True, **flags)
     figures = llm.estimate(prompt_tokens, new_tokens)
     if trace is not None:

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 import tilecast
-from tilecast._compile import PRECISIONS
+from tilecast._cli.array_files import read_arrays
+from tilecast._compile import PRECISIONS, WEIGHT_FORMATS
 from tilecast._target import TargetValue
 
 EXECUTABLE_SUFFIX = ".tcast"
@@ -27,6 +28,14 @@ Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE
 Precision = Annotated[
     str | None,
     typer.Option("--precision", metavar="P", help=f"{', '.join(PRECISIONS)}; by default the chip's own 16-bit type."),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option("--weights", metavar="W", help=f"Store only the weights narrow: {', '.join(WEIGHT_FORMATS)}."),
+]
+Calibration = Annotated[
+    list[Path] | None,
+    typer.Option("--calibration", metavar="FILE", help="For int8 and fp8: an .npz file with one sample's inputs."),
 ]
 Devices = Annotated[int | None, typer.Option("--devices", metavar="N", help="Spread the model over N devices.")]
 Shapes = Annotated[
@@ -82,6 +91,8 @@ class CompileFlags:
     devices: int | None = None
     shapes: list[str] | None = None
     dump: Path | None = None
+    weights: str | None = None
+    calibration: list[Path] | None = None
 
     def compile(self, model: Path) -> tilecast.Executable:
         shapes = {name: _shape(name, text) for name, text in assignments("--shape", "image=1,3,224,224", self.shapes)}
@@ -89,6 +100,8 @@ class CompileFlags:
             model,
             chosen_target(self.target, self.overrides),
             precision=self.precision,
+            weights=self.weights,
+            calibration=map(read_arrays, self.calibration) if self.calibration else None,
             devices=1 if self.devices is None else self.devices,
             shapes=shapes or None,
             dump=self.dump,

@@ -79,7 +79,9 @@ class LLM:
             "end_tokens": end_tokens(files.json("generation_config.json"), settings) if tensors else [],
         }
         with progress_bar("Compiling"):
-            executable = compile_graph(lambda: _core.describe_decoder(config, shape, tensors), chip, precision, devices, weights=weights)
+            executable = compile_graph(
+                lambda: _core.describe_decoder(config, shape, tensors), chip, precision, devices, weights=weights
+            )
         executable._core.metadata = json.dumps({"llm": metadata})
         self._adopt(executable)
 

@@ -95,7 +95,9 @@ bool Quantiser::choose(QuantisationPlan& plan, const Product& product, Format fo
 
 std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::vector<Product>& products) {
   std::set<ValueId> sources;
-  for (const Product& product : products) sources.insert(product.source);
+  for (const Product& product : products) {
+    if (!product.own_coding) sources.insert(product.source);
+  }
   std::map<ValueId, double> scales;
   if (sources.empty()) return scales;
   if (!options_.calibration || options_.timing_only || !has_all_data(graph)) {
@@ -128,13 +130,15 @@ Graph Quantiser::quantise(Graph optimised) {
         choose(plan, product, Format::I8, is_real ? Scaling::Own : Scaling::None, true)) {
       continue;
     }
-    product.own_coding.reset();
+    const bool is_symmetric = product.own_coding && product.own_coding->zero_point == 0;
+    if (!is_symmetric || plan.activations != Format::I8) product.own_coding.reset();
     if (is_real) rest.push_back(std::move(product));
   }
   // A model that is quantised already has chosen what stays wide, and needs no data.
   if (activations_ && (plan.choices.empty() || options_.calibration)) plan.scales = calibrate(graph, rest);
   for (const Product& product : rest) {
-    const bool has_codes = plan.scales.contains(product.source) && fits_accumulator(graph, product);
+    const bool has_codes = activations_ && (product.own_coding || plan.scales.contains(product.source)) &&
+                           fits_accumulator(graph, product);
     if (has_codes && choose(plan, product, plan.activations, Scaling::ByRange, true)) continue;
     if (options_.weights)
       choose(plan, product, storage_for(graph, product, *options_.weights), Scaling::ByRange, false);

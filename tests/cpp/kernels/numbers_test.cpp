@@ -91,6 +91,33 @@ TEST_P(ShortFloat, EveryCodeAndEveryTieNarrowsExactly) {
 INSTANTIATE_TEST_SUITE_P(Kernels, ShortFloat, testing::Values(Format::F16, Format::Bf16, Format::Dlf16),
                          [](const auto& info) { return std::string(name_of(info.param)); });
 
+TEST(Kernels, EveryByteWidensExactlyInEveryLayout) {
+  std::vector<uint8_t> codes(32 * 256);
+  for (size_t at = 0; at < codes.size(); ++at) codes[at] = static_cast<uint8_t>(at + at / 256);
+  for (const Format format : {Format::I8, Format::U8, Format::F8, Format::I4Low, Format::I4High}) {
+    TileCase tile = map_of(Arithmetic::Convert, format, codes, Format::F32);
+    expect_exact_conversion(tile);
+    tile.op.rank = 2;
+    tile.op.extents = {32, 256};
+    lay_out(tile.op, tile.op.result, {0, 1});
+    lay_out(tile.op, tile.op.sources[0], {1, 0});
+    expect_exact_conversion(tile);
+  }
+}
+
+TEST(Kernels, EveryTieAndExtremeNarrowsToBytesExactly) {
+  std::vector<float> values{0.0f, -0.0f, INFINITY, -INFINITY, NAN, 1e30f, -1e30f, 1e-40f};
+  for (int exponent = -16; exponent <= 2; ++exponent) {
+    for (int steps = -600; steps <= 600; ++steps) {
+      const float value = std::ldexp(static_cast<float>(steps), exponent);
+      values.insert(values.end(), {value, std::nextafter(value, INFINITY), std::nextafter(value, -INFINITY)});
+    }
+  }
+  for (const Format format : {Format::I8, Format::U8, Format::F8}) {
+    expect_exact_conversion(map_of(Arithmetic::Convert, Format::F32, values, format));
+  }
+}
+
 TEST(Kernels, SpecialFunctionsAreAccurateEverywhere) {
   using enum Arithmetic;
   std::vector<float> values{0.0f, -0.0f, 1.0f, INFINITY, -INFINITY, NAN, 0.49999997f, 88.72f, 88.73f, 8388607.5f};

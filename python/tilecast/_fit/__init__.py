@@ -1,0 +1,1 @@
+"""Fits the unpublished numbers of a target to measurements on real cards."""
