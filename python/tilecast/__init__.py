@@ -1,5 +1,6 @@
 """A compiler, runtime, simulator and profiler for scratchpad NPUs."""
 
+from tilecast._check import check
 from tilecast._compile import compile
 from tilecast._core import version as __version__
 from tilecast._errors import (
@@ -37,6 +38,7 @@ __all__ = [
     "TargetError",
     "UnsupportedError",
     "__version__",
+    "check",
     "compile",
     "load",
     "profile",

@@ -3,6 +3,7 @@
 import numbers
 import os
 import reprlib
+from collections.abc import Sequence
 from typing import TypeVar
 
 from tilecast._errors import InputError
@@ -19,6 +20,12 @@ def checked_integer(name: str, value: object, lowest: int, highest: int = 2**31 
     if int(value) > highest:
         raise InputError(f"{name} must be at most {highest}, not {value}")
     return int(value)
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """None stands for the default, and passes."""
+    if value is not None and not (isinstance(value, str) and value in choices):
+        raise InputError(f"{name} {reprlib.repr(value)} is not supported; choose from {', '.join(choices)}")
 
 
 def checked_path(name: str, value: object) -> str:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilecast import _core, _target
-from tilecast._arguments import PathLike, checked_integer, checked_path
+from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
 from tilecast._calibration import Samples, calibration_on
-from tilecast._errors import InputError
 from tilecast._executable import Executable
 from tilecast._frontends import import_model
 
@@ -107,9 +105,8 @@ def compile_graph(
     for name in without:
         setattr(enabled, name, False)
     chip = _target.target(target)
-    for option, value, choices in (("precision", precision, PRECISIONS), ("weights", weights, WEIGHT_FORMATS)):
-        if value is not None and not (isinstance(value, str) and value in choices):
-            raise InputError(f"{option} {reprlib.repr(value)} is not supported; choose from {', '.join(choices)}")
+    check_choice("precision", precision, PRECISIONS)
+    check_choice("weights", weights, WEIGHT_FORMATS)
     calibrate = None if calibration is None else calibration_on(calibration)
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)

@@ -39,3 +39,11 @@ class RunError(Error):
 
 class InternalError(Error):
     """A fault in Tilecast itself."""
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "error: this machine ran out of memory; try a smaller model or shape"
+    if isinstance(error, Error | OSError) and not isinstance(error, InternalError):
+        return f"error: {error}"
+    return f"internal error ({type(error).__name__}): {error}\nThis is a fault in Tilecast. Please report it."

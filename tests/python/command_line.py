@@ -3,15 +3,31 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import tilecast
 
 
+def _environment():
+    return {**os.environ, "PYTHONPATH": str(Path(tilecast.__file__).parent.parent)}
+
+
+@contextmanager
+def started_python(*arguments, cwd):
+    """A process that is killed when the block ends."""
+    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=_environment()) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def run_python(*arguments, cwd=None):
-    environment = {**os.environ, "PYTHONPATH": str(Path(tilecast.__file__).parent.parent)}
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    return subprocess.run(
+        command, cwd=cwd, env=_environment(), capture_output=True, text=True, timeout=300, check=False
+    )
 
 
 def run_tilecast(*arguments, cwd):

@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import tilecast
 from tilecast import _core
 from tilecast._cli.array_files import read_array, write_arrays
+from tilecast._cli.check import report_check
 from tilecast._cli.demo import run_demo
 from tilecast._cli.fit import fit
 from tilecast._cli.language_models import estimate, generate
@@ -17,19 +18,23 @@ from tilecast._cli.options import (
     CompileFlags,
     Devices,
     Dump,
+    Inputs,
     Model,
     Overrides,
     Precision,
     Report,
     Shapes,
+    Source,
     TargetName,
     Trace,
     Weights,
     assignments,
     chosen_target,
-    is_executable,
+    refuse_compiled,
+    refuse_overwriting,
 )
 from tilecast._cli.summary import print_summary, print_target
+from tilecast._cli.sweep import sweep
 from tilecast._cli.terminal import print_line, print_listing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -39,6 +44,10 @@ def _print_version(asked: bool) -> None:
     if asked:
         print_line(f"tilecast {tilecast.__version__}")
         raise typer.Exit
+
+
+def _read_inputs(inputs: list[str] | None) -> dict[str, Any]:
+    return {name: read_array(path) for name, path in assignments("--input", "image=x.npy", inputs)}
 
 
 @app.callback()
@@ -64,7 +73,7 @@ def demo(
 
 @app.command()
 def compile(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")],
+    model: Source,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .tcast file to write.")],
     target: TargetName = None,
     overrides: Overrides = None,
@@ -76,9 +85,8 @@ def compile(
     calibration: Calibration = None,
 ) -> None:
     """Compile a model into an executable file."""
-    if is_executable(model):
-        raise tilecast.InputError(f"{model} is already compiled; give the ONNX or .pt2 file")
-    _refuse_overwriting(model, output)
+    refuse_compiled(model)
+    refuse_overwriting(model, output)
     executable = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration).compile(model)
     executable.save(output)
     print_line(f"Wrote {output}, for {executable.devices} x {executable.target.name} in {executable.precision}")
@@ -88,7 +96,7 @@ def compile(
 def run(
     model: Model,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npz file for the outputs.")],
-    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="An .npy file.")] = None,
+    inputs: Inputs = None,
     trace: Trace = None,
     report: Report = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one per core.")] = None,
@@ -103,8 +111,8 @@ def run(
     calibration: Calibration = None,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
-    _refuse_overwriting(model, output, trace, report)
-    arrays = {name: read_array(path) for name, path in assignments("--input", "image=x.npy", inputs)}
+    refuse_overwriting(model, output, trace, report)
+    arrays = _read_inputs(inputs)
     executable = CompileFlags(
         target, overrides, precision, devices, shapes, dump, weights, calibration
     ).load_or_compile(model)
@@ -137,7 +145,7 @@ def profile(
     calibration: Calibration = None,
 ) -> None:
     """Time a model on the simulated chip, without inputs."""
-    _refuse_overwriting(model, trace, report)
+    refuse_overwriting(model, trace, report)
     executable = CompileFlags(
         target, overrides, precision, devices, shapes, dump, weights, calibration
     ).load_or_compile(model)
@@ -197,6 +205,34 @@ app.command()(fit)
 
 
 @app.command()
+def check(
+    model: Source,
+    inputs: Inputs = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="X", help="The relative error allowed; by default it suits the precision.")
+    ] = None,
+    target: TargetName = None,
+    overrides: Overrides = None,
+    precision: Precision = None,
+    devices: Devices = None,
+    shapes: Shapes = None,
+    dump: Dump = None,
+    weights: Weights = None,
+    calibration: Calibration = None,
+) -> None:
+    """Find the first layer that drifts from the fp32 reference, overflows or turns NaN."""
+    refuse_compiled(model)
+    flags = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration)
+    result = tilecast.check(model, inputs=_read_inputs(inputs) or None, tolerance=tolerance, **flags.arguments())
+    if not inputs:
+        print_line("The inputs are seeded random numbers. Give real ones with --input NAME=FILE.")
+    report_check(result)
+
+
+app.command()(sweep)
+
+
+@app.command()
 def targets(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A chip, a card or a TOML file.")] = None,
     overrides: Overrides = None,
@@ -215,13 +251,3 @@ def targets(
         print_line()
     if name is None:
         print_line(f"Built-in names: {', '.join(_core.builtin_targets())}")
-
-
-def _refuse_overwriting(model: Path, *outputs: Path | None) -> None:
-    taken = [model.resolve()]
-    for output in filter(None, outputs):
-        if output.resolve() in taken:
-            raise tilecast.InputError(
-                f"writing {output} would replace the model or another output; choose another name"
-            )
-        taken.append(output.resolve())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ EXECUTABLE_SUFFIX = ".tcast"
 _EXECUTABLE_MAGIC = b"TILECAST"
 DEFAULT_TARGET = "atom"
 
+Source = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")]
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help=f"An ONNX or .pt2 file, or a compiled {EXECUTABLE_SUFFIX} file.")
 ]
@@ -43,6 +44,7 @@ Shapes = Annotated[
     typer.Option("--shape", metavar="NAME=1,3,224,224", help="Fix an input's shape, or a named dimension (batch=1)."),
 ]
 Dump = Annotated[Path | None, typer.Option("--dump", metavar="DIR", help="Write one text file per compiler stage.")]
+Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="An .npy file.")]
 Trace = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace.")]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write a report, as one HTML file.")]
 
@@ -59,7 +61,7 @@ def assignments(flag: str, example: str, texts: list[str] | None) -> Iterator[tu
         yield name, value
 
 
-def _target_value(text: str) -> TargetValue:
+def target_value(text: str) -> TargetValue:
     for parse in (int, float):
         with suppress(ValueError):
             return parse(text)
@@ -67,7 +69,7 @@ def _target_value(text: str) -> TargetValue:
 
 
 def chosen_target(name: str | None, overrides: list[str] | None) -> tilecast.Target:
-    changes = {key: _target_value(text) for key, text in assignments("--set", "dram.gb_per_s=128", overrides)}
+    changes = {key: target_value(text) for key, text in assignments("--set", "dram.gb_per_s=128", overrides)}
     return tilecast.target(DEFAULT_TARGET if name is None else name, changes)
 
 
@@ -79,6 +81,10 @@ def _shape(name: str, text: str) -> int | tuple[int, ...]:
             f"cannot read --shape {name}={text}; sizes are whole numbers, like 1,3,224,224"
         ) from None
     return sizes if "," in text else sizes[0]
+
+
+def read_shapes(texts: list[str] | None) -> dict[str, int | tuple[int, ...]]:
+    return {name: _shape(name, text) for name, text in assignments("--shape", "image=1,3,224,224", texts)}
 
 
 @dataclass(frozen=True)
@@ -94,18 +100,20 @@ class CompileFlags:
     weights: str | None = None
     calibration: list[Path] | None = None
 
+    def arguments(self) -> dict[str, Any]:
+        """For `tilecast.compile`."""
+        return {
+            "target": chosen_target(self.target, self.overrides),
+            "precision": self.precision,
+            "weights": self.weights,
+            "calibration": map(read_arrays, self.calibration) if self.calibration else None,
+            "devices": 1 if self.devices is None else self.devices,
+            "shapes": read_shapes(self.shapes) or None,
+            "dump": self.dump,
+        }
+
     def compile(self, model: Path) -> tilecast.Executable:
-        shapes = {name: _shape(name, text) for name, text in assignments("--shape", "image=1,3,224,224", self.shapes)}
-        return tilecast.compile(
-            model,
-            chosen_target(self.target, self.overrides),
-            precision=self.precision,
-            weights=self.weights,
-            calibration=map(read_arrays, self.calibration) if self.calibration else None,
-            devices=1 if self.devices is None else self.devices,
-            shapes=shapes or None,
-            dump=self.dump,
-        )
+        return tilecast.compile(model, **self.arguments())
 
     def load_or_compile(self, model: Path) -> tilecast.Executable:
         if not is_executable(model):
@@ -125,3 +133,18 @@ def is_executable(model: Path) -> bool:
         return False
     with model.open("rb") as file:
         return file.read(len(_EXECUTABLE_MAGIC)) == _EXECUTABLE_MAGIC
+
+
+def refuse_compiled(model: Path) -> None:
+    if is_executable(model):
+        raise tilecast.InputError(f"{model} is already compiled; give the ONNX or .pt2 file")
+
+
+def refuse_overwriting(model: Path, *outputs: Path | None) -> None:
+    taken = [model.resolve()]
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise tilecast.InputError(
+                f"writing {output} would replace the model or another output; choose another name"
+            )
+        taken.append(output.resolve())

@@ -9,6 +9,7 @@ from tilecast._errors import InputError
 
 Shapes = Mapping[str, int | Sequence[int]]
 Declared = list[int | str] | None  # a dynamic dimension is its name, or ""; None if even the rank is unknown
+FIRST_AXIS = "<first axis>"  # as a name in Shapes: the batch, whatever the model calls it
 
 
 def _text(declared: Declared) -> str:
@@ -72,9 +73,31 @@ def _ask_for(missing: Mapping[str, Declared]) -> InputError:
     )
 
 
+def _with_batch(declared: Mapping[str, Declared], shapes: Shapes) -> tuple[dict[str, Declared], Shapes]:
+    """The first axis of the first input is the batch, as is any other first axis of the same name or of none."""
+    batch, others = shapes[FIRST_AXIS], {name: sizes for name, sizes in shapes.items() if name != FIRST_AXIS}
+    firsts = {name: dims[0] for name, dims in declared.items() if dims}
+    if not isinstance(batch, int) or not firsts:
+        raise InputError("the model declares no input with an axis that could be the batch; drop --batch")
+    name, first = next(iter(firsts.items()))
+    if isinstance(first, int) and first != batch:
+        raise InputError(f"input '{name}' has a fixed batch of {first}; export the model with a dynamic first axis")
+    if first in others:
+        raise InputError(f"'{first}' is the batch, which --batch sets; drop it from --shape")
+    fixed = dict(declared)
+    for name, dims in declared.items():
+        if dims and dims[0] in ("", first):
+            fixed[name] = [batch, *dims[1:]]
+            if name in others:
+                others[name] = [batch, *_sizes(name, others[name])[1:]]
+    return fixed, others
+
+
 def resolve_shapes(declared: Mapping[str, Declared], shapes: Shapes) -> dict[str, list[int]]:
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must map names to sizes, as in {{'input': (1, 3, 224, 224)}}, but is {shapes!r}")
+    if FIRST_AXIS in shapes:
+        declared, shapes = _with_batch(declared, shapes)
     _check_names(shapes, declared)
     given = {name: _sizes(name, sizes) for name, sizes in shapes.items()}
     sizes = _dimension_sizes(given, declared)

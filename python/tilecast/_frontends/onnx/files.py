@@ -1,11 +1,12 @@
 """Maps a model's file and its external data, and says what is wrong with a file that is not a model."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from tilecast._errors import FileError
 from tilecast._frontends.files import STATE_DICT_REMEDY, map_file
@@ -24,6 +25,16 @@ def _diagnose(path: Path, head: bytes) -> str:
     if head.startswith(b"\x08"):
         return "starts like an ONNX model, but is truncated or damaged; download or export it again"
     return "is not an ONNX model; export the model to ONNX first"
+
+
+def _tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for descriptor, value in message.ListFields():
+        if descriptor.message_type is not None:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(part)
 
 
 @dataclass
@@ -59,6 +70,18 @@ class ModelFile:
                 f"at offset {offset}; it is truncated or belongs to another model, so download or export both again"
             )
         return data[offset : offset + length]
+
+    def external_files(self) -> list[str]:
+        """Relative to the model's folder."""
+        tensors = {
+            entry.value: tensor.name
+            for tensor in _tensors_in(self.proto)
+            for entry in tensor.external_data
+            if entry.key == "location" and tensor.data_location == onnx.TensorProto.EXTERNAL
+        }
+        for location, tensor in tensors.items():
+            self._locate(tensor, location)
+        return sorted(tensors)
 
     def _locate(self, tensor: str, location: str) -> Path:
         if self.path is None:

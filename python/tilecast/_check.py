@@ -1,0 +1,149 @@
+"""Compares each layer's result on the simulated chip with an fp32 reference."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import reprlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tilecast import _core, _target
+from tilecast._arguments import PathLike
+from tilecast._calibration import Samples
+from tilecast._compile import Shapes, compile_graph
+from tilecast._errors import InputError
+from tilecast._executable import Port
+from tilecast._frontends import import_model
+from tilecast._inputs import bind_inputs
+from tilecast._runtime import Runtime
+
+if TYPE_CHECKING:
+    from tilecast._compile import Model
+
+Status = Literal["ok", "drift", "overflow", "nan"]
+# Rounding alone leaves a sound ResNet-50's worst layer 2% off in dlf16, and 11% in bf16: ten times its output's error.
+_TOLERANCES = {"f32": 1e-4, "f16": 0.05, "dlf16": 0.05}
+_COARSE_TOLERANCE = 0.2
+_CODED_PRECISIONS = ("int8", "fp8")
+# Attention masks stand for minus infinity with the most negative float. Any other huge negative number does as well.
+_MASK = -1e30
+
+
+@dataclass(frozen=True)
+class LayerCheck:
+    name: str
+    status: Status
+    error: float  # the L2 norm of the difference over that of the reference
+    largest: float  # magnitude, in the reference
+    limit: float  # the largest magnitude that the chip can store there
+    fails_in_fp32: bool  # the reference has NaN or an infinity too
+
+
+@dataclass(frozen=True)
+class Check:
+    """The result of `tilecast.check`."""
+
+    precision: str
+    tolerance: float
+    layers: list[LayerCheck]  # in the order in which they are computed, from the inputs to the outputs
+
+    @property
+    def first_fault(self) -> LayerCheck | None:
+        return next((layer for layer in self.layers if layer.status != "ok"), None)
+
+
+def _seeded(ports: Sequence[Port]) -> list[NDArray[Any]]:
+    """Integers are 0 or 1, which suit both indices and masks."""
+    rng = np.random.default_rng(0)
+    return [
+        np.asarray(
+            rng.random(port.shape) < 0.9 if port.dtype.kind in "biu" else rng.standard_normal(port.shape), port.dtype
+        )
+        for port in ports
+    ]
+
+
+def _compare(name: str, on_chip: ArrayLike, reference: ArrayLike, limit: float, tolerance: float) -> LayerCheck:
+    actual, expected = np.asarray(on_chip, np.float64), np.asarray(reference, np.float64)
+    compared = ~((expected <= _MASK) & (actual <= max(_MASK, -limit)))
+    actual, expected = actual[compared], expected[compared]
+    with np.errstate(all="ignore"):
+        difference = np.linalg.norm(actual - expected)
+        error = float(difference / np.linalg.norm(expected)) if difference else 0.0
+    # A format that saturates leaves its largest value in place of an infinity.
+    saturates = (np.abs(actual) >= limit) & (np.abs(expected) > limit)
+    status: Status = "ok" if error <= tolerance else "drift"
+    if np.isinf(actual).any() or saturates.any():
+        status = "overflow"
+    elif np.isnan(actual).any():
+        status = "nan"
+    largest = float(np.abs(expected).max(initial=0, where=~np.isnan(expected)))
+    return LayerCheck(name, status, error, largest, limit, not np.isfinite(expected).all())
+
+
+def _one_per_name(results: Sequence[LayerCheck]) -> list[LayerCheck]:
+    """A layer may store partial results first. They can overflow, but only its last result can be said to drift."""
+    by_name: dict[str, LayerCheck] = {}
+    for result in results:
+        if result.name not in by_name or by_name[result.name].status in ("ok", "drift"):
+            by_name.pop(result.name, None)
+            by_name[result.name] = result
+    return list(by_name.values())
+
+
+def check(
+    model: Model,
+    target: PathLike | _target.Target = "atom",
+    *,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    tolerance: float | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
+    calibration: Samples | None = None,
+    devices: int = 1,
+    shapes: Shapes | None = None,
+    example_inputs: Any = None,
+    dump: PathLike | None = None,
+) -> Check:
+    """Runs a model on the simulated chip and in fp32, and compares the two after every layer.
+
+    It takes the arguments of `tilecast.compile`, and two more.
+
+    Args:
+        inputs: Arrays by name; by default, seeded random ones. They also stand in for missing calibration data.
+        tolerance: The relative error beyond which a layer drifts; by default, one that suits the precision.
+    """
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < math.inf):
+        raise InputError(f"tolerance must be a number from 0 up, such as 0.02, not {reprlib.repr(tolerance)}")
+    chip, graph = _target.target(target), import_model(model, shapes, example_inputs)
+    plain = compile_graph(lambda: graph, chip, precision, devices, weights=weights, timing_only=True)
+    arrays = _seeded(plain.inputs) if inputs is None else bind_inputs(plain.inputs, [inputs], copy=False)
+    is_coded = precision in _CODED_PRECISIONS
+    if is_coded and calibration is None:
+        calibration = [arrays]
+    exposed = _core.expose_layers(graph, chip._core, None if is_coded else precision)
+    executable = compile_graph(
+        lambda: exposed.graph, chip, precision, devices, dump, weights=weights, calibration=calibration
+    )
+    usual = _TOLERANCES.get(weights or executable.precision, _COARSE_TOLERANCE)
+    limit = usual if tolerance is None else float(tolerance)
+    actual = Runtime(executable).run(*arrays)
+    # The outputs' reference is the model as it was imported, so that the optimiser is checked too.
+    with ThreadPoolExecutor() as pool:
+        of_outputs, of_layers = pool.map(lambda each: each.interpret(arrays), (graph, exposed.graph))
+    count = len(of_outputs)
+    layers = [
+        _compare(layer.name, result, reference, layer.largest_value, limit)
+        for layer, result, reference in zip(exposed.layers, actual[count:], of_layers[count:], strict=True)
+    ]
+    outputs = [
+        _compare(f"output {name}", result, reference, math.inf, limit)
+        for name, result, reference in zip(graph.output_names, actual[:count], of_outputs, strict=True)
+    ]
+    return Check(executable.precision, limit, _one_per_name(layers) + outputs)

@@ -1,0 +1,176 @@
+"""`tilecast sweep`: from flags to a grid, and from its outcomes to a CSV file and a plot."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+import tilecast
+from tilecast import _core
+from tilecast._arguments import check_choice, checked_integer
+from tilecast._cli.options import (
+    DEFAULT_TARGET,
+    Shapes,
+    assignments,
+    read_shapes,
+    refuse_compiled,
+    refuse_overwriting,
+    target_value,
+)
+from tilecast._cli.terminal import print_line
+from tilecast._compile import PRECISIONS, WEIGHT_FORMATS
+from tilecast._sweep.points import Chip, Lengths, Outcome, Point
+from tilecast._sweep.subject import Subject, open_subject
+from tilecast._sweep.table import Table, cell
+from tilecast._target import TargetValue
+
+_T = TypeVar("_T")
+_MAX_POINTS = 10_000
+_DEFAULT_TOKENS = 128
+
+
+def _list_flag(name: str, metavar: str, description: str) -> Any:
+    return typer.Option(name, metavar=f"{metavar},...", help=description)
+
+
+def _values(flag: str, texts: list[str] | None, read: Callable[[str], _T], default: _T) -> list[_T]:
+    parts = [part.strip() for text in texts or () for part in text.split(",")]
+    if not all(parts):
+        raise tilecast.InputError(f"{flag} has an empty value; separate values with single commas")
+    return list(dict.fromkeys(map(read, parts))) or [default]
+
+
+def _counts(flag: str, texts: list[str] | None, default: _T) -> list[int | _T]:
+    return _values(flag, texts, lambda text: checked_integer(flag, target_value(text), 1), default)
+
+
+def _choices(flag: str, texts: list[str] | None, choices: Sequence[str]) -> list[str | None]:
+    def read(text: str) -> str | None:
+        check_choice(flag, text, (*choices, "default"))
+        return None if text == "default" else text
+
+    return _values(flag, texts, read, None)
+
+
+def _override_axes(overrides: list[str] | None, chip: Chip) -> list[list[tuple[str, Any]]]:
+    axes, target = [], chip.target()
+    for key, text in assignments("--set", "dram.gb_per_s=128,256", overrides):
+        if key not in target.settings:
+            tilecast.target(target, {key: text})  # raises, with the nearest key
+            raise tilecast.InputError(f"{key} cannot be swept; `tilecast targets` lists the keys that can")
+        values: list[TargetValue] = _values(f"--set {key}", [text], target_value, "")
+        axes.append([(key, value) for value in values])
+    return axes
+
+
+def _lengths(prompt_tokens: list[str] | None, new_tokens: list[str] | None, max_len: int | None) -> list[Lengths]:
+    prompts = _counts("--prompt-tokens", prompt_tokens, _DEFAULT_TOKENS)
+    replies = _counts("--new-tokens", new_tokens, _DEFAULT_TOKENS)
+    room = None if max_len is None else checked_integer("--max-len", max_len, 2)
+    return [Lengths(prompt, new, room or prompt + new) for prompt, new in itertools.product(prompts, replies)]
+
+
+def _grid(chips: list[Chip], keys: list[list[tuple[str, Any]]], *others: Sequence[Any]) -> list[Point]:
+    """`others` has the values of each further field of a point."""
+    count = len(chips) * math.prod(map(len, keys)) * math.prod(map(len, others))
+    if count > _MAX_POINTS:
+        raise tilecast.InputError(f"the grid has {count:,} points, and the limit is {_MAX_POINTS:,}; split the sweep")
+    return list(itertools.starmap(Point, itertools.product(chips, itertools.product(*keys), *others)))
+
+
+def _outcomes(
+    subject: Subject, points: list[Point], jobs: int | None, scheduler: str | None
+) -> Generator[tuple[Point, Outcome], None, None]:
+    from tilecast._sweep.cluster import run_on_cluster
+    from tilecast._sweep.processes import run_in_processes
+
+    if scheduler is None:
+        yield from run_in_processes(subject, points, jobs or len(os.sched_getaffinity(0)))
+    elif points:
+        yield from run_on_cluster(subject, points, scheduler, print_line)
+
+
+def _swept_columns(points: list[Point]) -> list[str]:
+    cells = [point.columns() for point in points]
+    return [column for column in cells[0] if len({each[column] for each in cells}) > 1]
+
+
+def _progress_text(point: Point, swept: list[str], outcome: Outcome) -> str:
+    where = " ".join(f"{column}={cell(point.columns()[column]) or 'default'}" for column in swept or ["target"])
+    figures = ", ".join(f"{name} {value:,.1f}" for name, value in list(outcome.figures.items())[:2])
+    return f"{where}: failed: {outcome.error}" if outcome.error else f"{where}: {figures}"
+
+
+def _finish(subject: Subject, table: Table, swept: list[str], output: Path, plot: Path) -> None:
+    from tilecast._report.pareto import pareto_page  # loads Plotly
+
+    rows = table.rows()
+    timed = [row for row in rows if row["status"] == "ok"]
+    if not timed:
+        raise tilecast.Error(f"every point failed, and {output} has the reasons. The first: {rows[0]['error']}")
+    _core.write_file(plot, pareto_page(subject.name, timed, swept, subject.figures).encode())
+    print_line(f"Wrote {output} and {plot}: {len(timed)} points timed, {len(rows) - len(timed)} failed")
+
+
+def sweep(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="An .onnx or .pt2 file; or an LLM's config.json, folder or hub name.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The CSV file.")] = Path("sweep.csv"),
+    targets: Annotated[list[str] | None, _list_flag("--target", "NAME", "Chips, cards or TOML files.")] = None,
+    overrides: Annotated[list[str] | None, _list_flag("--set", "KEY=VALUE", "Values for a key of the target.")] = None,
+    precisions: Annotated[list[str] | None, _list_flag("--precision", "P", "Precisions, or `default`.")] = None,
+    weights: Annotated[list[str] | None, _list_flag("--weights", "W", "Formats of the weights, or `default`.")] = None,
+    batches: Annotated[list[str] | None, _list_flag("--batch", "N", "Sizes of the inputs' first axis.")] = None,
+    devices: Annotated[list[str] | None, _list_flag("--devices", "N", "Numbers of devices.")] = None,
+    shapes: Shapes = None,
+    prompt_tokens: Annotated[
+        list[str] | None, _list_flag("--prompt-tokens", "N", "For an LLM; by default 128.")
+    ] = None,
+    new_tokens: Annotated[list[str] | None, _list_flag("--new-tokens", "N", "For an LLM; by default 128.")] = None,
+    max_len: Annotated[int | None, typer.Option(metavar="N", help="For an LLM; by default their sum.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="The plot; by default the output's .html.")] = None,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Local processes; by default one per core.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Replace the output rather than resume it.")] = False,
+) -> None:
+    """Time a model over a grid of targets, precisions, batches and devices."""
+    if jobs is not None and checked_integer("--jobs", jobs, 1) and scheduler is not None:
+        raise tilecast.InputError("--jobs counts local processes, and cannot go with --scheduler; drop one of them")
+    refuse_compiled(Path(model))
+    subject = open_subject(model)
+    if shapes if subject.is_llm else prompt_tokens or new_tokens or max_len is not None:
+        flags = "--shape" if subject.is_llm else "--prompt-tokens, --new-tokens and --max-len"
+        raise tilecast.InputError(f"{model} is {'' if subject.is_llm else 'not '}an LLM's config; drop {flags}")
+    plot = plot or output.parent / f"{output.stem}.html"
+    for file in subject.files:
+        refuse_overwriting(subject.folder / file, output, plot)
+    chips = _values("--target", targets, Chip.open, Chip.open(DEFAULT_TARGET))
+    points = _grid(
+        chips,
+        _override_axes(overrides, chips[0]),
+        _choices("--precision", precisions, PRECISIONS),
+        _choices("--weights", weights, WEIGHT_FORMATS),
+        _counts("--batch", batches, None),
+        _counts("--devices", devices, 1),
+        [tuple(read_shapes(shapes).items())],
+        _lengths(prompt_tokens, new_tokens, max_len) if subject.is_llm else [None],
+    )
+    table, swept = Table(output, subject, points), _swept_columns(points)
+    if not restart:
+        table.resume()
+    table.save()
+    waiting = table.unfinished()
+    done = len(points) - len(waiting)
+    if done:
+        print_line(f"Resuming: {done} of {len(points)} points are already in {output}")
+    with closing(_outcomes(subject, waiting, jobs, scheduler)) as outcomes:
+        for number, (point, outcome) in enumerate(outcomes, done + 1):
+            table.record(point, outcome)
+            print_line(f"[{number}/{len(points)}] {_progress_text(point, swept, outcome)}")
+    _finish(subject, table, swept, output, plot)

@@ -1,0 +1,1 @@
+"""Times a model at every point of a grid."""

@@ -1,0 +1,113 @@
+"""One point of a sweep, and how it is timed. This is what workers run."""
+
+import io
+import os
+import tempfile
+from contextlib import redirect_stderr
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tilecast
+from tilecast._compile import compile_graph
+from tilecast._errors import explained
+from tilecast._frontends import import_model
+from tilecast._frontends.shapes import FIRST_AXIS
+from tilecast._sweep.subject import Subject, digest_of
+from tilecast._target import TargetValue
+
+_US_PER_S = 1e6
+
+
+@dataclass(frozen=True)
+class Chip:
+    """A target, in a form that can travel to a worker."""
+
+    label: str
+    toml: str
+
+    @classmethod
+    def open(cls, name: str) -> "Chip":
+        """A file's label holds its digest, so that rows from before an edit are not taken for current ones."""
+        toml, path = tilecast.target(name).to_toml(), Path(name)
+        return cls(f"{path.name}#{digest_of(path)}" if path.is_file() else name, toml)
+
+    def target(self) -> tilecast.Target:
+        with tempfile.TemporaryDirectory(prefix="tilecast-") as folder:
+            path = Path(folder, "target.toml")
+            path.write_text(self.toml, encoding="utf-8")
+            return tilecast.target(path)
+
+
+@dataclass(frozen=True)
+class Lengths:
+    prompt_tokens: int
+    new_tokens: int
+    max_len: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """None leaves the choice to the target or the model."""
+
+    chip: Chip
+    overrides: tuple[tuple[str, TargetValue], ...]
+    precision: str | None
+    weights: str | None
+    batch: int | None
+    devices: int
+    shapes: tuple[tuple[str, int | tuple[int, ...]], ...] = ()
+    lengths: Lengths | None = None  # for a language model
+
+    def columns(self) -> dict[str, TargetValue | None]:
+        shapes = (f"{name}={'x'.join(map(str, s)) if isinstance(s, tuple) else s}" for name, s in sorted(self.shapes))
+        return {
+            "target": self.chip.label,
+            **dict(self.overrides),
+            "precision": self.precision,
+            "weights": self.weights,
+            "batch": self.batch,
+            "devices": self.devices,
+            **(vars(self.lengths) if self.lengths else {"shapes": " ".join(shapes)}),
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: dict[str, float] = field(default_factory=dict)
+    error: str = ""
+
+
+def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, float]:
+    shapes = dict(point.shapes) | ({} if point.batch is None else {FIRST_AXIS: point.batch})
+    executable = compile_graph(
+        lambda: import_model(path, shapes, None),
+        target,
+        point.precision,
+        point.devices,
+        weights=point.weights,
+        timing_only=True,
+    )
+    summary = tilecast.profile(executable).summary()
+    samples = next((port.shape[0] for port in executable.inputs if port.shape), 1)
+    return summary | {"samples_per_s": samples * _US_PER_S / summary["latency_us"]}
+
+
+def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, float]:
+    batch = 1 if point.batch is None else point.batch
+    with redirect_stderr(io.StringIO()):  # its progress bar would overwrite the sweep's lines
+        llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, weights=point.weights)
+    return llm.estimate(lengths.prompt_tokens, lengths.new_tokens)
+
+
+def measure(subject: Subject, point: Point) -> Outcome:
+    try:
+        target = tilecast.target(point.chip.target(), dict(point.overrides))
+        if point.lengths:
+            figures = _time_llm(subject.path, target, point, point.lengths)
+        else:
+            figures = _time_model(subject.path, target, point)
+    except Exception as error:
+        # The folder differs from worker to worker, and a row must not.
+        message = explained(error).removeprefix("error: ").replace(f"{subject.folder}{os.sep}", "")
+        return Outcome(error=message.replace("\n", ". "))
+    return Outcome({name: figures[name] for name in subject.figures})

@@ -1,0 +1,51 @@
+"""What a sweep times: a model, or a language model's config."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilecast._frontends.files import map_file
+
+MODEL_FIGURES = ("latency_us", "samples_per_s", "device_us", "host_us", "bound_us", "macs", "dram_bytes")
+LLM_FIGURES = ("ttft_ms", "decode_step_ms", "tokens_per_s", "device_bytes")
+_DIGEST_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    folder: Path
+    files: tuple[str, ...]  # within the folder; the model's own is first
+    digest: str  # of their contents
+    is_llm: bool
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.files[0]
+
+    @property
+    def figures(self) -> tuple[str, ...]:
+        return LLM_FIGURES if self.is_llm else MODEL_FIGURES
+
+
+def digest_of(*paths: Path) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(map_file(path, "the file"))
+    return digest.hexdigest()[:_DIGEST_LENGTH]
+
+
+def open_subject(name: str) -> Subject:
+    path, data_files = Path(name), []
+    is_llm = not (path.suffix.lower() in (".onnx", ".pt2") or (path.is_file() and path.suffix.lower() != ".json"))
+    if is_llm:
+        from tilecast._llm.source import open_source
+
+        path = open_source(name).config
+    elif path.suffix.lower() != ".pt2":
+        from tilecast._frontends.onnx.files import ModelFile
+
+        data_files = ModelFile.read(path).external_files()
+    files = (path.name, *data_files)
+    digest = digest_of(*(path.parent / file for file in files))
+    return Subject(name if is_llm else path.name, path.parent.absolute(), files, digest, is_llm)

@@ -1,0 +1,147 @@
+"""Reports and plots, as files and in headless Chromium."""
+
+import html
+import json
+import re
+import shutil
+from contextlib import contextmanager
+
+import onnx
+import pytest
+
+import tilecast
+from command_line import run_tilecast
+from small_models import Builder, cnn, matmul
+
+HOSTILE = '</script><img src=x onerror="document.title=1"><a href="x">$$x$$ %{x}</a><!--\x1b'
+SHOWN = HOSTILE.replace("\x1b", r"\x1b")
+
+
+def data_of(page):
+    return json.loads(re.search(r'<script type="application/json" id="data">(.*?)</script>', page)[1])
+
+
+def test_the_file_holds_the_profile_with_names_as_data(tmp_path):
+    onnx.save(matmul(name=HOSTILE), tmp_path / "model.onnx")
+    summary = json.loads(run_tilecast("profile", "model.onnx", "--json", "--report", "report.html", cwd=tmp_path))
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    data = data_of(page)
+    assert "<img src=x" not in page
+    assert SHOWN in data["names"]
+    assert data["summary"]["latency_us"] == summary["latency_us"]
+    assert len(data["commands"]["rows"]) == sum(summary["commands"].values())
+
+
+def test_layers_lie_under_the_roofline_and_blocks_inside_their_memory():
+    frame = tilecast.profile(tilecast.compile(cnn(), "rebel100"), calls=2)._repr_html_()
+    data = data_of(html.unescape(frame))
+    summary = data["summary"]
+    for layer in summary["layers"]:
+        assert layer["macs"] <= layer["active_us"] * summary["peak_macs_per_us"]
+        assert layer["dram_bytes"] <= layer["active_us"] * summary["peak_dram_bytes_per_us"]
+    blocks = [dict(zip(data["blocks"]["fields"], row, strict=True)) for row in data["blocks"]["rows"]]
+    assert {block["shared"] for block in blocks} == {0, 1}
+    for block in blocks:
+        assert block["address"] + block["bytes"] <= 1024 * data["shared_kib" if block["shared"] else "scratchpad_kib"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("chromium-browser"))
+
+
+@contextmanager
+def opened(browser, path):
+    """Fails if the page raises an error, or asks for anything but its own file."""
+    page, faults = browser.new_page(viewport={"width": 1400, "height": 1400}, offline=True), []
+    page.set_default_timeout(120_000)
+    page.on("pageerror", lambda error: faults.append(error.message))
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+    page.goto(path.as_uri())
+    yield page
+    page.close()
+    assert faults == []
+
+
+def time_range(page):
+    return page.evaluate("document.getElementById('timeline').layout.xaxis.range")
+
+
+def drag_across(page, start, end):
+    box = page.locator("#timeline .nsewdrag").first.bounding_box()
+    page.mouse.move(box["x"] + start * box["width"], box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + 5, steps=3)
+    page.mouse.up()
+    return box
+
+
+@pytest.mark.models
+def test_a_report_shows_hostile_names_as_text_and_sorts(browser, tmp_path):
+    tilecast.profile(tilecast.compile(matmul(512, 1024, 1024, name=HOSTILE))).save_report(tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        names = page.locator("#layers tbody td:first-child")
+        page.get_by_role("button", name="MACs").click()
+        assert names.first.text_content() == SHOWN
+        page.get_by_role("button", name="MACs").click()
+        assert names.last.text_content() == SHOWN
+        page.fill("#filter", "matmul")
+        assert names.count() == 1
+
+        box = page.locator("#timeline .nsewdrag").first.bounding_box()
+        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 5)
+        page.wait_for_selector("#readout:not(:empty)")
+        assert page.text_content("#readout").endswith(SHOWN)
+        page.evaluate("Plotly.Fx.hover('roofline', [{curveNumber: 1, pointNumber: 0}])")
+        assert SHOWN in page.text_content("#roofline .hoverlayer")
+        assert page.locator("#usage .point").count() == 4
+        assert (page.title(), page.locator("img, a[href='x'], svg a").count()) == ("Tilecast report", 0)
+
+
+@pytest.mark.models
+def test_a_report_of_100k_commands_zooms_down_to_one(browser, tmp_path):
+    executable = tilecast.compile(cnn(), "rebel100", devices=2)
+    calls = 100_000 // len(tilecast.profile(executable).commands()) + 1
+    tilecast.profile(executable, calls, in_flight=2).save_report(tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.evaluate("document.querySelectorAll('*').length") < 3000
+        whole = time_range(page)
+        for _ in range(3):
+            box = drag_across(page, 0.45, 0.55)
+            page.wait_for_timeout(400)  # else the next drag makes a double click
+        low, high = time_range(page)
+        assert high - low == pytest.approx((whole[1] - whole[0]) / 1000, rel=0.1)
+        painted = page.evaluate("document.getElementById('timeline').data[0]")
+        assert painted["dx"] * len(painted["z"][0]) == pytest.approx(high - low)
+        assert len(set(painted["z"][0])) > 3
+        page.select_option("#device", "1")
+        assert time_range(page) == [low, high]
+        page.mouse.dblclick(box["x"] + 50, box["y"] + 5, delay=30)
+        page.wait_for_timeout(400)
+        assert time_range(page) == whole
+
+
+@pytest.mark.models
+def test_a_notebook_shows_the_report(browser, tmp_path):
+    frame = tilecast.profile(tilecast.compile(matmul()))._repr_html_()
+    (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{frame}', encoding="utf-8")
+    with opened(browser, tmp_path / "notebook.html") as page:
+        assert page.frames[1].locator("#timeline image").count() == 2
+
+
+@pytest.mark.models
+def test_the_pareto_front_leaves_out_beaten_points(browser, tmp_path):
+    net = Builder()
+    onnx.save(net.model(net.op("MatMul", net.input("x", (1, 2048)), net.random(2048, 2048))), tmp_path / "<b>.onnx")
+    grid = ["--set", "dram.gb_per_s=64,128", "--precision", "f32,f16"]
+    run_tilecast("sweep", "<b>.onnx", *grid, cwd=tmp_path)
+    with opened(browser, tmp_path / "sweep.html") as page:
+        assert page.text_content("h1") == "Sweep of <b>.onnx"
+        front = page.locator("#front td:first-child")
+        assert front.all_text_contents() == [f"dram.gb_per_s={rate}, precision=f16" for rate in (64, 128)]
+        page.select_option("#x", "samples_per_s")
+        assert front.all_text_contents() == ["dram.gb_per_s=128, precision=f16"]
