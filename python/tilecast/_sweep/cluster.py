@@ -1,5 +1,6 @@
 """Runs a sweep's points on a Dask cluster. The model's files travel with the tasks, so no disk need be shared."""
 
+import logging
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -59,6 +60,7 @@ def _outcome(future: Any) -> Outcome:
 def run_on_cluster(
     subject: Subject, points: Sequence[Point], address: str, tell: Callable[[str], None]
 ) -> Iterator[tuple[Point, Outcome]]:
+    logging.disable()  # Dask logs a traceback for each failure that is reported here in one line
     with _connect(address) as client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         if not client.nthreads():
@@ -72,7 +74,7 @@ def run_on_cluster(
         try:
             for future in _dask().as_completed(futures, loop=client.loop):
                 yield futures[future], _outcome(future)
-        except (CancelledError, ConnectionError) as error:
+        except (CancelledError, ConnectionError):
             raise Error(
-                f"the scheduler at {address} went away or dropped the sweep ({error}); run the command again to resume"
+                f"the scheduler at {address} went away or dropped the sweep; run the command again to resume"
             ) from None
