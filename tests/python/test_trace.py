@@ -114,7 +114,7 @@ def test_a_collective_covers_its_commands(traced):
 
 
 def test_overlapping_windows_stack_on_lanes(tmp_path):
-    traced = Traced(small_models.matmul(1024, 2048, 2048), "rebel100", 1, tmp_path)
+    traced = Traced(small_models.matmul(1, 2048, 2048), "rebel100", 1, tmp_path)
     first, second, _ = traced.trace.on("Device Workload")
     assert second.start_ns < first.end_ns
     lanes = [traced.trace.descriptors[each.track_uuid] for each in (first, second)]
