@@ -2,10 +2,12 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import small_models
 import tilecast
+from command_line import run_tilecast
 from reference import SMALL_SRAM, assert_same_bits, reference_outputs
 from small_models import Builder
 from tilecast._demo.data import relative_error, seeded_images
@@ -180,3 +182,14 @@ def test_integer_products_are_exact_at_the_extremes(system, extreme):
 def test_a_wrong_option_is_refused(options, message):
     with pytest.raises(tilecast.Error, match=message):
         tilecast.compile(residual_network(), tilecast.target("atom", SMALL_SRAM), **options)
+
+
+def test_the_command_line_takes_calibration_files(tmp_path):
+    onnx.save(residual_network(), tmp_path / "model.onnx")
+    for seed in range(2):
+        np.savez(tmp_path / f"{seed}.npz", **images(seed))
+    flags = ["--precision", "int8", "--calibration", "0.npz", "--calibration", "1.npz"]
+    run_tilecast("compile", "model.onnx", "-o", "model.tcast", *flags, cwd=tmp_path)
+    expected = tilecast.compile(residual_network(), precision="int8", calibration=map(images, range(2)))
+    assert_same_bits([run(tilecast.load(tmp_path / "model.tcast"), images(5))], [run(expected, images(5))])
+    assert "Kept in 16 bits: " in run_tilecast("profile", "model.tcast", cwd=tmp_path)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float32]
 
 # The relative L2 error that a whole model may have. bf16 has two fraction bits fewer than dlf16.
-TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "dlf16": 2e-2, "bf16": 8e-2, "int8": 0.2, "fp8": 0.3}
+TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "dlf16": 2e-2, "bf16": 8e-2, "int8": 5e-2, "fp8": 0.15}
 
 
 def seeded_images(count: int, seed: int, size: int = 224) -> Floats:

@@ -11,6 +11,9 @@ namespace {
 constexpr int kDroppedBits = 19;
 constexpr size_t kBins = size_t{1} << (31 - kDroppedBits);
 constexpr size_t kFirstInfiniteBin = 0x7f800000 >> kDroppedBits;
+// Other inputs reach further than the few that calibration sees. A float pays almost nothing for the room.
+constexpr double kIntegerHeadroom = 1.1;
+constexpr double kFloatHeadroom = 2;
 // The root-mean-square error, over the mean magnitude. Unlike a mean square, that is not set by a few outliers.
 constexpr double kLargestRelativeError = 0.08;
 
@@ -43,7 +46,7 @@ void Magnitudes::add(std::span<const float> values) {
   for (const float value : values) ++counts_[(std::bit_cast<uint32_t>(value) >> kDroppedBits) % kBins];
 }
 
-std::optional<double> Magnitudes::scale_for(Format format) const {
+std::optional<double> Magnitudes::scale_for(Format format, bool may_clip) const {
   // The first bin holds the zeros, which every scale keeps.
   std::vector<Bin> bins;
   double count = 0;
@@ -57,7 +60,8 @@ std::optional<double> Magnitudes::scale_for(Format format) const {
   }
   if (bins.empty()) return std::nullopt;
   const auto error_at = [&](const Bin& limit) { return squared_error(bins, format, limit.magnitude); };
-  const double limit = std::ranges::min_element(bins, {}, error_at)->magnitude;
+  double limit = bins.back().magnitude * (format == Format::F8 ? kFloatHeadroom : kIntegerHeadroom);
+  if (may_clip && format != Format::F8) limit = std::ranges::min_element(bins, {}, error_at)->magnitude;
   if (std::sqrt(squared_error(bins, format, limit) / count) > kLargestRelativeError * sum / count) return std::nullopt;
   return limit / largest_finite(format);
 }

@@ -15,8 +15,9 @@ class Magnitudes {
   Magnitudes();
   void add(std::span<const float> values);
 
-  // The scale at which I8 or F8 loses least. Empty if even that loses too much, or a value was not finite.
-  std::optional<double> scale_for(Format format) const;
+  // A scale for I8 or F8. With `may_clip` it is the one that loses least, even if the largest values then saturate.
+  // Empty if too much is lost, or a value was not finite.
+  std::optional<double> scale_for(Format format, bool may_clip) const;
 
  private:
   std::vector<int64_t> counts_;

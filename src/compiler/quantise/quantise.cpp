@@ -111,9 +111,15 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
   const CompileOptions plain{.precision = float_precision(), .devices = options_.devices};
   options_.calibration(std::make_shared<const Executable>(compile(probe_of(graph, sources), target_, plain)),
                        [&](size_t output, std::span<const float> values) { seen.at(output).add(values); });
+  // Convolutions average over a few clipped values. The outliers that a transformer's matmuls read carry meaning.
+  std::set<ValueId> unclipped;
+  for (const Product& product : products) {
+    if (as<primitive::Conv>(graph[product.value]) == nullptr) unclipped.insert(product.source);
+  }
   auto magnitudes = seen.begin();
   for (const ValueId source : sources) {
-    if (const std::optional<double> scale = magnitudes++->scale_for(*activations_)) scales[source] = *scale;
+    const std::optional<double> scale = magnitudes++->scale_for(*activations_, !unclipped.contains(source));
+    if (scale) scales[source] = *scale;
   }
   return scales;
 }
