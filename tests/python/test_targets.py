@@ -23,8 +23,10 @@ OVERRIDES = {
 def test_overrides_change_their_keys_alone(chip):
     base = tilecast.target(chip)
     changed = tilecast.target(base, OVERRIDES).settings
-    assert {key: each.value for key, each in changed.items() if each.provenance == "overridden"} == OVERRIDES
-    assert all(changed[key] == each for key, each in base.settings.items() if key not in OVERRIDES)
+    # A changed chip is no longer the one that was checked against cards.
+    expected = OVERRIDES | ({"calibrated": False} if base.calibrated else {})
+    assert {key: each.value for key, each in changed.items() if each.provenance == "overridden"} == expected
+    assert all(changed[key] == each for key, each in base.settings.items() if key not in expected)
     assert {each.provenance for each in base.settings.values()} <= {"published", "fitted", "assumed"}
 
 
