@@ -41,6 +41,11 @@ CommandList bufferize(const PieceGraph& pieces, const Target& target, int32_t de
   for (int32_t chiplet = 0; chiplet < devices * target.chiplets; ++chiplet)
     chiplets.emplace_back(builder, chiplet, limits);
 
+  for (size_t index = 0; index < pieces.pieces.size(); ++index) {
+    const Op& op = pieces.graph.ops[index];
+    if (op.kernel() != nullptr) chiplets[pieces.graph[op.outputs[0]].chiplet].expect(op, pieces.pieces[index]);
+  }
+
   builder.list().inputs = bind(builder, pieces.graph.inputs);
   for (size_t index = 0; index < pieces.pieces.size(); ++index) {
     const Op& op = pieces.graph.ops[index];

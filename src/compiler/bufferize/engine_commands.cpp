@@ -59,7 +59,14 @@ std::pair<BufferId, bool> EngineCommands::copy_of(Key key, Space space, int64_t 
   return {copy.buffer, is_new};
 }
 
-BufferId EngineCommands::preload_program(int32_t program, const Piece& piece, Task& fetch) {
+int32_t EngineCommands::program_of(const Plan& plan) {
+  auto [known, is_new] = programs_.try_emplace(&plan);
+  if (is_new) known->second = builder_.program_number(plan.program);
+  return known->second;
+}
+
+End EngineCommands::preload_program(int32_t program, const Piece& piece, Task& fetch) {
+  if (const std::optional<End> place = resident_.find(program, fetch)) return *place;
   const BufferId source = builder_.list().program_buffers[program];
   const int64_t bytes = builder_.list()[source].size_bytes;
   const int64_t engines = piece.plan->spread.engines;
@@ -69,7 +76,7 @@ BufferId EngineCommands::preload_program(int32_t program, const Piece& piece, Ta
     receivers.resize(engines);
     std::iota(receivers.begin(), receivers.end(), 0);
   }
-  return buffer;
+  return {buffer};
 }
 
 BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares,
@@ -145,8 +152,7 @@ void EngineCommands::emit_transfer(Task task) {
 
 void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   const Plan& plan = *piece.plan;
-  auto [known, is_new] = programs_.try_emplace(&plan);
-  if (is_new) known->second = builder_.program_number(plan.program);
+  const int32_t program = program_of(plan);
   int64_t& workspace_bytes = builder_.list().workspace_bytes[chiplet_];
   workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
 
@@ -154,7 +160,8 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   Task fetch = builder_.new_task_dma(chiplet_, Channel::Fetch);
   Task write_back = builder_.new_task_dma(chiplet_, Channel::WriteBack);
   Task run = builder_.new_task(CommandKind::Engines, chiplet_, EngineWork{});
-  run.uses.push_back({preload_program(known->second, piece, preload), false});
+  const End code = preload_program(program, piece, preload);
+  run.uses.push_back({code.buffer, false});
   run.relocations.push_back({Relocation::Field::ProgramAddress, 0, run.uses[0].buffer});
 
   Kernel kernel = *op.kernel();
@@ -177,7 +184,8 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
     run.relocations.push_back(
         {Relocation::Field::Parameter, static_cast<size_t>(address - plan.parameters.begin()), run.uses.back().buffer});
   }
-  run.command.work = EngineWork{.program = known->second, .launches = launches_of(plan, kernel)};
+  run.command.work =
+      EngineWork{.program = program, .program_address = code.offset, .launches = launches_of(plan, kernel)};
   run.command.macs = op.macs;
   run.program_ns = plan.spread.time_ns;
   run.follows = last_engine_task_;
@@ -230,6 +238,10 @@ void EngineCommands::add_indexed_transfer(const Op& op, const Piece& piece) {
   if (!gathers) std::swap(transfer, staging);
   emit_transfer(std::move(transfer));
   emit_transfer(std::move(staging));
+}
+
+void EngineCommands::expect(const Op& op, const Piece& piece) {
+  if (op.kernel()->runs_on_engines()) resident_.expect(program_of(*piece.plan));
 }
 
 void EngineCommands::add(const Op& op, const Piece& piece) {

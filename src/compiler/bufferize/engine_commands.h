@@ -7,14 +7,17 @@
 
 #include "compiler/bufferize/bufferize.h"
 #include "compiler/bufferize/list_builder.h"
+#include "compiler/bufferize/resident_programs.h"
 
 namespace tilecast {
 
 class EngineCommands {
  public:
   EngineCommands(ListBuilder& builder, int32_t chiplet, const BufferingLimits& limits)
-      : builder_(builder), chiplet_(chiplet), limits_(limits) {}
+      : builder_(builder), chiplet_(chiplet), limits_(limits), resident_(builder, chiplet, limits.eagerness) {}
 
+  // Every piece is announced before the first is added.
+  void expect(const Op& op, const Piece& piece);
   void add(const Op& op, const Piece& piece);
 
  private:
@@ -28,7 +31,8 @@ class EngineCommands {
   void forget_stale_copies(const Piece& piece);
   // Returns the copy's buffer, and whether it still has to be filled.
   std::pair<BufferId, bool> copy_of(Key key, Space space, int64_t bytes, const Piece& piece);
-  BufferId preload_program(int32_t program, const Piece& piece, Task& fetch);
+  int32_t program_of(const Plan& plan);
+  End preload_program(int32_t program, const Piece& piece, Task& fetch);
   BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
                            Task& fetch);
   Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch, std::optional<BufferId> count = {});
@@ -45,6 +49,7 @@ class EngineCommands {
   int32_t group_ = -1;
   int64_t kept_bytes_ = 0;
   std::map<const Plan*, int32_t> programs_;
+  ResidentPrograms resident_;
   std::optional<int32_t> last_engine_task_;
 };
 
