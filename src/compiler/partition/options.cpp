@@ -114,14 +114,42 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   const Kernel& kernel = *op.kernel();
   const Shape partials = partials_shape(kernel, sharding);
   std::vector<Shape> shapes = operand_shapes(op);
-  std::vector<Shape> finish_shapes(shapes.begin() + static_cast<int64_t>(kernel.core_inputs) - 1, shapes.end());
-  shapes.back() = finish_shapes.front() = partials;
-  const ShardingOption main = measure(op, sharding, shapes);
+  shapes.back() = partials;
+  add_finished(op, measure(op, sharding, shapes), partials, options);
+
+  const int64_t width = target_.chiplets;
+  const auto longest = std::max_element(partials.begin() + 1, partials.end());
+  if (devices_ == 1 || width == 1 || partials.front() != chiplets_ || longest == partials.end() ||
+      *longest % width != 0)
+    return;
+  const auto [grouped, sums] = shapes_by_device(partials, width);
+  shapes.back() = grouped;
+  ShardingOption main = measure(op, sharding, shapes);
+  const Op summing = device_summing_op(op, op.outputs[0], grouped, op.outputs[0]);
+  Sharding within{summing.kernel()->extents};
+  within.part.front() = 1;
+  within.part[longest - partials.begin()] /= width;
+  const ShardingOption local = measure(summing, within, {grouped, sums});
+  main.choice.within_devices = within;
+  main.engine_ns += local.engine_ns;
+  main.exchange_ns = exchange_ns(main.gives, local.needs.front(), kernel.accumulator);
+  main.gives = local.gives;
+  add_finished(op, main, sums, options);
+}
+
+// Adds each way to sum up what `main` gives.
+void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, const Shape& partials,
+                                   std::vector<ShardingOption>& options) {
+  const Kernel& kernel = *op.kernel();
+  std::vector<Shape> finish_shapes = operand_shapes(op);
+  finish_shapes.erase(finish_shapes.begin(), finish_shapes.begin() + static_cast<int64_t>(kernel.core_inputs) - 1);
+  finish_shapes.front() = partials;
   const Op finish = finishing_op(op, op.outputs[0], partials);
   for (const Sharding& second : shardings(*finish.kernel(), true)) {
     ShardingOption option = measure(finish, second, finish_shapes);
-    option.choice = {sharding, second};
-    option.engine_ns += main.engine_ns + exchange_ns(main.gives, option.needs.front(), kernel.accumulator);
+    option.choice = {main.choice.main, second, main.choice.within_devices};
+    option.engine_ns += main.engine_ns;
+    option.exchange_ns = main.exchange_ns + exchange_ns(main.gives, option.needs.front(), kernel.accumulator);
     option.weight_bytes += main.weight_bytes;
     option.stored_bytes += main.stored_bytes;
     option.needs.erase(option.needs.begin());

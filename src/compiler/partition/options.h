@@ -18,7 +18,8 @@ struct ShardingOption {
   ShardingChoice choice;
   std::vector<DistributionId> needs;  // for each input
   DistributionId gives{};
-  double engine_ns = 0;      // with the exchange of partial sums
+  double engine_ns = 0;
+  double exchange_ns = 0;    // of partial sums
   int64_t weight_bytes = 0;  // that the busiest chiplet reads
   int64_t stored_bytes = 0;  // that it holds in DRAM
 };
@@ -39,6 +40,8 @@ class ShardingOptions {
   std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
   ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
+  void add_finished(const Op& op, const ShardingOption& main, const Shape& partials,
+                    std::vector<ShardingOption>& options);
   std::vector<Shape> operand_shapes(const Op& op) const;
   double price(const Distribution* held, const Distribution& needed, Format format) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "compiler/partition/caches.h"
 #include "isa/cost.h"
@@ -179,12 +180,22 @@ class Partitioner {
       place_shards(shards_of(op, choice.main));
       return;
     }
-    const auto partials = static_cast<TensorId>(wholes_.size());
     const Shape shape = partials_shape(*op.kernel(), choice.main);
+    const auto [first_shape, last_shape] =
+        choice.within_devices ? shapes_by_device(shape, target_.chiplets) : std::pair(shape, shape);
+    TensorId partials = new_partials(op, first_shape);
+    place_shards(shards_of(op, choice.main, partials));
+    if (choice.within_devices) {
+      const TensorId by_chiplet = std::exchange(partials, new_partials(op, last_shape));
+      place_shards(shards_of(device_summing_op(op, by_chiplet, first_shape, partials), *choice.within_devices));
+    }
+    place_shards(shards_of(finishing_op(op, partials, last_shape), *choice.finish));
+  }
+
+  TensorId new_partials(const Op& op, const Shape& shape) {
     wholes_.push_back({op.kernel()->accumulator, shape});
     holdings_.emplace_back();
-    place_shards(shards_of(op, choice.main, partials));
-    place_shards(shards_of(finishing_op(op, partials, shape), *choice.finish));
+    return static_cast<TensorId>(wholes_.size() - 1);
   }
 
   static Constant sliced(Constant constant, const Box& box) {

@@ -14,6 +14,8 @@ constexpr size_t kBeamWidth = 48;
 constexpr size_t kTrackedTensors = 12;
 // Weights that are fetched ahead still take DRAM time from others.
 constexpr double kDramWeight = 0.25;
+// A copy of a table on every chiplet costs no time, but takes room from caches: this share of the time to read it.
+constexpr double kHoldingWeight = 0.02;
 constexpr double kNsPerSparedByte = 1;
 
 struct State {
@@ -97,7 +99,7 @@ class Search {
   }
 
   State extended(State state, const Op& op, const std::vector<size_t>& slots, const ShardingOption& option) {
-    double exchange_ns = 0;
+    double exchange_ns = option.exchange_ns;
     for (size_t input = 0; input < op.inputs.size(); ++input) {
       const DenseTensor& tensor = graph_[op.inputs[input]];
       if (tensor.constant) continue;
@@ -114,7 +116,8 @@ class Search {
     state.dram_ns = std::max(state.dram_ns, state.engine_ns - lead_ns) + fetch_ns;
     state.engine_ns = std::max(state.engine_ns + exchange_ns + option.engine_ns, state.dram_ns);
     state.penalty_ns += kDramWeight * (fetch_ns + exchange_ns);
-    if (context_.spare_dram) state.penalty_ns += kNsPerSparedByte * static_cast<double>(option.stored_bytes);
+    state.penalty_ns +=
+        (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);
     return state;
   }
 

@@ -55,4 +55,28 @@ Op finishing_op(const Op& op, TensorId partials, const Shape& shape) {
   return finish;
 }
 
+Op device_summing_op(const Op& op, TensorId partials, const Shape& shape, TensorId sums) {
+  const Format format = op.kernel()->accumulator;
+  Kernel kernel{.extents = shape, .parallel_axes = static_cast<int>(shape.size()) - 1};
+  kernel.extents.erase(kernel.extents.begin() + 1);
+  kernel.output = access_of(format, View::dense(kernel.extents));
+  kernel.extents.push_back(shape[1]);
+  kernel.core = Core::Reduce;
+  kernel.core_inputs = 1;
+  kernel.fold = op.kernel()->fold;
+  kernel.accumulator = format;
+  kernel.inputs = {
+      access_of(format, View::dense(shape), AxisList{0, kernel.parallel_axes} + axes_between(1, kernel.parallel_axes))};
+  kernel.body = {{Arithmetic::Convert, format, {Term{}}}};
+  return {std::move(kernel), {partials}, {sums}, op.layer};
+}
+
+std::pair<Shape, Shape> shapes_by_device(const Shape& partials, int64_t chiplets_per_device) {
+  Shape sums = partials;
+  sums.front() /= chiplets_per_device;
+  Shape grouped = sums;
+  grouped.insert(grouped.begin() + 1, chiplets_per_device);
+  return {grouped, sums};
+}
+
 }  // namespace tilecast

@@ -22,6 +22,8 @@ struct Sharding {
 struct ShardingChoice {
   Sharding main;
   std::optional<Sharding> finish;
+  // If given, each device first adds up its own chiplets' partial sums, so that fewer cross the slow links.
+  std::optional<Sharding> within_devices;
 };
 
 struct Shard {
@@ -34,6 +36,10 @@ std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId pa
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
 // Folds `partials` along its first axis, then runs the op's body.
 Op finishing_op(const Op& op, TensorId partials, const Shape& shape);
+// Folds `partials` [devices, chiplets, rest...] into `sums` [devices, rest...].
+Op device_summing_op(const Op& op, TensorId partials, const Shape& shape, TensorId sums);
+// The shapes of those two, given the usual one: [all chiplets, rest...].
+std::pair<Shape, Shape> shapes_by_device(const Shape& partials, int64_t chiplets_per_device);
 
 struct ShardingContext {
   int32_t devices = 1;
