@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import onnxruntime
 
 import real_models
 import tilecast
+from language_models import SMOLLM2
 from real_models import Workload
 
 Row = Sequence[str]
@@ -33,6 +35,7 @@ TIMED = (
     ("BERT-base, 384 tokens", real_models.bert_base(384), None),
 )
 VALUES_GOAL, COMPILE_GOAL = 1.5, 5
+STORY, NEW_TOKENS = "Once upon a time", 64
 SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
 
 
@@ -106,6 +109,23 @@ def wall_time_rows(
     yield row("Compile / session creation", compile_ms, creation_ms, COMPILE_GOAL)
 
 
+def generation_rows(threads: int, repeats: int) -> Iterator[Row]:
+    """Greedy, with the prompt's time included."""
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    peer = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    prompt = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(STORY, return_tensors="pt")
+    precisions = ("dlf16", "f32")
+    models = [tilecast.LLM(SMOLLM2, precision=precision) for precision in precisions]
+    jobs = [partial(llm.generate, STORY, NEW_TOKENS, ignore_eos=True) for llm in models]
+    jobs.append(partial(peer.generate, **prompt, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, do_sample=False))
+    *our_rates, peer_rate = (1000 * NEW_TOKENS / time_ms for time_ms in best_ms(jobs, max(repeats // 3, 2)))
+    for precision, rate in zip(precisions, our_rates, strict=True):
+        yield "SmolLM2-135M", precision, f"{rate:.1f}", f"{peer_rate:.1f}", *against(peer_rate / rate, 1)
+
+
 def memory_row(name: str, workload: Workload) -> Row:
     """In a new process, whose VmHWM starts afresh; ru_maxrss would inherit this one's."""
     script = (
@@ -127,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
-    parser.add_argument("--only", choices=("schedules", "times", "memory"))
+    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory"))
     arguments = parser.parse_args()
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
@@ -140,6 +160,12 @@ def main() -> None:
             f"Wall time (best of {repeats}, {threads} threads of {processor_name()})",
             ("Model", "Job", "Tilecast ms", f"ONNX Runtime {onnxruntime.__version__} fp32 ms", "Ratio", "Goal"),
             (row for timed in TIMED for row in wall_time_rows(*timed, threads, repeats)),
+        )
+    if arguments.only in (None, "generation"):
+        print_table(
+            f"Generating {NEW_TOKENS} tokens (wall time, {threads} threads)",
+            ("Model", "Precision", "Tilecast tokens/s", "transformers fp32 tokens/s", "Time ratio", "Goal"),
+            generation_rows(threads, repeats),
         )
     if arguments.only in (None, "memory"):
         rows = (memory_row(name, workload) for name, workload, _ in TIMED)

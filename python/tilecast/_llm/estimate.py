@@ -9,7 +9,8 @@ import numpy as np
 from tilecast import _core
 from tilecast._llm.calls import DECODE, PREFILL, Sizes
 
-_MAX_SAMPLES = 6  # calls that are timed for each phase
+# How many calls of each phase are timed.
+_FEWEST_SAMPLES, _MOST_SAMPLES, _TOKENS_PER_SAMPLE = 3, 8, 256
 _US_PER_MS = 1000
 
 
@@ -62,7 +63,8 @@ class Run:
 
     def _ms_by_limit(self, entry: int, starts: range) -> dict[str, float]:
         """The total over calls at these positions. Between sampled calls, time is taken to change evenly."""
-        samples = np.linspace(0, len(starts) - 1, min(len(starts), _MAX_SAMPLES)).round().astype(int)
+        count = min(_FEWEST_SAMPLES + (starts[-1] - starts[0]) // _TOKENS_PER_SAMPLE, _MOST_SAMPLES, len(starts))
+        samples = np.linspace(0, len(starts) - 1, count).round().astype(int)
         total_ms: dict[str, float] = defaultdict(float)
         for sample in samples:
             calls = float(np.interp(np.arange(len(starts)), samples, samples == sample).sum())
