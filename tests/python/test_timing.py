@@ -51,7 +51,8 @@ def test_four_atoms_speed_up_a_chain(chain):
 
 @pytest.mark.parametrize(("chip", "devices", "key"), [("rebel100", 1, "die_link"), ("atom", 4, "device_link")])
 def test_a_slower_link_slows_a_sharded_model(chain, chip, devices, key):
-    assert device_us(chain, chip, {f"{key}.gb_per_s": 2}, devices) > device_us(chain, chip, devices=devices)
+    # At ten times this rate, the exchanges can still hide behind the stream of weights.
+    assert device_us(chain, chip, {f"{key}.gb_per_s": 0.02}, devices) > 1.2 * device_us(chain, chip, devices=devices)
 
 
 def test_the_summary_divides_work_among_chiplets_and_devices(chain):
