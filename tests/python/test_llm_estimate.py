@@ -90,3 +90,10 @@ def test_a_config_alone_is_timed_like_its_checkpoint(tmp_path):
     for text in (f"{figures['ttft_ms']:,.2f} ms", f"{figures['tokens_per_s']:,.1f}", "Weights", "Cache", "Free"):
         assert text in printed
     assert (tmp_path / "trace.pb").stat().st_size > 0
+
+
+def test_prefill_over_two_devices_does_not_wait_for_their_link(tmp_path):
+    """Decode chooses the shardings, and must not hide behind DRAM an exchange that is 128 times larger in prefill."""
+    config = write_config(tmp_path, LLAMA_70B | {"num_hidden_layers": 4})
+    for target, devices in (("rebel100", 2), ("atom", 8)):
+        assert tilecast.LLM(config, target, devices).estimate(128, 1)["prefill_limits"].get("device link", 0) < 0.35

@@ -61,7 +61,7 @@ def decoder_config(given: Settings) -> _core.DecoderConfig:
 
 def end_tokens(*configs: Settings) -> list[int]:
     """The end-of-text tokens of the first config that names any."""
-    named = next((each["eos_token_id"] for each in configs if each.get("eos_token_id") is not None), [])
+    named: Any = next((each["eos_token_id"] for each in configs if each.get("eos_token_id") is not None), [])
     tokens = named if isinstance(named, list) else [named]
     if not all(isinstance(token, int) for token in tokens):
         raise ModelError(f"eos_token_id must be a token's number or a list of them, not {reprlib.repr(named)}")
