@@ -7,6 +7,8 @@
 #include <sstream>
 
 #include "compiled.h"
+#include "compiler/optimise/optimise.h"
+#include "compiler/quantise/quantise.h"
 #include "random_graph.h"
 #include "simulator/hazards.h"
 #include "support/error.h"
@@ -80,6 +82,56 @@ void check_seeds(uint64_t count, bool is_sharded) {
 TEST(RandomCompile, MatchesTheInterpreterOnOneChiplet) { check_seeds(200, false); }
 
 TEST(RandomCompile, MatchesTheInterpreterOnChipletsAndDevices) { check_seeds(200, true); }
+
+// The interpreter gets the quantised graph, so the two round the same weights.
+TEST(RandomCompile, MatchesTheInterpreterWithNarrowWeights) {
+  int narrow_layers = 0;
+  for (uint64_t seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Case made = random_case(seed, seed % 2 == 0);
+    made.graph.max_extent = 40;
+    made.target = with_overrides(made.target, {{"engine.fp8_rate", 2.0}});
+    made.options.precision = Format::F32;
+    made.options.weights = std::array{Format::I8, Format::I4Low, Format::F8}.at(seed % 3);
+    const Graph graph = random_graph(seed, made.graph);
+    const Compiled executable = compiled(graph, made.target, made.options);
+    verify(*executable);
+    for (const Layer& layer : executable->entries[0].layers)
+      narrow_layers += layer.weights == made.options.weights ? 1 : 0;
+
+    const std::vector<Tensor> inputs = random_inputs(graph, seed);
+    const std::vector<Tensor> expected =
+        interpret(Quantiser(made.target, made.options).quantise(optimise(graph)), inputs);
+    const std::vector<Tensor> actual = run(executable, inputs, {.shuffle_seed = seed});
+    for (size_t at = 0; at < expected.size(); ++at) EXPECT_LE(relative_error(actual[at], expected[at]), 1e-4);
+  }
+  EXPECT_GE(narrow_layers, 20);
+}
+
+TEST(RandomCompile, StaysNearTheInterpreterInInt8) {
+  int narrow_layers = 0;
+  for (uint64_t seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Case made = random_case(seed, seed % 2 == 0);
+    const Graph graph = random_graph(seed, made.graph);
+    const std::vector<Tensor> inputs = random_inputs(graph, seed);
+    made.options.precision = Format::I8;
+    made.options.calibration = [&](const Compiled& probe, const Observer& observe) {
+      for (size_t output = 0; const Tensor& tensor : run(probe, inputs)) {
+        const std::vector<double> values = tensor.floats();
+        observe(output++, std::vector<float>(values.begin(), values.end()));
+      }
+    };
+    const Compiled executable = compiled(graph, made.target, made.options);
+    verify(*executable);
+    for (const Layer& layer : executable->entries[0].layers) narrow_layers += layer.precision == Format::I8 ? 1 : 0;
+
+    const std::vector<Tensor> expected = interpret(graph, inputs);
+    const std::vector<Tensor> actual = run(executable, inputs, {.shuffle_seed = seed});
+    for (size_t at = 0; at < expected.size(); ++at) EXPECT_LE(relative_error(actual[at], expected[at]), 0.1);
+  }
+  EXPECT_GE(narrow_layers, 20);
+}
 
 }  // namespace
 }  // namespace tilecast
