@@ -203,8 +203,8 @@ class RandomGraphMaker {
     Shape axes{axis_of(x)};
     if (one_in(3)) axes.push_back(axis_of(x));
     if (op == Max || op == Min) return x.reduce(op, axes);
-    const auto count = static_cast<double>(element_count(x.shape()) / element_count(x.reduce(op, axes).shape()));
-    if (op == Add) return x.reduce(Add, axes) / count;
+    const int64_t count = element_count(x.shape()) / element_count(x.reduce(op, axes).shape());
+    if (op == Add) return x.reduce(Add, axes) / static_cast<double>(count);
     return count > 16 ? x : (x.apply(Tanh) * 0.25 + 1).reduce(Mul, axes);
   }
 
