@@ -25,7 +25,7 @@ if(TILECAST_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()
 
-foreach(folder support target isa executable kernels graph compute_library compiler simulator runtime profiler)
+foreach(folder support host_ops target isa executable kernels graph compute_library compiler simulator runtime profiler)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

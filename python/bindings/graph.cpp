@@ -148,7 +148,10 @@ void bind_graph(nb::module_& module) {
   nb::class_<Caches>(module, "Caches").def(nb::init<>());
   nb::class_<Graph>(module, "Graph")
       .def_prop_ro("input_names", [](const Graph& graph) { return names_of(graph.inputs); })
-      .def_prop_ro("output_names", [](const Graph& graph) { return names_of(graph.outputs); })
+      .def_prop_ro("output_names",
+                   [](const Graph& graph) {
+                     return names_of({graph.outputs.begin(), graph.outputs.end() - std::ssize(graph.counts)});
+                   })
       .def("__str__", [](const Graph& graph) { return to_text(graph); })
       .def("verify", [](const Graph& graph) { verify(graph); })
       .def("optimised", optimise, nb::call_guard<nb::gil_scoped_release>())
@@ -159,6 +162,8 @@ void bind_graph(nb::module_& module) {
   bind_builder(module);
   module.def("concat", concat);
   bind_compositions(module, value);
+  bind_host_ops(module, value);
+  bind_control_flow(module);
 }
 
 }  // namespace tilecast

@@ -142,6 +142,7 @@ Record summarise(const Profile& profile) {
   record["split"] = to_dict(summary.split);
   record["host_ops"] = summary.host_ops;
   record["unquantised_ops"] = summary.unquantised_ops;
+  record["host_reasons"] = summary.host_reasons;
   record["commands"] = commands;
   record["layers"] = to_list(summary.layers);
   record["per_chiplet"] = to_list(summary.per_chiplet);

@@ -5,6 +5,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "arrays.h"
@@ -40,13 +41,22 @@ class PythonRuntime {
       outputs.push_back(output.array);
       output_bytes.push_back(output.bytes);
     }
-    RecordedCall call = run_without_gil(entry, input_bytes, output_bytes, check);
+    std::vector<Shape> shapes;
+    RecordedCall call = run_without_gil(entry, input_bytes, output_bytes, check, shapes);
+    for (size_t at = 0; at < outputs.size(); ++at) {
+      const Port& port = executable_->entries[entry].outputs[at];
+      if (!port.count) continue;
+      const NewArray cut = new_array(port.format, shapes[at]);
+      std::ranges::copy(output_bytes[at].first(cut.bytes.size()), cut.bytes.begin());
+      outputs[at] = cut.array;
+    }
     return {std::move(outputs), std::move(call)};
   }
 
  private:
   RecordedCall run_without_gil(int32_t entry, std::span<const std::span<const std::byte>> inputs,
-                               std::span<const std::span<std::byte>> outputs, const nb::callable& check) {
+                               std::span<const std::span<std::byte>> outputs, const nb::callable& check,
+                               std::vector<Shape>& shapes) {
     const nb::gil_scoped_release release;
     auto polled = std::chrono::steady_clock::now();
     const auto poll = [&] {
@@ -56,7 +66,7 @@ class PythonRuntime {
       check();
       polled = std::chrono::steady_clock::now();
     };
-    return {entry, runtime_.run(entry, inputs, outputs, poll)};
+    return {entry, runtime_.run(entry, inputs, outputs, poll, &shapes)};
   }
 
   std::shared_ptr<const Executable> executable_;

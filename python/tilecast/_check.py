@@ -71,6 +71,8 @@ def _seeded(ports: Sequence[Port]) -> list[NDArray[Any]]:
 
 def _compare(name: str, on_chip: ArrayLike, reference: ArrayLike, limit: float, tolerance: float) -> LayerCheck:
     actual, expected = np.asarray(on_chip, np.float64), np.asarray(reference, np.float64)
+    if actual.shape != expected.shape:  # a size that depends on data
+        return LayerCheck(name, "drift", math.inf, float(np.abs(expected).max(initial=0)), limit, False)
     compared = ~((expected <= _MASK) & (actual <= max(_MASK, -limit)))
     actual, expected = actual[compared], expected[compared]
     with np.errstate(all="ignore"):
@@ -109,6 +111,7 @@ def check(
     devices: int = 1,
     shapes: Shapes | None = None,
     example_inputs: Any = None,
+    host: str = "needed",
     dump: PathLike | None = None,
 ) -> Check:
     """Runs a model on the simulated chip and in fp32, and compares the two after every layer.
@@ -129,7 +132,7 @@ def check(
         calibration = [arrays]
     exposed = _core.expose_layers(graph, chip._core, None if is_coded else precision)
     executable = compile_graph(
-        lambda: exposed.graph, chip, precision, devices, dump, weights=weights, calibration=calibration
+        lambda: exposed.graph, chip, precision, devices, dump, weights=weights, calibration=calibration, host=host
     )
     usual = _TOLERANCES.get(weights or executable.precision, _COARSE_TOLERANCE)
     limit = usual if tolerance is None else float(tolerance)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 NARROW_PRECISIONS = ("int8", "fp8")
 PRECISIONS = ("dlf16", "f16", "bf16", "f32", *NARROW_PRECISIONS)
 WEIGHT_FORMATS = ("int8", "int4", "fp8")
+HOST_USES = {use.name.lower(): use for use in _core.HostUse}
 Shapes = Mapping[str, int | Sequence[int]]
 
 
@@ -33,6 +34,7 @@ def compile(
     devices: int = 1,
     shapes: Shapes | None = None,
     example_inputs: Any = None,
+    host: str = "needed",
     dump: PathLike | None = None,
 ) -> Executable:
     """Compiles a model.
@@ -46,6 +48,8 @@ def compile(
         devices: How many devices to spread the model over.
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
         example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords.
+        host: Which ops run on the host: "never", "needed" (those that the engines lack), or "faster" (also small
+            work where the cost model favours the host).
         dump: A folder that receives one text file per stage.
     """
     return compile_without(
@@ -55,6 +59,7 @@ def compile(
         precision=precision,
         weights=weights,
         calibration=calibration,
+        host=host,
         devices=devices,
         shapes=shapes,
         example_inputs=example_inputs,
@@ -73,6 +78,7 @@ def compile_without(
     devices: int = 1,
     shapes: Shapes | None = None,
     example_inputs: Any = None,
+    host: str = "needed",
     dump: PathLike | None = None,
 ) -> Executable:
     """`compile` with some members of `_core.Optimisations` turned off, to measure what they gain."""
@@ -85,6 +91,7 @@ def compile_without(
         optimisations,
         weights=weights,
         calibration=calibration,
+        host=host,
     )
 
 
@@ -99,6 +106,7 @@ def compile_graph(
     timing_only: bool = False,
     weights: str | None = None,
     calibration: Samples | None = None,
+    host: str = "needed",
 ) -> Executable:
     """Checks the options before it makes the graph, which is slower."""
     enabled = _core.Optimisations()
@@ -107,9 +115,21 @@ def compile_graph(
     chip = _target.target(target)
     check_choice("precision", precision, PRECISIONS)
     check_choice("weights", weights, WEIGHT_FORMATS)
+    check_choice("host", str(host), tuple(HOST_USES))
     calibrate = None if calibration is None else calibration_on(calibration)
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
     return Executable(
-        _core.compile(make_graph(), chip._core, precision, devices, folder, enabled, timing_only, weights, calibrate)
+        _core.compile(
+            make_graph(),
+            chip._core,
+            precision,
+            devices,
+            folder,
+            enabled,
+            timing_only,
+            weights,
+            calibrate,
+            HOST_USES[host],
+        )
     )

@@ -14,7 +14,7 @@ MAIN_ENTRY = 0
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output, in the model's own type and layout."""
+    """An input or an output, in the model's own type and layout. A size that depends on data shows as its bound."""
 
     name: str
     shape: tuple[int, ...]

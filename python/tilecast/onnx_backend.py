@@ -14,12 +14,28 @@ from onnx.backend.base import Backend, BackendRep
 from tilecast import _core
 from tilecast._backend import PreparedModel, Run
 from tilecast._compile import compile_graph
-from tilecast._errors import InputError
+from tilecast._errors import InputError, UnsupportedError
+from tilecast._executable import Executable
 from tilecast._runtime import Runtime
 
 __all__ = ["TilecastBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_OPTIONS = {"target": "atom", "precision": "f32", "devices": 1}
+_OPTIONS = {"target": "atom", "precision": "f32", "devices": 1, "host": "needed"}
+
+
+def _refuse_lost_digits(executable: Executable, arrays: Sequence[Any]) -> None:
+    """A backend promises ONNX's own results, and the chip cannot give float64 ones for inputs that it must round."""
+    if all(port.dtype != np.float64 for port in executable.outputs):
+        return
+    for port, array in zip(executable.inputs, arrays, strict=True):
+        with np.errstate(over="ignore"):
+            if port.dtype == array.dtype == np.float64 and not np.array_equal(
+                array.astype("f4"), array, equal_nan=True
+            ):
+                raise UnsupportedError(
+                    f"input '{port.name}' needs float64, which the chip lacks; round it to float32 first, or use "
+                    "tilecast.compile, which rounds it"
+                )
 
 
 class TilecastBackend(Backend):
@@ -30,7 +46,7 @@ class TilecastBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
-        """Takes `target`, `precision` and `devices`, as `tilecast.compile` does."""
+        """Takes `target`, `precision`, `devices` and `host`, as `tilecast.compile` does."""
         if not cls.supports_device(device):
             raise InputError(f"the device must be 'CPU', not {device!r}; choose the chip with target=")
         if not isinstance(model, onnx.ModelProto):
@@ -41,8 +57,14 @@ class TilecastBackend(Backend):
         chosen = {name: options.get(name, default) for name, default in _OPTIONS.items()}
 
         def load(graph: _core.Graph) -> Run:
-            runtime = Runtime(compile_graph(lambda: graph, **chosen))
-            return lambda arrays: runtime.run(*arrays)
+            executable = compile_graph(lambda: graph, **chosen)
+            runtime = Runtime(executable)
+
+            def run(arrays: Sequence[Any]) -> Sequence[Any]:
+                _refuse_lost_digits(executable, arrays)
+                return runtime.run(*arrays)
+
+            return run
 
         return PreparedModel(model, load)
 

@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/codegen/codegen.h"
+#include "compiler/flow/join_steps.h"
 #include "compiler/fuse/fuse.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/plan_memory.h"
@@ -23,6 +24,26 @@ void check_devices(int32_t devices, const Target& target) {
        target.device_link.max_devices);
 }
 
+// An entry of one block. Dependencies come after addresses, since reusing an address makes one.
+Entry generate_block(const FusedGraph& fused, MemoryPlan plan, const Target& target) {
+  const Dependencies dependencies =
+      fused.run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
+  const Schedule schedule =
+      fused.run("8-schedule-commands", [&] { return schedule_commands(plan.list, dependencies, target); });
+  Entry entry = generate_entry(std::move(plan), schedule, target);
+  entry.compulsory_bytes = compulsory_bytes(fused.graph);
+  return entry;
+}
+
+// Counts were compiled as outputs of their own.
+void bind_counts(const std::vector<Graph::Count>& counts, Entry& entry) {
+  const size_t own = entry.outputs.size() - counts.size();
+  for (size_t at = 0; at < counts.size(); ++at) {
+    entry.outputs[counts[at].output].count = {counts[at].axis, entry.outputs[own + at].address};
+  }
+  entry.outputs.resize(own);
+}
+
 }  // namespace
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options) {
@@ -34,29 +55,40 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options);
 
+  std::vector<Flow> flows;
   std::vector<FusedGraph> graphs;
   for (const Module::Entry& entry : module.entries) {
-    const StageRunner run = module.entries.size() == 1 ? runner : runner.within(entry.name);
-    const Graph optimised = run("1a-optimise", [&] { return quantiser.quantise(optimise(entry.graph)); });
-    const auto fused = [&] {
-      return order_depth_first(fuse(optimised, quantiser.float_precision(), library, options.optimisations.fusion));
-    };
-    graphs.push_back({run("1b-fuse", fused), run});
+    const StageRunner for_entry = module.entries.size() == 1 ? runner : runner.within(entry.name);
+    const std::vector<Flow::Step>& steps = flows.emplace_back(lay_out_flow(entry.graph, entry.name)).steps;
+    if (steps.size() > 1 && options.calibration) {
+      fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
+    }
+    for (size_t at = 0; at < steps.size(); ++at) {
+      const Graph* graph = std::get_if<Graph>(&steps[at].work);
+      if (graph == nullptr) continue;
+      const StageRunner run = steps.size() == 1 ? for_entry : for_entry.within(fmt::format("block-{}", at));
+      const Graph optimised =
+          run("1a-optimise", [&] { return place_on_host(quantiser.quantise(optimise(*graph)), options.host, target); });
+      const auto fused = [&] {
+        return order_depth_first(fuse(optimised, quantiser.float_precision(), library, options.optimisations.fusion));
+      };
+      graphs.push_back({run("1b-fuse", fused), run, steps.size() > 1});
+    }
   }
   if (executable.timing_only.empty()) executable.timing_only = quantiser.timing_only();
-  // All entries get their addresses together, since they share DRAM.
+  // All graphs get their addresses together, since they share DRAM.
   MemoryPlans memory = plan_memory(graphs, options, library);
-  for (size_t at = 0; at < graphs.size(); ++at) {
-    const StageRunner& run = graphs[at].run;
-    MemoryPlan& plan = memory.plans[at];
-    // Dependencies come after addresses, since reusing an address makes one.
-    const Dependencies dependencies =
-        run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
-    const Schedule schedule =
-        run("8-schedule-commands", [&] { return schedule_commands(plan.list, dependencies, target); });
-    Entry& entry = executable.entries.emplace_back(generate_entry(std::move(plan), schedule, target));
+  size_t next = 0;
+  for (size_t at = 0; at < flows.size(); ++at) {
+    std::vector<Entry> parts;
+    for (const Flow::Step& step : flows[at].steps) {
+      if (!std::holds_alternative<Graph>(step.work)) continue;
+      parts.push_back(generate_block(graphs[next], std::move(memory.plans[next]), target));
+      ++next;
+    }
+    Entry& entry = executable.entries.emplace_back(join_steps(flows[at], parts, target));
+    bind_counts(module.entries[at].graph.counts, entry);
     entry.name = module.entries[at].name;
-    entry.compulsory_bytes = compulsory_bytes(graphs[at].graph);
   }
   return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(memory.dram))}; }).executable;
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "compiler/host/place_on_host.h"
 #include "executable/executable.h"
 #include "graph/module.h"
 #include "target/target.h"
@@ -34,6 +35,7 @@ struct CompileOptions {
   bool timing_only = false;       // the same commands, without the work of packing the weights
   std::optional<Format> weights;  // I8, F8 or I4Low, for weights that are stored narrower than the precision
   Calibration calibration;        // for the precisions I8 and F8, which without it can only be timed
+  HostUse host = HostUse::Needed;
 };
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options = {});

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "compiler/bufferize/bufferize.h"
+#include "compiler/flow/join_steps.h"
 #include "compiler/partition/partition.h"
 #include "compiler/schedule_ops/schedule_ops.h"
 #include "compiler/split/split.h"
@@ -28,7 +29,8 @@ class Planner {
       const OpGraph sharded = run("1c-partition", [&] { return partition(fused.graph, library_, context); });
       result.plans.push_back(plan_sram(sharded, context.devices, run));
     }
-    result.dram = lay_out_dram(result.plans);
+    const bool decides = std::ranges::any_of(graphs_, &FusedGraph::is_step);
+    result.dram = lay_out_dram(result.plans, decides ? decision_programs() : std::vector<Program>());
     return result;
   }
 

@@ -14,6 +14,7 @@ namespace tilecast {
 struct FusedGraph {
   OpGraph graph;
   StageRunner run;
+  bool is_step = false;  // of an entry with control flow
 };
 
 struct MemoryPlans {

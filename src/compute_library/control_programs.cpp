@@ -41,6 +41,29 @@ Program count_program(Space length_space, Format length_format) {
   return code.finish();
 }
 
+// The counter is written before the flag is read, so that a run without values still knows it.
+Program decision_program(DecisionProgram kind) {
+  using enum DecisionProgram;
+  Assembler code;
+  if (kind == ZeroCounter) {
+    code.emit(Opcode::Write, 0, 0, code.parameter(kCounterWord));
+    return code.finish();
+  }
+  Scalar jumps = 1;
+  if (kind == IfTripsLeft || kind == IfTripsLeftAndClear) {
+    const Scalar counter = code.parameter(kCounterWord);
+    const Scalar trips = read(code, Space::Control, Format::I64, counter);
+    code.emit(Opcode::Write, code.in_register(code.add(trips, 1)), 0, counter);
+    jumps = code.sub(code.parameter(kMostTrips), trips);
+  }
+  if (kind != IfTripsLeft) {
+    const Scalar flag = read(code, Space::Dram, Format::Bool, code.parameter(kFlagAddress));
+    jumps = kind == IfSet ? flag : code.mul(jumps, code.sub(1, flag));
+  }
+  code.emit(Opcode::Write, code.in_register(jumps), 0, code.parameter(kBranchWord));
+  return code.finish();
+}
+
 double gather_program_ns(const Target& target, int64_t indices) {
   constexpr int64_t kInstructionsPerIndex = 10;
   return startup_ns(target, CommandKind::GeneralCompute) +

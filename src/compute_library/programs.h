@@ -37,4 +37,9 @@ double gather_program_ns(const Target& target, int64_t indices);
 enum CountParameter : uint8_t { kLengthAddress, kFirstRow, kMostRows, kCountWord };
 Program count_program(Space length_space, Format length_format);
 
+// Those that decide a branch, from a flag (a Bool in DRAM) and a loop's counter.
+enum class DecisionProgram : uint8_t { ZeroCounter, IfSet, IfClear, IfTripsLeft, IfTripsLeftAndClear };
+enum DecisionParameter : uint8_t { kFlagAddress, kMostTrips, kCounterWord, kBranchWord };
+Program decision_program(DecisionProgram kind);
+
 }  // namespace tilecast

@@ -127,7 +127,9 @@ class Decoder {
   }
 
   static Port read(const schema::Port* port) {
-    return {read(port->name()), format_of(port->format()), elements(port->shape()), port->address()};
+    Port result{read(port->name()), format_of(port->format()), elements(port->shape()), port->address()};
+    if (const schema::Count* count = port->count()) result.count = {count->axis(), count->address()};
+    return result;
   }
 
   static Layer read(const schema::Layer* layer) {

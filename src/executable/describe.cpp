@@ -23,7 +23,8 @@ std::string memory_text(const Executable& executable) {
 std::string ports_text(std::string_view role, const std::vector<Port>& ports) {
   std::string text;
   for (const Port& port : ports) {
-    text += fmt::format("  {} {}: {}{}\n", role, printable(port.name), name_of(port.format), shape_text(port.shape));
+    text += fmt::format("  {} {}: {}{}{}\n", role, printable(port.name), name_of(port.format), shape_text(port.shape),
+                        port.count ? fmt::format(", or less along axis {}", port.count->axis) : "");
   }
   return text;
 }

@@ -126,7 +126,9 @@ class Encoder {
 
   Offset<schema::Port> write(const Port& port) {
     const auto name = write(port.name);
-    return schema::CreatePort(builder_, name, number(port.format), numbers(port.shape), port.address);
+    const schema::Count count = port.count ? schema::Count(port.count->axis, port.count->address) : schema::Count();
+    return schema::CreatePort(builder_, name, number(port.format), numbers(port.shape), port.address,
+                              port.count ? &count : nullptr);
   }
 
   Offset<schema::Layer> write(const Layer& layer) {

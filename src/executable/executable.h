@@ -20,13 +20,25 @@ namespace tilecast {
 
 // An input or output in the model's own type and layout, dense in Space::Host.
 struct Port {
+  // For an output whose size along an axis depends on data: where the call leaves that size, as an I64. The shape
+  // holds its bound.
+  struct Count {
+    int64_t axis = 0;
+    int64_t address = 0;
+  };
+
   std::string name;
   Format format = Format::F32;
   Shape shape;
   int64_t address = 0;
+  std::optional<Count> count;
 };
 
 struct Layer {
+  // The kinds of a layer whose command decides a branch. The branch leads to the body for true, or into a trip.
+  static constexpr const char* kIf = "if";
+  static constexpr const char* kLoop = "loop";
+
   std::string name;  // "conv1", or "fused(conv1+relu)"
   std::string kind;  // "conv", "matmul", "attention", "vector", "input" and so on
   // Of its products, if it has any. Where they differ, of the one that runs fastest.

@@ -105,6 +105,10 @@ class EntryChecker {
 
  private:
   void check_port(const Port& port) const {
+    if (port.count) {
+      check_index(port.count->axis, std::ssize(port.shape), "axis");
+      Reach(port.count->address, sizeof(int64_t)).check_inside(0, entry_.host_bytes, "host");
+    }
     int64_t bytes = size_bytes(port.format);
     for (const int64_t extent : port.shape) {
       require(extent >= 0, "an extent of {} is negative", extent);

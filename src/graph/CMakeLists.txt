@@ -1,1 +1,1 @@
-tilecast_library(graph USES support)
+tilecast_library(graph USES support host_ops)

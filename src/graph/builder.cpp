@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/bounded.h"
 #include "graph/elements.h"
 #include "graph/folding.h"
 #include "graph/queries.h"
 #include "graph/rules.h"
-#include "graph/scalar_arithmetic.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 
@@ -75,6 +76,9 @@ ValueId GraphBuilder::add(Primitive primitive, std::vector<ValueId> inputs, Tens
   for (const ValueId input : inputs) node(input);
   Node made{std::move(primitive), std::move(inputs), std::move(type)};
   in_layer([&] { check_node(graph_, made); });
+  if (std::ranges::any_of(made.inputs, [&](ValueId input) { return bounds_.contains(input); })) {
+    return add_bounded(*this, std::move(made));
+  }
   if (const std::optional<ValueId> folded = fold(*this, made)) return *folded;
   return append(std::move(made));
 }
@@ -94,7 +98,32 @@ void GraphBuilder::output(std::string name, ValueId value) {
   graph_.outputs.push_back({std::move(name), value});
 }
 
+// A bounded value needs a number of its own, so it gets a node that changes nothing and that no other node reads.
+ValueId GraphBuilder::with_bound(const Bound& bound, int64_t largest_count) {
+  largest_counts_.try_emplace(bound.count, largest_count);
+  return bounds_.emplace(append({primitive::Reshape{}, {bound.whole}, type(bound.whole)}), bound).first->first;
+}
+
+const GraphBuilder::Bound* GraphBuilder::bound_of(ValueId value) const {
+  const auto found = bounds_.find(value);
+  return found == bounds_.end() ? nullptr : &found->second;
+}
+
+std::optional<int64_t> GraphBuilder::largest_count(ValueId value) const {
+  const auto found = largest_counts_.find(value);
+  return found == largest_counts_.end() ? std::nullopt : std::optional(found->second);
+}
+
 Graph GraphBuilder::finish() {
+  for (size_t at = 0, own = graph_.outputs.size(); at < own; ++at) {
+    const Bound* bound = bound_of(graph_.outputs[at].value);
+    if (bound == nullptr) continue;
+    graph_.outputs[at].value = bound->whole;
+    graph_.outputs.push_back({graph_.outputs[at].name, bound->count});
+    graph_.counts.push_back({at, bound->axis});
+  }
+  bounds_.clear();
+  largest_counts_.clear();
   layers_.clear();
   layer_numbers_.clear();
   return std::exchange(graph_, {});

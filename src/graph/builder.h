@@ -59,6 +59,17 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   // Any primitive but Input, with its result's type spelt out.
   ValueId add(Primitive primitive, std::vector<ValueId> inputs, TensorType type);
 
+  // What graph/bounded.h builds on.
+  struct Bound {
+    ValueId whole{};
+    int64_t axis = 0;
+    ValueId count{};
+  };
+  ValueId with_bound(const Bound& bound, int64_t largest_count);
+  const Bound* bound_of(ValueId value) const;
+  // Empty unless the value is some bound's count.
+  std::optional<int64_t> largest_count(ValueId value) const;
+
   // References stay valid only until the next node is made.
   const Graph& graph() const { return graph_; }
   const Node& node(ValueId value) const;
@@ -96,6 +107,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   Graph graph_;
   std::vector<int32_t> layers_;
   std::unordered_map<std::string, int32_t> layer_numbers_;
+  std::unordered_map<ValueId, Bound> bounds_;
+  std::unordered_map<ValueId, int64_t> largest_counts_;
 };
 
 }  // namespace tilecast

@@ -7,8 +7,8 @@
 #include "graph/elements.h"
 #include "graph/interpreter.h"
 #include "graph/queries.h"
-#include "graph/scalar_arithmetic.h"
 #include "support/overloaded.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {
@@ -24,6 +24,7 @@ bool changes_nothing(const GraphBuilder& builder, const Node& node) {
           [](const primitive::Transpose& p) { return std::ranges::is_sorted(p.order); },
           [](const primitive::Slice& p) { return std::ranges::all_of(p.steps, [](int64_t step) { return step > 0; }); },
           [](const primitive::Pool& /*pool*/) { return false; },
+          [](const primitive::Host& /*call*/) { return false; },
           [](const auto& /*other*/) { return true; },
       },
       node.primitive);
@@ -36,6 +37,7 @@ ValueId identity_of(GraphBuilder& builder, Arithmetic op, const TensorType& type
 
 // For a node that has elements although some of its operands have none.
 std::optional<ValueId> fold_empty_operands(GraphBuilder& builder, const Node& node) {
+  if (std::holds_alternative<primitive::Host>(node.primitive)) return std::nullopt;
   std::vector<ValueId> filled = node.inputs;
   if (std::erase_if(filled, [&](ValueId input) { return element_count(builder.node(input).type.shape) == 0; }) == 0) {
     return std::nullopt;
@@ -154,9 +156,10 @@ std::optional<Constant> fold_constants(const GraphBuilder& builder, const Node& 
 
 std::optional<ValueId> fold(GraphBuilder& builder, const Node& node) {
   if (node.inputs.empty() || std::holds_alternative<primitive::CachedAttention>(node.primitive)) return std::nullopt;
+  if (element_count(node.type.shape) == 0) return builder.constant(node.type, {});
+  if (std::holds_alternative<primitive::Control>(node.primitive)) return std::nullopt;
   if (std::holds_alternative<primitive::Unpack>(node.primitive)) return std::nullopt;
   if (changes_nothing(builder, node)) return node.inputs[0];
-  if (element_count(node.type.shape) == 0) return builder.constant(node.type, {});
   if (const auto value = fold_empty_operands(builder, node)) return value;
   if (const auto value = fold_regular_gather(builder, node)) return value;
   if (auto constant = fold_constants(builder, node)) return builder.literal(std::move(*constant), node.type.format);

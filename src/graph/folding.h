@@ -1,7 +1,7 @@
 // Finds a cheaper value for a node that is about to be made.
 //
 // - A node that changes nothing is its operand.
-// - A value without elements is an empty Literal, and no node reads one.
+// - A value without elements is an empty Literal, and no node but a Host or a Control reads one.
 // - A Gather at evenly spaced constant indices is a Slice.
 // - A node on constants is a Literal, and stays lazy where it can: a view changes only strides, a widening Convert
 //   only the type, a product with big weights only their scale, and a broadcast is never expanded.

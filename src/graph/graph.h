@@ -4,6 +4,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -32,6 +34,8 @@ struct SlidingWindow {
 
   bool operator==(const SlidingWindow&) const = default;
 };
+
+struct Graph;
 
 namespace primitive {
 
@@ -112,13 +116,34 @@ struct CachedAttention {
 // Four-bit weights [..., K, N], for a MatMul or a Conv, from constant bytes [..., K / 2, N] and scales [..., G, N].
 // Each of the G groups of rows has its first half in its bytes' low halves, and the rest in their high halves.
 struct Unpack {};
+// One result of a host op (host_ops/table.h). Nodes that differ only in `result` are one call. An input may be empty.
+struct Host {
+  std::string name;
+  std::vector<double> attributes;
+  size_t result = 0;
+};
+// One result of a branch or a loop (graph/control_flow.h). Nodes with the same bodies are one, and are neighbours.
+//
+// A branch has two bodies, and takes a condition, the inputs of the body for true, and those of the body for false.
+// A loop has one, and takes its inputs. After each trip, output i replaces input carried[i].
+struct Control {
+  std::vector<std::shared_ptr<const Graph>> bodies;
+  std::vector<size_t> carried;
+  bool may_stop = false;  // the last carried value is a Bool that ends the loop
+  std::optional<int64_t> max_trips;
+  int64_t nesting = 0;
+  size_t result = 0;
+
+  bool is_loop() const { return bodies.size() == 1; }
+};
 
 }  // namespace primitive
 
-using Primitive = std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape,
-                               primitive::Transpose, primitive::Slice, primitive::Broadcast, primitive::Concat,
-                               primitive::Pad, primitive::Gather, primitive::Reduce, primitive::MatMul, primitive::Conv,
-                               primitive::Pool, primitive::Attention, primitive::CachedAttention, primitive::Unpack>;
+using Primitive =
+    std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape, primitive::Transpose,
+                 primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
+                 primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention,
+                 primitive::CachedAttention, primitive::Unpack, primitive::Host, primitive::Control>;
 
 struct Node {
   Primitive primitive;
@@ -133,10 +158,21 @@ struct Graph {
     ValueId value{};
   };
 
+  // An output whose size along an axis depends on data. Its shape holds the bound.
+  struct Count {
+    size_t output = 0;
+    int64_t axis = 0;
+  };
+
   std::vector<Node> nodes;  // node i makes ValueId{i}
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<std::string> layer_names;
+  std::vector<Count> counts;  // the last outputs are not the model's, but one scalar of I64 for each of these
+  // For a step of a larger graph (compiler/flow/flow.h): its ports name variables in DRAM, and not tensors on the host.
+  bool reads_variables = false;
+  bool writes_variables = false;
+  std::vector<int32_t> variable_layers;  // those that a copy into a variable counts under
 
   const Node& operator[](ValueId value) const { return nodes[static_cast<size_t>(value)]; }
 };

@@ -6,10 +6,12 @@
 #include <type_traits>
 #include <utility>
 
+#include "graph/control_flow.h"
 #include "graph/elements.h"
+#include "graph/host_calls.h"
 #include "graph/queries.h"
-#include "graph/scalar_arithmetic.h"
 #include "support/error.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {
@@ -64,6 +66,8 @@ class Evaluator {
   Constant operator()(const primitive::CachedAttention& /*attention*/) const {
     throw InternalError("no cache is given");
   }
+  Constant operator()(const primitive::Host& call) const { return evaluate_on_host(call, format_, operands_); }
+  Constant operator()(const primitive::Control& control) const { return evaluate_control(control, operands_); }
   Constant operator()(const primitive::Literal& literal) const { return literal.constant; }
 
   Constant operator()(const primitive::Elementwise& elementwise) const {
@@ -301,6 +305,22 @@ void check_inputs(const Graph& graph, std::span<const Tensor> inputs) {
   }
 }
 
+std::vector<Tensor> collect_outputs(const Graph& graph, const std::vector<Constant>& values) {
+  std::vector<Constant> results;
+  for (const Graph::Port& port : graph.outputs) results.push_back(values[index_of(port.value)]);
+  const size_t own = results.size() - graph.counts.size();
+  for (size_t at = 0; at < graph.counts.size(); ++at) {
+    Constant& result = results[graph.counts[at].output];
+    Shape shape = result.view.shape;
+    shape[graph.counts[at].axis] = read_integers(results[own + at])[0];
+    result = leading_part(result, shape);
+  }
+  std::vector<Tensor> outputs;
+  for (size_t at = 0; at < own; ++at)
+    outputs.push_back(Tensor::of(results[at], graph[graph.outputs[at].value].type.format));
+  return outputs;
+}
+
 }  // namespace
 
 Tensor Tensor::of(const Constant& constant, Format format) {
@@ -346,11 +366,7 @@ std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs
     const auto* attention = std::get_if<primitive::CachedAttention>(&node.primitive);
     values[at] = attention != nullptr ? caches[attention->cache].attend(node, operands) : evaluate(node, operands);
   }
-  std::vector<Tensor> outputs;
-  for (const Graph::Port& port : graph.outputs) {
-    outputs.push_back(Tensor::of(values[index_of(port.value)], graph[port.value].type.format));
-  }
-  return outputs;
+  return collect_outputs(graph, values);
 }
 
 }  // namespace tilecast

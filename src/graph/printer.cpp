@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMaxPrintedElements = 4;
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
     {"input", "literal", "", "reshape", "transpose", "slice", "broadcast", "concat", "pad", "gather", "reduce_",
-     "matmul", "conv", "pool_", "attention", "cached_attention", "unpack"});
+     "matmul", "conv", "pool_", "attention", "cached_attention", "unpack", "host", "control"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 std::string window_text(const SlidingWindow& window) {
@@ -50,6 +50,10 @@ std::string attributes_text(const Primitive& primitive) {
           [](const CachedAttention& p) {
             return fmt::format(" scale={} cache={} capacity={}", p.scale, p.cache, p.capacity);
           },
+          [](const Host& p) {
+            return fmt::format(" {}[{}] result={}", p.name, fmt::join(p.attributes, ", "), p.result);
+          },
+          [](const Control& p) { return fmt::format(" {} result={}", p.is_loop() ? "loop" : "branch", p.result); },
           [](const auto& /*other*/) { return std::string(); },
       },
       primitive);

@@ -7,9 +7,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "graph/host_calls.h"
 #include "graph/queries.h"
-#include "graph/scalar_arithmetic.h"
 #include "support/error.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {
@@ -223,6 +224,24 @@ class Rules {
     require(groups > 0 && pairs % groups == 0 && shape(1) == with_last_two(shape(0), groups, shape_.back()),
             "there must be one scale for each group");
     gives(with_last_two(shape(0), 2 * pairs, shape(0).back()));
+  }
+
+  void operator()(const primitive::Host& call) const {
+    const std::vector<host::Array> results = signature_of(graph_, call, node_.inputs).results;
+    require(call.result < results.size() && results[call.result].format == node_.type.format, "it has no such result");
+    gives(results[call.result].shape);
+  }
+
+  void operator()(const primitive::Control& control) const {
+    size_t next = control.is_loop() ? 0 : 1;
+    for (const auto& body : control.bodies) {
+      for (const Graph::Port& port : body->inputs) {
+        require(next < node_.inputs.size() && type(next++) == (*body)[port.value].type, "an operand does not fit");
+      }
+      require(control.result < body->outputs.size() && (*body)[body->outputs[control.result].value].type == node_.type,
+              "the result's type is wrong");
+    }
+    require(next == node_.inputs.size(), "the number of operands is wrong");
   }
 
  private:

@@ -1,1 +1,1 @@
-tilecast_library(profiler USES simulator)
+tilecast_library(profiler USES simulator host_ops)

@@ -1,7 +1,6 @@
 #include "profiler/summarise.h"
 
-#include <set>
-
+#include "host_ops/table.h"
 #include "isa/cost.h"
 #include "profiler/names.h"
 #include "profiler/period.h"
@@ -35,14 +34,15 @@ void summarise_calls(const Executable& executable, const Timeline& timeline, Sum
 
 void summarise_commands(const Executable& executable, const Timeline& timeline, Summary& summary) {
   std::array<double, kCommandKindCount> counts{};
-  std::set<std::string_view> host_ops;
   for (const TimedCommand& timed : timeline.commands) {
     if (timed.skipped) continue;
     ++counts[static_cast<size_t>(timed.queue.kind)];
     const auto* work = std::get_if<HostWork>(&timed.command->work);
     if (work == nullptr || work->op == HostWork::kConvert) continue;
+    const host::Op* op = host::find_op(work->op);
+    if (op != nullptr && op->reason.empty()) continue;
     const std::string& layer = layer_name(executable, timeline, timed);
-    if (host_ops.insert(layer).second) summary.host_ops.push_back(layer);
+    if (summary.host_reasons.emplace(layer, op != nullptr ? op->reason : "").second) summary.host_ops.push_back(layer);
   }
   for (int kind = 0; kind < kCommandKindCount; ++kind) {
     if (counts[kind] > 0)

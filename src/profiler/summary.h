@@ -76,8 +76,9 @@ struct Summary {
   TimeSplit split;        // summed over the layers
 
   std::vector<std::string> host_ops;
-  std::vector<std::string> unquantised_ops;  // in int8 and fp8, the layers whose products stay in 16 bits
-  std::map<std::string, double> commands;    // by command name
+  std::map<std::string, std::string> host_reasons;  // why each is on the host
+  std::vector<std::string> unquantised_ops;         // in int8 and fp8, the layers whose products stay in 16 bits
+  std::map<std::string, double> commands;           // by command name
   std::vector<LayerSummary> layers;
   std::vector<UsageSummary> per_chiplet;
   std::vector<UsageSummary> per_device;

@@ -1,1 +1,1 @@
-tilecast_library(runtime USES simulator)
+tilecast_library(runtime USES simulator host_ops)

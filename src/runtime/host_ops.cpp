@@ -1,8 +1,8 @@
 #include "runtime/host_ops.h"
 
 #include <algorithm>
-#include <array>
 
+#include "host_ops/table.h"
 #include "kernels/kernels.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -43,22 +43,51 @@ void convert(const HostWork& work, std::span<std::byte> host) {
   convert_axes(from, to, from.view.shape.size(), op, host);
 }
 
-struct HostOp {
-  std::string_view name;
-  void (*run)(const HostWork& work, std::span<std::byte> host);
-};
-
-constexpr auto kHostOps = std::to_array<HostOp>({
-    {HostWork::kConvert, convert},
-});
-
-const HostOp& find_host_op(std::string_view name) {
-  const auto* found = std::ranges::find(kHostOps, name, &HostOp::name);
-  if (found == kHostOps.end()) {
-    fail(ErrorKind::File, "the executable needs the host op '{}', which this version lacks: compile the model again",
-         printable(name));
+// Calls visit(element's address) in row-major order.
+template <typename Visit>
+void for_each_element(const HostTensor& tensor, size_t axis, int64_t address, const Visit& visit) {
+  if (axis == tensor.view.shape.size()) return visit(address);
+  for (int64_t index = 0; index < tensor.view.shape[axis]; ++index) {
+    for_each_element(tensor, axis + 1, address + index * stride_bytes(tensor, axis), visit);
   }
-  return *found;
+}
+
+host::Array load(const HostTensor& tensor, std::span<const std::byte> memory) {
+  host::Array array{tensor.format, tensor.view.shape};
+  array.words.reserve(array.size());
+  for_each_element(tensor, 0, first_element(tensor).address, [&](int64_t address) {
+    array.words.push_back(is_float(tensor.format) ? std::bit_cast<int64_t>(read_float(tensor.format, &memory[address]))
+                                                  : read_integer(tensor.format, &memory[address]));
+  });
+  return array;
+}
+
+void store(const host::Array& array, const HostTensor& tensor, std::span<std::byte> memory) {
+  int64_t next = 0;
+  for_each_element(tensor, 0, first_element(tensor).address, [&](int64_t address) {
+    if (is_float(array.format)) return write_float(tensor.format, &memory[address], array.real(next++));
+    write_integer(tensor.format, &memory[address], array.words[next++]);
+  });
+}
+
+void check(const HostWork& work) {
+  if (work.op == HostWork::kConvert) return;
+  if (host::find_op(work.op) == nullptr) {
+    fail(ErrorKind::File, "the executable needs the host op '{}', which this version lacks: compile the model again",
+         printable(work.op));
+  }
+  std::vector<host::Array> types;
+  for (const HostTensor& input : work.inputs) types.push_back({input.format, input.view.shape});
+  const auto fits = [](const host::Array& result, const HostTensor& output) {
+    return result.shape == output.view.shape;
+  };
+  try {
+    if (!std::ranges::equal(host::signature_of(work.op, {types, work.attributes}).results, work.outputs, fits)) {
+      fail(ErrorKind::File, "its results have the wrong shapes");
+    }
+  } catch (const Error& error) {
+    fail(ErrorKind::File, "the executable's host op '{}' is damaged: {}", work.op, error.what());
+  }
 }
 
 }  // namespace
@@ -67,12 +96,18 @@ void check_host_ops(const Executable& executable) {
   for (const Entry& entry : executable.entries) {
     for (const Block& block : entry.blocks) {
       for (const Command& command : block.commands) {
-        if (const auto* work = std::get_if<HostWork>(&command.work)) find_host_op(work->op);
+        if (const auto* work = std::get_if<HostWork>(&command.work)) check(*work);
       }
     }
   }
 }
 
-void run_host_op(const HostWork& work, std::span<std::byte> host) { find_host_op(work.op).run(work, host); }
+void run_host_op(const HostWork& work, std::span<std::byte> host) {
+  if (work.op == HostWork::kConvert) return convert(work, host);
+  std::vector<host::Array> inputs;
+  for (const HostTensor& input : work.inputs) inputs.push_back(load(input, host));
+  const std::vector<host::Array> results = host::run(work.op, {inputs, work.attributes});
+  for (size_t at = 0; at < results.size(); ++at) store(results[at], work.outputs[at], host);
+}
 
 }  // namespace tilecast

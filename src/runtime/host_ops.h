@@ -8,7 +8,7 @@
 
 namespace tilecast {
 
-// Refuses (ErrorKind::File) an executable that names a host op which this runtime lacks.
+// Refuses (ErrorKind::File) an executable that names a host op which this runtime lacks, or breaks its rules.
 void check_host_ops(const Executable& executable);
 
 // The work is part of an executable that has passed check_structure.

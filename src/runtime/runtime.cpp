@@ -46,6 +46,27 @@ void check_buffers(std::span<const Port> ports, std::span<const std::span<Byte>>
   }
 }
 
+// Returns the real shape.
+Shape take_output(const Port& port, const std::byte* host, std::span<std::byte> output) {
+  Shape shape = port.shape;
+  if (!port.count) {
+    std::copy_n(host + port.address, output.size(), output.data());
+    return shape;
+  }
+  const int64_t axis = port.count->axis;
+  shape[axis] = read_integer(Format::I64, host + port.count->address);
+  if (shape[axis] < 0 || shape[axis] > port.shape[axis]) {
+    fail(ErrorKind::Run, "output '{}' has size {} along axis {}, outside its bound of {}", printable(port.name),
+         shape[axis], axis, port.shape[axis]);
+  }
+  const int64_t slice_bytes = element_count(std::span(shape).subspan(axis + 1)) * size_bytes(port.format);
+  std::byte* next = output.data();
+  for (int64_t from = 0; from < std::ssize(output); from += port.shape[axis] * slice_bytes) {
+    next = std::copy_n(host + port.address + from, shape[axis] * slice_bytes, next);
+  }
+  return shape;
+}
+
 // A caller's exclusive use of the simulator.
 class Turn {
  public:
@@ -90,7 +111,8 @@ Runtime::Runtime(std::shared_ptr<const Executable> executable, const RuntimeOpti
 Runtime::~Runtime() = default;
 
 ControlRecord Runtime::run(int32_t entry_index, std::span<const std::span<const std::byte>> inputs,
-                           std::span<const std::span<std::byte>> outputs, const std::function<void()>& poll) {
+                           std::span<const std::span<std::byte>> outputs, const std::function<void()>& poll,
+                           std::vector<Shape>* shapes) {
   const std::vector<Entry>& entries = state_->executable->entries;
   if (entry_index < 0 || entry_index >= std::ssize(entries)) {
     fail(ErrorKind::Input, "there is no entry {}: the executable has {}", entry_index, entries.size());
@@ -106,7 +128,8 @@ ControlRecord Runtime::run(int32_t entry_index, std::span<const std::span<const 
   }
   ControlRecord record = state_->simulator.run(entry_index, poll);
   for (size_t index = 0; index < outputs.size(); ++index) {
-    std::copy_n(host + entry.outputs[index].address, outputs[index].size(), outputs[index].data());
+    Shape shape = take_output(entry.outputs[index], host, outputs[index]);
+    if (shapes != nullptr) shapes->push_back(std::move(shape));
   }
   return record;
 }

@@ -28,9 +28,11 @@ class Runtime {
   ~Runtime();
 
   // One span per port, dense in the port's format and shape. `poll` is called every few milliseconds on the calling
-  // thread, and may throw to abandon the call.
+  // thread, and may throw to abandon the call. An output whose size depends on data is dense in its real shape at the
+  // start of its span; `shapes` receives every output's real shape.
   ControlRecord run(int32_t entry, std::span<const std::span<const std::byte>> inputs,
-                    std::span<const std::span<std::byte>> outputs, const std::function<void()>& poll = {});
+                    std::span<const std::span<std::byte>> outputs, const std::function<void()>& poll = {},
+                    std::vector<Shape>* shapes = nullptr);
 
   // Zeroes the state, as at the start.
   void reset_state();

@@ -91,7 +91,10 @@ void check_reads(const Entry& entry, int32_t index, const BlockEffect& effect, W
 
 void check_outputs(const Entry& entry, const ByteSet& host) {
   for (const Port& port : entry.outputs) {
-    if (const auto gap = hazards::first_gap(host, bytes_of(port))) {
+    auto gap = hazards::first_gap(host, bytes_of(port));
+    if (!gap && port.count)
+      gap = hazards::first_gap(host, bytes_of({.format = Format::I64, .address = port.count->address}));
+    if (gap) {
       fail(ErrorKind::Hazard, "output '{}' can be returned with {} not written", printable(port.name),
            hazards::place_text({Space::Host}, *gap));
     }

@@ -1,6 +1,6 @@
 """Runs the node tests that ship with the onnx package, and sorts them into passed, refused and wrong.
 
-For counts and reasons: python tests/python/node_cases.py [interpreter|optimised|chip] [REGEX]
+For counts and reasons: python tests/python/node_cases.py [interpreter|optimised|chip|device] [REGEX]
 """
 
 import functools
@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,11 +17,13 @@ from onnx.backend.test.loader import load_model_tests
 from tilecast._backend import PreparedModel
 from tilecast._errors import Error, InternalError
 
+LIGHT_MODELS = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
-def _on_chip(model):
+
+def _on_chip(model, host="needed"):
     from tilecast import onnx_backend
 
-    return onnx_backend.prepare(model, precision="f32")
+    return onnx_backend.prepare(model, precision="f32", host=host)
 
 
 def _optimised(graph):
@@ -33,6 +36,7 @@ ENGINES = {
     "interpreter": lambda model: PreparedModel(model, lambda graph: graph.interpret),
     "optimised": lambda model: PreparedModel(model, _optimised),
     "chip": _on_chip,
+    "device": functools.partial(_on_chip, host="never"),
 }
 
 

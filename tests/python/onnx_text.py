@@ -1,9 +1,11 @@
-"""Small ONNX models from text or from one node, run on the reference interpreter."""
+"""Small ONNX models from text or from one node, run on the reference interpreter or on the simulated chip."""
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
+import tilecast
 from tilecast._frontends.onnx import import_onnx
 
 
@@ -32,3 +34,12 @@ def interpret(model, *arrays, shapes=None):
     graph = import_onnx(model, shapes)
     graph.verify()
     return graph.interpret(arrays)
+
+
+def run_on_chip(model, *arrays, shapes=None):
+    executable = tilecast.compile(model, precision="f32", shapes=shapes)
+    tilecast.verify(executable)
+    return tilecast.Runtime(executable).run(*arrays)
+
+
+with_each_engine = pytest.mark.parametrize("run", [interpret, run_on_chip])

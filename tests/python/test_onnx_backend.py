@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tilecast
-from node_cases import run_cases
+from node_cases import LIGHT_MODELS, cases, run_case, run_cases
 from onnx_text import parse
 from tilecast import onnx_backend
 
@@ -14,11 +14,22 @@ RELU = parse("g(float[n] x) => (float[n] y) { y = Relu(x) }")
 
 
 def test_most_node_tests_pass_and_the_rest_are_refused():
-    results = run_cases("chip")
+    results = run_cases("device")
+    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 0.65 * len(results)
+    results |= {case.name: run_case(case, "chip") for case in cases() if 'host is "never"' in results[case.name][1]}
     failed = {name for name, (outcome, _) in results.items() if outcome not in {"passed", "refused"}}
-    # The chip has no float64, and this test's input, 2^-53 above -1, is -1 in fp32.
-    assert failed == {"test_log1p_near_negative_one_float64"}
+    assert failed == set()
     assert sum(outcome == "passed" for outcome, _ in results.values()) >= 0.8 * len(results) > 1000
+
+
+@pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)
+def test_a_light_model_gives_its_stored_output(path):
+    executable = tilecast.compile(path, precision="f32")
+    (port,) = executable.inputs
+    # The input with which onnx's own runner made the output.
+    x = np.linspace(0, 1, np.prod(port.shape), endpoint=False, dtype=np.float32).reshape(port.shape)
+    expected = onnx.numpy_helper.to_array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
+    np.testing.assert_allclose(tilecast.Runtime(executable).run(x)[0], expected, rtol=2e-3, atol=1e-7)
 
 
 def test_a_prepared_model_follows_its_inputs_shapes():
@@ -30,6 +41,13 @@ def test_a_prepared_model_follows_its_inputs_shapes():
 def test_options_reach_the_compiler():
     (y,) = onnx_backend.run_model(RELU, [X], target="rebel100", precision="f16")
     np.testing.assert_array_equal(y, np.maximum(X, 0).astype(np.float16))
+
+
+def test_float64_is_refused_only_where_it_would_be_rounded():
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    assert onnx_backend.run_node(node, [np.array([0.5])])[0].tolist() == [-0.5]
+    with pytest.raises(tilecast.UnsupportedError, match="needs float64"):
+        onnx_backend.run_node(node, [np.array([0.1])])
 
 
 def test_run_node():

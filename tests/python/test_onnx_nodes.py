@@ -1,16 +1,9 @@
 """The onnx package's own node tests and light models, on the reference interpreter."""
 
-import textwrap
-from pathlib import Path
-
-import onnx
 import pytest
 
-from node_cases import run_cases
+from node_cases import LIGHT_MODELS, run_cases
 from tilecast._frontends.onnx import import_onnx
-from tilecast._frontends.onnx.support import supported_ops
-
-LIGHT_MODELS = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
 
 @pytest.mark.parametrize("engine", ["interpreter", "optimised"])
@@ -26,8 +19,3 @@ def test_light_models_are_imported():
         graph = import_onnx(path)
         graph.optimised().verify()
         assert len(graph.input_names) == 1
-
-
-def test_the_manual_lists_the_supported_ops():
-    listing = textwrap.fill(", ".join(supported_ops()), 120)
-    assert listing in (Path(__file__).parents[2] / "docs/onnx.md").read_text(), f"the list is now:\n{listing}"

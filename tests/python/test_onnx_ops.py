@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import tilecast
-from onnx_text import interpret, parse, single_node
+from onnx_text import parse, single_node, with_each_engine
 from reference import reference_outputs
 
 INT64 = np.iinfo(np.int64)
@@ -15,10 +15,6 @@ FIVE = np.arange(5, dtype=np.float32)
 
 def floats(*values):
     return np.array(values, np.float32)
-
-
-def run(op, x, *constants, **attributes):
-    return interpret(single_node(op, x, *constants, **attributes), x)[0]
 
 
 @pytest.mark.parametrize(
@@ -64,22 +60,25 @@ def run(op, x, *constants, **attributes):
         ("MaxPool", FIVE[None, None, :4], (), {"kernel_shape": [1], "strides": [2], "ceil_mode": 1}, [[[0, 2]]]),
     ],
 )
-def test_value_from_the_standard(op, x, constants, attributes, expected):
-    assert run(op, x, *constants, **attributes).tolist() == expected
+@with_each_engine
+def test_value_from_the_standard(run, op, x, constants, attributes, expected):
+    assert run(single_node(op, x, *constants, **attributes), x)[0].tolist() == expected
 
 
-def test_four_bit_weights_are_dequantised():
+@with_each_engine
+def test_four_bit_weights_are_dequantised(run):
     model = parse("g() => (float[3] y) { y = DequantizeLinear(w, s) }", 21, s=np.array(0.5, np.float32))
     model.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [3], [-8, 1, 7]))
-    assert interpret(model)[0].tolist() == [-4, 0.5, 3.5]
+    assert run(model)[0].tolist() == [-4, 0.5, 3.5]
 
 
 @pytest.mark.parametrize(("op", "indices"), [("GatherElements <axis = 1>", [[2], [0]]), ("GatherND", [[0, 2], [0, 0]])])
-def test_an_index_beyond_its_own_axis_traps(op, indices):
+@with_each_engine
+def test_an_index_beyond_its_own_axis_traps(run, op, indices):
     indices = np.array(indices)
     model = parse(f"g(float[2,2] x, int64{list(indices.shape)} i) => (float[] y) {{ y = {op}(x, i) }}")
-    with pytest.raises(tilecast.RunError, match="out of range"):
-        interpret(model, np.ones((2, 2), np.float32), indices)
+    with pytest.raises(tilecast.RunError, match=r"out of range|outside"):
+        run(model, np.ones((2, 2), np.float32), indices)
 
 
 @pytest.mark.parametrize(
@@ -93,9 +92,11 @@ def test_an_index_beyond_its_own_axis_traps(op, indices):
         (",i->", [(), (3,)]),
     ],
 )
-def test_einsum_matches_numpy(equation, shapes):
+@with_each_engine
+def test_einsum_matches_numpy(run, equation, shapes):
     arrays = [np.random.default_rng(0).integers(-5, 5, shape) for shape in shapes]
-    np.testing.assert_array_equal(run("Einsum", *arrays, equation=equation), np.einsum(equation, *arrays), strict=True)
+    (y,) = run(single_node("Einsum", *arrays, equation=equation), arrays[0])
+    np.testing.assert_array_equal(y, np.einsum(equation, *arrays), strict=True)
 
 
 def _normal(rng, *shape):
@@ -159,8 +160,28 @@ def _recurrent(rng):
 
 
 @pytest.mark.parametrize("make", [_conv, _pool, _resize, _recurrent])
-def test_seeded_attributes_match_onnx_runtime(make):
+@with_each_engine
+def test_seeded_attributes_match_onnx_runtime(run, make):
     for seed in range(60):
         x, model = make(np.random.default_rng(seed))
-        for actual, expected in zip(interpret(model, x), reference_outputs(model, {"x": x})[0], strict=True):
+        for actual, expected in zip(run(model, x), reference_outputs(model, {"x": x})[0], strict=True):
             np.testing.assert_allclose(actual, expected, atol=2e-5, err_msg=str(model.graph.node), strict=True)
+
+
+@pytest.mark.parametrize("precision", ["f16", "dlf16", "bf16"])
+@pytest.mark.parametrize(
+    ("body", "x", "expected"),
+    [
+        ("y = LayerNormalization(x, ones)", [-3e4, 3e4], [-1, 1]),
+        ("y = LpNormalization(x)", [3e4, 4e4], [0.6, 0.8]),
+        ("masked = Add(x, mask) \n y = Softmax(masked)", [1, 2], [1, 0]),
+        ("y = Gelu(x)", [-3e4, 3e4], [0, 3e4]),
+        ('y = Gelu <approximate = "tanh"> (x)', [-3e4, 3e4], [0, 3e4]),
+        ("i = Cast <to = 7> (x) \n j = Add(i, big) \n k = Sub(j, near) \n y = Cast <to = 1> (k)", [0, 2], [1, 3]),
+    ],
+)
+def test_range_in_sixteen_bits(body, x, expected, precision):
+    constants = {"ones": floats(1, 1), "mask": floats(0, -3.4e38), "big": np.array(2**40 + 1), "near": np.array(2**40)}
+    model = parse(f"g(float[2] x) => (float[2] y) {{ {body} }}", 20, **constants)
+    (y,) = tilecast.Runtime(tilecast.compile(model, precision=precision)).run(floats(*x))
+    np.testing.assert_allclose(y, expected, rtol=2**-7)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilecast
-from onnx_text import interpret, parse
+from onnx_text import parse, with_each_engine
 from tilecast._backend import PreparedModel
 from tilecast._frontends.onnx import import_onnx
 
@@ -16,20 +16,23 @@ def lists(arrays):
     return [array.tolist() for array in arrays]
 
 
-def test_unsorted_nodes_stale_shapes_and_dead_ops():
+@with_each_engine
+def test_unsorted_nodes_stale_shapes_and_dead_ops(run):
     model = parse("g(float[2] x) => (float[9,9] y) { y = Neg(t) \n dead = NonZero(x) \n t = Relu(x) }")
-    assert lists(interpret(model, X)) == [[-1, 0]]
+    assert lists(run(model, X)) == [[-1, 0]]
 
 
-def test_outputs_that_are_inputs_constants_or_repeated():
+@with_each_engine
+def test_outputs_that_are_inputs_constants_or_repeated(run):
     model = parse(
         "g(float[2] x, float[2] w) => (float[2] x, float[2] w, float[2] y, float[2] y) { y = Mul(x, w) }", w=X
     )
     assert import_onnx(model).input_names == ["x"]
-    assert lists(interpret(model, X)) == [[1, -2], [1, -2], [1, 4], [1, 4]]
+    assert lists(run(model, X)) == [[1, -2], [1, -2], [1, 4], [1, 4]]
 
 
-def test_local_functions_take_attributes_and_leave_out_inputs():
+@with_each_engine
+def test_local_functions_take_attributes_and_leave_out_inputs(run):
     model = parse("""
         g(float[2] x) => (float[2] y, float[2] z) { [outer] y = local.F <slope = 0.5> (x) \n z = local.F(x, x) }
         <domain: "local", opset_import: ["": 18]>
@@ -37,11 +40,12 @@ def test_local_functions_take_attributes_and_leave_out_inputs():
             [inner] b = LeakyRelu <alpha: float = @slope> (a)
             c = Clip(b, , most)
         }""")
-    assert lists(interpret(model, X)) == [[1, -1], [1, -4]]
+    assert lists(run(model, X)) == [[1, -1], [1, -4]]
     assert "# outer/inner" in str(import_onnx(model))
 
 
-def test_if_on_a_shape_takes_one_branch():
+@with_each_engine
+def test_if_on_a_shape_takes_one_branch(run):
     model = parse("""
         g(float[n] x) => (float[n] y) {
             size = Size(x)
@@ -50,8 +54,8 @@ def test_if_on_a_shape_takes_one_branch():
             y = If(c) <then_branch = a() => (float[n] p) { p = Neg(t) }, else_branch = b() => (float[n] t) {}>
             t = Abs(x)
         }""")
-    assert lists(interpret(model, X, shapes={"n": 2})) == [[-1, -2]]
-    assert lists(interpret(model, X[1:], shapes={"n": 1})) == [[2]]
+    assert lists(run(model, X, shapes={"n": 2})) == [[-1, -2]]
+    assert lists(run(model, X[1:], shapes={"n": 1})) == [[2]]
 
 
 def test_a_layer_without_a_name_is_named_after_its_op_and_output():
@@ -82,8 +86,8 @@ def test_wrong_shapes(shapes, message):
 
 
 def test_one_error_lists_every_unsupported_op():
-    model = parse("g(float[2] x) => (float[] y) { [first] a = NonZero(x) \n b = NonZero(a) \n y = local.Mine(b) }")
-    with pytest.raises(tilecast.UnsupportedError, match=r"(?s)NonZero, in layer 'first' and 1 more.*local\.Mine"):
+    model = parse("g(float[2] x) => (float[] y) { [first] a = Bernoulli(x) \n b = Bernoulli(a) \n y = local.Mine(b) }")
+    with pytest.raises(tilecast.UnsupportedError, match=r"(?s)Bernoulli, in layer 'first' and 1 more.*local\.Mine"):
         import_onnx(model)
 
 
@@ -156,3 +160,25 @@ def test_the_backend_fixes_only_shape_like_inputs():
     assert prepared.run({"x": -X, "s": np.array([1, 2])})[0].tolist() == [[-1, 2]]
     assert prepared.run([X, np.array([2, 1])])[0].tolist() == [[1], [-2]]
     assert loaded == [["x"], ["x"]]
+
+
+@with_each_engine
+def test_an_initialiser_listed_as_an_input_and_shared_by_two_ops(run):
+    model = parse(
+        """g(float[2] x, float[2,2] w) => (float[2] y) {
+            a = MatMul(x, w) \n b = MatMul(w, x) \n c = Mul(a, s) \n y = Add(c, b) }""",
+        w=np.array([[1, 2], [3, 4]], np.float32),
+        s=np.array(10, np.float32),
+    )
+    assert lists(run(model, X)) == [[-53, -65]]
+
+
+@with_each_engine
+def test_scalars_and_empty_tensors(run):
+    model = parse(
+        """g(float x, float[0,2] e) => (float y, float[0,2] z, float[1,2] w) {
+            y = Neg(x) \n z = Add(e, x) \n row = Expand(x, shape) \n w = Concat <axis = 0> (z, row) }""",
+        shape=np.array([1, 2]),
+    )
+    y, z, w = run(model, np.array(3, np.float32), np.zeros((0, 2), np.float32))
+    assert (y.tolist(), z.shape, w.tolist()) == (-3, (0, 2), [[3, 3]])

@@ -18,6 +18,7 @@ from tilecast._cli.options import (
     CompileFlags,
     Devices,
     Dump,
+    Host,
     Inputs,
     Model,
     Overrides,
@@ -83,11 +84,14 @@ def compile(
     dump: Dump = None,
     weights: Weights = None,
     calibration: Calibration = None,
+    host: Host = None,
 ) -> None:
     """Compile a model into an executable file."""
     refuse_compiled(model)
     refuse_overwriting(model, output)
-    executable = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration).compile(model)
+    executable = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration, host).compile(
+        model
+    )
     executable.save(output)
     print_line(f"Wrote {output}, for {executable.devices} x {executable.target.name} in {executable.precision}")
 
@@ -109,12 +113,13 @@ def run(
     dump: Dump = None,
     weights: Weights = None,
     calibration: Calibration = None,
+    host: Host = None,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
     refuse_overwriting(model, output, trace, report)
     arrays = _read_inputs(inputs)
     executable = CompileFlags(
-        target, overrides, precision, devices, shapes, dump, weights, calibration
+        target, overrides, precision, devices, shapes, dump, weights, calibration, host
     ).load_or_compile(model)
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
@@ -143,11 +148,12 @@ def profile(
     dump: Dump = None,
     weights: Weights = None,
     calibration: Calibration = None,
+    host: Host = None,
 ) -> None:
     """Time a model on the simulated chip, without inputs."""
     refuse_overwriting(model, trace, report)
     executable = CompileFlags(
-        target, overrides, precision, devices, shapes, dump, weights, calibration
+        target, overrides, precision, devices, shapes, dump, weights, calibration, host
     ).load_or_compile(model)
     timing = tilecast.profile(executable, calls, in_flight)
     if trace is not None:
@@ -172,10 +178,11 @@ def inspect(
     dump: Dump = None,
     weights: Weights = None,
     calibration: Calibration = None,
+    host: Host = None,
 ) -> None:
     """Show an executable's target, ports and memory use."""
     executable = CompileFlags(
-        target, overrides, precision, devices, shapes, dump, weights, calibration
+        target, overrides, precision, devices, shapes, dump, weights, calibration, host
     ).load_or_compile(model)
     print_listing(executable.describe(full=full))
 
@@ -191,10 +198,13 @@ def verify(
     dump: Dump = None,
     weights: Weights = None,
     calibration: Calibration = None,
+    host: Host = None,
 ) -> None:
     """Prove that an executable has no race or deadlock."""
     tilecast.verify(
-        CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration).load_or_compile(model)
+        CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration, host).load_or_compile(
+            model
+        )
     )
     print_line(f"{model}: no race, no read of unwritten memory, no deadlock")
 
@@ -219,10 +229,11 @@ def check(
     dump: Dump = None,
     weights: Weights = None,
     calibration: Calibration = None,
+    host: Host = None,
 ) -> None:
     """Find the first layer that drifts from the fp32 reference, overflows or turns NaN."""
     refuse_compiled(model)
-    flags = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration)
+    flags = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration, host)
     result = tilecast.check(model, inputs=_read_inputs(inputs) or None, tolerance=tolerance, **flags.arguments())
     if not inputs:
         print_line("The inputs are seeded random numbers. Give real ones with --input NAME=FILE.")

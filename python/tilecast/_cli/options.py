@@ -10,7 +10,7 @@ import typer
 
 import tilecast
 from tilecast._cli.array_files import read_arrays
-from tilecast._compile import PRECISIONS, WEIGHT_FORMATS
+from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._target import TargetValue
 
 EXECUTABLE_SUFFIX = ".tcast"
@@ -42,6 +42,10 @@ Devices = Annotated[int | None, typer.Option("--devices", metavar="N", help="Spr
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=1,3,224,224", help="Fix an input's shape, or a named dimension (batch=1)."),
+]
+Host = Annotated[
+    str | None,
+    typer.Option("--host", metavar="WHEN", help=f"Ops on the host: {', '.join(HOST_USES)}; by default needed."),
 ]
 Dump = Annotated[Path | None, typer.Option("--dump", metavar="DIR", help="Write one text file per compiler stage.")]
 Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="An .npy file.")]
@@ -99,6 +103,7 @@ class CompileFlags:
     dump: Path | None = None
     weights: str | None = None
     calibration: list[Path] | None = None
+    host: str | None = None
 
     def arguments(self) -> dict[str, Any]:
         """For `tilecast.compile`."""
@@ -109,6 +114,7 @@ class CompileFlags:
             "calibration": map(read_arrays, self.calibration) if self.calibration else None,
             "devices": 1 if self.devices is None else self.devices,
             "shapes": read_shapes(self.shapes) or None,
+            "host": "needed" if self.host is None else self.host,
             "dump": self.dump,
         }
 

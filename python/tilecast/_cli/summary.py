@@ -72,6 +72,11 @@ def print_summary(summary: Record, findings: Sequence[Record] = ()) -> None:
         _print_findings(findings)
         print_line()
     _print_slowest_layers(summary)
+    if summary["host_ops"]:
+        print_line()
+        print_table(
+            ("On the host", "Why"), ((shortened(name), summary["host_reasons"][name]) for name in summary["host_ops"])
+        )
     if len(summary["per_device"]) > 1:
         print_line()
         _print_usage("Device", summary["per_device"], summary["device_us"])

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/allocate/offsets.h"
+#include "compiler/flow/join_steps.h"
 
 namespace tilecast {
 namespace {
@@ -25,7 +26,7 @@ int64_t capacity_bytes(const Target& target, Space space) {
     case Space::Scratchpad:
       return target.scratchpad_bytes();
     case Space::Control:
-      return target.control_bytes();
+      return target.control_bytes() - kFlowControlBytes;
     default:
       return std::numeric_limits<int64_t>::max() / 2;
   }

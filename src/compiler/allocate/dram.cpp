@@ -13,6 +13,7 @@ namespace {
 int64_t place_programs(std::span<MemoryPlan> plans, DramImage& image) {
   std::map<std::vector<std::byte>, std::pair<int32_t, int64_t>> placed;
   int64_t end = 0;
+  for (const Program& program : image.programs) end += std::ssize(encode(program));
   for (auto& [list, allocation] : plans) {
     std::vector<int32_t> numbers;
     for (size_t at = 0; at < list.programs.size(); ++at) {
@@ -76,8 +77,8 @@ int64_t DramImage::size_bytes() const {
   return most;
 }
 
-DramImage lay_out_dram(std::span<MemoryPlan> plans) {
-  DramImage image;
+DramImage lay_out_dram(std::span<MemoryPlan> plans, std::vector<Program> first) {
+  DramImage image{.programs = std::move(first)};
   const int64_t program_bytes = place_programs(plans, image);
   image.chiplets.assign(plans.front().allocation.work_bytes.size(),
                         {.weights_offset = program_bytes, .state_offset = program_bytes});

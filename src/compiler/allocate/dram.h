@@ -31,7 +31,7 @@ struct DramImage {
   int64_t size_bytes() const;
 };
 
-// Makes the plans' DRAM addresses and program numbers final.
-DramImage lay_out_dram(std::span<MemoryPlan> plans);
+// Makes the plans' DRAM addresses and program numbers final. The `first` programs keep their numbers.
+DramImage lay_out_dram(std::span<MemoryPlan> plans, std::vector<Program> first);
 
 }  // namespace tilecast

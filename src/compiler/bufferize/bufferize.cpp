@@ -12,7 +12,9 @@ void add_host_command(ListBuilder& builder, const Op& op, const HostCall& call) 
   const OpGraph& graph = builder.graph();
   // The next call's inputs need not queue behind this call's outputs.
   const bool is_input = graph.layers[op.layer].kind == "input";
-  Task task = builder.new_task(CommandKind::Host, 0, HostWork{.op = call.op}, is_input ? 0 : 1);
+  Task task = builder.new_task(CommandKind::Host, 0,
+                               HostWork{.op = call.op, .attributes = call.attributes, .operations = call.operations},
+                               is_input ? 0 : 1);
   auto& work = std::get<HostWork>(task.command.work);
   for (size_t at = 0; at < op.operands(); ++at) {
     const bool writes = at >= op.inputs.size();

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/fuse/host_side.h"
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/storage.h"
+#include "support/error.h"
 
 namespace tilecast {
 namespace {
@@ -52,7 +54,7 @@ void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primit
   Op op = builder.new_op(domain);
   const Format format = node.type.format;
   const bool rounds = elementwise.op == Arithmetic::Convert && (format == Format::F16 || format == Format::Bf16);
-  Step step{elementwise.op, rounds ? format : working_format(format)};
+  Step step{elementwise.op, rounds ? format : kernel_format(format)};
   for (ValueId input : node.inputs) step.sources.push_back(builder.term(op, input, order, domain));
   op.kernel()->body = {step};
   if (rounds) op.kernel()->body.push_back({Arithmetic::Convert, Format::F32, {Term::step(0)}});
@@ -71,7 +73,7 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
           .outputs = {whole.tensor}};
     op.kernel()->output = access_of(builder.result_format(), place.transposed(order));
     const Term source = builder.term(op, input, order, domain);
-    op.kernel()->body = {{Arithmetic::Convert, working_format(node.type.format), {source}}};
+    op.kernel()->body = {{Arithmetic::Convert, kernel_format(node.type.format), {source}}};
     builder.emit(std::move(op), "copy");
     place.offset += place.shape[concat.axis] * place.strides[concat.axis];
   }
@@ -91,7 +93,7 @@ void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primit
                            .start = -pad.before[from]});
   }
   builder.add_input(op, input.tensor, std::move(access));
-  op.kernel()->body = {{Arithmetic::Convert, working_format(node.type.format), {Term::input(0)}}};
+  op.kernel()->body = {{Arithmetic::Convert, kernel_format(node.type.format), {Term::input(0)}}};
   builder.define({op.outputs[0], stored_in_order(node.type.shape, order)});
   builder.emit(std::move(op), "copy");
 }
@@ -120,6 +122,9 @@ void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primit
 // The product that reads the weights unpacks them.
 void lower_node(OpBuilder& /*builder*/, const Graph& /*graph*/, const Node& /*node*/,
                 const primitive::Unpack& /*unpack*/) {}
+void lower_node(OpBuilder&, const Graph&, const Node&, const primitive::Control&) {
+  throw InternalError("a branch or a loop was not laid out as blocks");
+}
 
 // The host lays each input out as the first op with a preference wants it, which is channels last for a convolution.
 std::vector<std::optional<Shape>> wanted_orders(const Graph& graph) {
@@ -153,7 +158,7 @@ void convert_on_host(OpBuilder& builder, const Stored& from, const Stored& to, c
                {name});
 }
 
-void lower_inputs(OpBuilder& builder, const Graph& graph) {
+void lower_inputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
   const std::vector<std::optional<Shape>> orders = wanted_orders(graph);
   for (const Graph::Port& port : graph.inputs) {
     const Shape& shape = graph[port.value].type.shape;
@@ -165,22 +170,50 @@ void lower_inputs(OpBuilder& builder, const Graph& graph) {
                         stored_in_order(shape, order)};
     convert_on_host(builder, given, staged, "input", port.name);
     builder.define(staged);
+    host.add_input(port.value, given);
   }
 }
 
-void lower_outputs(OpBuilder& builder, const Graph& graph) {
+void lower_outputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
   for (const Graph::Port& port : graph.outputs) {
     const Shape& shape = graph[port.value].type.shape;
     const Stored taken{add_port(builder, graph, port, builder.graph().outputs), View::dense(shape)};
     if (element_count(shape) == 0) continue;
     builder.begin(port.value);
-    Stored result = builder.stored(port.value);
-    const DenseTensor& tensor = builder.graph()[result.tensor];
-    // Only whole tensors cross to the host.
-    if (tensor.constant || element_count(result.view.compact().shape) < element_count(tensor.shape)) {
-      result = builder.copy(port.value);
-    }
-    convert_on_host(builder, result, taken, "output", port.name);
+    convert_on_host(builder, host.output(port.value), taken, "output", port.name);
+  }
+}
+
+TensorId add_variable(OpBuilder& builder, const Graph& graph, const Graph::Port& port,
+                      std::vector<OpGraph::Port>& ports) {
+  const TensorType& type = graph[port.value].type;
+  const DenseTensor variable{.format = builder.variable_format(type.format), .shape = type.shape, .state = port.name};
+  return ports.emplace_back(OpGraph::Port{port.name, type.shape, builder.graph().add(variable)}).tensor;
+}
+
+void read_variables(OpBuilder& builder, const Graph& graph) {
+  for (const Graph::Port& port : graph.inputs) {
+    builder.begin(port.value);
+    builder.define(
+        {add_variable(builder, graph, port, builder.graph().inputs), View::dense(graph[port.value].type.shape)});
+  }
+}
+
+// Each is a copy, which fusion joins to the op that makes the value.
+void write_variables(OpBuilder& builder, const Graph& graph) {
+  for (const Graph::Port& port : graph.outputs) {
+    const TensorType& type = graph[port.value].type;
+    if (element_count(type.shape) == 0) continue;
+    builder.begin(port.value);
+    const Shape domain = at_least_one_axis(type.shape);
+    Op op{.work = Kernel{.extents = domain, .parallel_axes = static_cast<int>(domain.size())},
+          .outputs = {add_variable(builder, graph, port, builder.graph().outputs)}};
+    op.kernel()->output = access_of(builder.variable_format(type.format), View::dense(domain));
+    const Term source = builder.term(op, port.value, natural_order(type.shape.size()), domain);
+    op.kernel()->body = {{Arithmetic::Convert, kernel_format(type.format), {source}}};
+    const std::vector<int32_t>& layers =
+        graph[port.value].layers.empty() ? graph.variable_layers : graph[port.value].layers;
+    builder.emit(std::move(op), "copy", {layers.empty() ? "copy" : graph.layer_names[layers.front()]});
   }
 }
 
@@ -204,7 +237,8 @@ bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library) {
 
 LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& library) {
   OpBuilder builder(graph, precision);
-  lower_inputs(builder, graph);
+  HostSide host(builder, graph);
+  graph.reads_variables ? read_variables(builder, graph) : lower_inputs(builder, host, graph);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     builder.begin(static_cast<ValueId>(index));
@@ -212,13 +246,15 @@ LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& l
         [&]<typename Kind>(const Kind& primitive) {
           if constexpr (std::is_same_v<Kind, primitive::Reduce>) {
             lower_reduce(builder, node, primitive, library);
+          } else if constexpr (std::is_same_v<Kind, primitive::Host>) {
+            host.lower(static_cast<ValueId>(index), primitive);
           } else if constexpr (!std::is_same_v<Kind, primitive::Input> && !std::is_same_v<Kind, primitive::Literal>) {
             lower_node(builder, graph, node, primitive);
           }
         },
         node.primitive);
   }
-  lower_outputs(builder, graph);
+  graph.writes_variables ? write_variables(builder, graph) : lower_outputs(builder, host, graph);
   return builder.finish();
 }
 

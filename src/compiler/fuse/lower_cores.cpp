@@ -25,7 +25,7 @@ void emit_core(OpBuilder& builder, const Node& node, Op op, Core core, Arithmeti
   const bool picks_bytes =
       fold == Arithmetic::Max && (node.type.format == Format::I8 || node.type.format == Format::U8);
   kernel.accumulator = sums_bytes ? Format::I32 : picks_bytes ? Format::F32 : accumulator_for(node.type.format);
-  kernel.body = {{Arithmetic::Convert, working_format(node.type.format), {Term{}}}};
+  kernel.body = {{Arithmetic::Convert, kernel_format(node.type.format), {Term{}}}};
   builder.emit(std::move(op), kind);
 }
 
@@ -120,7 +120,7 @@ bool lower_as_rows(OpBuilder& builder, const Node& node, const primitive::Reduce
   kernel.extents = domain;
   builder.add_input(op, input.tensor, access_of(tensor.format, *view));
   kernel.body = {{reduce.op, accumulator_for(node.type.format), {Term::input(0)}, true, true},
-                 {Arithmetic::Convert, working_format(node.type.format), {Term::step(0)}, false, true}};
+                 {Arithmetic::Convert, kernel_format(node.type.format), {Term::step(0)}, false, true}};
   if (!fits_whole_rows(kernel, library)) return false;
   builder.define({op.outputs[0], stored_in_order(node.type.shape, order)});
   builder.emit(std::move(op), "vector");

@@ -120,7 +120,7 @@ Stored OpBuilder::copy(ValueId value) {
   // The copy is of the value, whatever node it is made for.
   const Format format = op.inputs.empty() ? formats_[static_cast<size_t>(value)] : graph()[op.inputs[0]].format;
   graph().tensors[index_of(op.outputs[0])].format = op.kernel()->output.format = format;
-  op.kernel()->body = {{Arithmetic::Convert, working_format(type.format), {source}}};
+  op.kernel()->body = {{Arithmetic::Convert, kernel_format(type.format), {source}}};
   const Stored result{op.outputs[0], View::dense(type.shape)};
   emit(std::move(op), "copy");
   return result;

@@ -30,6 +30,7 @@ class OpBuilder {
   void begin(ValueId value);
   void define(Stored stored);
   Format result_format() const { return formats_[static_cast<size_t>(current_)]; }
+  Format variable_format(Format format) const { return is_float(format) ? precision_ : format; }
 
   bool is_literal(ValueId value) const;
   // A literal's view is its source's.
@@ -66,6 +67,6 @@ class OpBuilder {
 };
 
 // The format of a value inside a kernel.
-inline Format working_format(Format format) { return is_float(format) ? Format::F32 : format; }
+inline Format kernel_format(Format format) { return is_float(format) ? Format::F32 : format; }
 
 }  // namespace tilecast

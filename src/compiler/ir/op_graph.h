@@ -38,6 +38,8 @@ struct DenseTensor {
 struct HostCall {
   std::string op;
   std::vector<View> views;
+  std::vector<double> attributes;
+  int64_t operations = 0;
 };
 
 // Copies between chiplets, devices and the host: box i goes from input i to output i.

@@ -29,6 +29,9 @@ std::string literal_key(const Constant& constant, Format format) {
 std::string key_of(Rewriter& rewriter, const Node& node) {
   if (const Constant* constant = constant_of(node))
     return to_text(node.type) + literal_key(*constant, node.type.format);
+  if (const auto* control = as<primitive::Control>(node)) {
+    return fmt::format("{} {}", fmt::ptr(control->bodies[0].get()), control->result);
+  }
   std::vector<size_t> inputs;
   for (const ValueId input : node.inputs) inputs.push_back(index_of(rewriter[input]));
   if (is_arithmetic(node, Arithmetic::Add) || is_arithmetic(node, Arithmetic::Mul)) std::ranges::sort(inputs);

@@ -25,7 +25,12 @@ Graph Rewriter::run(const Graph& graph, const Rule& rule) {
     rewriter.mapped_[at] = value;
   }
   for (const Graph::Port& port : graph.outputs) builder.output(port.name, rewriter[port.value]);
-  return remove_dead_nodes(builder.finish());
+  Graph result = builder.finish();
+  result.counts = graph.counts;
+  result.reads_variables = graph.reads_variables;
+  result.writes_variables = graph.writes_variables;
+  result.variable_layers = graph.variable_layers;
+  return remove_dead_nodes(std::move(result));
 }
 
 Value Rewriter::copy(ValueId old_value) {

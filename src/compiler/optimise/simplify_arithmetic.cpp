@@ -4,7 +4,7 @@
 #include "compiler/optimise/passes.h"
 #include "compiler/optimise/rewriter.h"
 #include "graph/elements.h"
-#include "graph/scalar_arithmetic.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {

@@ -21,8 +21,11 @@ class Partitioner {
   }
 
   OpGraph run(const std::vector<ShardingChoice>& choices) {
+    for (const auto* ports : {&source_.inputs, &source_.outputs}) {
+      for (const OpGraph::Port& port : *ports) settle_variable(port.tensor);
+    }
     for (OpGraph::Port port : source_.inputs) {
-      port.tensor = produce(port.tensor, kHost, Box::whole(source_[port.tensor].shape));
+      port.tensor = produce(port.tensor, source_[port.tensor].chiplet, Box::whole(source_[port.tensor].shape));
       result_.inputs.push_back(std::move(port));
     }
     for (size_t index = 0; index < source_.ops.size(); ++index) {
@@ -34,7 +37,8 @@ class Partitioner {
       }
     }
     for (OpGraph::Port port : source_.outputs) {
-      port.tensor = copy_for(port.tensor, kHost, Box::whole(source_[port.tensor].shape), true);
+      const Need need{source_[port.tensor].chiplet, Box::whole(source_[port.tensor].shape)};
+      port.tensor = provide(port.tensor, {need}, writers_layer(port.tensor))[0];
       result_.outputs.push_back(std::move(port));
     }
     localise();
@@ -81,6 +85,19 @@ class Partitioner {
       return id;
     }
     return copies.emplace_back(new_copy(tensor, chiplet, box));
+  }
+
+  // Of a variable's copies, only the first on its own chiplet is the variable.
+  void settle_variable(TensorId tensor) {
+    DenseTensor& whole = wholes_[index_of(tensor)];
+    if (whole.state.empty()) return;
+    copy_for(tensor, whole.chiplet, Box::whole(whole.shape), true);
+    whole.state.clear();
+  }
+
+  int32_t writers_layer(TensorId tensor) const {
+    const auto writer = std::ranges::find_if(source_.ops, [&](const Op& op) { return op.outputs[0] == tensor; });
+    return writer == source_.ops.end() ? 0 : writer->layer;
   }
 
   TensorId produce(TensorId tensor, int32_t chiplet, const Box& box) {

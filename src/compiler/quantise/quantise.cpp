@@ -49,6 +49,7 @@ bool has_all_data(const Graph& graph) {
 // The graph with these values as its outputs, in fp32.
 Graph probe_of(Graph graph, const std::set<ValueId>& values) {
   graph.outputs.clear();
+  graph.counts.clear();
   for (ValueId value : values) {
     if (const Node node = graph[value]; node.type.format != Format::F32) {
       graph.nodes.push_back({primitive::Elementwise{}, {value}, {Format::F32, node.type.shape}, node.layers});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "graph/bounded.h"
 #include "graph/compositions/movement.h"
 
 namespace tilecast::compose {
@@ -11,9 +12,10 @@ using enum Arithmetic;
 
 namespace {
 
-Value from_front(const Value& indices, int64_t extent) {
+template <typename Extent>
+Value from_front(const Value& indices, const Extent& extent) {
   const Value wide = indices.convert(Format::I64);
-  return select(wide.apply(Less, 0), wide + static_cast<double>(extent), wide);
+  return select(wide.apply(Less, 0), wide + extent, wide);
 }
 
 // A row number in a flattened table, built up one axis at a time.
@@ -26,12 +28,12 @@ class FlatIndex {
     rows_ *= extent;
   }
 
-  void add_index(const Value& index, int64_t extent) {
-    const Value position = from_front(index, extent);
-    const Value inside =
-        position.scalar(0).apply(LessEqual, position).apply(And, position.apply(Less, static_cast<double>(extent)));
+  void add_index(const Value& index, const Value& table, int64_t axis) {
+    const Value size = size_along(table, axis);
+    const Value position = from_front(index, size);
+    const Value inside = position.scalar(0).apply(LessEqual, position).apply(And, position.apply(Less, size));
     inside_ = inside_ ? inside_->apply(And, inside) : inside;
-    add_position(position, extent);
+    add_position(position, table.extent(axis));
   }
 
   int64_t rows() const { return rows_; }
@@ -56,7 +58,7 @@ Value gather_elements(const Value& x, const Value& indices, int64_t axis) {
   FlatIndex flat(indices);
   for (int64_t other = 0; other < x.rank(); ++other) {
     if (other == x.axis(axis)) {
-      flat.add_index(indices, x.extent(other));
+      flat.add_index(indices, x, other);
     } else {
       flat.add_position(positions_along(indices, other), x.extent(other));
     }
@@ -76,13 +78,13 @@ Value gather_slices(const Value& x, const Value& indices, int64_t batch_axes) {
   FlatIndex flat(indices);
   for (int64_t axis = 0; axis < batch_axes; ++axis)
     flat.add_position(positions_along(coordinate(0), axis), shape[axis]);
-  for (int64_t which = 0; which < coordinates; ++which) flat.add_index(coordinate(which), shape[batch_axes + which]);
+  for (int64_t which = 0; which < coordinates; ++which) flat.add_index(coordinate(which), x, batch_axes + which);
   shape.insert(shape.erase(shape.begin(), shape.begin() + batch_axes + coordinates), flat.rows());
   return x.reshape(shape).gather(flat.row());
 }
 
 Value one_hot(const Value& indices, int64_t depth, int64_t axis) {
-  const Value positions = from_front(indices, depth).unsqueeze(axis);
+  const Value positions = from_front(indices, static_cast<double>(depth)).unsqueeze(axis);
   const Value spread = positions.broadcast(positions.shape_with(axis, depth));
   return spread.apply(Equal, positions_along(spread, axis));
 }

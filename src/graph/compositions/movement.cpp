@@ -6,6 +6,8 @@
 #include "graph/elements.h"
 #include "graph/rules.h"
 
+#include "graph/bounded.h"
+
 namespace tilecast::compose {
 
 namespace {
@@ -115,6 +117,13 @@ Value slice_between(const Value& x, int64_t axis, int64_t start, int64_t stop, i
   const int64_t extent = x.extent(axis);
   if (extent == 0) return x;
   step = std::clamp(step, -extent, extent);
+  if (bounded_axis(x) == x.axis(axis) && std::min({start, stop, step}) >= 0) {
+    const Value part = slice_between(padded(x), axis, start, stop, step);
+    const Value after_start =
+        (size_along(x, axis) - static_cast<double>(std::min(start, extent))).apply(Arithmetic::Max, 0);
+    const Value count = (after_start + static_cast<double>(step - 1)) / static_cast<double>(step);
+    return bounded(part, axis, count.apply(Arithmetic::Min, static_cast<double>(part.extent(axis))));
+  }
   const int64_t highest = step > 0 ? extent : extent - 1;
   start = std::clamp<int64_t>(start < 0 ? start + extent : start, 0, highest);
   stop = std::clamp<int64_t>(stop < 0 ? stop + extent : stop, step > 0 ? 0 : -1, highest);

@@ -4,7 +4,7 @@
 
 #include "graph/compositions/math.h"
 #include "graph/compositions/movement.h"
-#include "graph/scalar_arithmetic.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast::compose {
 

@@ -94,6 +94,18 @@ class Deriver final : public ControlPort {
     std::vector<std::string> sentences;
     for (const auto& [block, guess] : branches_) {
       const std::vector<Command>& commands = entry_.blocks[block].commands;
+      const std::string kind = commands.empty() ? "" : entry_.layers[commands.back().layer].kind;
+      if (kind == Layer::kIf) {
+        sentences.push_back(fmt::format("The condition of {} depends on data: assumed {}.", layer_text(commands.back()),
+                                        guess.taken > 0 ? "true" : "false, which takes the else branch"));
+        continue;
+      }
+      if (kind == Layer::kLoop) {
+        sentences.push_back(fmt::format("The trip count of {} depends on data: assumed to be {}.",
+                                        layer_text(commands.back()),
+                                        guess.taken / std::max<int64_t>(guess.times - guess.taken, 1)));
+        continue;
+      }
       sentences.push_back(
           fmt::format("The branch after {} depends on data: assumed taken {} of {} times{}.",
                       commands.empty() ? fmt::format("block {}", block) : layer_text(commands.back()), guess.taken,
@@ -222,7 +234,8 @@ class Deriver final : public ControlPort {
     BranchGuess& guess = branches_[id];
     const int64_t detour = visits_to_return(entry_, block.branch->block) - visits_to_return(entry_, block.next);
     guess.trips = (taken ? detour > 0 : detour < 0) ? guess.trips + 1 : 0;
-    if (guess.trips == kMaxGuessedTrips) {
+    const bool is_if = !block.commands.empty() && entry_.layers[block.commands.back().layer].kind == Layer::kIf;
+    if (guess.trips == kMaxGuessedTrips && !is_if) {
       taken = !taken;
       guess.trips = 0;
       guess.cut = true;

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/scalar_arithmetic.h"
 #include "graph/value.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {

@@ -16,7 +16,7 @@ from tilecast._errors import Error, InputError, InternalError, ModelError, Unsup
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape
-from tilecast._frontends.onnx.node import TRANSLATIONS, Node, Operand
+from tilecast._frontends.onnx.node import TRANSLATIONS, NeedsConstantError, Node, Operand
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
 from tilecast._frontends.shapes import Shapes, resolve_shapes
@@ -73,6 +73,7 @@ class _Importer:
         self.builder = _core.GraphBuilder()
         self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in file.proto.functions}
         self.nodes_run = 0
+        self.bodies: list[_core.Body] = []  # those being built, outermost first
 
     def run_model(self, shapes: Shapes, constants: Mapping[str, Any]) -> _core.Graph:
         graph = self.file.proto.graph
@@ -132,7 +133,7 @@ class _Importer:
         return result
 
     def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Operand | None]:
-        operands = [scope.find(name) if name and name not in scope.omitted else None for name in proto.input]
+        operands = [self._find(scope, name) if name and name not in scope.omitted else None for name in proto.input]
         attributes = scope.attributes_of(proto)
         inner = replace(scope, caller=scope.layer_of(proto), depth=scope.depth + 1)
         if function := self.functions.get(support.function_key(proto)):
@@ -164,6 +165,8 @@ class _Importer:
             attributes,
             len(proto.output),
             run_subgraph,
+            lambda body, graph, arguments: self._run_body(body, graph, arguments, inner),
+            inner.caller,
             expand,
         )
         results = TRANSLATIONS[proto.op_type](node) if support.is_translated(proto) else expand()
@@ -177,7 +180,31 @@ class _Importer:
         scope = replace(scope, values=scope.values.new_child(values))
         outputs = [output.name for output in graph.output]
         self._run_nodes(needed_nodes(graph.node, outputs), scope)
-        return [self._value(scope.find(name)) for name in outputs]
+        return [self._value(self._find(scope, name)) for name in outputs]
+
+    def _run_body(
+        self, body: _core.Body, graph: onnx.GraphProto, arguments: Sequence[Value], scope: _Scope
+    ) -> list[Value]:
+        outer, self.builder = self.builder, body.builder
+        self.bodies.append(body)
+        try:
+            return self._run_subgraph(graph, arguments, scope)
+        except NeedsConstantError as error:
+            inputs = sorted(
+                {name for position in error.inputs for name in body.operands[int(position)].inputs_behind()}
+            )
+            error.args = (str(error).replace(str(error.inputs), str(inputs or "its loop")),)
+            error.inputs = inputs
+            raise
+        finally:
+            self.builder = outer
+            self.bodies.pop()
+
+    def _find(self, scope: _Scope, name: str) -> Operand:
+        operand = scope.find(name)
+        for body in self.bodies:
+            operand = body.capture(operand) if isinstance(operand, Value) else operand
+        return operand
 
     def _call(
         self, function: onnx.FunctionProto, operands: Sequence[Operand | None], scope: _Scope

@@ -36,6 +36,8 @@ class Node:
     attributes: Mapping[str, onnx.AttributeProto]
     output_count: int
     run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    run_body: Callable[[_core.Body, onnx.GraphProto, Sequence[Value]], list[Value]]
+    layer: str
     expand: Callable[[], Sequence[Operand | None]]  # translates the node by its function body in the standard
     read: set[str] = field(default_factory=set)
 
@@ -82,33 +84,45 @@ class Node:
 
     def static(self, name: str, default: Any = None) -> Any:
         """A flat list of numbers that decide a shape: an attribute in some opsets, and a constant input in others."""
+        numbers, varying = self.sizes(name, default)
+        if varying:
+            raise UnsupportedError(f"its input '{name}' must be known when compiling, but depends on data")
+        return numbers
+
+    def sizes(self, name: str, default: Any = None) -> tuple[Any, dict[int, Value]]:
+        """Like `static`, but a number may follow a size that depends on data. The list then holds it with that size at
+        its bound, and the dict holds its run-time value, by position."""
         if name in self.schema.attributes:
             value = self.get(name, default)
-            return [value] if isinstance(value, int | float) else value
+            return [value] if isinstance(value, int | float) else value, {}
         names = [parameter.name for parameter in self.schema.inputs]
         operand = self.optional(names.index(name)) if name in names else None
         if operand is None:
-            return default
-        contents = operand.contents()
-        if contents is None:
-            inputs = operand.inputs_behind()
-            raise NeedsConstantError(
-                f"its input '{name}' must be known when compiling, but depends on the values of {inputs}; "
-                "export the model with it as a constant",
-                inputs,
-            )
-        return contents.reshape(-1).tolist()
+            return default, {}
+        if (contents := operand.contents()) is not None:
+            return contents.reshape(-1).tolist(), {}
+        if (known := operand.size_range()) is not None:
+            flat = operand.reshape([len(known.varies)])
+            return known.at_bounds, {at: flat.slice(0, at, 1) for at, varies in enumerate(known.varies) if varies}
+        inputs = operand.inputs_behind()
+        raise NeedsConstantError(
+            f"its input '{name}' must be known when compiling, but depends on the values of {inputs}; "
+            "export the model with it as a constant",
+            inputs,
+        )
 
 
 Translation = Callable[[Node], Operand | Sequence[Operand | None]]
 TRANSLATIONS: dict[str, Translation] = {}
+HOST_OPS: set[str] = set()
 
 
-def op(*names: str) -> Callable[[Translation], Translation]:
-    """Registers the translation of these ops of the default domain."""
+def op(*names: str, host: bool = False) -> Callable[[Translation], Translation]:
+    """Registers the translation of these ops of the default domain. With `host`, they run on the host."""
 
     def register(translation: Translation) -> Translation:
         TRANSLATIONS.update(dict.fromkeys(names, translation))
+        HOST_OPS.update(names if host else ())
         return translation
 
     return register

@@ -20,17 +20,6 @@ Opsets = Mapping[str, int]
 FunctionKey = tuple[str, str, str]
 
 _REASONS = {
-    "it needs the host": {
-        "TopK",
-        "NonZero",
-        "NonMaxSuppression",
-        "Unique",
-        "Compress",
-        "Scatter",
-        "ScatterElements",
-        "ScatterND",
-    },
-    "it needs control flow at run time": {"Loop"},
     "it is random": {
         "Bernoulli",
         "Multinomial",
@@ -165,7 +154,12 @@ def check_signature(
             raise ModelError(f"attribute '{name}' is missing")
 
 
-def supported_ops() -> list[str]:
+def standard_ops() -> list[str]:
     """Those of the default domain, by name."""
-    names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
-    return [name for name in names if why_unsupported(onnx.NodeProto(op_type=name), {"": NEWEST_OPSET}) is None]
+    return sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
+
+
+def supported_ops() -> list[str]:
+    return [
+        name for name in standard_ops() if why_unsupported(onnx.NodeProto(op_type=name), {"": NEWEST_OPSET}) is None
+    ]

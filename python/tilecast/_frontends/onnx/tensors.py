@@ -70,12 +70,12 @@ class StoredTensor:
             if widen and self.proto.data_type in _NARROW:
                 return builder.constant(self._widened())
             if self._value is None:
-                self._value = self._load(builder)
+                self._value = self._load(_core.GraphBuilder())  # its own, since a body's builder is emptied
         except ValueError as error:
             raise ModelError(
                 f"tensor '{self.proto.name}' of shape {list(self.proto.dims)} is damaged: {error}"
             ) from None
-        return self._value
+        return _core.adopt(builder, self._value)
 
     def _bytes(self, bits: int) -> memoryview | None:
         if min(self.proto.dims, default=0) < 0:

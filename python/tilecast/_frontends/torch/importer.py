@@ -56,8 +56,8 @@ def _is_run_time_number(node: torch.fx.Node, scope: _Scope) -> bool:
 
 
 class _Importer:
-    def __init__(self) -> None:
-        self.builder = _core.GraphBuilder()
+    def __init__(self, builder: _core.GraphBuilder | None = None) -> None:
+        self.builder = builder or _core.GraphBuilder()
         self.weights = Weights(self.builder)
 
     def run(self, nodes: Sequence[torch.fx.Node], scope: _Scope) -> None:
@@ -86,7 +86,9 @@ class _Importer:
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
         try:
             if translation is not None:
-                return translation.call(Node(self.builder, node, self._run_subgraph), positional, keywords)
+                return translation.call(
+                    Node(self.builder, node, self._run_subgraph, self._run_body), positional, keywords
+                )
             if not has_run_time_number and callable(node.target):
                 return node.target(*positional, **keywords)
         except (TypeError, ValueError):
@@ -106,6 +108,11 @@ class _Importer:
         results = support.results_of(module.graph)
         self.run(support.needed_nodes(module.graph, results), scope)
         return [self.value(scope[each]) if isinstance(each, torch.fx.Node) else each for each in results]
+
+    @staticmethod
+    def _run_body(body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
+        results = _Importer(body.builder)._run_subgraph(module, arguments)
+        return [each if isinstance(each, Value) else body.builder.constant(np.array(each)) for each in results]
 
 
 def _output_names(program: ExportedProgram) -> list[str]:

@@ -34,6 +34,7 @@ class Node:
     builder: _core.GraphBuilder
     fx: torch.fx.Node
     run_subgraph: Callable[[torch.fx.GraphModule, Sequence[Any]], list[Any]]
+    run_body: Callable[[_core.Body, torch.fx.GraphModule, Sequence[Any]], list[Value]]
 
     @property
     def op(self) -> str:
@@ -69,6 +70,7 @@ class Node:
 class Translation:
     function: Callable[..., Any]
     ignored: frozenset[str]
+    host: bool = False
 
     @functools.cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -103,14 +105,15 @@ def _parameter_name(argument: Any) -> str:
 TRANSLATIONS: dict[str, Translation] = {}
 
 
-def op(*names: str, ignoring: Sequence[str] = ()) -> Callable[[_Function], _Function]:
+def op(*names: str, ignoring: Sequence[str] = (), host: bool = False) -> Callable[[_Function], _Function]:
     """Registers a translation for one overload (`max.dim`), or for all that fit (`add`).
 
     `ignoring` lists arguments that change no value, or that only decide `Node.dtype`.
+    With `host`, the op can need the host.
     """
 
     def register(function: _Function) -> _Function:
-        TRANSLATIONS.update(dict.fromkeys(names, Translation(function, _PLACEMENT | frozenset(ignoring))))
+        TRANSLATIONS.update(dict.fromkeys(names, Translation(function, _PLACEMENT | frozenset(ignoring), host)))
         return function
 
     return register

@@ -8,6 +8,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends.onnx.node import Node, Operand, op
+from tilecast._frontends.onnx.ops.shapes import broadcast_to_sizes
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of
 
 _LISTED = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -29,32 +30,38 @@ def constant_of_shape(node: Node) -> Value:
     fill = (
         StoredTensor(given, node.file).value(node.builder) if given else node.builder.constant(np.zeros(1, np.float32))
     )
-    return fill.reshape([]).broadcast(node.static("input"))
+    return broadcast_to_sizes(node, fill.reshape([]), "input")
 
 
 @op("Shape")
 def shape(node: Node) -> Value:
-    return node.builder.constant(np.array(node.input().shape[node.get("start") : node.get("end")], np.int64))
+    axes = range(node.input().rank)[node.get("start") : node.get("end")]
+    return node.input().shape_of(axes.start, axes.stop)
 
 
 @op("Size")
 def size(node: Node) -> Value:
-    return node.builder.constant(np.array(math.prod(node.input().shape), np.int64))
+    return node.input().shape_of(0, node.input().rank).reduce(Arithmetic.MUL, [0]).reshape([])
 
 
 @op("Range")
 def range_(node: Node) -> Value:
     node.accept("stash_type")  # each element is worked out on its own, in fp32 at least
-    (start,), (limit,), (delta,) = node.static("start"), node.static("limit"), node.static("delta")
+    (start,), ((limit,), varying), (delta,) = node.static("start"), node.sizes("limit"), node.static("delta")
+    if varying and (start, delta) != (0, 1):
+        raise UnsupportedError("a limit that depends on data needs a start of 0 and a step of 1")
     first = node.input(0).reshape([])
     count = math.ceil((limit - start) / delta) if first.is_float else -((start - limit) // delta)
     wide = np.float64 if first.is_float else np.int64
     steps = _core.iota(node.builder, max(count, 0)).convert(wide) * node.input(2).reshape([]).convert(wide)
-    return (first.convert(wide) + steps).convert(first.dtype)
+    numbers = (first.convert(wide) + steps).convert(first.dtype)
+    return numbers.bounded(0, varying[0]) if varying else numbers
 
 
 @op("EyeLike")
 def eye_like(node: Node) -> Value:
     x, element_type = node.input(), node.get("dtype")
+    if x.bounded_axis is not None:
+        raise UnsupportedError("the size of its input depends on data")
     diagonal = (x.positions_along(1) - x.positions_along(0)).apply(Arithmetic.EQUAL, node.get("k"))
     return diagonal.convert(x.dtype if element_type is None else dtype_of(element_type, "the result")).reshape(x.shape)

@@ -1,4 +1,4 @@
-"""Control flow that can be resolved when compiling."""
+"""If, which is a branch on the Command Processor unless its condition is known, and Scan, which is unrolled."""
 
 from tilecast import _core
 from tilecast._core import Value
@@ -9,10 +9,12 @@ from tilecast._frontends.onnx.node import Node, op
 @op("If")
 def if_(node: Node) -> list[Value]:
     condition = node.input().contents()
-    if condition is None:
-        raise UnsupportedError("its condition is known only at run time; export the branch that you need")
     then_branch, else_branch = node.get("then_branch"), node.get("else_branch")
-    return node.run_subgraph(then_branch if condition.item() else else_branch, [])
+    if condition is not None:
+        return node.run_subgraph(then_branch if condition.item() else else_branch, [])
+    then, otherwise = _core.Body(node.builder, node.layer), _core.Body(node.builder, node.layer)
+    results = node.run_body(then, then_branch, [])
+    return _core.branch(node.input(), then, results, otherwise, node.run_body(otherwise, else_branch, []))
 
 
 @op("Scan")

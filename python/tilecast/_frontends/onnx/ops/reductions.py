@@ -1,15 +1,22 @@
 """Reductions and running totals."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilecast._core import Arithmetic, Value
 from tilecast._frontends.onnx.node import Node, op
 
+
+def _fold(step: Arithmetic, x: Value, axes: Sequence[int]) -> Value:
+    folds_padding = x.bounded_axis in {x.axis(axis) for axis in axes}
+    return (x.neutrally_padded(step) if folds_padding else x).reduce(step, axes)
+
+
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
-    "ReduceSum": lambda x, axes: x.reduce(Arithmetic.ADD, axes),
-    "ReduceProd": lambda x, axes: x.reduce(Arithmetic.MUL, axes),
-    "ReduceMax": lambda x, axes: x.reduce(Arithmetic.MAX, axes),
-    "ReduceMin": lambda x, axes: x.reduce(Arithmetic.MIN, axes),
+    "ReduceSum": partial(_fold, Arithmetic.ADD),
+    "ReduceProd": partial(_fold, Arithmetic.MUL),
+    "ReduceMax": partial(_fold, Arithmetic.MAX),
+    "ReduceMin": partial(_fold, Arithmetic.MIN),
     "ReduceMean": Value.mean,
     "ReduceL1": lambda x, axes: x.lp_norm(axes, 1),
     "ReduceL2": lambda x, axes: x.lp_norm(axes, 2),

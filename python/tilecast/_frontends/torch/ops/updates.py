@@ -7,7 +7,6 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch.node import Node, Operand, op
 from tilecast._frontends.torch.ops import indexing
 from tilecast._frontends.torch.ops.shapes import diagonal, view
@@ -57,7 +56,7 @@ def _put(node: Node, x: Value, places: Value, updates: Value, combine: Arithmeti
     flat, places, updates = view(x, [-1]), view(places, [-1]), view(updates.broadcast(places.shape), [-1])
     contents = places.contents()
     if contents is None or combine is not None:
-        raise UnsupportedError("only plain writes at indices that are known when compiling are supported")
+        return flat.scatter_elements(places, updates, 0, combine or Arithmetic.CONVERT).reshape(x.shape)
     sources = np.arange(flat.extent(0))
     sources[contents] = flat.extent(0) + np.arange(len(contents))
     return _core.concat([flat, updates], 0).gather(node.constant(sources)).reshape(x.shape)
@@ -68,7 +67,7 @@ def diagonal_scatter(node: Node, x: Value, src: Value, offset: int, dim1: int, d
     return _put(node, x, diagonal(_places(node, x), offset, dim1, dim2), node.cast(src), None)
 
 
-@op("index_put", "_unsafe_index_put")
+@op("index_put", "_unsafe_index_put", host=True)
 def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     *skipped, mask = indices
     if mask is not None and indexing.is_mask(mask) and not any(skipped):
@@ -85,7 +84,7 @@ def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Val
     return _put(node, x, places, values, Arithmetic.ADD if accumulate else None)
 
 
-@op("scatter", "scatter_add", "scatter_reduce")
+@op("scatter", "scatter_add", "scatter_reduce", host=True)
 def scatter(
     node: Node,
     x: Value,

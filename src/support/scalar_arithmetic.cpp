@@ -1,4 +1,4 @@
-#include "graph/scalar_arithmetic.h"
+#include "support/scalar_arithmetic.h"
 
 #include <algorithm>
 #include <array>

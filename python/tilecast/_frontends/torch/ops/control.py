@@ -1,0 +1,41 @@
+"""torch.cond and torch.while_loop, as branches on the Command Processor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tilecast import _core
+from tilecast._core import Value
+from tilecast._frontends.torch.node import Node, Operand, op
+from tilecast._frontends.torch.origins import layer_of
+
+
+def _captured(body: _core.Body, operands: Sequence[Any]) -> list[Any]:
+    return [body.capture(each) if isinstance(each, Value) else each for each in operands]
+
+
+@op("higher_order.cond")
+def cond(
+    node: Node, condition: Operand, then: torch.fx.GraphModule, otherwise: torch.fx.GraphModule, operands: Sequence[Any]
+) -> list[Value]:
+    flag = node.cast(condition, bool)
+    if (known := flag.contents()) is not None:
+        return node.run_subgraph(then if known.item() else otherwise, operands)
+    first, second = (_core.Body(node.builder, layer_of(node.fx)) for _ in range(2))
+    then_results = node.run_body(first, then, _captured(first, operands))
+    return _core.branch(
+        flag, first, then_results, second, node.run_body(second, otherwise, _captured(second, operands))
+    )
+
+
+@op("higher_order.while_loop")
+def while_loop(
+    node: Node, holds: torch.fx.GraphModule, step: torch.fx.GraphModule, carried: Sequence[Any], others: Sequence[Any]
+) -> list[Value]:
+    initial = [each if isinstance(each, Value) else node.constant(each) for each in carried]
+    (first,) = node.run_subgraph(holds, [*initial, *others])
+    body = _core.Body(node.builder, layer_of(node.fx))
+    state = node.run_body(body, step, [*map(body.carry, initial), *_captured(body, others)])
+    (again,) = node.run_body(body, holds, [*state, *_captured(body, others)])
+    return _core.loop(body, node.cast(first, bool), again, state, None)

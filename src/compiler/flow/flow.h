@@ -1,0 +1,47 @@
+// A graph with its branches and loops laid out as steps.
+//
+// A step is a graph without control flow, or a decision by the Command Processor. Values pass from step to step in
+// *variables*: tensors in the first chiplet's DRAM, named by the graphs' ports.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tilecast {
+
+struct Flow {
+  // A loop's counter is a control word, chosen by how deep the loop lies.
+  struct Decision {
+    enum class Kind : uint8_t {
+      If,         // jumps if the flag is set
+      StartLoop,  // zeroes the counter
+      NextTrip,   // counts a trip, and jumps unless the flag is set or the trips are used up
+    };
+
+    Kind kind = Kind::If;
+    std::string layer;
+    std::string flag;  // a variable of one Bool, if any
+    int64_t depth = 0;
+    std::optional<int64_t> max_trips;
+    size_t jump = 0;
+  };
+
+  struct Step {
+    std::variant<Graph, Decision> work;
+    size_t next = 0;  // one past the last step is the return
+    bool always_runs = true;
+  };
+
+  // The first takes the model's inputs, and the last gives its outputs.
+  std::vector<Step> steps;
+};
+
+// The variables' names start with `prefix`.
+Flow lay_out_flow(const Graph& graph, const std::string& prefix);
+
+}  // namespace tilecast

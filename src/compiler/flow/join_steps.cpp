@@ -1,0 +1,96 @@
+#include "compiler/flow/join_steps.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compute_library/programs.h"
+
+namespace tilecast {
+namespace {
+
+using Kind = Flow::Decision::Kind;
+
+DecisionProgram program_for(const Flow::Decision& decision) {
+  if (decision.kind != Kind::NextTrip)
+    return decision.kind == Kind::If ? DecisionProgram::IfSet : DecisionProgram::ZeroCounter;
+  if (!decision.max_trips) return DecisionProgram::IfClear;
+  return decision.flag.empty() ? DecisionProgram::IfTripsLeft : DecisionProgram::IfTripsLeftAndClear;
+}
+
+class Joiner {
+ public:
+  Joiner(const Flow& flow, const Target& target)
+      : flow_(flow), branch_word_(target.control_bytes() - kFlowControlBytes) {}
+
+  Entry join(std::span<Entry> parts) {
+    entry_.inputs = parts.front().inputs;
+    entry_.outputs = parts.back().outputs;
+    auto part = parts.begin();
+    for (const Flow::Step& step : flow_.steps) {
+      const auto* decision = std::get_if<Flow::Decision>(&step.work);
+      if (decision == nullptr && step.always_runs) entry_.compulsory_bytes += part->compulsory_bytes;
+      entry_.blocks.push_back(decision != nullptr ? block_of(*decision) : block_of(*part++));
+      entry_.blocks.back().next = block_number(step.next);
+    }
+    return std::move(entry_);
+  }
+
+ private:
+  int32_t block_number(size_t step) const {
+    return step == flow_.steps.size() ? Block::kReturn : static_cast<int32_t>(step);
+  }
+
+  int32_t layer_number(const Layer& layer) {
+    const auto [known, is_new] = layer_numbers_.try_emplace(layer.name, static_cast<int32_t>(entry_.layers.size()));
+    if (is_new) entry_.layers.push_back(layer);
+    return known->second;
+  }
+
+  // A barrier parts the blocks, so each uses the call's host memory afresh.
+  Block block_of(Entry& part) {
+    Block block = std::move(part.blocks.front());
+    for (Command& command : block.commands) {
+      command.layer = layer_number(part.layers[command.layer]);
+      if (command.collective >= 0) command.collective += static_cast<int32_t>(entry_.collectives.size());
+    }
+    entry_.collectives.insert(entry_.collectives.end(), part.collectives.begin(), part.collectives.end());
+    entry_.host_bytes = std::max(entry_.host_bytes, part.host_bytes);
+    for (const Port& port : part.outputs) addresses_[port.name] = port.address;
+    return block;
+  }
+
+  Block block_of(const Flow::Decision& decision) {
+    ControlProgram work{static_cast<int32_t>(program_for(decision)), std::vector<int64_t>(kBranchWord + 1)};
+    work.parameters[kFlagAddress] = decision.flag.empty() ? 0 : addresses_.at(decision.flag);
+    work.parameters[kMostTrips] = decision.max_trips.value_or(0);
+    work.parameters[kCounterWord] = branch_word_ + int64_t{sizeof(int64_t)} * (1 + decision.depth);
+    work.parameters[kBranchWord] = branch_word_;
+    const int32_t layer = layer_number({decision.layer});
+    entry_.layers[layer].kind = decision.kind == Kind::If ? Layer::kIf : Layer::kLoop;
+    Block block{.queues = {{CommandKind::GeneralCompute}}, .commands = {{.work = std::move(work), .layer = layer}}};
+    if (decision.kind != Kind::StartLoop) block.branch = Block::Branch{0, branch_word_, block_number(decision.jump)};
+    return block;
+  }
+
+  const Flow& flow_;
+  int64_t branch_word_;
+  Entry entry_;
+  std::map<std::string, int32_t> layer_numbers_;
+  std::map<std::string, int64_t> addresses_;  // of the variables
+};
+
+}  // namespace
+
+std::vector<Program> decision_programs() {
+  std::vector<Program> programs;
+  for (int kind = 0; kind <= static_cast<int>(DecisionProgram::IfTripsLeftAndClear); ++kind) {
+    programs.push_back(decision_program(static_cast<DecisionProgram>(kind)));
+  }
+  return programs;
+}
+
+Entry join_steps(const Flow& flow, std::span<Entry> parts, const Target& target) {
+  return flow.steps.size() == 1 ? std::move(parts.front()) : Joiner(flow, target).join(parts);
+}
+
+}  // namespace tilecast

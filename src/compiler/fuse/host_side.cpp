@@ -1,0 +1,99 @@
+#include "compiler/fuse/host_side.h"
+
+#include "graph/elements.h"
+#include "graph/host_calls.h"
+#include "graph/queries.h"
+#include "support/overloaded.h"
+
+namespace tilecast {
+namespace {
+
+// A constant up to this size travels in its command. A larger one is kept with the weights, and fetched.
+constexpr int64_t kMaxInlineElements = 1 << 14;
+
+}  // namespace
+
+Stored HostSide::converted(const Stored& from, Format format) {
+  const Stored to{new_tensor(format, from.view.shape), View::dense(from.view.shape)};
+  builder_.emit({HostCall{std::string(HostWork::kConvert), {from.view, to.view}}, {from.tensor}, {to.tensor}}, "host");
+  return to;
+}
+
+std::optional<Stored> HostSide::exact(ValueId value) {
+  const Node& node = graph_[value];
+  std::optional<Stored>& known = exact_[index_of(value)];
+  if (known || !is_view(node)) return known;
+  known = exact(node.inputs[0]);
+  if (!known) return known;
+  const Shape& shape = node.type.shape;
+  if (std::holds_alternative<primitive::Reshape>(node.primitive) && !known->view.reshaped(shape)) {
+    known = converted(*known, node.type.format);
+  }
+  const View from = known->view;
+  known->view = std::visit(Overloaded{[&](const primitive::Transpose& p) { return from.transposed(p.order); },
+                                      [&](const primitive::Slice& p) { return from.sliced(p.starts, p.steps, shape); },
+                                      [&](const primitive::Broadcast& /*p*/) { return from.broadcast(shape); },
+                                      [&](const auto& /*reshape*/) { return from.reshaped(shape).value(); }},
+                           node.primitive);
+  return known;
+}
+
+Stored HostSide::from_device(ValueId value) {
+  const Stored stored = builder_.stored(value);
+  const DenseTensor& tensor = builder_.graph()[stored.tensor];
+  // Only whole tensors cross to the host.
+  const bool is_part = element_count(stored.view.compact().shape) < element_count(tensor.shape);
+  return tensor.constant || is_part ? builder_.copy(value) : stored;
+}
+
+Stored HostSide::operand(ValueId value) {
+  const TensorType& type = graph_[value].type;
+  if (const Constant* constant = constant_of(graph_[value]); constant != nullptr && has_data(*constant)) {
+    const Shape shape = element_count(type.shape) == 0 ? type.shape : compact_shape(*constant);
+    if (element_count(shape) <= kMaxInlineElements) {
+      const View view = View::dense(shape);
+      const TensorId tensor = new_tensor(type.format, shape);
+      const host::Array array = host_array(leading_part(*constant, shape), type.format);
+      builder_.emit({HostCall{"constant", {view}, host::as_attributes(array)}, {}, {tensor}}, "host");
+      return {tensor, view.broadcast(type.shape)};
+    }
+  }
+  const std::optional<Stored> on_host = exact(value);
+  return on_host ? *on_host : from_device(value);
+}
+
+std::vector<TensorId> HostSide::emit(const Node& node, const primitive::Host& call) {
+  const host::Signature signature = signature_of(graph_, call, node.inputs);
+  HostCall work{call.name, {}, call.attributes, signature.operations};
+  Op op;
+  for (const ValueId input : node.inputs) {
+    const Stored stored = operand(input);
+    op.inputs.push_back(stored.tensor);
+    work.views.push_back(stored.view);
+  }
+  for (const host::Array& result : signature.results) {
+    op.outputs.push_back(new_tensor(result.format, result.shape));
+    work.views.push_back(View::dense(result.shape));
+  }
+  op.work = std::move(work);
+  builder_.emit(op, "host");
+  return op.outputs;
+}
+
+void HostSide::lower(ValueId value, const primitive::Host& call) {
+  const Node& node = graph_[value];
+  const auto [entry, is_new] = calls_.try_emplace({call.name, call.attributes, node.inputs});
+  if (is_new) entry->second = emit(node, call);
+  const Stored result{entry->second[call.result], View::dense(node.type.shape)};
+  exact_[index_of(value)] = result;
+  // If nothing on the device reads the conversion, ordering drops it.
+  builder_.define(builder_.result_format() == node.type.format ? result : converted(result, builder_.result_format()));
+}
+
+Stored HostSide::output(ValueId value) {
+  ValueId source = value;
+  while (is_view(graph_[source])) source = graph_[source].inputs[0];
+  return std::holds_alternative<primitive::Host>(graph_[source].primitive) ? exact(value).value() : from_device(value);
+}
+
+}  // namespace tilecast

@@ -1,0 +1,1 @@
+tilecast_library(host_ops USES support)

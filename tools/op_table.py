@@ -1,0 +1,47 @@
+"""Writes docs/ops.md from the front ends' own tables: PYTHONPATH=python python tools/op_table.py"""
+
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+
+PAGE = Path(__file__).parents[1] / "docs/ops.md"
+_HEADING = """# Supported ops
+
+`tools/op_table.py` writes this page from the code that decides support. [host-and-control.md](host-and-control.md)
+explains host ops and control flow.
+"""
+
+
+def _section(title: str, names: Iterable[str]) -> str:
+    listing = textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 120, break_on_hyphens=False)
+    return f"\n### {title}\n\n{listing}\n"
+
+
+def onnx_part() -> str:
+    from tilecast._frontends.onnx.node import HOST_OPS
+    from tilecast._frontends.onnx.support import standard_ops, supported_ops
+
+    supported = set(supported_ops())
+    return (
+        "\n## ONNX\n\n[onnx.md](onnx.md) has the restrictions.\n"
+        + _section("On the device", supported - HOST_OPS)
+        + _section("On the host", HOST_OPS)
+        + _section("Refused", set(standard_ops()) - supported)
+    )
+
+
+def torch_part() -> str:
+    from tilecast._frontends.torch import ops  # noqa: F401 (fills the table of translations)
+    from tilecast._frontends.torch.node import TRANSLATIONS
+
+    on_host = {name for name, translation in TRANSLATIONS.items() if translation.host}
+    return (
+        "\n## PyTorch\n\nOther ATen ops work where PyTorch decomposes them into these.\n"
+        + _section("On the device", TRANSLATIONS.keys() - on_host)
+        + _section("On the host", on_host)
+        + "\nThe scatters and `index_put` stay on the device for plain writes at constant indices, or under a mask.\n"
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(_HEADING + onnx_part() + torch_part())
