@@ -1,6 +1,7 @@
 """Prints the figures of docs/performance.md as Markdown tables. Run it with `./dev bench`."""
 
 import argparse
+import json
 import os
 import platform
 import subprocess
@@ -19,15 +20,6 @@ from real_models import Workload
 
 Row = Sequence[str]
 
-# Name, workload, target, and the goals for device_us / reference_us and for dram_bytes / compulsory_bytes.
-SCHEDULES = (
-    ("ResNet-50, batch 1", real_models.resnet50(), "atom", 1.35, 1.05),
-    ("ResNet-50, batch 8", real_models.resnet50(batch=8), "atom", 1.35, 1.05),
-    ("BERT-base, 384 tokens", real_models.bert_base(384), "atom", 1.3, 1.05),
-    ("VGG-19, batch 1", real_models.vgg19(), "atom", 1.6, 1.05),
-    ("ResNet-50, 1024 x 1024", real_models.resnet50(size=1024), "atom", 1.4, 2),
-    ("BERT-base, 384 tokens, batch 8", real_models.bert_base(384, batch=8), "rebel100", 1.8, None),
-)
 # Name, workload, and the goal for a timing-only run as a fraction of ONNX Runtime's inference.
 TIMED = (
     ("ResNet-50", real_models.resnet50(), 0.1),
@@ -36,6 +28,7 @@ TIMED = (
 )
 VALUES_GOAL, COMPILE_GOAL = 1.5, 5
 STORY, NEW_TOKENS = "Once upon a time", 64
+GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
 SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
 
 
@@ -50,7 +43,7 @@ def against(value: float, goal: float | None, style: str = ".2f") -> Row:
 
 
 def schedule_rows() -> Iterator[Row]:
-    for name, workload, target, time_goal, traffic_goal in SCHEDULES:
+    for name, workload, target, time_goal, traffic_goal in real_models.SCHEDULES:
         summary = tilecast.profile(workload.compile(target)).summary()
         yield (
             name,
@@ -137,6 +130,17 @@ def memory_row(name: str, workload: Workload) -> Row:
     return name, f"{file_mb:,.0f}", *against(peak_mb, 3 * file_mb + 300, ",.0f")
 
 
+def growth_rows() -> Iterator[Row]:
+    script = Path(__file__).with_name("growth.py")
+    few, many = (json.loads(subprocess.check_output([sys.executable, script, str(nodes)])) for nodes in GROWTH_NODES)
+    for job, (seconds, peak_mb) in many.items():
+        yield (
+            job,
+            *against(seconds / few[job][0], GROWTH_GOAL, ".1f"),
+            *against(peak_mb / few[job][1], GROWTH_GOAL, ".1f"),
+        )
+
+
 def processor_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
@@ -147,7 +151,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
-    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory"))
+    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory", "growth"))
     arguments = parser.parse_args()
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
@@ -170,6 +174,9 @@ def main() -> None:
     if arguments.only in (None, "memory"):
         rows = (memory_row(name, workload) for name, workload, _ in TIMED)
         print_table("Peak memory while compiling", ("Model", "File MB", "Peak MB", "Goal"), rows)
+    if arguments.only in (None, "growth"):
+        columns = ("Job", "CPU time ratio", "Goal", "Peak memory ratio", "Goal")
+        print_table("Growth from {:,} to {:,} nodes".format(*GROWTH_NODES), columns, growth_rows())
 
 
 if __name__ == "__main__":

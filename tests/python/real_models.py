@@ -152,3 +152,14 @@ def bert_base(tokens, batch=1):
 
 def minilm(tokens=128, batch=1):
     return Workload(_minilm_path, lambda seed: _tokens(batch, tokens, seed))
+
+
+# Name, workload, target, and the goals for device_us / reference_us and for dram_bytes / compulsory_bytes.
+SCHEDULES = (
+    ("ResNet-50, batch 1", resnet50(), "atom", 1.35, 1.05),
+    ("ResNet-50, batch 8", resnet50(batch=8), "atom", 1.35, 1.05),
+    ("BERT-base, 384 tokens", bert_base(384), "atom", 1.3, 1.05),
+    ("VGG-19, batch 1", vgg19(), "atom", 1.6, 1.05),
+    ("ResNet-50, 1024 x 1024", resnet50(size=1024), "atom", 1.4, 2),
+    ("BERT-base, 384 tokens, batch 8", bert_base(384, batch=8), "rebel100", 1.8, None),
+)

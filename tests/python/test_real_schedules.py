@@ -38,6 +38,14 @@ def test_resnet50_is_near_the_roofline(resnet50):
     assert summary["commands"]["Task DMA"] > 0
 
 
+@pytest.mark.parametrize("schedule", real_models.SCHEDULES, ids=lambda schedule: schedule[0])
+def test_a_schedule_meets_its_goals(schedule):
+    _, workload, chip, time_goal, traffic_goal = schedule
+    summary = summary_of(workload, chip)
+    assert summary["device_us"] <= time_goal * summary["reference_us"]
+    assert traffic_goal is None or summary["dram_bytes"] <= traffic_goal * summary["compulsory_bytes"]
+
+
 def test_no_command_beats_a_peak_rate(resnet50, tmp_path):
     profile = tilecast.profile(resnet50)
     trace = DecodedTrace(profile, tmp_path)
