@@ -78,10 +78,9 @@ def max_unpool(node: Node) -> Value:
         (size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[axis + len(kernel)]
         for axis, size in enumerate(x.shape[2:])
     ]
+    shape = node.static("output_shape", shape)
     zeros = x.scalar(0).broadcast([math.prod(shape)])
-    y = zeros.scatter_elements(_flat(node.input(1)), _flat(x), 0, Arithmetic.CONVERT).reshape(shape)
-    after = [wanted - size for wanted, size in zip(node.static("output_shape", shape), shape, strict=True)]
-    return y.pad_with([0] * y.rank, after, y.scalar(0))
+    return zeros.scatter_elements(_flat(node.input(1)), _flat(x), 0, Arithmetic.CONVERT).reshape(shape)
 
 
 @op("NonMaxSuppression", host=True)
