@@ -40,6 +40,7 @@ def torch_part() -> str:
         + _section("On the device", TRANSLATIONS.keys() - on_host)
         + _section("On the host", on_host)
         + "\nThe scatters and `index_put` stay on the device for plain writes at constant indices, or under a mask.\n"
+        + "Indexing needs the host only for a mask that is not constant.\n"
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from tilecast import _core
@@ -51,6 +52,18 @@ def _as_traced(result: Any, example: Any) -> Any:
     return result.convert(dtype_of(example.dtype))
 
 
+def _check_bound(node: torch.fx.Node, scope: _Scope) -> None:
+    """After an operand whose size depends on data, a result's size must do so exactly where PyTorch's does."""
+    operands = pytree.tree_leaves([scope[each] for each in node.all_input_nodes])
+    if not any(isinstance(each, Value) and (each.bounded_axis is not None) for each in operands):
+        return
+    for result, example in zip(pytree.tree_leaves(scope[node]), pytree.tree_leaves(node.meta.get("val")), strict=False):
+        if isinstance(result, Value) and isinstance(example, torch.Tensor) and 0 not in result.shape:
+            axes = [axis for axis, size in enumerate(example.shape) if free_unbacked_symbols(size)]
+            if axes != ([] if result.bounded_axis is None else [result.bounded_axis]):
+                raise UnsupportedError("it cannot follow a size that depends on data; do this part on the outputs")
+
+
 def _is_run_time_number(node: torch.fx.Node, scope: _Scope) -> bool:
     return isinstance(scope[node], Value) and not isinstance(node.meta.get("val"), torch.Tensor)
 
@@ -69,6 +82,7 @@ class _Importer:
                 with _blaming(node, layer):
                     self.builder.set_layer(layer)
                     scope[node] = _as_traced(self._call(node, scope), node.meta.get("val"))
+                    _check_bound(node, scope)
 
     def value(self, operand: Any) -> Any:
         """Weights are borrowed on first use, so that an unused one can be of any type."""

@@ -3,7 +3,7 @@
 import math
 
 from tilecast import _core
-from tilecast._core import Value
+from tilecast._core import Arithmetic, Value
 from tilecast._errors import InputError
 from tilecast._frontends.torch.node import Ints, Node, Operand, op
 
@@ -57,13 +57,15 @@ def item(x: Value) -> Operand:
 
 
 @op("sym_size.int")
-def size_of(x: Value, dim: int) -> int:
-    return x.extent(dim)
+def size_of(x: Value, dim: int) -> int | Value:
+    return x.size_along(dim) if x.bounded_axis == x.axis(dim) else x.extent(dim)
 
 
 @op("sym_numel")
-def element_count(x: Value) -> int:
-    return math.prod(x.shape)
+def element_count(x: Value) -> int | Value:
+    if x.bounded_axis is None:
+        return math.prod(x.shape)
+    return x.shape_of(0, x.rank).reduce(Arithmetic.MUL, [0]).reshape([])
 
 
 @op("_assert_scalar")

@@ -1,5 +1,7 @@
 """Ops that run on the host."""
 
+import math
+
 from tilecast._core import GridInterpolation, GridPadding, Value
 from tilecast._frontends.torch.node import op
 
@@ -21,3 +23,15 @@ def sort(x: Value, dim: int, descending: bool) -> list[Value]:
 @op("grid_sampler_2d", "grid_sampler_3d", host=True)
 def grid_sample(x: Value, grid: Value, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Value:
     return x.grid_sample(grid, _INTERPOLATIONS[interpolation_mode], list(GridPadding)[padding_mode], align_corners)
+
+
+@op("nonzero.default", host=True)
+def non_zero(x: Value) -> Value:
+    return x.non_zero().transpose([1, 0])
+
+
+@op("torchvision.nms", host=True)
+def non_max_suppression(dets: Value, scores: Value, iou_threshold: float) -> Value:
+    boxes, thresholds = dets.unsqueeze(0), (dets.scalar(iou_threshold), dets.scalar(-math.inf))
+    kept = boxes.non_max_suppression(scores.reshape([1, 1, scores.extent(0)]), scores.extent(0), *thresholds, False)
+    return kept.slice(1, 2, 1).squeeze(1)

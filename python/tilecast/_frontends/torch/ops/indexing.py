@@ -7,7 +7,7 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._frontends.torch.node import Node, Operand, known, op
+from tilecast._frontends.torch.node import Node, Operand, op
 
 
 def not_negative(indices: Value, extent: int) -> Value:
@@ -37,20 +37,21 @@ def is_mask(index: Value | None) -> bool:
     return index is not None and index.dtype in (np.bool_, np.uint8)
 
 
-def _without_masks(node: Node, indices: Sequence[Value | None]) -> list[Value | None]:
+def _without_masks(indices: Sequence[Value | None]) -> list[Value | None]:
     result: list[Value | None] = []
     for each in indices:
         if each is not None and is_mask(each):
-            result += [node.constant(places) for places in known(each, "the elements of a mask").nonzero()]
+            places = each.non_zero()
+            result += [places.slice(0, axis, 1).squeeze(0) for axis in range(each.rank)]
         else:
             result.append(each)
     return result
 
 
-@op("index.Tensor", "_unsafe_index.Tensor")
+@op("index.Tensor", "_unsafe_index.Tensor", host=True)
 def index(node: Node, x: Value, indices: Sequence[Value | None]) -> Value:
     """NumPy's advanced indexing."""
-    given = {axis: each for axis, each in enumerate(_without_masks(node, indices)) if each is not None}
+    given = {axis: each for axis, each in enumerate(_without_masks(indices)) if each is not None}
     axes = list(given)
     if len(axes) == 1:
         return x.gather(given[axes[0]], axes[0])

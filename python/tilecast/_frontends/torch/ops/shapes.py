@@ -15,10 +15,19 @@ from tilecast._frontends.torch.weights import memory_order
 _BORDERS = {"reflect": Border.REFLECT, "replicate": Border.EDGE, "circular": Border.WRAP}
 
 
+def _at_bound(size: int | Value) -> int:
+    if not isinstance(size, Value):
+        return size
+    if (known := size.size_range()) is None:
+        raise UnsupportedError("a size is known only at run time; keep it fixed, without item()")
+    return known.at_bounds[0]
+
+
 @op("view", "_unsafe_view")
-def view(x: Value, size: Ints) -> Value:
-    others = math.prod(extent for extent in size if extent != -1)
-    return x.reshape([math.prod(x.shape) // max(others, 1) if extent == -1 else extent for extent in size])
+def view(x: Value, size: Sequence[int | Value]) -> Value:
+    extents = [_at_bound(extent) for extent in size]
+    others = math.prod(extent for extent in extents if extent != -1)
+    return x.reshape([math.prod(x.shape) // max(others, 1) if extent == -1 else extent for extent in extents])
 
 
 @op("permute")
