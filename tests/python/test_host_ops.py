@@ -93,12 +93,27 @@ def test_a_saved_detector_keeps_its_counts(tmp_path):
 
 
 def test_the_summary_says_what_is_on_the_host_and_why():
-    needed, faster = (
-        tilecast.profile(tilecast.compile(detector(), host=use)).summary() for use in ("needed", "faster")
+    summary = tilecast.profile(tilecast.compile(detector())).summary()
+    assert summary["host_ops"] == ["nms"]
+    assert "depends on data" in summary["host_reasons"]["nms"]
+
+
+def test_a_tiny_tail_is_faster_on_the_host_and_large_work_is_not():
+    model = parse(
+        """classify (float[1000] x, float[512,512] image) => (int64[5] y, float[512,512] z) {
+            e = Exp (x)
+            [best] values, places = TopK (e, k)
+            [label] y = Gather (labels, places)
+            z = Tanh (image)
+        }""",
+        k=ints(5),
+        labels=np.arange(1000) * 7 % 1000,
     )
-    assert needed["host_ops"] == ["nms"]
-    assert "depends on data" in needed["host_reasons"]["nms"]
-    assert any("faster" in reason for reason in faster["host_reasons"].values())
+    random = np.random.default_rng(3)
+    inputs = {"x": random.normal(size=1000).astype(np.float32), "image": np.ones((512, 512), np.float32)}
+    needed, faster = (tilecast.profile(check(model, [inputs], host=use)).summary() for use in ("needed", "faster"))
+    assert (needed["host_ops"], faster["host_ops"]) == (["best"], ["best", "label"])
+    assert "faster" in faster["host_reasons"]["label"]
     assert faster["latency_us"] < needed["latency_us"]
 
 
