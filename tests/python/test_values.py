@@ -7,7 +7,7 @@ import small_models
 import tilecast
 from reference import SHARDED_SYSTEMS, SMALL_SRAM, assert_matches, assert_same_bits, reference_outputs
 from small_models import seeded_inputs
-from tilecast._compile import PRECISIONS, compile_without
+from tilecast._compile import NARROW_PRECISIONS, PRECISIONS, compile_without
 
 MODELS = {
     "cnn": small_models.cnn,
@@ -31,7 +31,8 @@ def check(model, executable):
     assert tilecast.profile(executable).summary()["host_ops"] == []
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+# The narrow ones need calibration data, and have tests of their own.
+@pytest.mark.parametrize("precision", [each for each in PRECISIONS if each not in NARROW_PRECISIONS])
 def test_each_precision(model, precision):
     check(model, tilecast.compile(model, precision=precision))
 
