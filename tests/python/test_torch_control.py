@@ -79,7 +79,9 @@ def test_a_detector_with_its_nms(tmp_path, route, chip):
         torch.testing.assert_close(torch.as_tensor(runtime.run((image * gain).numpy())[0]), right, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("tail", [torch.mean, torch.ones_like, lambda kept: kept / kept.shape[0] + kept.flip(0)])
+@pytest.mark.parametrize(
+    "tail", [torch.var, lambda kept: kept.softmax(0), lambda kept: kept / kept.shape[0] + kept.flip(0)]
+)
 def test_work_that_padding_would_spoil_is_refused(tail):
     class Masked(torch.nn.Module):
         def forward(self, x):

@@ -14,7 +14,7 @@ from torch_eager import eager
 pytestmark = pytest.mark.models
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=torch_models.MODELS)
 def case(request):
     module, inputs = torch_models.build(request.param)
     references = [[each.numpy() for each in eager(module, inputs(seed))] for seed in (1, 2)]
@@ -23,15 +23,7 @@ def case(request):
     )
 
 
-# Swin's ONNX exports build their masks with ScatterND, which the importer lacks.
-CASES = [
-    (name, source)
-    for name in torch_models.MODELS
-    for source in (["pytorch"] if name == "swin" else ["pytorch", "onnx", "torchscript_onnx"])
-]
-
-
-@pytest.mark.parametrize(("case", "source"), CASES, indirect=["case"])
+@pytest.mark.parametrize("source", ["pytorch", "onnx", "torchscript_onnx"])
 def test_values(case, source):
     if source == "pytorch":
         graph = import_model(case.module, None, case.examples)
@@ -43,4 +35,4 @@ def test_values(case, source):
             executable = tilecast.compile(graph, chip, precision=precision)
             outputs = tilecast.Runtime(executable).run(*map(torch.Tensor.numpy, case.inputs))
             assert_matches(outputs, *case.references, precision)
-            assert tilecast.profile(executable).summary()["host_ops"] == []
+            assert bool(tilecast.profile(executable).summary()["host_ops"]) == (case.name == "detector")

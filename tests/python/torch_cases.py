@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torchvision
 from torch import nn
 from torch.nn import functional
 
@@ -191,7 +192,6 @@ WINDOWS = {
     "antialias": (lambda x: [resized(x, mode=mode, antialias=True) for mode in ("bilinear", "bicubic")], IMAGE),
     "linear_1d_3d": (lambda x, y: [resized(x, mode="linear"), resized(y, mode="trilinear")], SIGNAL, VOLUME),
     "patches": (lambda x: F.unfold(x, 3, padding=1, stride=2), IMAGE),
-    "grid_sample": (lambda x, grid: F.grid_sample(x, grid, align_corners=False), IMAGE, (2, 3, 3, 2)),
 }
 
 PRODUCTS = {
@@ -228,6 +228,77 @@ PRODUCTS = {
     ),
 }
 
+ON_HOST = {
+    "sorting": (lambda x: [x.topk(2), x.topk(2, 0, False), x.sort(0), x.argsort(descending=True), x.kthvalue(2)], M),
+    "ties": (lambda x: [ints(x, 1).sort(stable=True, descending=down) for down in (False, True)], M),
+    "selections": (
+        lambda x, y: [(x > 0).nonzero(), x[y > 0], x[:, y[0] > 0], x.masked_select(y[0] > 0), x[y > 9]],
+        M,
+        M,
+    ),
+    "after_selection": (
+        lambda x: [
+            (y := x[x[:, 0] > 0])[:2],
+            y.sum(0),
+            y.mean(),
+            y.amax(0),
+            y.max(1),
+            y[-1],
+            y.flatten(),
+            y[:, 1].sort(),
+        ],
+        (9, 3),
+    ),
+    "sized_by_data": (
+        lambda x: [
+            torch.ones_like(y := x[x > 0]),
+            torch.arange(y.shape[0]),
+            y[:, None].expand(-1, 2),
+            torch.cat([y, x[0]]),
+        ],
+        M,
+    ),
+    "unique": (lambda x: [ints(x, 2).unique(return_inverse=True, return_counts=True), ints(x, 1).unique()], M),
+    "scatters": (
+        lambda x, y: [
+            x.scatter(1, y.argsort(1)[:, :2], y),
+            x.scatter(0, places(y, 3)[:1], 2.5),
+            x.scatter_add(1, places(y, 5), y),
+            *(x.scatter_reduce(1, places(y, 5), y, how, include_self=False) for how in ("mean", "prod", "amax")),
+        ],
+        M,
+        M,
+    ),
+    "puts": (
+        lambda x, y: [
+            assigned(x, (slice(None), y[0].argsort()[:2]), y[:, :2]),
+            x.index_put((places(y, 3), places(x, 5)), y, accumulate=True),
+            x.index_add(1, places(y[0], 5), y, alpha=2),
+            assigned(x, y > 0, x[y > 0] * 2),
+        ],
+        M,
+        M,
+    ),
+    "unpool": (lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape), IMAGE),
+    "grid_sample": (
+        lambda x, grid: [
+            F.grid_sample(x, grid, *options)
+            for options in [("bilinear", "zeros", False), ("nearest", "border", True), ("bicubic", "reflection", False)]
+        ],
+        IMAGE,
+        (2, 3, 3, 2),
+    ),
+    "determinant": (lambda x: x.det(), (2, 3, 3)),
+    "detection": (
+        lambda x, y: [
+            torchvision.ops.nms(boxes := torch.cat([y[:, :2], y[:, :2] + y[:, 2:4] + 2], 1), y[:, 4], 0.2),
+            torchvision.ops.roi_align(x, [boxes[:3].abs().cumsum(1), boxes[3:].abs().cumsum(1)], 2, 0.5, aligned=True),
+        ],
+        IMAGE,
+        (20, 5),
+    ),
+}
+
 LAYERS = {
     "conv1d": (lambda: nn.Conv1d(4, 6, 4, padding="same", dilation=3), SIGNAL),
     "conv2d": (lambda: nn.Conv2d(4, 6, (3, 2), 2, 1, groups=2, padding_mode="reflect"), IMAGE),
@@ -253,4 +324,4 @@ LAYERS = {
     "transformer": (lambda: nn.Transformer(8, 2, 1, 1, 16, batch_first=True), (2, 3, 8), (2, 4, 8)),
 }
 
-FUNCTIONS = ARITHMETIC | REDUCTIONS | MOVEMENT | WINDOWS | PRODUCTS
+FUNCTIONS = ARITHMETIC | REDUCTIONS | MOVEMENT | WINDOWS | PRODUCTS | ON_HOST

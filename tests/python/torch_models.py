@@ -9,12 +9,13 @@ import numpy as np
 import torch
 import transformers
 from torch import nn
-from torchvision import models
+from torchvision import models, ops
 from torchvision.models.segmentation.deeplabv3 import DeepLabHead, DeepLabV3
 
 from real_models import CACHE
 from tilecast._demo.data import seeded_images
 
+MIN_SCORE = 0.4
 CLASSES, VOCABULARY, TOKENS = 40, 200, 24
 
 
@@ -61,8 +62,43 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def _conv_unit(inputs, outputs):
-    return nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+def _conv_unit(inputs, outputs, stride=1, activation=nn.ReLU):
+    return nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), activation(inplace=True)
+
+
+class Detector(nn.Module):
+    """As YOLO: a pyramid of features, a head on each level, and boxes that are decoded in place and then suppressed."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = self.stage((3, 16, 2), (16, 32, 2), (32, 32, 2))
+        self.deep = self.stage((32, 64, 2), (64, 32, 1))
+        self.pool = nn.MaxPool2d(5, 1, 2)
+        self.neck = self.stage((96, 32, 1))
+        self.heads = nn.ModuleList(nn.Conv2d(width, 4 + 3, 1) for width in (32, 64))
+
+    @staticmethod
+    def stage(*units):
+        return nn.Sequential(*(layer for unit in units for layer in _conv_unit(*unit, activation=nn.SiLU)))
+
+    @staticmethod
+    def decode(raw, stride):
+        cells = (raw - torch.tensor([0, 0, 0, 0, 3, 3, 3])[:, None, None]).sigmoid().permute(0, 2, 3, 1).clone()
+        rows, columns = torch.meshgrid(*map(torch.arange, raw.shape[2:]), indexing="ij")
+        cells[..., :2] = (cells[..., :2] * 2 - 0.5 + torch.stack([columns, rows], -1)) * stride
+        cells[..., 2:4] = (cells[..., 2:4] * 2) ** 2 * 8 * stride
+        return cells.flatten(0, 2)
+
+    def forward(self, image):
+        fine = self.stem(image)
+        coarse = self.deep(fine)
+        coarse = torch.cat([coarse, self.pool(coarse)], 1)
+        fine = self.neck(torch.cat([fine, nn.functional.interpolate(coarse, scale_factor=2)], 1))
+        cells = torch.cat([self.decode(self.heads[0](fine), 8), self.decode(self.heads[1](coarse), 16)])
+        scores, classes = cells[:, 4:].max(1)
+        boxes = torch.cat([cells[:, :2] - cells[:, 2:4] / 2, cells[:, :2] + cells[:, 2:4] / 2], 1)
+        found = torch.cat([boxes, scores[:, None], classes[:, None].float()], 1)[scores > MIN_SCORE]
+        return cells, found[ops.nms(found[:, :4], found[:, 4], 0.2)[:3]]
 
 
 class Tagger(nn.Module):
@@ -115,6 +151,11 @@ def _images(seed, count=1):
     return (torch.from_numpy(seeded_images(count, seed, 64)),)
 
 
+def _scenes(seed, count=1):
+    """In image 149 some boxes are suppressed, and no score or overlap is so near another that rounding could decide."""
+    return _images(149 if seed == 1 else seed, count)
+
+
 def _ids(seed, count=2):
     return (torch.from_numpy(np.random.default_rng(seed).integers(0, VOCABULARY, (count, TOKENS))),)
 
@@ -137,6 +178,7 @@ MODELS = {
     "swin": (lambda: models.SwinTransformer([4, 4], 32, [2, 2], [2, 4], [7, 7], num_classes=CLASSES), _images),
     "deeplabv3": (_deeplab, _images),
     "unet": (UNet, _images),
+    "detector": (Detector, _scenes),
     "bert": (_bert, _padded_ids),
     "gpt2": (_gpt2, _padded_ids),
     "whisper_encoder": (_whisper_encoder, _spectrograms),

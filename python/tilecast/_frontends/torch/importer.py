@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from tilecast import _core
-from tilecast._core import Value
+from tilecast._core import Arithmetic, Value
 from tilecast._errors import Error, InputError, InternalError, UnsupportedError
 from tilecast._frontends.shapes import Shapes
 from tilecast._frontends.torch import programs, support
@@ -24,6 +24,12 @@ from tilecast._frontends.torch.weights import Weights, dtype_of
 from tilecast._tensors import tensor_of
 
 _Scope = dict[torch.fx.Node, Any]
+# The arithmetic that works on sizes that depend on data.
+_SIZE_STEPS: dict[Any, Arithmetic] = {
+    operator.add: Arithmetic.ADD,
+    operator.sub: Arithmetic.SUB,
+    operator.mul: Arithmetic.MUL,
+}
 
 
 @contextmanager
@@ -105,10 +111,16 @@ class _Importer:
                 )
             if not has_run_time_number and callable(node.target):
                 return node.target(*positional, **keywords)
+            if node.target in _SIZE_STEPS and isinstance(node.meta.get("val"), torch.SymInt):
+                left, right = map(self._size, positional)
+                return left.apply(_SIZE_STEPS[node.target], right)
         except (TypeError, ValueError):
             if not has_run_time_number:
                 raise
         raise UnsupportedError("it needs a number that is known only at run time; keep that a tensor, without item()")
+
+    def _size(self, size: int | Value) -> Value:
+        return size.convert(np.int64) if isinstance(size, Value) else self.builder.constant(np.array(size, np.int64))
 
     def _fold(self, node: torch.fx.Node, positional: Any, keywords: Any) -> Any:
         """Has PyTorch work out, once, an op that has no translation but reads only constants."""

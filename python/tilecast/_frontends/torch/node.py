@@ -21,6 +21,7 @@ from tilecast._frontends.torch.weights import dtype_of
 
 Operand = Value | bool | int | float
 Ints = Sequence[int]
+Sizes = Sequence[int | Value]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # These say where PyTorch keeps a tensor, which changes no value.
@@ -99,7 +100,9 @@ class Translation:
 
 
 def _parameter_name(argument: Any) -> str:
-    return {"self": "x", "input": "x", "min": "least", "max": "most", "ord": "p"}.get(argument.name, str(argument.name))
+    return {"self": "x", "input": "x", "min": "least", "max": "most", "ord": "p", "A": "a"}.get(
+        argument.name, str(argument.name)
+    )
 
 
 TRANSLATIONS: dict[str, Translation] = {}
@@ -137,6 +140,29 @@ def translation_of(target: Any) -> Translation | None:
         return None
     found = TRANSLATIONS.get(full_name(target).removeprefix("aten.")) or TRANSLATIONS.get(short_name(target))
     return found if found and found.fits(target._schema) else None
+
+
+def bound_of(size: int | Value) -> int:
+    """The most that a size can be. It may follow the size of a result that depends on data."""
+    if isinstance(size, int):
+        return size
+    reach = size.size_range()
+    if reach is None or reach.at_bounds < reach.at_zero:
+        raise UnsupportedError(f"a size depends on the values of {size.inputs_behind()}, and has no bound")
+    return reach.at_bounds[0]
+
+
+def spread(x: Value, sizes: Sizes) -> Value:
+    """Broadcasts to sizes of which one may depend on data."""
+    result = x.broadcast([bound_of(size) for size in sizes])
+    for axis, size in enumerate(sizes):
+        if isinstance(size, Value) and result.bounded_axis != axis:
+            result = result.bounded(axis, size)
+    return result
+
+
+def sizes_of(x: Value) -> list[int | Value]:
+    return [x.size_along(axis) if axis == x.bounded_axis else extent for axis, extent in enumerate(x.shape)]
 
 
 def known(value: Value, what: str) -> np.ndarray[Any, Any]:

@@ -21,7 +21,6 @@ from tilecast._frontends.torch.origins import user_line
 # Ops without a translation that PyTorch can spell in others, but does not by default.
 _ALSO_DECOMPOSED = [
     "col2im",
-    "grid_sampler_2d",
     "im2col",
     "linalg_cross",
     "logaddexp",

@@ -4,27 +4,27 @@ import math
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._errors import InputError
-from tilecast._frontends.torch.node import Ints, Node, Operand, op
+from tilecast._errors import InputError, UnsupportedError
+from tilecast._frontends.torch.node import Node, Operand, Sizes, bound_of, op, sizes_of, spread
 
 
 @op("full", ignoring=["dtype"])
-def full(node: Node, size: Ints, fill_value: Operand) -> Value:
-    return node.cast(fill_value).broadcast(size)
+def full(node: Node, size: Sizes, fill_value: Operand) -> Value:
+    return spread(node.cast(fill_value), size)
 
 
 @op("full_like", ignoring=["dtype"])
 def full_like(node: Node, x: Value, fill_value: Operand) -> Value:
-    return full(node, x.shape, fill_value)
+    return full(node, sizes_of(x), fill_value)
 
 
 @op("fill")
 def fill(node: Node, x: Value, value: Operand) -> Value:
-    return full(node, x.shape, value)
+    return full(node, sizes_of(x), value)
 
 
 @op("empty", "empty_strided", "empty_permuted", ignoring=["dtype", "stride", "physical_layout"])
-def empty(node: Node, size: Ints) -> Value:
+def empty(node: Node, size: Sizes) -> Value:
     return full(node, size, 0)
 
 
@@ -34,7 +34,11 @@ def scalar_tensor(node: Node, s: Operand) -> Value:
 
 
 @op("arange", ignoring=["dtype"])
-def arange(node: Node, end: float, start: float = 0, step: float = 1) -> Value:
+def arange(node: Node, end: float | Value, start: float = 0, step: float = 1) -> Value:
+    if isinstance(end, Value):
+        if (start, step) != (0, 1):
+            raise UnsupportedError("an end that depends on data needs a start of 0 and a step of 1")
+        return arange(node, bound_of(end)).bounded(0, end)
     steps = _core.iota(node.builder, max(math.ceil((end - start) / step), 0))
     exact = "int64" if isinstance(start, int) and isinstance(step, int) else "float64"
     return steps.convert(exact) * node.cast(step, exact) + node.cast(start, exact)
@@ -47,7 +51,7 @@ def convert(node: Node, x: Value) -> Value:
 
 @op("copy")
 def copy(node: Node, x: Value, src: Value) -> Value:
-    return node.cast(src).broadcast(x.shape)
+    return spread(node.cast(src), sizes_of(x))
 
 
 @op("_local_scalar_dense")
@@ -58,14 +62,14 @@ def item(x: Value) -> Operand:
 
 @op("sym_size.int")
 def size_of(x: Value, dim: int) -> int | Value:
-    return x.size_along(dim) if x.bounded_axis == x.axis(dim) else x.extent(dim)
+    return sizes_of(x)[dim]
 
 
 @op("sym_numel")
 def element_count(x: Value) -> int | Value:
-    if x.bounded_axis is None:
-        return math.prod(x.shape)
-    return x.shape_of(0, x.rank).reduce(Arithmetic.MUL, [0]).reshape([])
+    return (
+        math.prod(x.shape) if x.bounded_axis is None else x.shape_of(0, x.rank).reduce(Arithmetic.MUL, [0]).reshape([])
+    )
 
 
 @op("_assert_scalar")

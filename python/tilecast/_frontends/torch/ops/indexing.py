@@ -1,7 +1,8 @@
 """Ops that pick or mask elements by indices that may be known only at run time."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,31 +38,41 @@ def is_mask(index: Value | None) -> bool:
     return index is not None and index.dtype in (np.bool_, np.uint8)
 
 
-def _without_masks(indices: Sequence[Value | None]) -> list[Value | None]:
-    result: list[Value | None] = []
+def _without_masks(indices: Sequence[Value | None]) -> Iterator[Value | None]:
     for each in indices:
         if each is not None and is_mask(each):
             places = each.non_zero()
-            result += [places.slice(0, axis, 1).squeeze(0) for axis in range(each.rank)]
+            yield from (places.slice(0, axis, 1).squeeze(0) for axis in range(each.rank))
         else:
-            result.append(each)
-    return result
+            yield each
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What NumPy's advanced indexing picks, as slices of the tensor with its indexed axes moved to the front."""
+
+    order: list[int]  # of the axes after that move
+    coordinates: Value  # [picks..., indexed axes]
+    result_order: list[int]  # from [picks..., other axes...] to the result
+
+    @classmethod
+    def of(cls, node: Node, x: Value, indices: Sequence[Value | None]) -> "Selection":
+        given = {axis: each for axis, each in enumerate(_without_masks(indices)) if each is not None}
+        axes, others = list(given), [axis for axis in range(x.rank) if axis not in given]
+        shape = functools.reduce(node.builder.broadcast_shape, (each.shape for each in given.values()))
+        columns = [each.convert(np.int64).broadcast(shape).unsqueeze(-1) for each in given.values()]
+        # Neighbouring indices leave their axes in place. Otherwise these come first.
+        ahead, new = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0, len(shape)
+        result_order = [*range(new, new + ahead), *range(new), *range(new + ahead, new + len(others))]
+        return cls(axes + others, _core.concat(columns, -1), result_order)
 
 
 @op("index.Tensor", "_unsafe_index.Tensor", host=True)
 def index(node: Node, x: Value, indices: Sequence[Value | None]) -> Value:
-    """NumPy's advanced indexing."""
-    given = {axis: each for axis, each in enumerate(_without_masks(indices)) if each is not None}
-    axes = list(given)
-    if len(axes) == 1:
-        return x.gather(given[axes[0]], axes[0])
-    shape = functools.reduce(node.builder.broadcast_shape, (each.shape for each in given.values()))
-    coordinates = _core.concat([each.convert(np.int64).broadcast(shape).unsqueeze(-1) for each in given.values()], -1)
-    picked = x.transpose(axes + [axis for axis in range(x.rank) if axis not in given]).gather_slices(coordinates, 0)
-    # Neighbouring indices leave their axes in place. Otherwise these come first.
-    ahead = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-    new = len(shape)
-    return picked.transpose([*range(new, new + ahead), *range(new), *range(new + ahead, picked.rank)])
+    chosen = Selection.of(node, x, indices)
+    if chosen.coordinates.extent(-1) == 1:
+        return x.gather(chosen.coordinates.squeeze(-1), chosen.order[0])
+    return x.transpose(chosen.order).gather_slices(chosen.coordinates, 0).transpose(chosen.result_order)
 
 
 @op("searchsorted", ignoring=["out_int32"])

@@ -1,21 +1,17 @@
 """Reductions and running totals."""
 
 import math
-from collections.abc import Callable
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._frontends.torch.node import Ints, Node, op
 
 _Dims = int | Ints | None
-_REDUCTIONS: dict[str, Callable[[Value, Ints], Value]] = {
-    "sum": lambda x, axes: x.reduce(Arithmetic.ADD, axes),
-    "prod": lambda x, axes: x.reduce(Arithmetic.MUL, axes),
-    **dict.fromkeys(["amax", "max"], lambda x, axes: x.reduce(Arithmetic.MAX, axes)),
-    **dict.fromkeys(["amin", "min"], lambda x, axes: x.reduce(Arithmetic.MIN, axes)),
-    "mean": Value.mean,
-    "logsumexp": Value.log_sum_exp,
-}
+_FOLDS = {"sum": Arithmetic.ADD, "prod": Arithmetic.MUL, "max": Arithmetic.MAX, "min": Arithmetic.MIN}
+
+
+def _fold(x: Value, step: Arithmetic, axes: Ints) -> Value:
+    return (x.neutrally_padded(step) if x.bounded_axis in axes else x).reduce(step, axes)
 
 
 def _axes(x: Value, dim: _Dims) -> list[int]:
@@ -27,15 +23,29 @@ def _kept(reduced: Value, axes: Ints, keepdim: bool) -> Value:
     return reduced.reshape([size for axis, size in enumerate(reduced.shape) if keepdim or axis not in axes])
 
 
-@op("sum", "prod", "amax", "amin", "max.default", "min.default", "mean", "logsumexp", ignoring=["dtype"])
+@op("sum", "prod", "amax", "amin", "max.default", "min.default", ignoring=["dtype"])
 def reduce(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
-    return _kept(_REDUCTIONS[node.op](node.cast(x), _axes(x, dim)), _axes(x, dim), keepdim)
+    return _kept(_fold(node.cast(x), _FOLDS[node.op.removeprefix("a")], _axes(x, dim)), _axes(x, dim), keepdim)
+
+
+@op("mean", ignoring=["dtype"])
+def mean(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
+    x, axes = node.cast(x), _axes(x, dim)
+    if x.bounded_axis is None or x.bounded_axis not in axes:
+        return _kept(x.mean(axes), axes, keepdim)
+    sums = _fold(x, Arithmetic.ADD, [x.bounded_axis])
+    return _kept(sums.mean(axes) / node.cast(x.size_along(x.bounded_axis)), axes, keepdim)
+
+
+@op("logsumexp")
+def log_sum_exp(node: Node, x: Value, dim: _Dims, keepdim: bool) -> Value:
+    return _kept(node.cast(x).log_sum_exp(_axes(x, dim)), _axes(x, dim), keepdim)
 
 
 @op("any", "all")
 def any_or_all(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
     axes = [] if dim == [] else _axes(x, dim)
-    return _kept(x.convert("bool").reduce(Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim)
+    return _kept(_fold(x.convert("bool"), Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim)
 
 
 @op("argmax", "argmin")

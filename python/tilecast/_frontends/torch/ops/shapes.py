@@ -9,23 +9,19 @@ import numpy as np
 from tilecast import _core
 from tilecast._core import Border, Value
 from tilecast._errors import UnsupportedError
-from tilecast._frontends.torch.node import Ints, Node, op
+from tilecast._frontends.torch.node import Ints, Node, Sizes, bound_of, op, sizes_of, spread
 from tilecast._frontends.torch.weights import memory_order
 
 _BORDERS = {"reflect": Border.REFLECT, "replicate": Border.EDGE, "circular": Border.WRAP}
 
 
-def _at_bound(size: int | Value) -> int:
-    if not isinstance(size, Value):
-        return size
-    if (known := size.size_range()) is None:
-        raise UnsupportedError("a size is known only at run time; keep it fixed, without item()")
-    return known.at_bounds[0]
+def flat(x: Value) -> Value:
+    return x.reshape([math.prod(x.shape)])
 
 
 @op("view", "_unsafe_view")
-def view(x: Value, size: Sequence[int | Value]) -> Value:
-    extents = [_at_bound(extent) for extent in size]
+def view(x: Value, size: Sizes) -> Value:
+    extents = [bound_of(each) for each in size]
     others = math.prod(extent for extent in extents if extent != -1)
     return x.reshape([math.prod(x.shape) // max(others, 1) if extent == -1 else extent for extent in extents])
 
@@ -36,8 +32,9 @@ def permute(x: Value, dims: Ints) -> Value:
 
 
 @op("expand", ignoring=["implicit"])
-def expand(x: Value, size: Ints) -> Value:
-    return x.broadcast([x.extent(axis - len(size)) if extent == -1 else extent for axis, extent in enumerate(size)])
+def expand(x: Value, size: Sizes) -> Value:
+    own = sizes_of(x)
+    return spread(x, [own[axis - len(size)] if each == -1 else each for axis, each in enumerate(size)])
 
 
 @op("squeeze.dim", "squeeze.dims")
@@ -85,7 +82,7 @@ def flip(x: Value, dims: Ints) -> Value:
 @op("roll")
 def roll(x: Value, shifts: Ints, dims: Ints) -> Value:
     if not dims:
-        return roll(view(x, [-1]), shifts, [0]).reshape(x.shape)
+        return roll(flat(x), shifts, [0]).reshape(x.shape)
     for shift, axis in zip(shifts, dims, strict=True):
         cut = -shift % max(x.extent(axis), 1)
         x = _core.concat([x.slice(axis, cut, x.extent(axis) - cut), x.slice(axis, 0, cut)], axis)
@@ -122,7 +119,7 @@ def as_strided(node: Node, x: Value, size: Ints, stride: Ints, storage_offset: i
     order = memory_order(example)
     if not is_inside or not example.permute(order).is_contiguous():
         raise UnsupportedError("it may read memory outside its input; call contiguous() or clone() on that first")
-    return view(x.transpose(order), [-1]).gather(node.constant(positions))
+    return flat(x.transpose(order)).gather(node.constant(positions))
 
 
 def _amounts(x: Value, pad: Ints) -> tuple[list[int], list[int]]:

@@ -9,7 +9,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._frontends.torch.node import Node, Operand, op
 from tilecast._frontends.torch.ops import indexing
-from tilecast._frontends.torch.ops.shapes import diagonal, view
+from tilecast._frontends.torch.ops.shapes import diagonal, flat
 
 _REDUCTIONS = {
     **dict.fromkeys(["add", "sum", "mean"], Arithmetic.ADD),
@@ -41,30 +41,37 @@ def select_scatter(node: Node, x: Value, src: Value, dim: int, index: int) -> Va
 @op("masked_scatter")
 def masked_scatter(node: Node, x: Value, mask: Value, source: Value) -> Value:
     shape = node.builder.broadcast_shape(x.shape, mask.shape)
-    chosen = view(mask.broadcast(shape), [-1])
+    chosen = flat(mask.broadcast(shape))
     places = chosen.convert(np.int64).cumulate(Arithmetic.ADD, 0, exclusive=True, reverse=False)
-    picked = view(source, [-1]).gather(chosen.select(places, places.scalar(0)))
+    picked = flat(source).gather(chosen.select(places, places.scalar(0)))
     return mask.select(picked.reshape(shape), x)
+
+
+def _put(x: Value, coordinates: Value, updates: Value, combine: Arithmetic) -> Value:
+    """Plain writes at places that are known when compiling are a gather, so they stay on the device."""
+    known, indexed = coordinates.contents(), x.shape[: coordinates.extent(-1)]
+    is_inside = known is not None and np.all((known < indexed) & (known >= np.negative(indexed)))
+    if not is_inside or combine != Arithmetic.CONVERT or x.bounded_axis is not None:
+        return x.scatter_slices(coordinates, updates, combine)
+    rows, picks, rest = math.prod(indexed), math.prod(coordinates.shape[:-1]), x.shape[len(indexed) :]
+    sources = np.arange(rows).reshape(indexed)
+    sources[tuple(known.reshape(picks, len(indexed)).T)] = rows + np.arange(picks)
+    both = _core.concat([x.reshape([rows, *rest]), updates.reshape([picks, *rest])], 0)
+    return both.take(0, sources.reshape(-1).tolist()).reshape(x.shape)
 
 
 def _places(node: Node, x: Value) -> Value:
     return _core.iota(node.builder, math.prod(x.shape)).reshape(x.shape)
 
 
-def _put(node: Node, x: Value, places: Value, updates: Value, combine: Arithmetic | None) -> Value:
-    """Writes each update at its place in the flattened x. Of several for one place, the last wins unless combined."""
-    flat, places, updates = view(x, [-1]), view(places, [-1]), view(updates.broadcast(places.shape), [-1])
-    contents = places.contents()
-    if contents is None or combine is not None:
-        return flat.scatter_elements(places, updates, 0, combine or Arithmetic.CONVERT).reshape(x.shape)
-    sources = np.arange(flat.extent(0))
-    sources[contents] = flat.extent(0) + np.arange(len(contents))
-    return _core.concat([flat, updates], 0).gather(node.constant(sources)).reshape(x.shape)
+def _write_flat(x: Value, places: Value, updates: Value) -> Value:
+    """Writes each update at its place in the flattened x."""
+    return _put(flat(x), places.unsqueeze(-1), updates, Arithmetic.CONVERT).reshape(x.shape)
 
 
 @op("diagonal_scatter")
 def diagonal_scatter(node: Node, x: Value, src: Value, offset: int, dim1: int, dim2: int) -> Value:
-    return _put(node, x, diagonal(_places(node, x), offset, dim1, dim2), node.cast(src), None)
+    return _write_flat(x, diagonal(_places(node, x), offset, dim1, dim2), node.cast(src))
 
 
 @op("index_put", "_unsafe_index_put", host=True)
@@ -79,9 +86,19 @@ def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Val
                 .reshape(mask.shape + [1] * trailing)
                 .select(x + update if accumulate else update, x)
             )
-    places = indexing.index(node, _places(node, x), indices)
-    values = node.cast(values).reshape(values.shape[max(values.rank - places.rank, 0) :])
-    return _put(node, x, places, values, Arithmetic.ADD if accumulate else None)
+    chosen = indexing.Selection.of(node, x, indices)
+    moved, rank = x.transpose(chosen.order), len(chosen.result_order)
+    updates = (
+        node.cast(values).reshape(([1] * rank + values.shape)[values.rank :]).transpose(_inverse(chosen.result_order))
+    )
+    *picks, indexed = chosen.coordinates.shape
+    combine = Arithmetic.ADD if accumulate else Arithmetic.CONVERT
+    result = _put(moved, chosen.coordinates, updates.broadcast(picks + moved.shape[indexed:]), combine)
+    return result.transpose(_inverse(chosen.order))
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
 
 
 @op("scatter", "scatter_add", "scatter_reduce", host=True)
@@ -95,18 +112,25 @@ def scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Value:
-    updates = node.cast(value if src is None else src)
+    shape, updates = x.shape, node.cast(value if src is None else src)
+    if 0 in index.shape:
+        return x
+    x, index = (each if each.rank else each.reshape([1]) for each in (x, index))
     for axis in range(updates.rank):
         updates = updates.slice(axis, 0, index.extent(axis))
-    places = indexing.gather(_places(node, x), dim, index)
-    combine = Arithmetic.ADD if node.op == "scatter_add" else _REDUCTIONS.get(reduce or "")
+    places = indexing.not_negative(index, x.extent(dim))
+
+    def put(into: Value, new: Value, how: Arithmetic) -> Value:
+        if how == Arithmetic.CONVERT and index.contents() is not None:
+            return _write_flat(into, indexing.gather(_places(node, into), dim, index), new.broadcast(index.shape))
+        return into.scatter_elements(places, new.broadcast(index.shape), dim, how)
+
+    combine = Arithmetic.ADD if node.op == "scatter_add" else _REDUCTIONS.get(reduce or "", Arithmetic.CONVERT)
     if not include_self:
         is_extreme = combine in (Arithmetic.MAX, Arithmetic.MIN)
-        x = _put(node, x, places, updates if is_extreme else x.scalar(combine == Arithmetic.MUL), None)
-    result = _put(node, x, places, updates, combine)
-    if reduce != "mean":
-        return result
-    counts = _put(node, x.scalar(include_self).broadcast(x.shape), places, x.scalar(1), combine).apply(
-        Arithmetic.MAX, 1
-    )
-    return result / counts if x.is_float else (result - result.modulo(counts)) / counts
+        x = put(x, updates if is_extreme else x.scalar(combine == Arithmetic.MUL), Arithmetic.CONVERT)
+    result = put(x, updates, combine)
+    if reduce == "mean":
+        counts = put(x.scalar(include_self).broadcast(x.shape), x.scalar(1), combine).apply(Arithmetic.MAX, 1)
+        result = result / counts if x.is_float else (result - result.modulo(counts)) / counts
+    return result.reshape(shape)
