@@ -80,6 +80,16 @@ def test_four_chiplets_speed_up_bert(batch, gain):
     )
 
 
+@pytest.mark.parametrize(("chip", "devices", "key"), [("rebel100", 1, "die_link"), ("atom", 4, "device_link")])
+def test_a_link_of_a_quarter_the_rate_slows_bert(chip, devices, key):
+    def device_us(overrides):
+        executable = real_models.bert_base(384).compile(tilecast.target(chip, overrides), devices=devices)
+        return tilecast.profile(executable).summary()["device_us"]
+
+    quarter = {"die_link": 250, "device_link": 16}[key]
+    assert device_us({f"{key}.gb_per_s": quarter}) > 1.05 * device_us(None)
+
+
 @pytest.mark.parametrize("chip", ["atom", "rebel100"])
 def test_two_calls_in_flight(chip, tmp_path):
     executable, inputs = RESNET50.compile(chip), [RESNET50.inputs(seed) for seed in range(4)]
