@@ -22,7 +22,7 @@ TEST(Links, TransfersShareDramUntilOneEnds) {
   Rig rig;
   rig.add({TaskDma, 0, 0}, copy(dram(), shared(), 10'000));
   rig.add({TaskDma, 0, 1}, copy(shared(), slot(), 30'000));
-  expect_ends(rig.time(), {500 + 10'000 / 50, 500 + 40'000 / 100});
+  expect_ends(rig.time(), {500 + 10'000 / 50.0, 500 + 40'000 / 100.0});
 }
 
 TEST(Links, HighWeightGetsItsShareHoweverManyFlowsTheOtherHas) {
@@ -30,7 +30,7 @@ TEST(Links, HighWeightGetsItsShareHoweverManyFlowsTheOtherHas) {
   rig.executable.target.die_link = {.gb_per_s = 1000, .latency_ns = 0};
   rig.add({TaskDma, 0, 0}, copy(dram(), shared(), 30'000, 3));
   rig.add({TaskDma, 0, 1}, Transfer{{{dram(), shared(1), 20'000}, {dram(), shared(2), 20'000}}});
-  expect_ends(rig.time(), {500 + 30'000 / 75, 500 + 70'000 / 100});
+  expect_ends(rig.time(), {500 + 30'000 / 75.0, 500 + 70'000 / 100.0});
 }
 
 TEST(Links, WhatOneFlowCannotUseGoesToTheOthers) {
@@ -39,7 +39,7 @@ TEST(Links, WhatOneFlowCannotUseGoesToTheOthers) {
   rig.add({ExternalHdma}, copy(host(), slot(), 10'000));
   rig.add({TaskDma}, copy(dram(), shared(), 9'000));
   const Timeline timeline = rig.time();
-  expect_ends(timeline, {500 + 10'000 / 10, 500 + 9'000 / 90});
+  expect_ends(timeline, {500 + 10'000 / 10.0, 500 + 9'000 / 90.0});
   EXPECT_EQ(timeline.commands[0].limit, Limit::HostLink);
   EXPECT_EQ(timeline.commands[1].limit, Limit::Dram);
 }
@@ -48,7 +48,7 @@ TEST(Links, CopiesWithinDramAndShortRunsCostMore) {
   Rig rig;
   rig.add({TaskDma}, copy(dram(), dram(0, 10'000), 10'000));
   rig.add({TaskDma}, Transfer{{{dram(), shared(), 2, {{1000, 64, 2}}}}});
-  expect_ends(rig.time(), {500 + 200, 700 + 500 + 1000 * 10 / 100});
+  expect_ends(rig.time(), {500 + 200, 700 + 500 + 1000 * 10 / 100.0});
 }
 
 TEST(Links, BroadcastReadsDramOnce) {
@@ -139,8 +139,8 @@ TEST(EngineTiming, QueuedLoadsHideTheirLatency) {
 }
 
 TEST(EngineTiming, EnginesShareSharedMemoryAndTheLastEndsTheCommand) {
-  EXPECT_DOUBLE_EQ(body_ns({kLoad}, std::vector<int64_t>(8, 1000)), 21 + 8 * 2000 / 400);
-  EXPECT_DOUBLE_EQ(body_ns({kLoad}, {1000, 1000, 1000, 1000, 2000}), 21 + 2000 / 80 + 2000 / 100);
+  EXPECT_DOUBLE_EQ(body_ns({kLoad}, std::vector<int64_t>(8, 1000)), 21 + 8 * 2000 / 400.0);
+  EXPECT_DOUBLE_EQ(body_ns({kLoad}, {1000, 1000, 1000, 1000, 2000}), 21 + 2000 / 80.0 + 2000 / 100.0);
 }
 
 TEST(EngineTiming, TwoQueuesCannotUseOneEngineAtOnce) {
