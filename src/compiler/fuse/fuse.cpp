@@ -195,7 +195,8 @@ class Regions {
       return false;
     }
     if (!with_rows) {
-      return !any_member(index, folds_rows) && !any_member(root, folds_rows) && !(any_member(root, has_core) && follows_core_[index]);
+      return !any_member(index, folds_rows) && !any_member(root, folds_rows) &&
+             !(any_member(root, has_core) && follows_core_[index]);
     }
     if (any_member(index, has_core) || any_member(root, has_core)) return false;
     const int64_t own = row_length(index);
