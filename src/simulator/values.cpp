@@ -110,7 +110,8 @@ class ValueSimulator::State {
 
   void run_transfer(const Transfer& transfer, int32_t chiplet) {
     if (!random_) return dma_.start(transfer.segments, chiplet);
-    dma_.start(shuffled(transfer.segments), chiplet);
+    const std::vector<Segment> segments = shuffled(transfer.segments);  // deferred copies point into these
+    dma_.start(segments, chiplet);
     dma_.finish_deferred();
   }
 
