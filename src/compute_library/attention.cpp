@@ -9,7 +9,7 @@
 namespace tilecast {
 namespace {
 
-enum Input : uint8_t { kQuery, kKey, kValue, kBias };
+using enum attention::Input;
 
 class AttentionWriter {
  public:

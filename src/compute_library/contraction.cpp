@@ -137,7 +137,7 @@ class ContractionWriter {
 
 }  // namespace
 
-std::vector<int> unpacked_axes(const Kernel& kernel) {
+AxisList unpacked_axes(const Kernel& kernel) {
   AxisList axes = axes_between(0, kernel.rank());
   std::erase_if(axes, [&](int axis) { return axis != kernel.rank() - 2 && !kernel.inputs[1].uses(axis); });
   return axes;

@@ -50,6 +50,17 @@ void order_dims(Access& access, const Shape& extents) {
 
 }  // namespace
 
+AxisList axes_between(int begin, int end) {
+  AxisList axes(std::max(end - begin, 0));
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
+
+AxisList operator+(AxisList left, const AxisList& right) {
+  left.insert(left.end(), right.begin(), right.end());
+  return left;
+}
+
 bool Access::uses(int axis) const {
   return std::ranges::any_of(dims, [axis](const Dim& dim) { return dim.axis == axis || dim.tap == axis; });
 }
@@ -74,9 +85,7 @@ Access access_of(Format format, const View& view, std::span<const int> axes) {
 }
 
 Access access_of(Format format, const View& view) {
-  std::vector<int> axes(view.shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return access_of(format, view, axes);
+  return access_of(format, view, axes_between(0, static_cast<int>(view.shape.size())));
 }
 
 Term Term::immediate(Format format, double number) {
@@ -99,6 +108,14 @@ bool Kernel::can_cut(int axis) const {
   return axis != parallel_axes - 1 || !folds_rows();
 }
 
+Shape Kernel::smallest_part() const {
+  Shape part = extents;
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (can_cut(axis)) part[axis] = 1;
+  }
+  return part;
+}
+
 int64_t Kernel::macs() const {
   if (core == Core::Attention) {
     const int64_t value_width = extents[parallel_axes - 1];
@@ -108,25 +125,25 @@ int64_t Kernel::macs() const {
   return runs_on_engines() && core_inputs >= 2 ? element_count(extents) : 0;
 }
 
-Access restricted(const Access& access, const Box& box) {
-  Access part = access;
-  for (Dim& dim : part.dims) {
+Access restricted(Access access, const Box& box) {
+  for (Dim& dim : access.dims) {
     const int64_t position = dim.position(box.begin);
     const int64_t begin = std::clamp<int64_t>(position, 0, dim.size);
     const int64_t end = std::clamp(position + dim.span(box.extents), begin, dim.size);
-    part.offset += begin * dim.stride;
+    access.offset += begin * dim.stride;
     dim.size = end - begin;
     dim.start = position - begin;
   }
-  return part;
+  return access;
 }
 
-Kernel restricted(const Kernel& kernel, const Box& box) {
-  Kernel part = kernel;
-  part.extents = box.extents;
-  if (part.first_key) *part.first_key += box.begin[part.parallel_axes];
-  for (size_t index = 0; index < part.operands(); ++index) part.operand(index) = restricted(part.operand(index), box);
-  return part;
+Kernel restricted(Kernel kernel, const Box& box) {
+  kernel.extents = box.extents;
+  if (kernel.first_key) *kernel.first_key += box.begin[kernel.parallel_axes];
+  for (size_t index = 0; index < kernel.operands(); ++index) {
+    kernel.operand(index) = restricted(std::move(kernel.operand(index)), box);
+  }
+  return kernel;
 }
 
 Kernel coalesced(Kernel kernel) {

@@ -28,6 +28,11 @@ struct Box {
 
 inline constexpr int kNoAxis = -1;
 
+using AxisList = std::vector<int>;
+// From `begin` up to `end`.
+AxisList axes_between(int begin, int end);
+AxisList operator+(AxisList left, const AxisList& right);
+
 // One dimension of an operand, read at start + step * (index of `axis`) + dilation * (index of `tap`).
 // Positions outside [0, size) are padding. Without an axis, the whole dimension is used at every index.
 struct Dim {
@@ -106,8 +111,14 @@ inline constexpr int64_t kCarriedStatistics = 2;
 inline constexpr size_t kMaxKernelInputs = 8;
 inline constexpr size_t kMaxKernelSteps = 24;
 
-// Attention that also sees the keys and values of earlier calls. After its core's inputs come the cache's length, the
-// slots for the new rows, and perhaps a bias for the cached keys. The compiler rewrites it once it is sharded.
+namespace attention {
+// The first four are its core's. The others come only with a cache: its length, the slots for the new rows, and perhaps
+// a bias for the cached keys.
+enum Input : uint8_t { kQuery, kKey, kValue, kBias, kLength, kSlots, kPastBias };
+enum CachedAxis : uint8_t { kQueries, kHeads, kGroup, kValueWidth, kKeys, kKeyWidth };
+}  // namespace attention
+
+// Attention that also sees the keys and values of earlier calls. The compiler rewrites it once it is sharded.
 struct CacheUse {
   int32_t cache = 0;
   int64_t capacity = 0;
@@ -146,12 +157,14 @@ struct Kernel {
   bool folds_rows() const;
   // Rows that are folded, attention's widths and groups of packed weights must stay whole.
   bool can_cut(int axis) const;
+  // The extents with 1 along every axis that can be cut.
+  Shape smallest_part() const;
   int64_t macs() const;
 };
 
 // The part of the work inside a box of the axes. Each access shrinks to the elements that it still reads.
-Kernel restricted(const Kernel& kernel, const Box& box);
-Access restricted(const Access& access, const Box& box);
+Kernel restricted(Kernel kernel, const Box& box);
+Access restricted(Access access, const Box& box);
 
 // The same work with neighbouring axes merged where every operand allows it, and each access's dimensions ordered from
 // the largest stride to the smallest. Merged axes stay, with extent 1.

@@ -8,6 +8,7 @@
 #include "compute_library/tile_search.h"
 #include "isa/cost.h"
 #include "isa/scalar_core.h"
+#include "support/error.h"
 
 namespace tilecast {
 namespace {
@@ -120,18 +121,14 @@ std::shared_ptr<const Plan> ComputeLibrary::plan(const Kernel& kernel) {
   if (known) return known;
   Plan plan = choose_tiles(TileCostModel(target_, kernel));
   (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, plan);
+  ensure(plan.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");
   plan.spread.time_ns = time_first_engine(target_, plan, kernel);
   known = std::make_shared<const Plan>(std::move(plan));
   return known;
 }
 
 bool ComputeLibrary::can_tile(const Kernel& kernel) const {
-  const TileCostModel model(target_, kernel);
-  Shape tile = kernel.extents;
-  for (int axis = 0; axis < kernel.rank(); ++axis) {
-    if (kernel.can_cut(axis)) tile[axis] = 1;
-  }
-  return model.cost({.share = kernel.extents}, tile).excess <= 1;
+  return TileCostModel(target_, kernel).cost({.share = kernel.extents}, kernel.smallest_part()).excess <= 1;
 }
 
 std::vector<Box> cover(const Shape& extents, const Shape& part) {

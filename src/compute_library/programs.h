@@ -13,7 +13,7 @@ void write_contraction(const Kernel& kernel, bool overlap_units, Plan& plan);
 void write_attention(const Kernel& kernel, bool overlap_units, Plan& plan);
 
 // Of a tile of four-bit weights, once it is unpacked.
-std::vector<int> unpacked_axes(const Kernel& kernel);
+AxisList unpacked_axes(const Kernel& kernel);
 
 // Where the results of a body's steps live. A slot is reused as soon as its value is dead.
 struct Temporaries {

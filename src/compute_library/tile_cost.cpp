@@ -12,8 +12,6 @@ namespace {
 constexpr double kPrologueCycles = 90;
 constexpr double kStageCycles = 30;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 int64_t volume(const Shape& tile, int begin, int end) {
   return element_count(std::span(tile).subspan(begin, std::max(end - begin, 0)));
 }

@@ -1,7 +1,6 @@
 #include "compute_library/tile_loop.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compute_library/tile_cost.h"
 #include "isa/tile_op.h"
@@ -16,17 +15,6 @@ constexpr uint8_t kAllUnits = (1 << kUnitCount) - 1;
 uint8_t field(auto value) { return static_cast<uint8_t>(value); }
 
 }  // namespace
-
-AxisList axes_between(int begin, int end) {
-  AxisList axes(std::max(end - begin, 0));
-  std::iota(axes.begin(), axes.end(), begin);
-  return axes;
-}
-
-AxisList operator+(AxisList left, const AxisList& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
 
 TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Plan& plan)
     : kernel_(kernel), overlap_units_(overlap_units), plan_(plan), next_tile_register_(kImmediateRegisters) {

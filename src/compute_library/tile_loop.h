@@ -17,11 +17,6 @@
 
 namespace tilecast {
 
-using AxisList = std::vector<int>;
-// From `begin` up to `end`.
-AxisList axes_between(int begin, int end);
-AxisList operator+(AxisList left, const AxisList& right);
-
 // A tile in the scratchpad.
 struct TileBuffer {
   Format format = Format::F32;

@@ -4,11 +4,7 @@
 #include <cmath>
 
 namespace tilecast {
-namespace {
-
-double real(int64_t value) { return static_cast<double>(value); }
-
-}  // namespace
+namespace {}  // namespace
 
 double format_rate(const Target& target, Format format) {
   if (format == Format::I8 || format == Format::U8) return target.engine.int8_rate;

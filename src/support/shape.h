@@ -14,6 +14,9 @@ using Shape = std::vector<int64_t>;
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
+// A count, for arithmetic on times and rates.
+constexpr double real(int64_t value) { return static_cast<double>(value); }
+
 int64_t element_count(std::span<const int64_t> shape);
 Shape dense_strides(std::span<const int64_t> shape);
 // result[i] = values[order[i]]

@@ -139,7 +139,6 @@ std::vector<Op> in_instalments(const OpGraph& graph, const Op& op) {
   for (size_t at = 0; at < exchange.moves.size(); ++at) {
     const Exchange::Move& move = exchange.moves[at];
     const bool is_input = graph[op.inputs[at]].chiplet == kHost;
-    if (!is_input && graph[op.outputs[at]].chiplet != kHost) return {op};
     const Box whole = is_input ? Box{move.destination, move.source.extents} : move.source;
     const auto instalments = instalments_of(graph, is_input ? op.outputs[at] : op.inputs[at], whole);
     parts.resize(std::max(parts.size(), instalments.size()), {.work = Exchange{}, .layer = op.layer});
@@ -162,7 +161,11 @@ std::vector<Op> in_instalments(const OpGraph& graph, const Op& op) {
 }  // namespace
 
 void add_exchange_commands(ListBuilder& builder, const Op& op) {
-  for (const Op& part : in_instalments(builder.graph(), op)) ExchangeWriter(builder, part).write();
+  const OpGraph& graph = builder.graph();
+  if (graph[op.inputs[0]].chiplet != kHost && graph[op.outputs[0]].chiplet != kHost) {
+    return ExchangeWriter(builder, op).write();
+  }
+  for (const Op& part : in_instalments(graph, op)) ExchangeWriter(builder, part).write();
 }
 
 }  // namespace tilecast

@@ -28,7 +28,7 @@ void ResidentPrograms::choose() {
   const auto room =
       static_cast<int64_t>(eagerness_ * kScratchpadShare * static_cast<double>(builder_.target().scratchpad_bytes()));
   for (const auto& [program, loads] : ranked) {
-    const int64_t bytes = ceil_div(size_of(program), kBufferAlignmentBytes) * kBufferAlignmentBytes;
+    const int64_t bytes = round_up(size_of(program), kBufferAlignmentBytes);
     if (loads < kLeastLoads || size_bytes_ + bytes > room) continue;
     offsets_[program] = std::exchange(size_bytes_, size_bytes_ + bytes);
   }

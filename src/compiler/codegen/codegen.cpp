@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/pack_weights.h"
+#include "graph/elements.h"
 
 namespace tilecast {
 namespace {
@@ -55,10 +56,6 @@ std::vector<Port> ports_of(const std::vector<CommandList::BoundPort>& bound, con
   return ports;
 }
 
-bool has_data(const DramImage::Weights& weights) {
-  return weights.constant.source->has_data() && (!weights.constant.scale || weights.constant.scale->source->has_data());
-}
-
 }  // namespace
 
 Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& target) {
@@ -86,7 +83,7 @@ Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& ta
 Executable link(Executable executable, DramImage image) {
   executable.programs = std::move(image.programs);
   executable.chiplets = std::move(image.chiplets);
-  if (executable.timing_only.empty() && !std::ranges::all_of(image.weights, has_data)) {
+  if (executable.timing_only.empty() && !std::ranges::all_of(image.weights, has_data, &DramImage::Weights::constant)) {
     executable.timing_only = "the model has no weights";
   }
   if (executable.timing_only.empty()) pack_weights(image.weights, executable.chiplets);

@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 
-#include "compiler/fuse/conversions.h"
 #include "compiler/fuse/lower.h"
+#include "compiler/fuse/merge.h"
 #include "compiler/fuse/wide_attention.h"
 #include "isa/cost.h"
 
@@ -15,93 +14,6 @@ namespace tilecast {
 namespace {
 
 constexpr size_t kNone = SIZE_MAX;
-
-bool is_plain_copy(const Step& step) {
-  return step.op == Arithmetic::Convert && step.format == Format::F32 && !step.folds_rows;
-}
-
-// Builds one kernel from ops in a valid order, the last of which gives the result.
-class Merger {
- public:
-  Merger(const std::vector<Op>& ops, const std::vector<size_t>& members) : merged_{.work = Kernel{}} {
-    Kernel& kernel = *merged_.kernel();
-    const Op& last = ops[members.back()];
-    for (size_t member : members) {
-      const Kernel& part = *ops[member].kernel();
-      if (element_count(part.extents) > element_count(kernel.extents) || kernel.extents.empty()) {
-        kernel.extents = part.extents;
-      }
-    }
-    for (size_t member : members) {
-      const Op& op = ops[member];
-      if (op.kernel()->core == Core::None) continue;
-      merged_ = op;
-      merged_.kernel()->body.clear();
-      merged_.kernel()->inputs.resize(op.kernel()->core_inputs);
-      merged_.inputs.resize(op.kernel()->core_inputs);
-    }
-    merged_.kernel()->parallel_axes = last.kernel()->parallel_axes;
-    merged_.kernel()->output = last.kernel()->output;
-    merged_.outputs = last.outputs;
-    for (size_t member : members) append(ops[member]);
-    end_with(results_.at(last.outputs[0]), last.kernel()->body.back().format);
-    absorb_conversions(*merged_.kernel());
-  }
-
-  Op take() { return std::move(merged_); }
-
- private:
-  Term input_term(const Op& op, size_t input) {
-    if (const auto result = results_.find(op.inputs[input]); result != results_.end()) return result->second;
-    Kernel& kernel = *merged_.kernel();
-    const Access& access = op.kernel()->inputs[input];
-    size_t at = kernel.core_inputs;
-    while (at < kernel.inputs.size() && (merged_.inputs[at] != op.inputs[input] || kernel.inputs[at] != access)) ++at;
-    if (at == kernel.inputs.size()) {
-      kernel.inputs.push_back(access);
-      merged_.inputs.push_back(op.inputs[input]);
-    }
-    return Term::input(at);
-  }
-
-  void append(const Op& op) {
-    Kernel& kernel = *merged_.kernel();
-    const bool is_per_row = op.kernel()->parallel_extents() != kernel.parallel_extents();
-    std::vector<Term> steps;
-    for (Step step : op.kernel()->body) {
-      for (Term& term : step.sources) {
-        if (term.kind == Term::Kind::Input) {
-          term = input_term(op, term.value);
-        } else if (term.kind == Term::Kind::Step) {
-          term = steps[term.value];
-        }
-      }
-      if (is_plain_copy(step) && is_float(format_of(kernel, step.sources[0]))) {
-        steps.push_back(step.sources[0]);
-        continue;
-      }
-      step.per_row |= is_per_row;
-      steps.push_back(Term::step(kernel.body.size()));
-      kernel.body.push_back(std::move(step));
-    }
-    results_[op.outputs[0]] = steps.back();
-  }
-
-  // The last step writes the output directly, unless that would skip its rounding or spread it over a row.
-  void end_with(const Term& result, Format format) {
-    Kernel& kernel = *merged_.kernel();
-    const int row_axis = kernel.parallel_axes - 1;
-    const bool per_row = kernel.folds_rows() && !kernel.output.uses(row_axis);
-    if (!kernel.body.empty() && result == Term::step(kernel.body.size() - 1)) {
-      const Step& last = kernel.body.back();
-      if (last.format == format && !last.folds_rows && last.per_row == per_row) return;
-    }
-    kernel.body.push_back({Arithmetic::Convert, format, {result}, false, per_row});
-  }
-
-  Op merged_;
-  std::map<TensorId, Term> results_;
-};
 
 // Decides which ops become one. An op joins the region that holds all its readers, if they read it element for element.
 class Regions {
@@ -128,7 +40,7 @@ class Regions {
       if (root == kNone || !can_join(index, root, with_rows)) continue;
       std::vector<size_t> members;
       std::ranges::merge(members_[index], members_[root], std::back_inserter(members));
-      const Op merged = Merger(graph_.ops, members).take();
+      const Op merged = merge_ops(graph_.ops, members);
       const Kernel& kernel = *merged.kernel();
       if (kernel.inputs.size() > kMaxKernelInputs || kernel.body.size() > kMaxKernelSteps) continue;
       if (kernel.folds_rows() && !fits_whole_rows(kernel, library_)) continue;
@@ -251,7 +163,7 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     const std::vector<size_t>& members = regions.members(index);
     if (members.empty()) continue;
     const Op& last = lowered.graph.ops[index];
-    Op op = last.kernel() == nullptr || last.kernel()->body.empty() ? last : Merger(lowered.graph.ops, members).take();
+    Op op = last.kernel() == nullptr || last.kernel()->body.empty() ? last : merge_ops(lowered.graph.ops, members);
     Layer layer = layer_of(lowered, members);
 
     const auto [entry, is_new] = layer_numbers.try_emplace(layer.name, static_cast<int32_t>(fused.layers.size()));
@@ -261,27 +173,6 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     fused.ops.push_back(std::move(op));
   }
   return fused;
-}
-
-int64_t compulsory_bytes(const OpGraph& fused) {
-  std::vector<int64_t> bytes(fused.tensors.size());
-  for (const Op& op : fused.ops) {
-    for (size_t at = 0; at < op.inputs.size(); ++at) {
-      const DenseTensor& tensor = fused[op.inputs[at]];
-      const Kernel* kernel = op.kernel();
-      int64_t& total = bytes[index_of(op.inputs[at])];
-      if (kernel == nullptr) {
-        if (tensor.chiplet != kHost) total = tensor.bytes();
-      } else if (tensor.constant || tensor.chiplet == kHost) {
-        const bool is_table = kernel->core == Core::Gather && at == 0;
-        const int64_t read = is_table ? fused[op.outputs[0]].bytes() : kernel->inputs[at].patch_bytes(kernel->extents);
-        total = std::min(total + read, tensor.bytes());
-      }
-    }
-  }
-  int64_t sum = 0;
-  for (int64_t part : bytes) sum += part;
-  return sum;
 }
 
 }  // namespace tilecast

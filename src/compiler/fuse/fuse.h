@@ -11,7 +11,4 @@ namespace tilecast {
 // Without `merge`, every primitive stays an op of its own.
 OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge);
 
-// Weights, inputs and outputs, once each; of a table, only the rows gathered.
-int64_t compulsory_bytes(const OpGraph& fused);
-
 }  // namespace tilecast

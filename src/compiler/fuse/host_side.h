@@ -15,7 +15,7 @@ class HostSide {
  public:
   HostSide(OpBuilder& builder, const Graph& graph) : builder_(builder), graph_(graph), exact_(graph.nodes.size()) {}
 
-  void add_input(ValueId value, const Stored& given) { exact_[static_cast<size_t>(value)] = given; }
+  void add_input(ValueId value, const Stored& given) { exact_[index_of(value)] = given; }
   // The nodes for the results of one call share one op.
   void lower(ValueId value, const primitive::Host& call);
   // Where the host finds an output of the model.

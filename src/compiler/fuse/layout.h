@@ -11,6 +11,7 @@ namespace tilecast {
 // The view's axes from the outermost in memory to the innermost. Axes that say nothing keep their place.
 Shape memory_order(const View& view);
 Shape natural_order(size_t rank);
+inline Shape at_least_one_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
 
 // A view of `shape` onto a new tensor that holds its axes in `order`.
 View stored_in_order(const Shape& shape, const Shape& order);

@@ -4,13 +4,11 @@
 
 #include "compiler/fuse/host_side.h"
 #include "compiler/fuse/layout.h"
-#include "compiler/fuse/storage.h"
+#include "compiler/fuse/ports.h"
 #include "support/error.h"
 
 namespace tilecast {
 namespace {
-
-Shape at_least_one_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
 
 // The order of the input with the most elements of its own.
 Shape main_order(const OpBuilder& builder, const Node& node) {
@@ -68,13 +66,7 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   View place = whole.view;
   for (ValueId input : node.inputs) {
     place.shape = graph[input].type.shape;
-    const Shape domain = permuted(place.shape, order);
-    Op op{.work = Kernel{.extents = domain, .parallel_axes = static_cast<int>(domain.size())},
-          .outputs = {whole.tensor}};
-    op.kernel()->output = access_of(builder.result_format(), place.transposed(order));
-    const Term source = builder.term(op, input, order, domain);
-    op.kernel()->body = {{Arithmetic::Convert, kernel_format(node.type.format), {source}}};
-    builder.emit(std::move(op), "copy");
+    builder.emit(builder.copy_into(whole.tensor, place.transposed(order), input, order), "copy");
     place.offset += place.shape[concat.axis] * place.strides[concat.axis];
   }
   builder.define(whole);
@@ -126,104 +118,10 @@ void lower_node(OpBuilder&, const Graph&, const Node&, const primitive::Control&
   throw InternalError("a branch or a loop was not laid out as blocks");
 }
 
-// The host lays each input out as the first op with a preference wants it, which is channels last for a convolution.
-std::vector<std::optional<Shape>> wanted_orders(const Graph& graph) {
-  std::vector<std::optional<Shape>> orders(graph.nodes.size());
-  for (size_t index = graph.nodes.size(); index-- > 0;) {
-    const Node& node = graph.nodes[index];
-    for (ValueId input : node.inputs) {
-      std::optional<Shape>& order = orders[static_cast<size_t>(input)];
-      if (const auto* transpose = std::get_if<primitive::Transpose>(&node.primitive)) {
-        order = transpose->order;
-      } else if (orders[index] && (std::holds_alternative<primitive::Elementwise>(node.primitive) ||
-                                   std::holds_alternative<primitive::Pad>(node.primitive))) {
-        order = orders[index];
-      } else if (!order) {
-        order = natural_order(graph[input].type.shape.size());
-      }
-    }
-  }
-  return orders;
-}
-
-TensorId add_port(OpBuilder& builder, const Graph& graph, const Graph::Port& port, std::vector<OpGraph::Port>& ports) {
-  const TensorType& type = graph[port.value].type;
-  ports.push_back({port.name, type.shape, builder.graph().add({type.format, type.shape, kHost})});
-  return ports.back().tensor;
-}
-
-void convert_on_host(OpBuilder& builder, const Stored& from, const Stored& to, const std::string& kind,
-                     const std::string& name) {
-  builder.emit({HostCall{std::string(HostWork::kConvert), {from.view, to.view}}, {from.tensor}, {to.tensor}}, kind,
-               {name});
-}
-
-void lower_inputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
-  const std::vector<std::optional<Shape>> orders = wanted_orders(graph);
-  for (const Graph::Port& port : graph.inputs) {
-    const Shape& shape = graph[port.value].type.shape;
-    const Stored given{add_port(builder, graph, port, builder.graph().inputs), View::dense(shape)};
-    if (element_count(shape) == 0) continue;
-    builder.begin(port.value);
-    const Shape order = orders[static_cast<size_t>(port.value)].value_or(natural_order(shape.size()));
-    const Stored staged{builder.graph().add({builder.result_format(), permuted(shape, order), kHost}),
-                        stored_in_order(shape, order)};
-    convert_on_host(builder, given, staged, "input", port.name);
-    builder.define(staged);
-    host.add_input(port.value, given);
-  }
-}
-
-void lower_outputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
-  for (const Graph::Port& port : graph.outputs) {
-    const Shape& shape = graph[port.value].type.shape;
-    const Stored taken{add_port(builder, graph, port, builder.graph().outputs), View::dense(shape)};
-    if (element_count(shape) == 0) continue;
-    builder.begin(port.value);
-    convert_on_host(builder, host.output(port.value), taken, "output", port.name);
-  }
-}
-
-TensorId add_variable(OpBuilder& builder, const Graph& graph, const Graph::Port& port,
-                      std::vector<OpGraph::Port>& ports) {
-  const TensorType& type = graph[port.value].type;
-  const DenseTensor variable{.format = builder.variable_format(type.format), .shape = type.shape, .state = port.name};
-  return ports.emplace_back(OpGraph::Port{port.name, type.shape, builder.graph().add(variable)}).tensor;
-}
-
-void read_variables(OpBuilder& builder, const Graph& graph) {
-  for (const Graph::Port& port : graph.inputs) {
-    builder.begin(port.value);
-    builder.define(
-        {add_variable(builder, graph, port, builder.graph().inputs), View::dense(graph[port.value].type.shape)});
-  }
-}
-
-// Each is a copy, which fusion joins to the op that makes the value.
-void write_variables(OpBuilder& builder, const Graph& graph) {
-  for (const Graph::Port& port : graph.outputs) {
-    const TensorType& type = graph[port.value].type;
-    if (element_count(type.shape) == 0) continue;
-    builder.begin(port.value);
-    const Shape domain = at_least_one_axis(type.shape);
-    Op op{.work = Kernel{.extents = domain, .parallel_axes = static_cast<int>(domain.size())},
-          .outputs = {add_variable(builder, graph, port, builder.graph().outputs)}};
-    op.kernel()->output = access_of(builder.variable_format(type.format), View::dense(domain));
-    const Term source = builder.term(op, port.value, natural_order(type.shape.size()), domain);
-    op.kernel()->body = {{Arithmetic::Convert, kernel_format(type.format), {source}}};
-    const std::vector<int32_t>& layers =
-        graph[port.value].layers.empty() ? graph.variable_layers : graph[port.value].layers;
-    builder.emit(std::move(op), "copy", {layers.empty() ? "copy" : graph.layer_names[layers.front()]});
-  }
-}
-
 }  // namespace
 
 bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library) {
-  Shape row = kernel.extents;
-  for (int axis = 0; axis < kernel.rank(); ++axis) {
-    if (kernel.can_cut(axis)) row[axis] = 1;
-  }
+  const Shape row = kernel.smallest_part();
   int64_t preloaded_bytes = 0;
   int64_t staged_bytes = 0;
   for (size_t index = 0; index < kernel.operands(); ++index) {
@@ -238,7 +136,7 @@ bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library) {
 LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& library) {
   OpBuilder builder(graph, precision);
   HostSide host(builder, graph);
-  graph.reads_variables ? read_variables(builder, graph) : lower_inputs(builder, host, graph);
+  lower_inputs(builder, host, graph);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     builder.begin(static_cast<ValueId>(index));
@@ -254,7 +152,7 @@ LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& l
         },
         node.primitive);
   }
-  graph.writes_variables ? write_variables(builder, graph) : lower_outputs(builder, host, graph);
+  lower_outputs(builder, host, graph);
   return builder.finish();
 }
 

@@ -3,7 +3,6 @@
 
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/lower.h"
-#include "compute_library/tile_loop.h"
 
 namespace tilecast {
 namespace {
@@ -218,7 +217,7 @@ void lower_reduce(OpBuilder& builder, const Node& node, const primitive::Reduce&
 }
 
 void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primitive::CachedAttention& attention) {
-  enum Axis : uint8_t { kQueries, kHeads, kGroup, kValueWidth, kKeys, kKeyWidth };
+  using enum tilecast::attention::CachedAxis;
   Op op = builder.new_op(node.type.shape, {node.type.shape.front(), node.type.shape.back()});
   const std::vector<AxisList> axes = {{kQueries, kHeads, kGroup, kKeyWidth},
                                       {kKeys, kHeads, kKeyWidth},

@@ -2,11 +2,10 @@
 
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/storage.h"
+#include "graph/elements.h"
 
 namespace tilecast {
 namespace {
-
-const Constant& constant_of(const Node& node) { return std::get<primitive::Literal>(node.primitive).constant; }
 
 // The axes of `order` that are not mere repeats.
 Shape distinct_axes(const Constant& constant, Shape order) {
@@ -17,10 +16,10 @@ Shape distinct_axes(const Constant& constant, Shape order) {
   return order;
 }
 
-Constant with_axes(Constant constant, const Shape& axes) {
-  constant.view = axes.empty() ? View{{1}, {0}, constant.view.offset} : constant.view.transposed(axes);
-  if (constant.scale) constant.scale = std::make_shared<const Constant>(with_axes(*constant.scale, axes));
-  return constant;
+Constant with_axes(const Constant& constant, const Shape& axes) {
+  return with_view(constant, [&](const View& view) {
+    return axes.empty() ? View{{1}, {0}, view.offset} : view.transposed(axes);
+  });
 }
 
 }  // namespace
@@ -33,20 +32,18 @@ void OpBuilder::begin(ValueId value) { current_ = value; }
 void OpBuilder::define(Stored stored) {
   std::optional<ValueId>& value = graph().tensors[index_of(stored.tensor)].value;
   if (!value) value = current_;
-  stored_[static_cast<size_t>(current_)] = std::move(stored);
+  stored_[index_of(current_)] = std::move(stored);
 }
 
-bool OpBuilder::is_literal(ValueId value) const {
-  return std::holds_alternative<primitive::Literal>(source_[value].primitive);
-}
+bool OpBuilder::is_literal(ValueId value) const { return constant_of(source_[value]) != nullptr; }
 
 const View& OpBuilder::view_of(ValueId value) const {
-  return is_literal(value) ? constant_of(source_[value]).view : stored_[static_cast<size_t>(value)].value().view;
+  return is_literal(value) ? constant_of(source_[value])->view : stored_[index_of(value)].value().view;
 }
 
 Stored OpBuilder::pack(const Node& literal, const Shape& order) {
-  const Shape axes = distinct_axes(constant_of(literal), order);
-  const Constant constant = with_axes(constant_of(literal), axes);
+  const Shape axes = distinct_axes(*constant_of(literal), order);
+  const Constant constant = with_axes(*constant_of(literal), axes);
   const Constant::Source& source = *constant.source;
   const bool is_fixed = !is_float(literal.type.format) || literal.type.format == Format::F8 || source.keeps_format;
   const Format format = is_fixed ? source.format : precision_;
@@ -60,7 +57,7 @@ Stored OpBuilder::pack(const Node& literal, const Shape& order) {
 }
 
 Stored OpBuilder::stored(ValueId value, const Shape& order) {
-  return is_literal(value) ? pack(source_[value], order) : stored_[static_cast<size_t>(value)].value();
+  return is_literal(value) ? pack(source_[value], order) : stored_[index_of(value)].value();
 }
 
 Stored OpBuilder::stored(ValueId value) { return stored(value, natural_order(source_[value].type.shape.size())); }
@@ -89,7 +86,7 @@ void OpBuilder::add_input(Op& op, TensorId tensor, Access access) const {
 Term OpBuilder::term(Op& op, ValueId value, const Shape& order, const Shape& domain) {
   const Node& node = source_[value];
   if (const std::byte* element = sole_element(node)) {
-    const Format source_format = constant_of(node).source->format;
+    const Format source_format = constant_of(node)->source->format;
     if (is_float(node.type.format)) return Term::immediate(Format::F32, read_float(source_format, element));
     return {Term::Kind::Immediate, read_integer(source_format, element), node.type.format};
   }
@@ -113,17 +110,25 @@ void OpBuilder::emit(Op op, const std::string& kind) {
   emit(std::move(op), kind, std::move(names));
 }
 
+Op OpBuilder::copy_into(TensorId tensor, const View& place, ValueId value, const Shape& order) {
+  Op op{.work = Kernel{.extents = place.shape,
+                       .parallel_axes = static_cast<int>(place.shape.size()),
+                       .output = access_of(graph()[tensor].format, place)},
+        .outputs = {tensor}};
+  const Term source = term(op, value, order, place.shape);
+  op.kernel()->body = {{Arithmetic::Convert, kernel_format(source_[value].type.format), {source}}};
+  return op;
+}
+
 Stored OpBuilder::copy(ValueId value) {
-  const TensorType& type = source_[value].type;
-  Op op = new_op(type.shape);
-  const Term source = term(op, value, natural_order(type.shape.size()), op.kernel()->extents);
+  const Shape& shape = source_[value].type.shape;
+  const TensorId result = new_tensor(shape);
+  Op op = copy_into(result, View::dense(at_least_one_axis(shape)), value, natural_order(shape.size()));
   // The copy is of the value, whatever node it is made for.
-  const Format format = op.inputs.empty() ? formats_[static_cast<size_t>(value)] : graph()[op.inputs[0]].format;
-  graph().tensors[index_of(op.outputs[0])].format = op.kernel()->output.format = format;
-  op.kernel()->body = {{Arithmetic::Convert, kernel_format(type.format), {source}}};
-  const Stored result{op.outputs[0], View::dense(type.shape)};
+  const Format format = op.inputs.empty() ? formats_[index_of(value)] : graph()[op.inputs[0]].format;
+  graph().tensors[index_of(result)].format = op.kernel()->output.format = format;
   emit(std::move(op), "copy");
-  return result;
+  return {result, View::dense(shape)};
 }
 
 }  // namespace tilecast

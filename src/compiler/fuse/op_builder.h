@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
-#include "graph/graph.h"
+#include "graph/queries.h"
 
 namespace tilecast {
 
@@ -29,7 +29,7 @@ class OpBuilder {
   // Later calls are for this node.
   void begin(ValueId value);
   void define(Stored stored);
-  Format result_format() const { return formats_[static_cast<size_t>(current_)]; }
+  Format result_format() const { return formats_[index_of(current_)]; }
   Format variable_format(Format format) const { return is_float(format) ? precision_ : format; }
 
   bool is_literal(ValueId value) const;
@@ -44,10 +44,12 @@ class OpBuilder {
   Op new_op(const Shape& parallel, const Shape& reduction = {});
   void add_input(Op& op, TensorId tensor, Access access) const;
   Access access(const Stored& stored, std::span<const int> axes) const;
-  // A term of the body. `view` maps the stored value's view into the kernel's axes.
+  // A term of the body, for a kernel that walks the value's axes in `order`, regrouped as `domain`.
   Term term(Op& op, ValueId value, const Shape& order, const Shape& domain);
   void emit(Op op, const std::string& kind);
   void emit(Op op, const std::string& kind, std::vector<std::string> names);
+  // An op that copies a value, walking its axes in `order`, to a place in a tensor.
+  Op copy_into(TensorId tensor, const View& place, ValueId value, const Shape& order);
   // A dense copy of a value, with its axes in their natural order.
   Stored copy(ValueId value);
 

@@ -35,7 +35,7 @@ struct Traits {
 void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& traits) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
-    const auto of = [&](ValueId input) -> const Traits& { return traits[static_cast<size_t>(input)]; };
+    const auto of = [&](ValueId input) -> const Traits& { return traits[index_of(input)]; };
     const bool follows = is_view(node) || is_any_of<primitive::Elementwise>(node);
     traits[index].is_statistic =
         is_any_of<primitive::Reduce>(node) || (follows && std::ranges::all_of(node.inputs, [&](ValueId input) {
@@ -56,7 +56,7 @@ void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
     const bool multiplies =
         is_any_of<primitive::MatMul, primitive::Conv, primitive::Attention, primitive::CachedAttention>(node);
     for (size_t at = 0; at < node.inputs.size(); ++at) {
-      Traits& input = traits[static_cast<size_t>(node.inputs[at])];
+      Traits& input = traits[index_of(node.inputs[at])];
       input.feeds_sum |= is_any_of<primitive::Reduce>(node) || (is_view(node) && traits[index].feeds_sum);
       input.feeds_macs |= (multiplies && at < 3) || (is_view(node) && traits[index].feeds_macs);
     }

@@ -1,10 +1,10 @@
 #include "compiler/host/place_on_host.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 #include <set>
 
-#include <algorithm>
 #include "compute_library/programs.h"
 #include "graph/host_calls.h"
 #include "graph/queries.h"

@@ -77,6 +77,27 @@ ConstantKey key_of(const Constant& constant, Format format) {
   return key;
 }
 
+int64_t compulsory_bytes(const OpGraph& graph) {
+  std::vector<int64_t> bytes(graph.tensors.size());
+  for (const Op& op : graph.ops) {
+    for (size_t at = 0; at < op.inputs.size(); ++at) {
+      const DenseTensor& tensor = graph[op.inputs[at]];
+      const Kernel* kernel = op.kernel();
+      int64_t& total = bytes[index_of(op.inputs[at])];
+      if (kernel == nullptr) {
+        if (tensor.chiplet != kHost) total = tensor.bytes();
+      } else if (tensor.constant || tensor.chiplet == kHost) {
+        const bool is_table = kernel->core == Core::Gather && at == 0;
+        const int64_t read = is_table ? graph[op.outputs[0]].bytes() : kernel->inputs[at].patch_bytes(kernel->extents);
+        total = std::min(total + read, tensor.bytes());
+      }
+    }
+  }
+  int64_t sum = 0;
+  for (int64_t part : bytes) sum += part;
+  return sum;
+}
+
 std::string to_text(const OpGraph& graph, const Op& op) {
   std::vector<std::string> names;
   for (size_t index = 0; index < op.operands(); ++index) names.push_back(name_of(graph, op.operand(index)));

@@ -97,6 +97,9 @@ Op restricted(const Op& op, const Box& box);
 using ConstantKey = std::vector<int64_t>;
 ConstantKey key_of(const Constant& constant, Format format);
 
+// Of a graph that is not yet sharded: weights, inputs and outputs, once each; of a table, only the rows gathered.
+int64_t compulsory_bytes(const OpGraph& graph);
+
 std::string to_text(const OpGraph& graph, const Op& op);
 std::string to_text(const OpGraph& graph);
 void verify(const OpGraph& graph);

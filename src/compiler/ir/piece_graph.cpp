@@ -1,14 +1,11 @@
 #include "compiler/ir/piece_graph.h"
 
-#include <set>
-
 #include "support/error.h"
 
 namespace tilecast {
 
 std::string to_text(const PieceGraph& pieces) {
   std::string text;
-  std::set<const Plan*> printed;
   for (size_t index = 0; index < pieces.pieces.size(); ++index) {
     const Piece& piece = pieces.pieces[index];
     const Op& op = pieces.graph.ops[index];

@@ -12,8 +12,7 @@
 namespace tilecast {
 namespace {
 
-enum Axis : uint8_t { kQueries, kHeads, kGroup, kValueWidth, kKeys, kKeyWidth };
-enum Input : uint8_t { kQuery, kKey, kValue, kBias, kLength, kSlots, kPastBias };
+using namespace attention;
 
 class CacheExpander {
  public:
@@ -89,7 +88,7 @@ class CacheExpander {
     return {std::move(kernel), {carry_, carry_}, op_.outputs, op_.layer};
   }
 
-  Op appended(Input input, Axis width, TensorId cache) const {
+  Op appended(Input input, CachedAxis width, TensorId cache) const {
     const Shape& shape = graph_[cache].shape;
     Kernel kernel{.extents = {kernel_.extents[kKeys], shape[1], shape[2]},
                   .parallel_axes = 3,

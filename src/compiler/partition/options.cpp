@@ -9,7 +9,10 @@
 namespace tilecast {
 namespace {
 
-double real(int64_t value) { return static_cast<double>(value); }
+// Leaves room for a format: no graph has 2^28 distributions.
+uint64_t pair_key(DistributionId first, DistributionId second) {
+  return static_cast<uint64_t>(static_cast<int64_t>(first) + 1) << 28 | static_cast<uint64_t>(second);
+}
 
 Box empty_box(size_t rank) { return {Shape(rank, 0), Shape(rank, 0)}; }
 
@@ -23,7 +26,7 @@ int64_t held_volume(const Box& box, std::span<const Box> held) {
 // A cache stays where it is, so every entry must shard it alike: by KV heads, and then by their query heads.
 Sharding by_heads(const Kernel& kernel, int64_t chiplets) {
   Shape part = kernel.extents;
-  for (const int axis : {kernel.parallel_axes - 3, kernel.parallel_axes - 2}) {
+  for (const int axis : {attention::kHeads, attention::kGroup}) {
     part[axis] = ceil_div(part[axis], chiplets);
     chiplets /= ceil_div(kernel.extents[axis], part[axis]);
   }
@@ -132,7 +135,7 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   const ShardingOption local = measure(summing, within, {grouped, sums});
   main.choice.within_devices = within;
   main.engine_ns += local.engine_ns;
-  main.exchange_ns = exchange_ns(main.gives, local.needs.front(), kernel.accumulator);
+  main.exchange_ns = fetch(main.gives, local.needs.front(), kernel.accumulator).time_ns;
   main.gives = local.gives;
   add_finished(op, main, sums, options);
 }
@@ -149,7 +152,7 @@ void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, con
     ShardingOption option = measure(finish, second, finish_shapes);
     option.choice = {main.choice.main, second, main.choice.within_devices};
     option.engine_ns += main.engine_ns;
-    option.exchange_ns = main.exchange_ns + exchange_ns(main.gives, option.needs.front(), kernel.accumulator);
+    option.exchange_ns = main.exchange_ns + fetch(main.gives, option.needs.front(), kernel.accumulator).time_ns;
     option.weight_bytes += main.weight_bytes;
     option.stored_bytes += main.stored_bytes;
     option.needs.erase(option.needs.begin());
@@ -220,19 +223,19 @@ double ShardingOptions::price(const Distribution* held, const Distribution& need
   return time_ns;
 }
 
-double ShardingOptions::exchange_ns(DistributionId held, DistributionId needed, Format format) {
-  if (held == needed) return 0;
-  auto [entry, is_new] = exchanges_.try_emplace({held, needed, format});
+ShardingOptions::Fetch ShardingOptions::fetch(DistributionId held, DistributionId needed, Format format) {
+  if (held == needed) return {0, held};
+  auto [entry, is_new] = fetches_.try_emplace(pair_key(held, needed) * kFormatCount + static_cast<uint64_t>(format));
   if (is_new) {
-    entry->second = price(held == DistributionId::OnHost ? nullptr : distributions_[static_cast<size_t>(held)],
-                          (*this)[needed], format);
+    entry->second = {price(held == DistributionId::OnHost ? nullptr : &(*this)[held], (*this)[needed], format),
+                     joined(held, needed)};
   }
   return entry->second;
 }
 
 DistributionId ShardingOptions::joined(DistributionId held, DistributionId added) {
   if (held == added || held == DistributionId::OnHost) return added;
-  if (const auto known = joins_.find({held, added}); known != joins_.end()) return known->second;
+  if (const auto known = joins_.find(pair_key(held, added)); known != joins_.end()) return known->second;
   Distribution boxes = (*this)[held];
   for (size_t chiplet = 0; chiplet < boxes.size(); ++chiplet) {
     const Box& more = (*this)[added][chiplet];
@@ -241,7 +244,7 @@ DistributionId ShardingOptions::joined(DistributionId held, DistributionId added
       boxes[chiplet] = both;
     }
   }
-  return joins_[{held, added}] = intern(std::move(boxes));
+  return joins_[pair_key(held, added)] = intern(std::move(boxes));
 }
 
 }  // namespace tilecast

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <map>
-#include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "compiler/partition/sharding.h"
@@ -29,7 +29,12 @@ class ShardingOptions {
   ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices);
 
   const std::vector<ShardingOption>& of(const Op& op);
-  double exchange_ns(DistributionId held, DistributionId needed, Format format);
+  // Bringing each chiplet what it needs of a tensor.
+  struct Fetch {
+    double time_ns = 0;
+    DistributionId held_after{};
+  };
+  Fetch fetch(DistributionId held, DistributionId needed, Format format);
   // What the chiplets hold once they have fetched, or written, `added` too.
   DistributionId joined(DistributionId held, DistributionId added);
 
@@ -53,8 +58,8 @@ class ShardingOptions {
   std::map<Distribution, DistributionId> numbers_;
   std::vector<const Distribution*> distributions_;
   std::map<std::vector<int64_t>, std::vector<ShardingOption>> options_;
-  std::map<std::tuple<DistributionId, DistributionId, Format>, double> exchanges_;
-  std::map<std::pair<DistributionId, DistributionId>, DistributionId> joins_;
+  std::unordered_map<uint64_t, Fetch> fetches_;
+  std::unordered_map<uint64_t, DistributionId> joins_;
 };
 
 }  // namespace tilecast

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/partition/caches.h"
+#include "graph/elements.h"
 #include "isa/cost.h"
 #include "support/error.h"
 
@@ -215,10 +216,9 @@ class Partitioner {
     return static_cast<TensorId>(wholes_.size() - 1);
   }
 
-  static Constant sliced(Constant constant, const Box& box) {
-    constant.view = constant.view.sliced(box.begin, Shape(box.begin.size(), 1), box.extents);
-    if (constant.scale) constant.scale = std::make_shared<const Constant>(sliced(*constant.scale, box));
-    return constant;
+  static Constant sliced(const Constant& constant, const Box& box) {
+    const Shape steps(box.begin.size(), 1);
+    return with_view(constant, [&](const View& view) { return view.sliced(box.begin, steps, box.extents); });
   }
 
   void localise() {
@@ -232,13 +232,13 @@ class Partitioner {
       if (Kernel* kernel = op.kernel()) {
         for (size_t at = 0; at < op.operands(); ++at) {
           const Copy& copy = copy_of(at);
-          kernel->operand(at) = rebased(kernel->operand(at), wholes_[index_of(copy.whole)].shape, copy.box);
+          kernel->operand(at) = rebased(std::move(kernel->operand(at)), wholes_[index_of(copy.whole)].shape, copy.box);
         }
       } else if (auto* exchange = std::get_if<Exchange>(&op.work)) {
         for (size_t at = 0; at < op.inputs.size(); ++at) {
           Exchange::Move& move = exchange->moves[at];
-          move.destination = relative_to(move.source, copy_of(op.inputs.size() + at).box.begin).begin;
-          move.source = relative_to(move.source, copy_of(at).box.begin);
+          move.destination = relative_to({std::move(move.destination)}, copy_of(op.inputs.size() + at).box.begin).begin;
+          move.source = relative_to(std::move(move.source), copy_of(at).box.begin);
         }
       }
     }

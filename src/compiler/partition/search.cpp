@@ -18,8 +18,8 @@ constexpr double kDramWeight = 0.25;
 constexpr double kHoldingWeight = 0.02;
 constexpr double kNsPerSparedByte = 1;
 
-struct State {
-  std::vector<DistributionId> held;  // for each tracked tensor
+// An option for the next op, after one of the beam's states.
+struct Trial {
   double engine_ns = 0;
   double dram_ns = 0;
   double penalty_ns = 0;
@@ -27,6 +27,11 @@ struct State {
   int32_t option = 0;
 
   double score() const { return engine_ns + penalty_ns; }
+};
+
+struct State {
+  Trial last;
+  std::vector<DistributionId> held;  // for each tracked tensor
 };
 
 class Search {
@@ -49,9 +54,9 @@ class Search {
       steps_.emplace_back();
       if (graph_.ops[index].kernel() == nullptr) continue;
       advance(index);
-      for (const State& state : beam_) steps_.back().emplace_back(state.parent, state.option);
+      for (const State& state : beam_) steps_.back().emplace_back(state.last.parent, state.last.option);
     }
-    return beam_.front().score();
+    return beam_.front().last.score();
   }
 
   std::vector<ShardingChoice> commit() {
@@ -98,27 +103,32 @@ class Search {
     return prices;
   }
 
-  State extended(State state, const Op& op, const std::vector<size_t>& slots, const ShardingOption& option) {
+  // Updates `held` for the op, and returns the time of the exchanges that it needs.
+  double place(const Op& op, const std::vector<size_t>& slots, const ShardingOption& option,
+               std::vector<DistributionId>& held) {
     double exchange_ns = option.exchange_ns;
     for (size_t input = 0; input < op.inputs.size(); ++input) {
       const DenseTensor& tensor = graph_[op.inputs[input]];
       if (tensor.constant) continue;
-      DistributionId& held = state.held[slots[input]];
-      exchange_ns += options_.exchange_ns(held, option.needs[input], tensor.format);
-      held = options_.joined(held, option.needs[input]);
+      const ShardingOptions::Fetch fetch = options_.fetch(held[slots[input]], option.needs[input], tensor.format);
+      exchange_ns += fetch.time_ns;
+      held[slots[input]] = fetch.held_after;
     }
-    state.held[slots.back()] = options_.joined(state.held[slots.back()], option.gives);
+    held[slots.back()] = options_.joined(held[slots.back()], option.gives);
+    return exchange_ns;
+  }
 
+  Trial extended(Trial trial, const ShardingOption& option, double exchange_ns) const {
     // Weights stream in ahead of the engines, as far as the scratchpads allow.
     const double rate = dram_bytes_per_ns(target_);
     const double lead_ns = static_cast<double>(target_.scratchpad_bytes() * target_.engines()) / 2 / rate;
     const double fetch_ns = static_cast<double>(option.weight_bytes) / rate;
-    state.dram_ns = std::max(state.dram_ns, state.engine_ns - lead_ns) + fetch_ns;
-    state.engine_ns = std::max(state.engine_ns + exchange_ns + option.engine_ns, state.dram_ns);
-    state.penalty_ns += kDramWeight * (fetch_ns + exchange_ns);
-    state.penalty_ns +=
+    trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - lead_ns) + fetch_ns;
+    trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns);
+    trial.penalty_ns += kDramWeight * (fetch_ns + exchange_ns);
+    trial.penalty_ns +=
         (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);
-    return state;
+    return trial;
   }
 
   void advance(size_t index) {
@@ -135,31 +145,35 @@ class Search {
 
     const std::vector<ShardingOption>& options = options_.of(op);
     const std::vector<double> surcharges_ns = duplication_ns(op, options);
-    std::vector<State> tried;
+    std::vector<Trial> trials;
+    std::vector<DistributionId> helds;  // a row for each trial
+    std::vector<DistributionId> held;
     for (size_t parent = 0; parent < beam_.size(); ++parent) {
       for (size_t option = 0; option < options.size(); ++option) {
-        tried.push_back(extended(beam_[parent], op, slots, options[option]));
-        tried.back().penalty_ns += surcharges_ns[option];
-        tried.back().parent = static_cast<int32_t>(parent);
-        tried.back().option = static_cast<int32_t>(option);
+        held = beam_[parent].held;
+        const double exchange_ns = place(op, slots, options[option], held);
+        helds.insert(helds.end(), held.begin(), held.end());
+        Trial& trial = trials.emplace_back(extended(beam_[parent].last, options[option], exchange_ns));
+        trial.penalty_ns += surcharges_ns[option];
+        trial.parent = static_cast<int32_t>(parent);
+        trial.option = static_cast<int32_t>(option);
       }
     }
-    std::ranges::stable_sort(tried, {}, &State::score);
-    for (size_t slot = 0; slot < tracked_.size(); ++slot) settled_[index_of(tracked_[slot])] = tried[0].held[slot];
+    std::ranges::stable_sort(trials, {}, &Trial::score);
+    const auto row_of = [&](const Trial& trial) {
+      return std::span(helds).subspan((trial.parent * options.size() + trial.option) * tracked_.size());
+    };
+    for (size_t slot = 0; slot < tracked_.size(); ++slot) settled_[index_of(tracked_[slot])] = row_of(trials[0])[slot];
 
     beam_.clear();
-    for (State& state : tried) {
-      keep_only(state.held, kept);
-      if (std::ranges::find(beam_, state.held, &State::held) == beam_.end()) beam_.push_back(std::move(state));
+    for (const Trial& trial : trials) {
+      held.clear();
+      for (const size_t slot : kept) held.push_back(row_of(trial)[slot]);
+      if (std::ranges::find(beam_, held, &State::held) == beam_.end()) beam_.push_back({trial, held});
       if (beam_.size() == kBeamWidth) break;
     }
-    keep_only(tracked_, kept);
-  }
-
-  template <typename T>
-  static void keep_only(std::vector<T>& values, const std::vector<size_t>& kept) {
-    for (size_t at = 0; at < kept.size(); ++at) values[at] = values[kept[at]];
-    values.resize(kept.size());
+    for (size_t at = 0; at < kept.size(); ++at) tracked_[at] = tracked_[kept[at]];
+    tracked_.resize(kept.size());
   }
 
   const OpGraph& graph_;

@@ -1,7 +1,6 @@
 #include "compiler/partition/sharding.h"
 
 #include "compiler/ir/reduction.h"
-#include "compute_library/tile_loop.h"
 
 namespace tilecast {
 
@@ -25,9 +24,10 @@ std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId pa
   for (const Box& box : cover(kernel.extents, sharding.part)) {
     Op part = restricted(whole, box);
     part.kernel()->output.offset += number++ % parts * element_count(kernel.parallel_extents());
-    for (int32_t copy = 0; copy < sharding.copies; ++copy) {
-      shards.push_back({static_cast<int32_t>(shards.size()), part});
-      part.macs = 0;
+    shards.push_back({static_cast<int32_t>(shards.size()), std::move(part)});
+    for (int32_t copy = 1; copy < sharding.copies; ++copy) {
+      shards.push_back({static_cast<int32_t>(shards.size()), shards.back().op});
+      shards.back().op.macs = 0;
     }
   }
   return shards;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/convert_constant.h"
 #include "graph/elements.h"
 #include "graph/value.h"
 #include "kernels/kernels.h"
@@ -28,24 +29,13 @@ std::span<T> elements_of(std::vector<std::byte>& bytes) {
 
 // Fills `floats` with whole columns, one after the other.
 void read_columns(const Constant& by_column, int64_t first, int64_t count, std::vector<float>& floats) {
-  Shape shape = by_column.view.shape;
-  shape[0] = count;
-  floats.resize(element_count(shape));
-  const auto operand = [&](Format format, const View& view, int64_t column) {
-    TileOperand result{.format = format, .address = (view.offset + column * view.strides[0]) * size_bytes(format)};
-    std::ranges::transform(view.strides, result.strides.begin(),
-                           [&](int64_t stride) { return stride * size_bytes(format); });
-    return result;
-  };
-  TileOp op{.rank = static_cast<int>(shape.size()), .result = operand(Format::F32, View::dense(shape), 0)};
-  std::ranges::copy(shape, op.extents.begin());
-  TileMemories memories{reinterpret_cast<std::byte*>(floats.data())};
-  for (const Constant* factor = &by_column; factor != nullptr; factor = factor->scale.get()) {
-    memories.sources.at(op.source_count) = factor->source->bytes.data.data();
-    op.sources.at(op.source_count++) = operand(factor->source->format, factor->view, first);
-  }
-  if (by_column.scale) op.arithmetic = Arithmetic::Mul;
-  run_tile(op, memories);
+  const Constant columns = with_view(by_column, [&](View view) {
+    view.shape[0] = count;
+    view.offset += first * view.strides[0];
+    return view;
+  });
+  floats.resize(element_count(columns.view.shape));
+  convert_constant(columns, Format::F32, reinterpret_cast<std::byte*>(floats.data()));
 }
 
 // Rounds to the nearest code, and saturates.
@@ -193,7 +183,6 @@ std::optional<int64_t> int4_group(int64_t depth) {
 }
 
 std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling) {
-  if (weights.view.shape.size() > kMaxAxes) return std::nullopt;
   ColumnQuantiser quantiser(weights, format, scaling);
   if (has_data(weights) && !quantiser.fill()) return std::nullopt;
   return quantiser.take();

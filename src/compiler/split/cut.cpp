@@ -17,8 +17,6 @@ constexpr double kWorthwhileGain = 0.98;
 // Traffic that compute hides still delays the weights of later ops.
 constexpr double kDramWeight = 0.25;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 struct Trial {
   Cut cut;
   double time_ns = std::numeric_limits<double>::infinity();

@@ -20,8 +20,6 @@ constexpr double kDramWeight = 4;
 constexpr double kMostRecomputation = 3;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 bool runs_on_engines(const Op& op) { return op.kernel() != nullptr && op.kernel()->runs_on_engines(); }
 
 Shape band_for(const Kernel& kernel, int64_t passes) {
@@ -36,21 +34,16 @@ Shape band_for(const Kernel& kernel, int64_t passes) {
 // Positions count the chiplet's ops.
 class GroupPlanner {
  public:
-  GroupPlanner(const OpGraph& graph, const std::vector<size_t>& ops, int32_t chiplet, const GroupingLimits& limits,
-               ComputeLibrary& library)
-      : graph_(graph), ops_(ops), limits_(limits), library_(library), born_(ops.size()) {
-    for (size_t position = 0; position < ops.size(); ++position) {
+  GroupPlanner(const OpGraph& graph, const ChipletOps& chiplet, const GroupingLimits& limits, ComputeLibrary& library)
+      : graph_(graph), ops_(chiplet.ops), limits_(limits), library_(library), born_(ops_.size()) {
+    for (const auto& [position, tensor] : chiplet.uses) {
+      const auto [entry, is_new] = lives_.try_emplace(tensor, Life{position, position, graph[tensor].bytes()});
+      if (is_new) born_[position].push_back(tensor);
+      entry->second.last = position;
+      // A gather's transfer reads DRAM.
       const Op& op = op_at(position);
-      for (size_t at = 0; at < op.operands(); ++at) {
-        const DenseTensor& tensor = graph[op.operand(at)];
-        if (tensor.chiplet != chiplet || tensor.constant) continue;
-        const auto [entry, is_new] = lives_.try_emplace(op.operand(at), Life{position, position, tensor.bytes()});
-        if (is_new) born_[position].push_back(op.operand(at));
-        entry->second.last = position;
-        // A gather's transfer reads DRAM.
-        entry->second.needs_dram |= at == 0 && op.kernel() != nullptr && op.kernel()->core == Core::Gather;
-        entry->second.needs_dram |= !tensor.state.empty();
-      }
+      const bool is_table = op.kernel() != nullptr && op.kernel()->core == Core::Gather && tensor == op.inputs[0];
+      entry->second.needs_dram |= is_table || !graph[tensor].state.empty();
     }
   }
 
@@ -336,9 +329,9 @@ std::optional<Op> PassTracer::trace(const Op& op) {
   return traced;
 }
 
-std::vector<Group> choose_groups(const OpGraph& graph, const std::vector<size_t>& ops, int32_t chiplet,
-                                 const GroupingLimits& limits, ComputeLibrary& library, std::vector<bool>& resident) {
-  return GroupPlanner(graph, ops, chiplet, limits, library).run(resident);
+std::vector<Group> choose_groups(const OpGraph& graph, const ChipletOps& chiplet, const GroupingLimits& limits,
+                                 ComputeLibrary& library, std::vector<bool>& resident) {
+  return GroupPlanner(graph, chiplet, limits, library).run(resident);
 }
 
 }  // namespace tilecast

@@ -23,9 +23,15 @@ struct GroupingLimits {
   bool passes = true;
 };
 
-// `ops` are those that touch the chiplet. Sets `resident` for its tensors, but not for those inside a group.
-std::vector<Group> choose_groups(const OpGraph& graph, const std::vector<size_t>& ops, int32_t chiplet,
-                                 const GroupingLimits& limits, ComputeLibrary& library, std::vector<bool>& resident);
+// The ops that touch one chiplet, in order.
+struct ChipletOps {
+  std::vector<size_t> ops;
+  std::vector<std::pair<size_t, TensorId>> uses;  // of its tensors but the constants, each with a position in `ops`
+};
+
+// Sets `resident` for the chiplet's tensors, but not for those inside a group.
+std::vector<Group> choose_groups(const OpGraph& graph, const ChipletOps& chiplet, const GroupingLimits& limits,
+                                 ComputeLibrary& library, std::vector<bool>& resident);
 
 // Follows one pass backwards through a group, from its last op.
 class PassTracer {

@@ -21,8 +21,8 @@ class Splitter {
 
   PieceGraph run(const GroupingLimits& limits) {
     std::vector<Group> groups(source_.ops.size());
-    for (const auto& [chiplet, ops] : ops_by_chiplet()) {
-      for (Group& group : choose_groups(source_, ops, chiplet, limits, library_, result_.resident)) {
+    for (const auto& [number, chiplet] : ops_by_chiplet()) {
+      for (Group& group : choose_groups(source_, chiplet, limits, library_, result_.resident)) {
         const size_t last = group.ops.back();
         groups[last] = std::move(group);
       }
@@ -45,15 +45,16 @@ class Splitter {
   }
 
  private:
-  std::map<int32_t, std::vector<size_t>> ops_by_chiplet() const {
-    std::map<int32_t, std::vector<size_t>> by_chiplet;
+  std::map<int32_t, ChipletOps> ops_by_chiplet() const {
+    std::map<int32_t, ChipletOps> by_chiplet;
     for (size_t index = 0; index < source_.ops.size(); ++index) {
       const Op& op = source_.ops[index];
       for (size_t at = 0; at < op.operands(); ++at) {
-        const int32_t chiplet = source_[op.operand(at)].chiplet;
-        if (chiplet == kHost) continue;
-        std::vector<size_t>& ops = by_chiplet[chiplet];
+        const DenseTensor& tensor = source_[op.operand(at)];
+        if (tensor.chiplet == kHost) continue;
+        auto& [ops, uses] = by_chiplet[tensor.chiplet];
         if (ops.empty() || ops.back() != index) ops.push_back(index);
+        if (!tensor.constant) uses.emplace_back(ops.size() - 1, op.operand(at));
       }
     }
     return by_chiplet;
