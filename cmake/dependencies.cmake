@@ -18,14 +18,15 @@ endfunction()
 find_package(Threads REQUIRED)
 find_package(fmt QUIET)
 find_package(hwy QUIET)
+find_package(nlohmann_json QUIET)
 find_package(tomlplusplus QUIET)
 # These are used through their headers alone.
 find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 find_program(FLATC flatc)
-tilecast_require(fmt_FOUND hwy_FOUND tomlplusplus_FOUND FLATBUFFERS_INCLUDE_DIR PROTOZERO_INCLUDE_DIR
-                 XXHASH_INCLUDE_DIR FLATC)
+tilecast_require(fmt_FOUND hwy_FOUND nlohmann_json_FOUND tomlplusplus_FOUND FLATBUFFERS_INCLUDE_DIR
+                 PROTOZERO_INCLUDE_DIR XXHASH_INCLUDE_DIR FLATC)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

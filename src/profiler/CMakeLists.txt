@@ -1,1 +1,1 @@
-tilecast_library(profiler USES simulator host_ops)
+tilecast_library(profiler USES simulator host_ops LINKS nlohmann_json::nlohmann_json)
