@@ -3,7 +3,6 @@ project(tilecast VERSION 0.1.0 LANGUAGES CXX)
 
 option(TILECAST_PYTHON "Build the Python extension" ON)
 option(TILECAST_TESTS "Build the C++ tests and benchmarks" OFF)
-option(TILECAST_WERROR "Treat warnings as errors" OFF)
 option(TILECAST_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 set(TILECAST_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
@@ -29,6 +28,9 @@ foreach(folder support host_ops target isa executable kernels graph compute_libr
   add_subdirectory(src/${folder})
 endforeach()
 
+if(NOT SKBUILD)
+  add_subdirectory(src/c_api)
+endif()
 if(TILECAST_PYTHON)
   add_subdirectory(python)
 endif()

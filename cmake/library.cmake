@@ -1,6 +1,5 @@
 add_library(tilecast_options INTERFACE)
-target_compile_options(tilecast_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
-                                                  $<$<BOOL:${TILECAST_WERROR}>:-Werror>)
+target_compile_options(tilecast_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 if(TILECAST_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE -O1) # instrumented code takes much longer to optimise
   add_compile_options(-fsanitize=${TILECAST_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -33,7 +33,7 @@ int thread_count(const RuntimeOptions& options) {
 }
 
 template <typename Byte>
-void check_buffers(std::span<const Port> ports, std::span<const std::span<Byte>> buffers, std::string_view kind) {
+void check_sizes(std::span<const Port> ports, std::span<const std::span<Byte>> buffers, std::string_view kind) {
   if (buffers.size() != ports.size()) {
     fail(ErrorKind::Input, "the model has {} {}s, but {} were given", ports.size(), kind, buffers.size());
   }
@@ -95,6 +95,12 @@ class Turn {
 
 }  // namespace
 
+void check_buffers(const Entry& entry, std::span<const std::span<const std::byte>> inputs,
+                   std::span<const std::span<std::byte>> outputs) {
+  check_sizes(entry.inputs, inputs, "input");
+  check_sizes(entry.outputs, outputs, "output");
+}
+
 struct Runtime::State {
   State(std::shared_ptr<const Executable> held, const RuntimeOptions& options)
       : executable(std::move(held)),
@@ -118,8 +124,7 @@ ControlRecord Runtime::run(int32_t entry_index, std::span<const std::span<const 
     fail(ErrorKind::Input, "there is no entry {}: the executable has {}", entry_index, entries.size());
   }
   const Entry& entry = entries[entry_index];
-  check_buffers(entry.inputs, inputs, "input");
-  check_buffers(entry.outputs, outputs, "output");
+  check_buffers(entry, inputs, outputs);
 
   const Turn turn(state_->gate, poll);
   std::byte* host = state_->simulator.host_memory().data();

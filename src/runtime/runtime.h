@@ -19,6 +19,10 @@ struct RuntimeOptions {
   std::optional<uint64_t> shuffle_seed;
 };
 
+// Refuses (ErrorKind::Input) anything but one span per port, of the port's size.
+void check_buffers(const Entry& entry, std::span<const std::span<const std::byte>> inputs,
+                   std::span<const std::span<std::byte>> outputs);
+
 // Safe to call from several threads: calls take turns. After a trap it can be called again, though the state holds
 // whatever the failed call had written.
 class Runtime {

@@ -15,6 +15,7 @@ struct SmallExecutable {
   static constexpr int64_t kWeights = 4096;
   static constexpr int64_t kState = 8192;
   static constexpr int64_t kWork = 12288;
+  static constexpr int64_t kOutput = 65536;       // in host memory
   static constexpr int64_t kRoomBytes = 1 << 20;  // of the work space, the slot and host memory
 
   // Weight i of chiplet c is 1000 * (c + 1) + i.
@@ -78,6 +79,19 @@ struct SmallExecutable {
 
   Executable executable;
 };
+
+// Keeps its input, which must be below 100000, as state, and returns the one before.
+inline SmallExecutable delay() {
+  SmallExecutable small;
+  small.entry().inputs = {{"x", Format::I64, {1}, 0}};
+  small.entry().outputs = {{"y", Format::I64, {1}, SmallExecutable::kOutput}};
+  const Address state{Space::Dram, 0, SmallExecutable::kState};
+  small.from_host(0, {Space::Slot}, 1);
+  small.read_control_words(1, 100'000);
+  small.to_host(state, SmallExecutable::kOutput, 1);
+  small.from_host(0, state, 1);
+  return small;
+}
 
 // The message of the error of this kind that `action` throws, or else a note of what happened instead.
 template <typename Action>

@@ -14,7 +14,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr int64_t kOutput = 65536;
+constexpr int64_t kOutput = SmallExecutable::kOutput;
 
 Runtime runtime_of(const SmallExecutable& small, const RuntimeOptions& options = {}) {
   return Runtime(std::make_shared<const Executable>(small.executable), options);
@@ -27,19 +27,6 @@ std::vector<Out> call(Runtime& runtime, const std::vector<In>& input, size_t cou
   runtime.run(entry, std::array{std::as_bytes(std::span(input))}, std::array{std::as_writable_bytes(std::span(output))},
               poll);
   return output;
-}
-
-// Keeps its input, which must be below 100000, as state, and returns the one before.
-SmallExecutable delay() {
-  SmallExecutable small;
-  small.entry().inputs = {{"x", Format::I64, {1}, 0}};
-  small.entry().outputs = {{"y", Format::I64, {1}, kOutput}};
-  const Address state{Space::Dram, 0, SmallExecutable::kState};
-  small.from_host(0, {Space::Slot}, 1);
-  small.read_control_words(1, 100'000);
-  small.to_host(state, kOutput, 1);
-  small.from_host(0, state, 1);
-  return small;
 }
 
 int64_t exchange(Runtime& runtime, int64_t value) { return call<int64_t>(runtime, std::vector{value}, 1)[0]; }

@@ -1,0 +1,129 @@
+/* Runs and times a compiled model (a .tcast file) on the simulated chip, from C or C++, without Python.
+ *
+ * A function that can fail returns a status, and tilecast_last_error() then says why. Each handle has a function that
+ * frees it, which accepts NULL. Handles may be freed in any order. Any thread may use a handle until it is freed.
+ */
+#ifndef TILECAST_H
+#define TILECAST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* Later versions may add values to both enums. */
+typedef enum tilecast_status {
+  TILECAST_OK = 0,
+  TILECAST_INPUT_ERROR = 1,   /* a bad argument */
+  TILECAST_FILE_ERROR = 2,    /* a file is missing or damaged, or cannot be written */
+  TILECAST_RUN_ERROR = 3,     /* the simulated chip trapped, as on an index out of range */
+  TILECAST_MEMORY_ERROR = 4,  /* this machine ran out of memory */
+  TILECAST_INTERNAL_ERROR = 5 /* a fault in Tilecast */
+} tilecast_status;
+
+/* Numbered as in ONNX. A bool is one byte, 0 or 1. */
+typedef enum tilecast_dtype {
+  TILECAST_FLOAT32 = 1,
+  TILECAST_UINT8 = 2,
+  TILECAST_INT8 = 3,
+  TILECAST_UINT16 = 4,
+  TILECAST_INT16 = 5,
+  TILECAST_INT32 = 6,
+  TILECAST_INT64 = 7,
+  TILECAST_BOOL = 9,
+  TILECAST_FLOAT16 = 10,
+  TILECAST_FLOAT64 = 11,
+  TILECAST_UINT32 = 12,
+  TILECAST_UINT64 = 13,
+  TILECAST_BFLOAT16 = 16,
+  TILECAST_FLOAT8_E4M3 = 17
+} tilecast_dtype;
+
+typedef struct tilecast_executable tilecast_executable;
+typedef struct tilecast_runtime tilecast_runtime;
+typedef struct tilecast_call tilecast_call;
+typedef struct tilecast_profile tilecast_profile;
+
+/* Such as "0.1.0". */
+const char* tilecast_version(void);
+
+/* The message of this thread's latest failure, or "". It lasts until the thread's next failure. */
+const char* tilecast_last_error(void);
+
+/* Executables */
+
+/* One of the model's inputs or outputs, in the model's own type, dense and row-major. The executable owns it, and
+ * later versions may add fields at its end. */
+typedef struct tilecast_port {
+  const char* name;
+  tilecast_dtype dtype;
+  size_t rank;
+  const int64_t* shape; /* where an output's size depends on data, its bound */
+  size_t size_bytes;
+} tilecast_port;
+
+tilecast_status tilecast_load(const char* path, tilecast_executable** executable);
+void tilecast_executable_free(tilecast_executable* executable);
+
+size_t tilecast_input_count(const tilecast_executable* executable);
+size_t tilecast_output_count(const tilecast_executable* executable);
+tilecast_status tilecast_input_port(const tilecast_executable* executable, size_t index, const tilecast_port** port);
+tilecast_status tilecast_output_port(const tilecast_executable* executable, size_t index, const tilecast_port** port);
+
+/* Calls. They take one buffer for each port, in the ports' order, of exactly the port's size_bytes. */
+
+typedef struct tilecast_input {
+  const void* data;
+  size_t size_bytes;
+} tilecast_input;
+
+typedef struct tilecast_output {
+  void* data;
+  size_t size_bytes;
+  int64_t* shape; /* NULL, or room for the port's rank: receives the real shape, in which the data is dense */
+} tilecast_output;
+
+/* `threads` compute the values, 0 meaning one per core. Results do not depend on it. */
+tilecast_status tilecast_runtime_create(const tilecast_executable* executable, int threads, tilecast_runtime** runtime);
+/* First waits for the calls that were submitted. */
+void tilecast_runtime_free(tilecast_runtime* runtime);
+
+/* A runtime's calls run one at a time, in the order in which they were made. One that fails does not stop the next. */
+tilecast_status tilecast_run(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
+                             const tilecast_output* outputs, size_t output_count);
+
+/* Checks the buffers, copies the inputs and returns at once. The memory that the outputs point to must stay until
+ * tilecast_wait returns. */
+tilecast_status tilecast_submit(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
+                                const tilecast_output* outputs, size_t output_count, tilecast_call** call);
+/* Returns the call's status once it has ended, and frees it. Every call must be waited for, once. */
+tilecast_status tilecast_wait(tilecast_call* call);
+
+/* Profiles. All times are simulated, with at most `in_flight` calls on the device at once. */
+
+/* Times `calls` calls without inputs and without computing values. */
+tilecast_status tilecast_profile_create(const tilecast_executable* executable, int64_t calls, int64_t in_flight,
+                                        tilecast_profile** profile);
+/* Times the real calls made between these two. The second waits for those that were submitted. */
+tilecast_status tilecast_profile_begin(tilecast_runtime* runtime);
+tilecast_status tilecast_profile_end(tilecast_runtime* runtime, int64_t in_flight, tilecast_profile** profile);
+void tilecast_profile_free(tilecast_profile* profile);
+
+/* The summary as JSON, with the keys that `tilecast profile --json` prints. The profile owns the text. */
+tilecast_status tilecast_profile_summary(const tilecast_profile* profile, const char** json);
+/* One of the summary's numbers, such as "latency_us". */
+tilecast_status tilecast_profile_figure(const tilecast_profile* profile, const char* key, double* value);
+/* Writes a Perfetto trace, whole or not at all. */
+tilecast_status tilecast_profile_save_trace(const tilecast_profile* profile, const char* path);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
