@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "isa/access.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -12,7 +13,6 @@ namespace {
 // Above any memory, and small enough that a few such numbers add up safely.
 constexpr int64_t kMaxBytes = int64_t{1} << 48;
 constexpr size_t kMaxLoops = 64;
-constexpr int64_t kWordBytes = 8;
 
 template <typename... Args>
 void require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
@@ -77,8 +77,6 @@ class Reach {
   bool empty_;
 };
 
-bool in_dram(const Address& address) { return address.space == Space::Dram || address.space == Space::Slot; }
-
 template <typename Kind>
 const Kind& work_as(const Work& work) {
   require(std::holds_alternative<Kind>(work), "its work does not suit its queue");
@@ -120,8 +118,8 @@ class EntryChecker {
   void check_chiplet(int32_t chiplet) const { check_index(chiplet, executable_.chiplets.size(), "chiplet"); }
 
   void check_words(int64_t address, int64_t count = 1) const {
-    require(address % kWordBytes == 0, "control word {} is not on a multiple of {}", address, kWordBytes);
-    Reach(address, product(count, kWordBytes)).check_inside(0, target_.control_bytes(), "control");
+    require(address % kControlWordBytes == 0, "control word {} is not on a multiple of {}", address, kControlWordBytes);
+    Reach(address, product(count, kControlWordBytes)).check_inside(0, target_.control_bytes(), "control");
   }
 
   void check_successor(int32_t block) const {

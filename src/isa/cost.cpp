@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "isa/access.h"
+
 namespace tilecast {
 namespace {}  // namespace
 
@@ -113,11 +115,7 @@ double signal_ns(const Target& target, const Queue& from, const Queue& to) {
 }
 
 double host_ns(const Target& target, const HostWork& work) {
-  int64_t bytes = 0;
-  for (const auto* tensors : {&work.inputs, &work.outputs}) {
-    for (const HostTensor& tensor : *tensors) bytes += element_count(tensor.view.shape) * size_bytes(tensor.format);
-  }
-  return real(bytes) / target.host.gb_per_s + real(work.operations) / target.host.ops_per_ns;
+  return real(bytes_touched(work)) / target.host.gb_per_s + real(work.operations) / target.host.ops_per_ns;
 }
 
 double control_ns(const Target& target, const ControlWork& work) {

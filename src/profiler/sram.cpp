@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "isa/access.h"
 #include "isa/scalar_core.h"
-#include "simulator/timing/byte_range.h"
 
 namespace tilecast::profiler {
 namespace {
-
-using timing::ByteRange;
-using timing::range_of;
 
 // Sorted ranges that do not touch.
 class RangeSet {
@@ -74,12 +71,10 @@ class AccessListener final : public EngineListener {
 void add_engine_work(const Executable& executable, int32_t chiplet, const EngineWork& work, CommandAccesses& accesses) {
   const Program& program = executable.programs[work.program];
   for (const EngineWork::Launch& launch : work.launches) {
-    std::vector<int64_t> parameters = launch.parameters;
-    for (const auto& parameter : work.run_time_parameters) parameters[parameter.parameter] = parameter.max;
     Accesses& scratchpad = accesses[{chiplet, launch.engine}];
     scratchpad.read({work.program_address, work.program_address + std::ssize(program) * kInstructionBytes});
     AccessListener listener(accesses[{chiplet, kSharedMemory}], scratchpad);
-    run_engine_program(executable.target, program, parameters, listener);
+    run_engine_program(executable.target, program, widest_parameters(work, launch), listener);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "executable/structure.h"
+#include "isa/access.h"
 #include "simulator/hazards/block.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -82,7 +83,7 @@ void check_reads(const Entry& entry, int32_t index, const BlockEffect& effect, W
   }
   if (!block.branch) return;
   const Memory control{Space::Control, block.branch->chiplet};
-  const Interval word{block.branch->word, block.branch->word + size_bytes(Format::I64)};
+  const Interval word{block.branch->word, block.branch->word + kControlWordBytes};
   if (hazards::first_gap(after_block(written, effect)[control], word)) {
     fail(ErrorKind::Hazard, "block {}: its branch reads {} before they are written", index,
          hazards::place_text(control, word));

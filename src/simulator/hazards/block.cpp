@@ -1,14 +1,13 @@
 #include "simulator/hazards/block.h"
 
 #include "executable/structure.h"
+#include "isa/access.h"
 #include "isa/scalar_core.h"
 #include "simulator/hazards/order.h"
 #include "support/error.h"
 
 namespace tilecast::hazards {
 namespace {
-
-constexpr int64_t kWordBytes = 8;
 
 class BlockChecker : EngineListener, ControlPort {
  public:
@@ -74,7 +73,7 @@ class BlockChecker : EngineListener, ControlPort {
   }
 
   void read_words(int64_t address, int64_t count = 1) {
-    touch({Space::Control, chiplet_}, Access::Read, {address, count * kWordBytes});
+    touch({Space::Control, chiplet_}, Access::Read, {address, count * kControlWordBytes});
   }
 
   void check_command(const Command& command) {
@@ -134,9 +133,7 @@ class BlockChecker : EngineListener, ControlPort {
       next_part();  // of its own, so that a program cannot overwrite itself
       touch(scratchpad, Access::Read, {work.program_address, std::ssize(program) * kInstructionBytes});
       next_part();
-      std::vector<int64_t> parameters = launch.parameters;
-      for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) parameters[late.parameter] = late.max;
-      run_engine_program(executable_.target, program, parameters, *this);
+      run_engine_program(executable_.target, program, widest_parameters(work, launch), *this);
       const ProgramTrace::Effect& effect = trace_.finish();
       for (const auto& [begin, end] : effect.inputs) touch(scratchpad, Access::Read, {begin, end - begin});
       for (const auto& [begin, end] : effect.written) touch(scratchpad, Access::Write, {begin, end - begin});
@@ -167,7 +164,7 @@ class BlockChecker : EngineListener, ControlPort {
     return 0;
   }
   void write(int64_t address, int64_t /*value*/) override {
-    touch_scalar(Space::Control, Access::Write, address, kWordBytes);
+    touch_scalar(Space::Control, Access::Write, address, kControlWordBytes);
   }
   void out_of_range(int64_t /*value*/, int64_t /*begin*/, int64_t /*end*/) override {}
 

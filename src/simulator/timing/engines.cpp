@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "isa/access.h"
 #include "isa/cost.h"
 
 namespace tilecast::timing {
@@ -28,15 +29,14 @@ void EnginePlayer::form_teams(int32_t command, const EngineWork& work) {
   double macs = 0;
   double most_macs = 0;
   for (const EngineWork::Launch& launch : work.launches) {
-    parameters_ = launch.parameters;
-    for (const auto& parameter : work.run_time_parameters) parameters_[parameter.parameter] = parameter.max;
-    const Script* script = &scripts_.script_of(work.program, parameters_);
+    std::vector<int64_t> parameters = widest_parameters(work, launch);
+    const Script* script = &scripts_.script_of(work.program, parameters);
     most_macs += static_cast<double>(script->macs);
     if (!work.run_time_parameters.empty()) {
       for (const auto& parameter : work.run_time_parameters) {
-        parameters_[parameter.parameter] = words_.parameter(timed.queue.chiplet, parameter);
+        parameters[parameter.parameter] = words_.parameter(timed.queue.chiplet, parameter);
       }
-      script = &scripts_.script_of(work.program, parameters_);
+      script = &scripts_.script_of(work.program, parameters);
     }
     macs += static_cast<double>(script->macs);
     join_team(command, *script);

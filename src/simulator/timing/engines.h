@@ -67,9 +67,7 @@ class EnginePlayer {
   Timeline& timeline_;
   ScriptCache scripts_;
   Pool<Team> teams_;
-  // Kept between commands for their storage.
-  std::vector<int32_t> new_teams_;
-  std::vector<int64_t> parameters_;
+  std::vector<int32_t> new_teams_;  // of the command being started
 };
 
 }  // namespace tilecast::timing

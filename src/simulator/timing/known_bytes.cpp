@@ -123,9 +123,8 @@ void KnownBytes::catch_up(const Address& memory) {
   StoreEraser eraser(memory_at(memory));
   for (const EngineWork* work : std::exchange(unchecked_work_[memory.chiplet], {})) {
     for (const EngineWork::Launch& launch : work->launches) {
-      std::vector<int64_t> parameters = launch.parameters;
-      for (const auto& parameter : work->run_time_parameters) parameters[parameter.parameter] = parameter.max;
-      run_engine_program(executable_.target, executable_.programs[work->program], parameters, eraser);
+      run_engine_program(executable_.target, executable_.programs[work->program], widest_parameters(*work, launch),
+                         eraser);
     }
   }
 }

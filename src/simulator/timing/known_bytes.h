@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "executable/executable.h"
-#include "simulator/timing/byte_range.h"
+#include "isa/access.h"
 
 namespace tilecast::timing {
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <queue>
 
+#include "isa/access.h"
 #include "isa/cost.h"
 #include "simulator/timing.h"
 #include "simulator/timing/engines.h"
@@ -17,14 +18,6 @@ namespace {
 
 template <typename T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
-
-int64_t host_bytes(const HostWork& work) {
-  int64_t bytes = 0;
-  for (const auto* tensors : {&work.inputs, &work.outputs}) {
-    for (const HostTensor& tensor : *tensors) bytes += element_count(tensor.view.shape) * size_bytes(tensor.format);
-  }
-  return bytes;
-}
 
 // The last of the conversions that the host can do before anything else has run.
 std::optional<int32_t> last_input_conversion(const Block& block) {
@@ -254,7 +247,7 @@ class Simulation {
     timed.macs = timed.command->macs;
     std::visit(Overloaded{[&](const HostWork& work) {
                             timed.end_ns += host_ns(target_, work);
-                            timed.bytes = host_bytes(work);
+                            timed.bytes = bytes_touched(work);
                             timed.limit = Limit::Host;
                           },
                           [&](const EngineWork& work) { commands_[command].unmet = engines_.start(command, work); },

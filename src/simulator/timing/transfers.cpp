@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "isa/access.h"
 #include "isa/cost.h"
 
 namespace tilecast::timing {
 namespace {
-
-bool in_dram(const Address& address) { return address.space == Space::Dram || address.space == Space::Slot; }
 
 bool same_memory(const Address& a, const Address& b) {
   return a.chiplet == b.chiplet && (a.space == b.space || (in_dram(a) && in_dram(b)));

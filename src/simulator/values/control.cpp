@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "isa/access.h"
 #include "support/error.h"
 
 namespace tilecast::values {
@@ -28,10 +29,10 @@ class Port final : public ControlPort {
   }
 
   void write(int64_t address, int64_t value) override {
-    if (address % Memories::kWordBytes != 0) {
-      fail(ErrorKind::Run, "control word {} is not on a multiple of {}", address, Memories::kWordBytes);
+    if (address % kControlWordBytes != 0) {
+      fail(ErrorKind::Run, "control word {} is not on a multiple of {}", address, kControlWordBytes);
     }
-    const auto word = memories_.writable({Space::Control, chiplet_}, address, end_of(address, Memories::kWordBytes));
+    const auto word = memories_.writable({Space::Control, chiplet_}, address, end_of(address, kControlWordBytes));
     write_integer(Format::I64, word.data(), value);
     written_.push_back({address, value});
   }

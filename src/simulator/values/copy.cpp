@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "isa/access.h"
 #include "kernels/copy.h"
 
 namespace tilecast::values {
@@ -11,16 +12,12 @@ namespace {
 using Loop = Segment::Loop;
 
 // The bytes that one side reaches, counted from its first run.
-struct Reach {
-  Reach(int64_t run_bytes, const Loop& outer, std::span<const Loop> inner, int64_t Loop::*stride) : end(run_bytes) {
-    const auto repeat = [&](const Loop& loop) { (loop.*stride < 0 ? begin : end) += (loop.count - 1) * loop.*stride; };
-    repeat(outer);
-    std::ranges::for_each(inner, repeat);
-  }
-
-  int64_t begin = 0;
-  int64_t end;
-};
+ByteRange reach_of(int64_t run_bytes, const Loop& outer, std::span<const Loop> inner, int64_t Loop::*stride) {
+  ByteRange range{0, run_bytes};
+  range.repeat(outer.count, outer.*stride);
+  for (const Loop& loop : inner) range.repeat(loop.count, loop.*stride);
+  return range;
+}
 
 struct Resolver {
   const Memories& memories;
@@ -34,8 +31,8 @@ struct Resolver {
 
   void add(int64_t from, int64_t to, int64_t run_bytes, const Loop& outer, std::span<const Loop> inner) const {
     if (Copy{.run_bytes = run_bytes, .outer = outer, .inner = inner}.bytes() == 0) return;
-    const Reach read(run_bytes, outer, inner, &Loop::source_stride);
-    const Reach written(run_bytes, outer, inner, &Loop::destination_stride);
+    const ByteRange read = reach_of(run_bytes, outer, inner, &Loop::source_stride);
+    const ByteRange written = reach_of(run_bytes, outer, inner, &Loop::destination_stride);
     const auto piece = memories.readable(source, from + read.begin, from + read.end);
     const auto room = memories.writable(destination, to + written.begin, to + written.end);
     const int64_t piece_bytes = std::ssize(piece);
@@ -83,7 +80,7 @@ void resolve_segment(const Memories& memories, int32_t chiplet, const Segment& s
   if (!segment.offsets) return resolver.add(from.offset, to.offset, segment.run_bytes, outer, inner);
   const auto [words, max_offset, on_source] = *segment.offsets;
   for (int64_t i = 0; i < outer.count; ++i) {
-    const int64_t offset = memories.word_within(chiplet, words + i * Memories::kWordBytes, 0, max_offset, "offset");
+    const int64_t offset = memories.word_within(chiplet, words + i * kControlWordBytes, 0, max_offset, "offset");
     resolver.add(from.offset + i * outer.source_stride + (on_source ? offset : 0),
                  to.offset + i * outer.destination_stride + (on_source ? 0 : offset), segment.run_bytes, inner);
   }
@@ -100,7 +97,7 @@ void split_copy(const Copy& copy, int64_t part_bytes, std::vector<Copy>& parts) 
   if (outer.count == 1) {
     return split_copy({copy.to, copy.from, copy.run_bytes, copy.inner[0], copy.inner.subspan(1)}, part_bytes, parts);
   }
-  const Reach turn(copy.run_bytes, {}, copy.inner, &Loop::destination_stride);
+  const ByteRange turn = reach_of(copy.run_bytes, {}, copy.inner, &Loop::destination_stride);
   if (std::abs(outer.destination_stride) < turn.end - turn.begin) return parts.push_back(copy);
   const int64_t turns_per_part = ceil_div(part_bytes, copy.bytes() / outer.count);
   for (int64_t i = 0; i < outer.count; i += turns_per_part) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "isa/access.h"
 #include "support/error.h"
 
 namespace tilecast::values {
@@ -81,7 +82,7 @@ std::span<std::byte> Memories::writable(const Place& place, int64_t begin, int64
 }
 
 int64_t Memories::word(int32_t chiplet, int64_t address) const {
-  return read_integer(Format::I64, checked({Space::Control, chiplet}, address, address + kWordBytes).data());
+  return read_integer(Format::I64, checked({Space::Control, chiplet}, address, address + kControlWordBytes).data());
 }
 
 int64_t Memories::word_within(int32_t chiplet, int64_t address, int64_t min, int64_t max, const char* what) const {

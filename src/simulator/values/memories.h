@@ -20,8 +20,6 @@ struct Place {
 
 class Memories {
  public:
-  static constexpr int64_t kWordBytes = 8;
-
   explicit Memories(const Executable& executable);
 
   int64_t engines_per_chiplet() const { return executable_.target.engines(); }

@@ -1,13 +1,35 @@
-// The smallest range of addresses around all that an access touches.
+// What a command's work touches.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "isa/command.h"
 #include "isa/tile_op.h"
 
-namespace tilecast::timing {
+namespace tilecast {
 
+inline constexpr int64_t kControlWordBytes = 8;
+
+inline bool in_dram(const Address& address) { return address.space == Space::Dram || address.space == Space::Slot; }
+
+// Read plus written.
+inline int64_t bytes_touched(const HostWork& work) {
+  int64_t bytes = 0;
+  for (const auto* tensors : {&work.inputs, &work.outputs}) {
+    for (const HostTensor& tensor : *tensors) bytes += element_count(tensor.view.shape) * size_bytes(tensor.format);
+  }
+  return bytes;
+}
+
+// The parameters with which a launch touches the most: each run-time one at its maximum.
+inline std::vector<int64_t> widest_parameters(const EngineWork& work, const EngineWork::Launch& launch) {
+  std::vector<int64_t> parameters = launch.parameters;
+  for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) parameters[late.parameter] = late.max;
+  return parameters;
+}
+
+// The smallest range of addresses around all that an access touches.
 struct ByteRange {
   int64_t begin = 0;
   int64_t end = 0;
@@ -42,4 +64,4 @@ inline ByteRange range_of(const HostTensor& tensor) {
   return range;
 }
 
-}  // namespace tilecast::timing
+}  // namespace tilecast
