@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <array>
 
+#include "isa/access.h"
 #include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
 namespace {
 
-// Both are far beyond any real program. They turn an endless loop into an error.
-constexpr int64_t kMaxEngineInstructions = int64_t{1} << 26;
-constexpr int64_t kMaxControlInstructions = int64_t{1} << 26;
+// Far beyond any real program. It turns an endless loop into an error.
+constexpr int64_t kMaxInstructions = int64_t{1} << 26;
 // With extents of at most 2^20, which targets ensure, no sum of addresses and strides overflows.
 constexpr int64_t kMaxStride = int64_t{1} << 36;
 constexpr int64_t kMaxAddress = int64_t{1} << 60;
@@ -35,13 +35,12 @@ int64_t divide(int64_t at, Opcode opcode, int64_t dividend, int64_t divisor) {
 
 // Runs the instructions that both kinds of engine have, hands the others to `engine`, and returns how many ran.
 template <typename Engine>
-int64_t interpret(std::span<const Instruction> program, std::span<const int64_t> parameters, int64_t limit,
-                  Engine& engine) {
+int64_t interpret(std::span<const Instruction> program, std::span<const int64_t> parameters, Engine& engine) {
   Registers r{};
   for (int64_t cycle = 1, next = 0;; ++cycle) {
     const int64_t at = next++;
     if (bits(at) >= program.size()) trap(at, "it lies outside the program");
-    if (cycle > limit) trap(at, "the program has not halted after {} instructions", limit);
+    if (cycle > kMaxInstructions) trap(at, "the program has not halted after {} instructions", kMaxInstructions);
     const Instruction& word = program[at];
     const int64_t value = wrapped(bits(r[word.c]) + bits(word.immediate));
     int64_t& a = r[word.a];
@@ -280,16 +279,33 @@ struct GeneralComputeEngine {
   ControlPort& port;
   int64_t reads = 0;
 
+  static void check_address(int64_t at, int64_t address) {
+    if (address < 0 || address > kMaxAddress) trap(at, "the bytes at address {} lie outside every memory", address);
+  }
+
+  int64_t read(int64_t at, const Instruction& word, int64_t address) {
+    if (word.c >= kFormatCount || bits(word.immediate) > static_cast<uint64_t>(Space::Control)) {
+      trap(at, "a read names an unknown format or space");
+    }
+    const auto space = static_cast<Space>(word.immediate);
+    if (space == Space::Host || space == Space::Scratchpad) {
+      trap(at, "the General Compute Engine cannot read {} memory", name_of(space));
+    }
+    check_address(at, address);
+    ++reads;
+    return port.read(space, address, static_cast<Format>(word.c));
+  }
+
   void execute(const Instruction& word, int64_t value, Registers& r, int64_t at, int64_t /*cycle*/) {
     switch (word.opcode) {
       case Opcode::Read:
-        if (word.c >= kFormatCount || bits(word.immediate) > static_cast<uint64_t>(Space::Control)) {
-          trap(at, "a read names an unknown format or space");
-        }
-        r[word.a] = port.read(static_cast<Space>(word.immediate), r[word.b], static_cast<Format>(word.c));
-        ++reads;
+        r[word.a] = read(at, word, r[word.b]);
         return;
       case Opcode::Write:
+        check_address(at, value);
+        if (value % kControlWordBytes != 0) {
+          trap(at, "control word {} is not on a multiple of {}", value, kControlWordBytes);
+        }
         return port.write(value, r[word.a]);
       case Opcode::Check:
         if (r[word.a] < r[word.b] || r[word.a] >= r[word.c]) port.out_of_range(r[word.a], r[word.b], r[word.c]);
@@ -305,13 +321,13 @@ struct GeneralComputeEngine {
 void run_engine_program(const Target& target, std::span<const Instruction> program, std::span<const int64_t> parameters,
                         EngineListener& listener) {
   NeuralEngine engine(target, listener);
-  listener.wait((1 << kUnitCount) - 1, interpret(program, parameters, kMaxEngineInstructions, engine));
+  listener.wait((1 << kUnitCount) - 1, interpret(program, parameters, engine));
 }
 
 ControlWork run_control_program(std::span<const Instruction> program, std::span<const int64_t> parameters,
                                 ControlPort& port) {
   GeneralComputeEngine engine{port};
-  const int64_t instructions = interpret(program, parameters, kMaxControlInstructions, engine);
+  const int64_t instructions = interpret(program, parameters, engine);
   return {instructions, engine.reads};
 }
 

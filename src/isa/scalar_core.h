@@ -25,7 +25,7 @@ class EngineListener {
 void run_engine_program(const Target& target, std::span<const Instruction> program, std::span<const int64_t> parameters,
                         EngineListener& listener);
 
-// What a General Compute Engine program can reach. Implementations check the addresses.
+// What a General Compute Engine program can reach. Implementations check only that the bytes end inside their memory.
 class ControlPort {
  public:
   virtual ~ControlPort() = default;

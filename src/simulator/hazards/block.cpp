@@ -153,8 +153,7 @@ class BlockChecker : EngineListener, ControlPort {
   }
 
   void touch_scalar(Space space, Access access, int64_t address, int64_t bytes) {
-    if (space == Space::Host || space == Space::Scratchpad || address < 0 ||
-        address > reachable_bytes(executable_, entry_, space, chiplet_) - bytes) {
+    if (address + bytes > reachable_bytes(executable_, entry_, space, chiplet_)) {
       fail(ErrorKind::Hazard, "its program cannot reach {} address {}", name_of(space), address);
     }
     touch({space, chiplet_}, access, {address, bytes});

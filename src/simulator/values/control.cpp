@@ -15,10 +15,7 @@ class Port final : public ControlPort {
       : memories_(memories), chiplet_(chiplet), written_(written) {}
 
   int64_t read(Space space, int64_t address, Format format) override {
-    if (space == Space::Host || space == Space::Scratchpad) {
-      fail(ErrorKind::Run, "the General Compute Engine cannot read {} memory", name_of(space));
-    }
-    const int64_t end = end_of(address, size_bytes(format));
+    const int64_t end = address + size_bytes(format);
     std::array<std::byte, sizeof(int64_t)> element;
     for (int64_t at = address; at != end;) {
       const std::span<const std::byte> piece = memories_.readable({space, chiplet_}, at, end);
@@ -29,10 +26,7 @@ class Port final : public ControlPort {
   }
 
   void write(int64_t address, int64_t value) override {
-    if (address % kControlWordBytes != 0) {
-      fail(ErrorKind::Run, "control word {} is not on a multiple of {}", address, kControlWordBytes);
-    }
-    const auto word = memories_.writable({Space::Control, chiplet_}, address, end_of(address, kControlWordBytes));
+    const auto word = memories_.writable({Space::Control, chiplet_}, address, address + kControlWordBytes);
     write_integer(Format::I64, word.data(), value);
     written_.push_back({address, value});
   }
@@ -42,11 +36,6 @@ class Port final : public ControlPort {
   }
 
  private:
-  // An address from a register can be anything, so the sum wraps, and then fails the check on its range.
-  static int64_t end_of(int64_t address, int64_t bytes) {
-    return static_cast<int64_t>(static_cast<uint64_t>(address) + bytes);
-  }
-
   const Memories& memories_;
   int32_t chiplet_;
   std::vector<ControlRecord::Word>& written_;

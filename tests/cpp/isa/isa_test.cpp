@@ -67,6 +67,32 @@ TEST(ScalarCore, OnlyTheWindowOfALoadMustBeInRange) {
   EXPECT_THAT(run(1), HasSubstr("outside the shared memory"));
 }
 
+struct CountingPort : ControlPort {
+  int accesses = 0;
+  int64_t read(Space /*space*/, int64_t /*address*/, Format /*format*/) override { return ++accesses; }
+  void write(int64_t /*address*/, int64_t /*value*/) override { ++accesses; }
+  void out_of_range(int64_t /*value*/, int64_t /*begin*/, int64_t /*end*/) override {}
+};
+
+TEST(ScalarCore, AControlProgramTrapsBeforeABadAccessReachesItsPort) {
+  CountingPort port;
+  const auto run = [&](Instruction access, int64_t address) {
+    const Program program = {{Opcode::Parameter, 1}, access, {Opcode::Halt}};
+    return error_text(ErrorKind::Run, [&] { run_control_program(program, {&address, 1}, port); });
+  };
+  const auto read = [](Space space) { return Instruction{Opcode::Read, 2, 1, 0, static_cast<int32_t>(space)}; };
+  const Instruction write{Opcode::Write, 0, 0, 1};
+  EXPECT_THAT(run(read(Space::Host), 0), HasSubstr("cannot read host memory"));
+  EXPECT_THAT(run(read(Space::Scratchpad), 0), HasSubstr("cannot read scratchpad memory"));
+  EXPECT_THAT(run(read(Space::Dram), INT64_MAX), HasSubstr("outside every memory"));
+  EXPECT_THAT(run(write, -8), HasSubstr("outside every memory"));
+  EXPECT_THAT(run(write, 4), HasSubstr("not on a multiple of 8"));
+  EXPECT_EQ(port.accesses, 0);
+  EXPECT_EQ(run(read(Space::Dram), 3), "");
+  EXPECT_EQ(run(write, 8), "");
+  EXPECT_EQ(port.accesses, 2);
+}
+
 TEST(Decoder, RefusesBadPrograms) {
   for (const Program& program :
        {Program{}, Program{{Opcode::Add}}, Program{{Opcode::Halt, 1}}, Program{{Opcode::BranchEqual, 0, 0, 0, 1}}}) {
