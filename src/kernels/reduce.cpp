@@ -5,6 +5,7 @@
 #include "kernels/floats.h"
 #include "kernels/integers.h"
 #include "kernels/simd/elementwise.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast::kernels {
 namespace {
@@ -64,7 +65,7 @@ class FloatReduction {
     if (tile_.accumulate) {
       widen(result, size, totals);
     } else {
-      const float identity = simd::identity_of(tile_.arithmetic);
+      const auto identity = static_cast<float>(float_identity(tile_.arithmetic));
       widen({Format::F32, reinterpret_cast<const std::byte*>(&identity)}, size, totals);
     }
     return totals;

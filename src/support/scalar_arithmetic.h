@@ -1,4 +1,4 @@
-// What each Arithmetic does to single numbers, for the interpreter and host ops. Convert and Select only move them.
+// What each Arithmetic does to single numbers. Convert and Select are not here: they only move them.
 #pragma once
 
 #include <cstdint>

@@ -4,6 +4,7 @@
 
 #include "kernels/simd/targets.h"
 #include "support/error.h"
+#include "support/scalar_arithmetic.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/elementwise.cpp"
@@ -154,10 +155,11 @@ HWY_INLINE hn::Vec<Single> fold_lanes([[maybe_unused]] D d, hn::Vec<D> lanes) {
 template <Arithmetic kOp, int kRepeats>
 void fold_rows_by(const Source source, const Size size, float* totals) {
   const Full d;
+  const auto identity = hn::Set(d, static_cast<float>(float_identity(kOp)));
   for (int64_t index = 0; index < size.rows; ++index) {
     const Row<kRepeats> row(source, index);
     // Four chains, so that none waits for the one before.
-    auto a = hn::Set(d, identity_of(kOp)), b = a, c = a, e = a;
+    auto a = identity, b = a, c = a, e = a;
     int64_t column = 0;
     for (; column + 4 * kLanes <= size.columns; column += 4 * kLanes) {
       a = fold<kOp>(a, row.at(d, column));

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <limits>
 
 #include "kernels/plane.h"
 #include "support/arithmetic.h"
@@ -20,12 +19,5 @@ void multiply_add(const Sources& sources, Size size, const Result& result);
 
 // Folds each row into its element of `totals`.
 void fold_rows(Arithmetic arithmetic, const Source& source, Size size, float* totals);
-
-// What a fold starts from.
-constexpr float identity_of(Arithmetic arithmetic) {
-  if (arithmetic == Arithmetic::Max) return -std::numeric_limits<float>::infinity();
-  if (arithmetic == Arithmetic::Min) return std::numeric_limits<float>::infinity();
-  return arithmetic == Arithmetic::Mul ? 1 : 0;
-}
 
 }  // namespace tilecast::kernels::simd
