@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "support/error.h"
-
 namespace tilecast::timing {
 namespace {
 
@@ -14,12 +12,7 @@ void for_each_edge(const Block& block, const std::vector<std::vector<int32_t>>& 
   }
   for (int32_t command = 0; command < std::ssize(block.commands); ++command) {
     for (const Wait& wait : block.commands[command].waits) {
-      const std::vector<int32_t>& queue = queues[wait.queue];
-      if (wait.count > std::ssize(queue)) {
-        fail(ErrorKind::Hazard, "deadlock: command {} waits for {} commands of a queue that has {}; compile again",
-             command, wait.count, queue.size());
-      }
-      if (wait.count > 0) visit(queue[wait.count - 1], Dependencies::Edge{command, true});
+      if (wait.count > 0) visit(queues[wait.queue][wait.count - 1], Dependencies::Edge{command, true});
     }
   }
 }

@@ -16,7 +16,7 @@ class Dependencies {
     bool is_wait = false;  // else `to` is merely next in the queue
   };
 
-  // A wait for more commands than its queue has is a deadlock (ErrorKind::Hazard).
+  // The block has passed check_structure.
   explicit Dependencies(const Block& block);
 
   std::span<const Edge> successors(int32_t command) const {

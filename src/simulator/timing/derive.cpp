@@ -10,6 +10,7 @@
 #include "simulator/timing/plan.h"
 #include "support/error.h"
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace timing {
@@ -24,21 +25,22 @@ void give_input(const Entry& entry, const std::string& name, const std::vector<i
   if (port == entry.inputs.end()) {
     std::string names;
     for (const Port& input : entry.inputs) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
-    fail(ErrorKind::Input, "there is no input '{}'; the inputs are [{}]", name, names);
+    fail(ErrorKind::Input, "there is no input '{}'; the inputs are [{}]", printable(name), printable(names));
   }
+  const std::string shown = printable(name);
   const int64_t elements = element_count(port->shape);
   if (is_float(port->format) || elements > kMaxKnownElements) {
-    fail(ErrorKind::Input, "input '{}' is {}{}, and timing takes values only for up to {} integers; leave it out", name,
-         name_of(port->format), shape_text(port->shape), kMaxKnownElements);
+    fail(ErrorKind::Input, "input '{}' is {}{}, and timing takes values only for up to {} integers; leave it out",
+         shown, name_of(port->format), shape_text(port->shape), kMaxKnownElements);
   }
   if (std::ssize(values) != elements) {
-    fail(ErrorKind::Input, "input '{}' has {} elements, but {} were given", name, elements, values.size());
+    fail(ErrorKind::Input, "input '{}' has {} elements, but {} were given", shown, elements, values.size());
   }
   for (int64_t index = 0; index < elements; ++index) {
     const Address address{Space::Host, 0, port->address + index * size_bytes(port->format)};
     known.write(address, port->format, values[index]);
     if (known.read(address, port->format) != values[index]) {
-      fail(ErrorKind::Input, "input '{}' is {}, which cannot hold {}", name, name_of(port->format), values[index]);
+      fail(ErrorKind::Input, "input '{}' is {}, which cannot hold {}", shown, name_of(port->format), values[index]);
     }
   }
 }
@@ -57,6 +59,10 @@ int64_t visits_to_return(const Entry& entry, int32_t from) {
     }
   }
   return kMaxBlockVisits;
+}
+
+bool ends_in(const Entry& entry, const Block& block, std::string_view layer_kind) {
+  return !block.commands.empty() && entry.layers[block.commands.back().layer].kind == layer_kind;
 }
 
 bool depends_on_control(const Command& command) {
@@ -82,8 +88,8 @@ class Deriver final : public ControlPort {
     ControlRecord record;
     for (int32_t block = entry_.blocks.empty() ? Block::kReturn : 0; block != Block::kReturn; block = next_of(block)) {
       if (std::ssize(record.visits) == kMaxBlockVisits) {
-        fail(ErrorKind::Run, "a loop of entry '{}' has not ended after {} steps; check its condition and trip count",
-             entry_.name, kMaxBlockVisits);
+        fail(ErrorKind::Run, "entry '{}' has not returned after {} blocks: check its loop's condition",
+             printable(entry_.name), kMaxBlockVisits);
       }
       record.visits.push_back(visit(block));
     }
@@ -92,28 +98,10 @@ class Deriver final : public ControlPort {
 
   std::vector<std::string> assumptions() const {
     std::vector<std::string> sentences;
-    for (const auto& [block, guess] : branches_) {
-      const std::vector<Command>& commands = entry_.blocks[block].commands;
-      const std::string kind = commands.empty() ? "" : entry_.layers[commands.back().layer].kind;
-      if (kind == Layer::kIf) {
-        sentences.push_back(fmt::format("The condition of {} depends on data: assumed {}.", layer_text(commands.back()),
-                                        guess.taken > 0 ? "true" : "false, which takes the else branch"));
-        continue;
-      }
-      if (kind == Layer::kLoop) {
-        sentences.push_back(fmt::format("The trip count of {} depends on data: assumed to be {}.",
-                                        layer_text(commands.back()),
-                                        guess.taken / std::max<int64_t>(guess.times - guess.taken, 1)));
-        continue;
-      }
-      sentences.push_back(
-          fmt::format("The branch after {} depends on data: assumed taken {} of {} times{}.",
-                      commands.empty() ? fmt::format("block {}", block) : layer_text(commands.back()), guess.taken,
-                      guess.times, guess.cut ? fmt::format(", ending a loop after {} trips", kMaxGuessedTrips) : ""));
-    }
+    for (const auto& [block, guess] : branches_) sentences.push_back(branch_text(block, guess));
     for (const auto& [what, layers] : guessed_layers_) {
       sentences.push_back(fmt::format("In layer '{}'{}, {} depends on data that was not given: assumed to be 0.",
-                                      entry_.layers[*layers.begin()].name,
+                                      printable(entry_.layers[*layers.begin()].name),
                                       layers.size() > 1 ? fmt::format(" and {} more", layers.size() - 1) : "", what));
     }
     return sentences;
@@ -155,7 +143,21 @@ class Deriver final : public ControlPort {
 
   bool is_guess(int32_t chiplet, int64_t word) const { return guesses_.contains({chiplet, word}); }
   std::string layer_text(const Command& command) const {
-    return fmt::format("layer '{}'", entry_.layers[command.layer].name);
+    return fmt::format("layer '{}'", printable(entry_.layers[command.layer].name));
+  }
+  std::string branch_text(int32_t id, const BranchGuess& guess) const {
+    const Block& block = entry_.blocks[id];
+    const std::string place = block.commands.empty() ? fmt::format("block {}", id) : layer_text(block.commands.back());
+    if (ends_in(entry_, block, Layer::kIf)) {
+      return fmt::format("The condition of {} depends on data: assumed {}.", place,
+                         guess.taken > 0 ? "true" : "false, which takes the else branch");
+    }
+    if (ends_in(entry_, block, Layer::kLoop)) {
+      const int64_t loops_run = std::max<int64_t>(guess.times - guess.taken, 1);
+      return fmt::format("The trip count of {} depends on data: assumed to be {}.", place, guess.taken / loops_run);
+    }
+    return fmt::format("The branch after {} depends on data: assumed taken {} of {} times{}.", place, guess.taken,
+                       guess.times, guess.cut ? fmt::format(", ending a loop after {} trips", kMaxGuessedTrips) : "");
   }
   [[noreturn]] void refuse(int64_t value, int64_t min, int64_t max) const {
     fail(ErrorKind::Run, "{} gets an index or length of {}, outside {} to {}; check the inputs", layer_text(*command_),
@@ -234,8 +236,7 @@ class Deriver final : public ControlPort {
     BranchGuess& guess = branches_[id];
     const int64_t detour = visits_to_return(entry_, block.branch->block) - visits_to_return(entry_, block.next);
     guess.trips = (taken ? detour > 0 : detour < 0) ? guess.trips + 1 : 0;
-    const bool is_if = !block.commands.empty() && entry_.layers[block.commands.back().layer].kind == Layer::kIf;
-    if (guess.trips == kMaxGuessedTrips && !is_if) {
+    if (guess.trips == kMaxGuessedTrips && !ends_in(entry_, block, Layer::kIf)) {
       taken = !taken;
       guess.trips = 0;
       guess.cut = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/error.h"
+#include "support/text.h"
 
 namespace tilecast::timing {
 namespace {
@@ -44,7 +45,7 @@ size_t count_commands(const Executable& executable, std::span<const RecordedCall
     for (const ControlRecord::Visit& visit : call->record.visits) {
       if (visit.block < 0 || visit.block >= std::ssize(entry.blocks)) {
         fail(ErrorKind::Input, "a recorded call visits block {}, which entry '{}' lacks; record it on this executable",
-             visit.block, entry.name);
+             visit.block, printable(entry.name));
       }
       commands += std::ssize(entry.blocks[visit.block].commands);
     }

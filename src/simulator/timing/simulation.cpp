@@ -11,6 +11,7 @@
 #include "simulator/timing/transfers.h"
 #include "support/error.h"
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace timing {
@@ -325,7 +326,7 @@ class Simulation {
     const TimedCommand& timed = timeline_.commands[stuck - commands_.begin()];
     const Entry& entry = executable_.entries[timeline_.calls[timed.call].entry];
     fail(ErrorKind::Hazard, "deadlock: a {} command of layer '{}' on chiplet {} can never start; compile again",
-         name_of(timed.queue.kind), entry.layers[timed.command->layer].name, timed.queue.chiplet);
+         name_of(timed.queue.kind), printable(entry.layers[timed.command->layer].name), timed.queue.chiplet);
   }
 
   const Executable& executable_;

@@ -181,7 +181,9 @@ TEST(Calls, DeadlockIsAnError) {
   Rig rig;
   const Wait first = rig.add({TaskDma}, copy(dram(), shared(), 10), {{1, 1}});
   rig.add({DeviceSync}, Confirmation{}, {first});
-  EXPECT_THAT([&] { rig.time(); }, ThrowsMessage<Error>(HasSubstr("deadlock")));
+  rig.entry().layers[0].name = "a\nb";
+  EXPECT_THAT([&] { rig.time(); },
+              ThrowsMessage<Error>(HasSubstr("deadlock: a Task DMA command of layer 'a\\u000ab'")));
 }
 
 // Carries the input "n" to shared memory, and from there to control word 0.

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "error_text.h"
 #include "small_executable.h"
 #include "support/arithmetic.h"
 
@@ -47,7 +48,7 @@ class Machine {
   }
 
   std::string trap(const Words& input) {
-    return message_of(ErrorKind::Run, [&] { call(input, 0); });
+    return error_text(ErrorKind::Run, [&] { call(input, 0); });
   }
 
   ValueSimulator simulator;
@@ -142,7 +143,7 @@ TEST(Values, ADeadlockIsAnError) {
   Adder adder;
   adder.command(Adder::Stage).waits.push_back({adder.command(Adder::Compute).queue, 1});
   for (const ValueOptions& options : {ValueOptions{}, {1, 3}}) {
-    EXPECT_THAT(message_of(ErrorKind::Hazard, [&] { Machine(adder, options).call({}, 0); }), HasSubstr("deadlock"));
+    EXPECT_THAT(error_text(ErrorKind::Hazard, [&] { Machine(adder, options).call({}, 0); }), HasSubstr("deadlock"));
   }
 }
 
