@@ -1,7 +1,6 @@
 // The table of a target's keys, which drives parsing, overrides, range checks and printing.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -23,10 +22,5 @@ std::vector<Target::Setting> current_settings(Target target);
 
 // As TOML spells it.
 std::string toml_text(const TargetValue& value);
-
-// " Did you mean 'x'?", or nothing if no choice is close.
-std::string suggestion(std::string_view word, std::span<const std::string> choices);
-
-std::string lower_case(std::string_view text);
 
 }  // namespace tilecast

@@ -12,6 +12,7 @@
 #include "support/file.h"
 #include "support/text.h"
 #include "target/keys.h"
+#include "target/spelling.h"
 
 namespace tilecast {
 namespace {
