@@ -32,7 +32,11 @@ constexpr Range kFraction{1e-3, 1};
 constexpr Range kCount{1, 1 << 16};
 constexpr double kGibInKib = 1 << 20;
 constexpr int64_t kMaxEngines = 1024;
+// As TOML spells it. A value and its source must fit a line of the file that to_toml writes, which executables embed.
+constexpr size_t kMaxTextBytes = 2000;
 
+// Stored files hold these keys, so none may be renamed, removed or given a narrower range. Those files lack any key
+// that is added, so blank_target() must give a new key the value that changes nothing.
 // clang-format off
 #define KEY(path, ...) Key{#path, [](Target& target) -> Member { return &target.path; }, __VA_ARGS__}
 // clang-format on
@@ -174,6 +178,10 @@ Target blank_target() {
 
 void apply_setting(Target& target, Target::Setting setting, std::string_view origin) {
   const size_t index = index_of(setting.key, origin);
+  if (std::max(toml_text(setting.value).size(), toml_text(setting.source).size()) > kMaxTextBytes) {
+    fail(ErrorKind::Target, "{}: the value or the source of {} is too long; keep each under {} bytes", origin,
+         setting.key, kMaxTextBytes);
+  }
   const Member member = kKeys[index].member(target);
   const std::string expected =
       std::visit([&](auto* typed) { return assign(typed, setting.value, kKeys[index].range); }, member);

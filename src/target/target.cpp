@@ -121,6 +121,16 @@ std::string builtin_advice(std::string_view name) {
   return fmt::format("{} The built-in targets are {}.", suggestion(name, names), fmt::join(names, ", "));
 }
 
+void check_format(const toml::table& table, std::string_view origin) {
+  if (!table.contains("format")) return;
+  const int64_t format = table["format"].value<int64_t>().value_or(0);
+  if (format < 1) fail(ErrorKind::Target, "{}: format must be a whole number, such as {}", origin, kFileFormat);
+  if (format > kFileFormat) {
+    fail(ErrorKind::Target, "{}: this Tilecast reads target files up to format = {}. Upgrade it to read newer ones.",
+         origin, kFileFormat);
+  }
+}
+
 Target base_of(const toml::table& table, std::string_view origin) {
   if (!table.contains("base")) return blank_target();
   const std::string name = table["base"].value_or(std::string());
@@ -198,10 +208,7 @@ std::string to_toml(const Target& target) {
 
 Target parse_target(const std::string& toml, const std::string& origin) {
   const toml::table table = parse_toml(toml, origin);
-  if (table.contains("format") && table["format"].value<int64_t>() != kFileFormat) {
-    fail(ErrorKind::Target, "{}: this Tilecast reads target files with format = {}. Upgrade it to read newer ones.",
-         origin, kFileFormat);
-  }
+  check_format(table, origin);
   const Target base = base_of(table, origin);
   Target target = base;
   if (!table.contains("name")) {

@@ -14,6 +14,29 @@ TEST(Target, RoundTripsThroughToml) {
   }
 }
 
+TEST(Target, RefusesTextThatItCouldNotReadBack) {
+  const std::string longest(1998, 'x');
+  const Target target =
+      parse_target(fmt::format("base = 'atom'\nname = {{ value = '{0}', assumed = '{0}' }}", longest), "a");
+  EXPECT_EQ(parse_target(to_toml(target), "b").name, longest);
+  const std::string lines =
+      fmt::format("base = 'atom'\nclusters = {{ value = 2, assumed = '''{0}\n{0}\n{0}''' }}", longest);
+  EXPECT_THAT(error_text(ErrorKind::Target, [&] { parse_target(lines, "a"); }),
+              HasSubstr("source of clusters is too long"));
+  EXPECT_THAT(error_text(ErrorKind::Target,
+                         [&] {
+                           load_target("atom", {{"name", longest + "x"}});
+                         }),
+              HasSubstr("too long"));
+}
+
+TEST(Target, LosesItsCalibrationWhenANumberChanges) {
+  EXPECT_TRUE(load_target("atom", {{"name", "mine"}, {"clusters", int64_t{2}}}).calibrated);
+  EXPECT_FALSE(load_target("atom", {{"clusters", int64_t{4}}}).calibrated);
+  EXPECT_FALSE(parse_target("base = 'atom'\nclusters = 4", "file").calibrated);
+  EXPECT_TRUE(parse_target("base = 'atom'\nclusters = 4\ncalibrated = true", "file").calibrated);
+}
+
 TEST(Target, ReadsCardsBasesAndLooseNumbers) {
   EXPECT_EQ(load_target("rbln-ca25").host_link.devices, 4);
   EXPECT_EQ(load_target("atom", {{"clusters", "4"}}).engines(), 16);
@@ -33,6 +56,7 @@ TEST(Target, ExplainsMistakes) {
   EXPECT_THAT(error("dram.gb_per_s = nan"), HasSubstr("must be a number"));
   EXPECT_THAT(error("base = 'atmo'"), HasSubstr("Did you mean 'atom'"));
   EXPECT_THAT(error("format = 2"), HasSubstr("Upgrade"));
+  EXPECT_THAT(error("format = 'one'"), HasSubstr("format must be a whole number"));
   EXPECT_THAT(error(""), HasSubstr("is missing"));
 }
 
