@@ -81,6 +81,7 @@ void write_file(const fs::path& path, Parts parts) {
   const fs::path temporary = final_path.parent_path() / fmt::format(".tilecast-{}-{}.tmp", ::getpid(), serial++);
   Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (file.number() < 0) cannot("write", path, errno == ENOENT ? "its folder does not exist" : system_reason());
+  if (fs::exists(status)) fs::permissions(temporary, status.permissions(), ignored);  // a private file stays private
   if (write_parts(file, parts) && ::rename(temporary.c_str(), final_path.c_str()) == 0) return;
   const std::string reason = system_reason();
   ::unlink(temporary.c_str());
