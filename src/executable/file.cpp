@@ -59,7 +59,7 @@ Header checked_header(Part file, const std::string& name) {
     fail(ErrorKind::File, "'{}' is cut short: it has {} of {} bytes. Copy or compile it again.", name, file.size(),
          header.file_bytes);
   }
-  const bool consistent = header.version == kFormatVersion && header.description_bytes <= file.size() &&
+  const bool consistent = header.version >= 1 && header.description_bytes <= file.size() &&
                           whole_pages(sizeof header + header.description_bytes) <= file.size();
   if (!consistent || header.checksum != checksum_of(std::span(&file, 1))) {
     fail(ErrorKind::File, "'{}' is damaged: its checksum does not match. Copy or compile it again.", name);
@@ -96,7 +96,12 @@ Executable load_executable(const std::filesystem::path& path) {
     check_structure(executable);
     return executable;
   } catch (const Error& error) {
-    fail(ErrorKind::File, "'{}' is not a valid executable: {}", name, error.what());
+    std::string_view message = error.what();
+    if (message.ends_with('.')) message.remove_suffix(1);
+    fail(ErrorKind::File,
+         "'{}' is not a valid executable: {}. Compile the model again, or upgrade Tilecast if a newer one made the "
+         "file.",
+         name, message);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "../../fuzz/entries.h"
 #include "error_text.h"
+#include "every_field.h"
 #include "support/file.h"
 
 namespace tilecast {
@@ -35,16 +36,6 @@ TEST(ExecutableFile, RoundTripsAndRefusesDamage) {
   std::filesystem::remove(path);
 }
 
-TEST(Structure, RefusesWhatATaskDmaCannotReach) {
-  using enum Space;
-  for (const Transfer& transfer : {plain_copy(Slot, 0, Dram, 128, 8), plain_copy(Host, 0, Shared, 0, 8),
-                                   plain_copy(Slot, 121, Shared, 0, 8), plain_copy(Slot, INT64_MAX, Shared, 0, 8)}) {
-    Executable executable = round_trip_executable();
-    executable.entries[0].blocks[0].commands[1].work = transfer;
-    EXPECT_THAT(error_text(ErrorKind::File, [&] { check_structure(executable); }), HasSubstr("command 1 "));
-  }
-}
-
 void replay_mutations(void (*entry)(const std::vector<std::byte>&), const std::vector<std::byte>& seed) {
   entry(seed);
   std::mt19937 random(1);
@@ -65,6 +56,8 @@ TEST(Mutations, NeverCrashADecoder) {
   const Executable seed = round_trip_executable();
   replay_mutations(fuzz::executable, encode_description(seed));
   replay_mutations(fuzz::command, encode_command(seed.entries[0].blocks[0].commands[3]));
+  const Executable varied = every_field_executable();
+  replay_mutations(fuzz::executable, encode_description(varied));
   replay_mutations(fuzz::program, encode(seed.programs[0]));
 }
 

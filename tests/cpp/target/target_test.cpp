@@ -1,5 +1,7 @@
 #include "target/target.h"
 
+#include <fstream>
+
 #include "error_text.h"
 
 namespace tilecast {
@@ -12,6 +14,20 @@ TEST(Target, RoundTripsThroughToml) {
     const std::string text = to_toml(load_target(name, {{"dram.size_gib", 0.1}, {"name", "a\"b\\"}}));
     EXPECT_EQ(to_toml(parse_target(text, "text")), text);
   }
+}
+
+// If a new key fails this, give it a value in blank_target().
+TEST(Target, AFileOfTheFirstReleaseLoadsWithEveryValue) {
+  const std::string path = TILECAST_TESTS_DIR "/target/format_1.toml";
+  const std::string text = to_toml(load_target(path));
+  std::ifstream file(path);
+  size_t at = 0;
+  for (std::string line; std::getline(file, line);) {
+    if (line.empty() || line.starts_with('#') || line.starts_with("format")) continue;
+    at = text.find("\n" + line + "\n", at);
+    ASSERT_NE(at, std::string::npos) << line;
+  }
+  EXPECT_GT(at, 0);
 }
 
 TEST(Target, RefusesTextThatItCouldNotReadBack) {
