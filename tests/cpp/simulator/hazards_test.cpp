@@ -306,6 +306,21 @@ TEST(Units, OnlyAMapMayLieOnItsSourceAndOnlyExactly) {
   EXPECT_THAT(hazard(kSquare, 0), HasSubstr("writes scratchpad bytes [0, 4)"));
 }
 
+TEST(Units, AMapInPlaceKeepsItsStrideAndElementSize) {
+  const auto hazard = [](Format format, int32_t stride) {
+    return hazard_in_program({{Opcode::Shape, 1},
+                              {Opcode::Extent, 0, 0, 0, 2},
+                              {Opcode::Stride, 2, 0, 0, 4},
+                              kSet,
+                              {Opcode::Tile, 3, static_cast<uint8_t>(format)},
+                              {Opcode::Stride, 3, 0, 0, stride},
+                              kCopy});
+  };
+  EXPECT_EQ(hazard(Format::I32, 4), "");
+  EXPECT_THAT(hazard(Format::I32, 8), HasSubstr("writes scratchpad bytes [0, 4)"));
+  EXPECT_THAT(hazard(Format::F16, 4), HasSubstr("writes scratchpad bytes [0, 2)"));
+}
+
 TEST(Units, AProgramCannotOverwriteItself) {
   EXPECT_EQ(hazard_in_program({{Opcode::Address, 2, 0, 0, Case::kProgramAddress - 4}, kSet}), "");
   EXPECT_THAT(hazard_in_program({{Opcode::Address, 2, 0, 0, Case::kProgramAddress - 3}, kSet}), HasSubstr(kRace));
@@ -383,15 +398,17 @@ TEST(Unwritten, ALoadReadsOnlyItsWindow) {
 }
 
 TEST(Unwritten, BytesMustBeWrittenOnEveryPath) {
-  const auto hazard = [](int64_t else_bytes) {
+  const auto hazard = [](int64_t other_bytes) {
     Case test;
     test.write_word(0);
-    test.end_block(1, 2);
-    test.fill(shared(), else_bytes);
-    test.end_block(3);
+    test.end_block(1, 4);
     test.fill(shared());
-    test.end_block(3);
+    test.end_block(2);
+    test.end_block(3);  // the paths join here, before the second has been seen
     test.read(shared());
+    test.end_block(Block::kReturn);
+    test.fill(shared(), other_bytes);
+    test.block().next = 2;
     return test.hazard();
   };
   EXPECT_EQ(hazard(kWord), "");
@@ -487,6 +504,17 @@ TEST(RunTime, EachUseOfAControlWordReadsIt) {
     EXPECT_THAT(hazard(8, 0, true), HasSubstr("control bytes [0, 8) of chiplet 0 before"));
     EXPECT_THAT(hazard(0, 1, true), HasSubstr("control bytes [0, 8) of chiplet 0 before"));
   }
+}
+
+TEST(RunTime, OffsetsReadOneWordForEachTurnOfTheLoop) {
+  Case test;
+  test.write_word(0);
+  test.write_word(8);
+  Segment& segment = std::get<Transfer>(test.move(TaskDma, steered(weights(), shared(), 8, true)).work).segments[0];
+  segment.loops[0].count = 2;
+  EXPECT_EQ(test.hazard(), "");
+  segment.loops[0].count = 3;
+  EXPECT_THAT(test.hazard(), HasSubstr("control bytes [16, 24) of chiplet 0 before"));
 }
 
 TEST(RunTime, ABranchReadsItsWord) {
