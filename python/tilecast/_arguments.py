@@ -3,6 +3,7 @@
 import numbers
 import os
 import reprlib
+import sys
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -20,6 +21,14 @@ def checked_integer(name: str, value: object, lowest: int, highest: int = 2**31 
     if int(value) > highest:
         raise InputError(f"{name} must be at most {highest}, not {value}")
     return int(value)
+
+
+def checked_number(name: str, value: object, highest: float = sys.float_info.max) -> float:
+    """From 0 to `highest`, and so neither NaN nor infinite."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value < 0 or not value <= highest:
+        bounds = "of at least 0" if highest == sys.float_info.max else f"from 0 to {highest:g}"
+        raise InputError(f"{name} must be a number {bounds}, not {reprlib.repr(value)}")
+    return float(value)
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
-import reprlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,10 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilecast import _core, _target
-from tilecast._arguments import PathLike
-from tilecast._calibration import Samples
-from tilecast._compile import Shapes, compile_graph
-from tilecast._errors import InputError
+from tilecast._arguments import PathLike, checked_number
+from tilecast._compile import NARROW_PRECISIONS, compile_graph, with_compile_options
 from tilecast._executable import Port
 from tilecast._frontends import import_model
 from tilecast._inputs import bind_inputs
@@ -30,7 +26,6 @@ Status = Literal["ok", "drift", "overflow", "nan"]
 # Rounding alone leaves a sound ResNet-50's worst layer 2% off in dlf16, and 11% in bf16: ten times its output's error.
 _TOLERANCES = {"f32": 1e-4, "f16": 0.05, "dlf16": 0.05}
 _COARSE_TOLERANCE = 0.2
-_CODED_PRECISIONS = ("int8", "fp8")
 # Attention masks stand for minus infinity with the most negative float. Any other huge negative number does as well.
 _MASK = -1e30
 
@@ -99,20 +94,14 @@ def _one_per_name(results: Sequence[LayerCheck]) -> list[LayerCheck]:
     return list(by_name.values())
 
 
+@with_compile_options
 def check(
     model: Model,
     target: PathLike | _target.Target = "atom",
     *,
     inputs: Mapping[str, ArrayLike] | None = None,
     tolerance: float | None = None,
-    precision: str | None = None,
-    weights: str | None = None,
-    calibration: Samples | None = None,
-    devices: int = 1,
-    shapes: Shapes | None = None,
-    example_inputs: Any = None,
-    host: str = "needed",
-    dump: PathLike | None = None,
+    **options: Any,
 ) -> Check:
     """Runs a model on the simulated chip and in fp32, and compares the two after every layer.
 
@@ -122,31 +111,28 @@ def check(
         inputs: Arrays by name; by default, seeded random ones. They also stand in for missing calibration data.
         tolerance: The relative error beyond which a layer drifts; by default, one that suits the precision.
     """
-    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < math.inf):
-        raise InputError(f"tolerance must be a number from 0 up, such as 0.02, not {reprlib.repr(tolerance)}")
-    chip, graph = _target.target(target), import_model(model, shapes, example_inputs)
-    plain = compile_graph(lambda: graph, chip, precision, devices, weights=weights, timing_only=True)
-    arrays = _seeded(plain.inputs) if inputs is None else bind_inputs(plain.inputs, [inputs], copy=False)
-    is_coded = precision in _CODED_PRECISIONS
-    if is_coded and calibration is None:
-        calibration = [arrays]
-    exposed = _core.expose_layers(graph, chip._core, None if is_coded else precision)
-    executable = compile_graph(
-        lambda: exposed.graph, chip, precision, devices, dump, weights=weights, calibration=calibration, host=host
-    )
-    usual = _TOLERANCES.get(weights or executable.precision, _COARSE_TOLERANCE)
-    limit = usual if tolerance is None else float(tolerance)
+    tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
+    chip, graph = _target.target(target), import_model(model, options.pop("shapes"), options.pop("example_inputs"))
+    ports = compile_graph(lambda: graph, chip, timing_only=True, **options | {"calibration": None, "dump": None}).inputs
+    arrays = _seeded(ports) if inputs is None else bind_inputs(ports, [inputs], copy=False)
+    is_narrow = options["precision"] in NARROW_PRECISIONS
+    if is_narrow and options["calibration"] is None:
+        options["calibration"] = [arrays]
+    exposed = _core.expose_layers(graph, chip._core, None if is_narrow else options["precision"])
+    executable = compile_graph(lambda: exposed.graph, chip, **options)
+    if tolerance is None:
+        tolerance = _TOLERANCES.get(options["weights"] or executable.precision, _COARSE_TOLERANCE)
     actual = Runtime(executable).run(*arrays)
     # The outputs' reference is the model as it was imported, so that the optimiser is checked too.
     with ThreadPoolExecutor() as pool:
         of_outputs, of_layers = pool.map(lambda each: each.interpret(arrays), (graph, exposed.graph))
     count = len(of_outputs)
     layers = [
-        _compare(layer.name, result, reference, layer.largest_value, limit)
+        _compare(layer.name, result, reference, layer.largest_value, tolerance)
         for layer, result, reference in zip(exposed.layers, actual[count:], of_layers[count:], strict=True)
     ]
     outputs = [
-        _compare(f"output {name}", result, reference, math.inf, limit)
+        _compare(f"output {name}", result, reference, math.inf, tolerance)
         for name, result, reference in zip(graph.output_names, actual[:count], of_outputs, strict=True)
     ]
-    return Check(executable.precision, limit, _one_per_name(layers) + outputs)
+    return Check(executable.precision, tolerance, _one_per_name(layers) + outputs)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
 from tilecast._calibration import Samples, calibration_on
 from tilecast._executable import Executable
 from tilecast._frontends import import_model
+from tilecast._frontends.shapes import Shapes
 
 if TYPE_CHECKING:
     import onnx
@@ -21,7 +24,8 @@ NARROW_PRECISIONS = ("int8", "fp8")
 PRECISIONS = ("dlf16", "f16", "bf16", "f32", *NARROW_PRECISIONS)
 WEIGHT_FORMATS = ("int8", "int4", "fp8")
 HOST_USES = {use.name.lower(): use for use in _core.HostUse}
-Shapes = Mapping[str, int | Sequence[int]]
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 def compile(
@@ -52,61 +56,53 @@ def compile(
             work where the cost model favours the host).
         dump: A folder that receives one text file per stage.
     """
-    return compile_without(
-        (),
-        model,
+    return compile_graph(
+        lambda: import_model(model, shapes, example_inputs),
         target,
         precision=precision,
         weights=weights,
         calibration=calibration,
-        host=host,
         devices=devices,
-        shapes=shapes,
-        example_inputs=example_inputs,
+        host=host,
         dump=dump,
     )
 
 
+def with_compile_options(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes a function's `**options` stand for the keywords of `compile`: in its signature, and with their defaults."""
+    own = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
+    options = [each for each in inspect.signature(compile).parameters.values() if each.kind == each.KEYWORD_ONLY]
+    signature = inspect.signature(function).replace(parameters=own + options)
+
+    @functools.wraps(function)
+    def call(*arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    vars(call)["__signature__"] = signature
+    return call
+
+
 def compile_without(
-    optimisations: Iterable[str],
-    model: Model,
-    target: PathLike | _target.Target = "atom",
-    *,
-    precision: str | None = None,
-    weights: str | None = None,
-    calibration: Samples | None = None,
-    devices: int = 1,
-    shapes: Shapes | None = None,
-    example_inputs: Any = None,
-    host: str = "needed",
-    dump: PathLike | None = None,
+    optimisations: Iterable[str], model: Model, *, shapes: Shapes | None = None, **options: Any
 ) -> Executable:
-    """`compile` with some members of `_core.Optimisations` turned off, to measure what they gain."""
-    return compile_graph(
-        lambda: import_model(model, shapes, example_inputs),
-        target,
-        precision,
-        devices,
-        dump,
-        optimisations,
-        weights=weights,
-        calibration=calibration,
-        host=host,
-    )
+    """Turns off some members of `_core.Optimisations`, to measure what they gain."""
+    return compile_graph(lambda: import_model(model, shapes, None), "atom", without=optimisations, **options)
 
 
 def compile_graph(
     make_graph: Callable[[], _core.Graph | _core.Module],
     target: PathLike | _target.Target,
-    precision: str | None,
-    devices: int,
-    dump: PathLike | None = None,
-    without: Iterable[str] = (),
     *,
-    timing_only: bool = False,
+    precision: str | None = None,
     weights: str | None = None,
     calibration: Samples | None = None,
+    devices: int = 1,
     host: str = "needed",
+    dump: PathLike | None = None,
+    timing_only: bool = False,
+    without: Iterable[str] = (),
 ) -> Executable:
     """Checks the options before it makes the graph, which is slower."""
     enabled = _core.Optimisations()

@@ -29,9 +29,13 @@ def simulate(points: Sequence[Measurement], target: tilecast.Target) -> list[flo
     return figures
 
 
+def _given(point: Measurement, *names: str) -> dict[str, Any]:
+    return {name: point.fields[name] for name in names if name in point.fields}
+
+
 def _estimate(point: Measurement, chip: tilecast.Target, llms: dict[str, tilecast.LLM]) -> dict[str, Any]:
     fields = point.fields
-    options = {name: fields[name] for name in ("devices", "batch", "max_len", "precision", "weights") if name in fields}
+    options = _given(point, "precision", "weights", "devices", "batch", "max_len")
     key = repr((fields["config"], options, fields.get("set")))
     if key not in llms:
         llms[key] = tilecast.LLM(point.folder / fields["config"], chip, timing_only=True, **options)
@@ -39,15 +43,8 @@ def _estimate(point: Measurement, chip: tilecast.Target, llms: dict[str, tilecas
 
 
 def _summary(point: Measurement, chip: tilecast.Target) -> dict[str, Any]:
-    fields = point.fields
-    executable = compile_graph(
-        lambda: _graph(point),
-        chip,
-        fields.get("precision"),
-        fields.get("devices", 1),
-        timing_only=True,
-        weights=fields.get("weights"),
-    )
+    options = _given(point, "precision", "weights", "devices")
+    executable = compile_graph(lambda: _graph(point), chip, timing_only=True, **options)
     summary = tilecast.profile(executable).summary()
     return summary | {"latency_without_host_us": summary["latency_us"] - summary["host_us"]}
 

@@ -80,7 +80,11 @@ class LLM:
         }
         with progress_bar("Compiling"):
             executable = compile_graph(
-                lambda: _core.describe_decoder(config, shape, tensors), chip, precision, devices, weights=weights
+                lambda: _core.describe_decoder(config, shape, tensors),
+                chip,
+                precision=precision,
+                weights=weights,
+                devices=devices,
             )
         executable._core.metadata = json.dumps({"llm": metadata})
         self._adopt(executable)

@@ -1,29 +1,19 @@
 """Chooses the next token from its logits."""
 
-import numbers
-import reprlib
-import sys
-
 import numpy as np
 
-from tilecast._arguments import checked_integer
-from tilecast._errors import InputError, RunError
+from tilecast._arguments import checked_integer, checked_number
+from tilecast._errors import RunError
 from tilecast._llm.calls import Logits
-
-
-def _checked_number(name: str, value: object, highest: float, wanted: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value < 0 or not value <= highest:
-        raise InputError(f"{name} must be a number {wanted}, not {reprlib.repr(value)}")
-    return float(value)
 
 
 class Sampler:
     def __init__(self, temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None) -> None:
         if temperature is None:
             temperature = 0 if top_k is None and top_p is None else 1
-        self._temperature = _checked_number("temperature", temperature, sys.float_info.max, "of at least 0")
+        self._temperature = checked_number("temperature", temperature)
         self._top_k = None if top_k is None else checked_integer("top_k", top_k, 1)
-        self._top_p = 1 if top_p is None else _checked_number("top_p", top_p, 1, "from 0 to 1")
+        self._top_p = 1 if top_p is None else checked_number("top_p", top_p, 1)
         self._random = np.random.default_rng(None if seed is None else checked_integer("seed", seed, 0, 2**64 - 1))
 
     def __call__(self, logits: Logits) -> int:

@@ -82,8 +82,8 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
     executable = compile_graph(
         lambda: import_model(path, shapes, None),
         target,
-        point.precision,
-        point.devices,
+        precision=point.precision,
+        devices=point.devices,
         weights=point.weights,
         timing_only=True,
     )
