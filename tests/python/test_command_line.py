@@ -10,6 +10,7 @@ import pytest
 import small_models
 import tilecast
 from command_line import run_python, run_tilecast
+from language_models import FAMILIES, write_checkpoint
 from reference import assert_matches, reference_outputs
 
 X = np.random.default_rng(0).standard_normal((8, 48), np.float32)
@@ -41,6 +42,9 @@ def files(tmp_path_factory):
         (folder / f"text.{suffix}").write_text("This is no model.\n" * 10)
     for name, array in {"x": X, "transposed": X.T, "integers": X.astype(np.int32)}.items():
         np.save(folder / f"{name}.npy", array)
+    np.savez(folder / "sample.npz", x=X)
+    (folder / "chip.toml").write_text(tilecast.target("atom").to_toml())
+    write_checkpoint(folder, FAMILIES["llama"])
     (folder / "truncated.npy").write_bytes((folder / "x.npy").read_bytes()[:200])
     return folder
 
@@ -127,7 +131,15 @@ def test_demo(tmp_path):
         ("compile model.onnx -o out --set clusters", ["--set", "="]),
         ("compile large.onnx -o out --set dram.size_gib=0.001", ["DRAM", "devices"]),
         ("compile model.onnx -o missing/out", ["missing/out"]),
-        ("compile model.onnx -o model.onnx", ["replace the model"]),
+        ("compile model.onnx -o model.onnx", ["replace a file that this command reads"]),
+        ("compile model.onnx -o chip.toml --target chip.toml", ["chip.toml", "replace a file"]),
+        ("compile model.onnx -o sample.npz --precision int8 --calibration sample.npz", ["replace a file"]),
+        ("run model.tcast -o x.npy --input x=x.npy", ["x.npy", "replace a file"]),
+        ("run model.tcast -o out --input x=x.npy --trace out", ["replace another output"]),
+        ("sweep model.onnx --target atom,chip.toml --plot chip.toml", ["replace a file"]),
+        ("generate . hi --save model.safetensors", ["replace a file"]),
+        ("estimate . --trace config.json", ["replace a file"]),
+        ("estimate model.tcast --batch 2", ["already compiled"]),
         ("run model.tcast -o out --input y=x.npy", ["'y'", "'x'"]),
         ("run model.tcast -o out --input x=transposed.npy", ["[48, 8]", "[8, 48]"]),
         ("run model.tcast -o out --input x=integers.npy", ["int32", "float32"]),

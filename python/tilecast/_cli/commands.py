@@ -10,30 +10,12 @@ import tilecast
 from tilecast import _core
 from tilecast._cli.array_files import read_array, write_arrays
 from tilecast._cli.check import report_check
+from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
 from tilecast._cli.demo import run_demo
 from tilecast._cli.fit import fit
 from tilecast._cli.language_models import estimate, generate
-from tilecast._cli.options import (
-    Calibration,
-    CompileFlags,
-    Devices,
-    Dump,
-    Host,
-    Inputs,
-    Model,
-    Overrides,
-    Precision,
-    Report,
-    Shapes,
-    Source,
-    TargetName,
-    Trace,
-    Weights,
-    assignments,
-    chosen_target,
-    refuse_compiled,
-    refuse_overwriting,
-)
+from tilecast._cli.options import Inputs, Model, Overrides, Report, Source, Trace, assignments, chosen_target
+from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.summary import print_summary, print_target
 from tilecast._cli.sweep import sweep
 from tilecast._cli.terminal import print_line, print_listing
@@ -47,8 +29,19 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _input_files(inputs: list[str] | None) -> dict[str, str]:
+    return dict(assignments("--input", "image=x.npy", inputs))
+
+
 def _read_inputs(inputs: list[str] | None) -> dict[str, Any]:
-    return {name: read_array(path) for name, path in assignments("--input", "image=x.npy", inputs)}
+    return {name: read_array(path) for name, path in _input_files(inputs).items()}
+
+
+def _save_views(timing: tilecast.Profile, trace: Path | None, report: Path | None) -> None:
+    if trace is not None:
+        timing.save_trace(trace)
+    if report is not None:
+        timing.save_report(report)
 
 
 @app.callback()
@@ -61,42 +54,35 @@ def _root(
 
 
 @app.command()
+@with_compile_flags("target", "overrides", "precision", "devices")
 def demo(
     trace: Annotated[Path, typer.Option(metavar="FILE", help="Where the Perfetto trace goes.")] = Path("trace.pb"),
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
+    *,
+    flags: CompileFlags,
 ) -> None:
     """Compile, run, check and profile a seeded ResNet-50."""
-    run_demo(chosen_target(target, overrides), precision, 1 if devices is None else devices, trace)
+    refuse_overwriting(flags.files(), trace)
+    run_demo(trace, **flags.arguments())
 
 
 @app.command()
+@with_compile_flags()
 def compile(
     model: Source,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .tcast file to write.")],
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
-    shapes: Shapes = None,
-    dump: Dump = None,
-    weights: Weights = None,
-    calibration: Calibration = None,
-    host: Host = None,
+    *,
+    flags: CompileFlags,
 ) -> None:
     """Compile a model into an executable file."""
     refuse_compiled(model)
-    refuse_overwriting(model, output)
-    executable = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration, host).compile(
-        model
-    )
+    refuse_overwriting([model, *flags.files()], output)
+    executable = tilecast.compile(model, **flags.arguments())
     executable.save(output)
     print_line(f"Wrote {output}, for {executable.devices} x {executable.target.name} in {executable.precision}")
 
 
 @app.command()
+@with_compile_flags()
 def run(
     model: Model,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npz file for the outputs.")],
@@ -105,34 +91,23 @@ def run(
     report: Report = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one per core.")] = None,
     shuffle_seed: Annotated[int | None, typer.Option(metavar="N", help="Run commands in a random legal order.")] = None,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
-    shapes: Shapes = None,
-    dump: Dump = None,
-    weights: Weights = None,
-    calibration: Calibration = None,
-    host: Host = None,
+    *,
+    flags: CompileFlags,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
-    refuse_overwriting(model, output, trace, report)
+    refuse_overwriting([model, *flags.files(), *_input_files(inputs).values()], output, trace, report)
     arrays = _read_inputs(inputs)
-    executable = CompileFlags(
-        target, overrides, precision, devices, shapes, dump, weights, calibration, host
-    ).load_or_compile(model)
+    executable = flags.load_or_compile(model)
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
         outputs = runtime.run(arrays)
-    if trace is not None:
-        timing.save_trace(trace)
-    if report is not None:
-        timing.save_report(report)
+    _save_views(timing, trace, report)
     write_arrays(output, {port.name: array for port, array in zip(executable.outputs, outputs, strict=True)})
     print_line(f"Wrote {output}, with {', '.join(map(str, executable.outputs))}")
 
 
 @app.command()
+@with_compile_flags()
 def profile(
     model: Model,
     trace: Trace = None,
@@ -140,26 +115,14 @@ def profile(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
     calls: Annotated[int, typer.Option(metavar="N", help="How many calls to time.")] = 1,
     in_flight: Annotated[int, typer.Option(metavar="N", help="How many of them may be under way at once.")] = 1,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
-    shapes: Shapes = None,
-    dump: Dump = None,
-    weights: Weights = None,
-    calibration: Calibration = None,
-    host: Host = None,
+    *,
+    flags: CompileFlags,
 ) -> None:
     """Time a model on the simulated chip, without inputs."""
-    refuse_overwriting(model, trace, report)
-    executable = CompileFlags(
-        target, overrides, precision, devices, shapes, dump, weights, calibration, host
-    ).load_or_compile(model)
+    refuse_overwriting([model, *flags.files()], trace, report)
+    executable = flags.load_or_compile(model)
     timing = tilecast.profile(executable, calls, in_flight)
-    if trace is not None:
-        timing.save_trace(trace)
-    if report is not None:
-        timing.save_report(report)
+    _save_views(timing, trace, report)
     if as_json:
         print(json.dumps(timing.summary(), indent=2))
     else:
@@ -167,45 +130,22 @@ def profile(
 
 
 @app.command()
+@with_compile_flags()
 def inspect(
     model: Model,
     full: Annotated[bool, typer.Option("--full", help="Also list every command and engine program.")] = False,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
-    shapes: Shapes = None,
-    dump: Dump = None,
-    weights: Weights = None,
-    calibration: Calibration = None,
-    host: Host = None,
+    *,
+    flags: CompileFlags,
 ) -> None:
     """Show an executable's target, ports and memory use."""
-    executable = CompileFlags(
-        target, overrides, precision, devices, shapes, dump, weights, calibration, host
-    ).load_or_compile(model)
-    print_listing(executable.describe(full=full))
+    print_listing(flags.load_or_compile(model).describe(full=full))
 
 
 @app.command()
-def verify(
-    model: Model,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
-    shapes: Shapes = None,
-    dump: Dump = None,
-    weights: Weights = None,
-    calibration: Calibration = None,
-    host: Host = None,
-) -> None:
+@with_compile_flags()
+def verify(model: Model, *, flags: CompileFlags) -> None:
     """Prove that an executable has no race or deadlock."""
-    tilecast.verify(
-        CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration, host).load_or_compile(
-            model
-        )
-    )
+    tilecast.verify(flags.load_or_compile(model))
     print_line(f"{model}: no race, no read of unwritten memory, no deadlock")
 
 
@@ -215,25 +155,18 @@ app.command()(fit)
 
 
 @app.command()
+@with_compile_flags()
 def check(
     model: Source,
     inputs: Inputs = None,
     tolerance: Annotated[
         float | None, typer.Option(metavar="X", help="The relative error allowed; by default it suits the precision.")
     ] = None,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    devices: Devices = None,
-    shapes: Shapes = None,
-    dump: Dump = None,
-    weights: Weights = None,
-    calibration: Calibration = None,
-    host: Host = None,
+    *,
+    flags: CompileFlags,
 ) -> None:
     """Find the first layer that drifts from the fp32 reference, overflows or turns NaN."""
     refuse_compiled(model)
-    flags = CompileFlags(target, overrides, precision, devices, shapes, dump, weights, calibration, host)
     result = tilecast.check(model, inputs=_read_inputs(inputs) or None, tolerance=tolerance, **flags.arguments())
     if not inputs:
         print_line("The inputs are seeded random numbers. Give real ones with --input NAME=FILE.")

@@ -19,7 +19,7 @@ def _step(done: str) -> Iterator[None]:
     print_line(f"{done} in {time.perf_counter() - start_s:.2f} s")
 
 
-def run_demo(target: tilecast.Target, precision: str | None, devices: int, trace: Path) -> None:
+def run_demo(trace: Path, target: tilecast.Target, precision: str | None = None, devices: int = 1) -> None:
     from tilecast._demo.resnet import build_resnet50  # loads onnx, which other commands can do without
 
     images = seeded_images(2, seed=0)

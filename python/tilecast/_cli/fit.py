@@ -8,6 +8,7 @@ import typer
 import tilecast
 from tilecast import _core
 from tilecast._cli.options import Overrides, TargetName, chosen_target
+from tilecast._cli.paths import refuse_overwriting
 from tilecast._cli.terminal import print_line, print_table
 
 
@@ -29,9 +30,8 @@ def fit(
     if check == (output is not None):
         raise tilecast.InputError("give either -o FILE, for the fitted target, or --check")
     file = file or measurements.PUBLISHED
-    paths = [path.resolve() for path in (file, output, page) if path is not None]
-    if len(set(paths)) < len(paths):
-        raise tilecast.InputError("an output would replace the measurements or the other output; choose another name")
+    refuse_overwriting([file], output, page)
+    refuse_overwriting([target], page)  # the output may replace it: that fits a target again
     measured = measurements.read_measurements(file)
     chip = chosen_target(target or measured.target, overrides)
     if output is not None:

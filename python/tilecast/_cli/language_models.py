@@ -8,19 +8,12 @@ from typing import Annotated, Any
 import typer
 
 import tilecast
-from tilecast._cli.options import (
-    Devices,
-    Overrides,
-    Precision,
-    TargetName,
-    Trace,
-    Weights,
-    chosen_target,
-    is_executable,
-)
+from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
+from tilecast._cli.options import Trace
+from tilecast._cli.paths import already_compiled, is_executable, refuse_overwriting
 from tilecast._cli.terminal import print_line, print_piece, print_table
 from tilecast._llm.model import DEFAULT_MAX_LEN
-from tilecast._wording import bytes_text, calibration_text
+from tilecast._wording import bytes_text, heading
 
 Source = Annotated[
     str,
@@ -31,9 +24,11 @@ MaxLen = Annotated[
     int | None,
     typer.Option("--max-len", metavar="N", help=f"The most tokens in a sequence; by default {DEFAULT_MAX_LEN}."),
 ]
+_FLAGS = ("target", "overrides", "precision", "weights", "devices")
 _LEAST_SHOWN_SHARE = 0.03
 
 
+@with_compile_flags(*_FLAGS)
 def generate(
     model: Source,
     prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="By default, standard input.")] = None,
@@ -45,11 +40,8 @@ def generate(
     top_p: Annotated[float | None, typer.Option(metavar="P", help="Sample within this much probability.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Make sampling repeatable.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the compiled model.")] = None,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    weights: Weights = None,
-    devices: Devices = None,
+    *,
+    flags: CompileFlags,
     max_len: MaxLen = None,
 ) -> None:
     """Continue a prompt with a language model on the simulated chip."""
@@ -58,7 +50,8 @@ def generate(
     text = prompt_flag if prompt is None else prompt
     if text is None and sys.stdin.isatty():
         raise tilecast.InputError(f'there is no prompt; write it like: tilecast generate {model} "Once upon a time"')
-    llm = _open(model, target, overrides, precision=precision, weights=weights, devices=devices, max_len=max_len)
+    refuse_overwriting([*_model_files(model), *flags.files()], save)
+    llm = _open(model, flags, max_len=max_len)
     if save is not None:
         llm.save(save)
     llm.generate(
@@ -74,25 +67,21 @@ def generate(
     print()
 
 
+@with_compile_flags(*_FLAGS)
 def estimate(
     model: Source,
     prompt_tokens: Annotated[int, typer.Option(metavar="N", help="The length of each prompt.")] = 128,
     new_tokens: Annotated[int, typer.Option(metavar="N", help="How many tokens follow it.")] = 128,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     trace: Trace = None,
-    target: TargetName = None,
-    overrides: Overrides = None,
-    precision: Precision = None,
-    weights: Weights = None,
-    devices: Devices = None,
+    *,
+    flags: CompileFlags,
     batch: Batch = None,
     max_len: MaxLen = None,
 ) -> None:
     """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
-    if trace is not None and trace.resolve() == Path(model).resolve():
-        raise tilecast.InputError(f"writing {trace} would replace the model; choose another name")
-    flags = {"precision": precision, "weights": weights, "devices": devices, "batch": batch, "max_len": max_len}
-    llm = _open(model, target, overrides, timing_only=True, **flags)
+    refuse_overwriting([*_model_files(model), *flags.files()], trace)
+    llm = _open(model, flags, timing_only=True, batch=batch, max_len=max_len)
     figures = llm.estimate(prompt_tokens, new_tokens)
     if trace is not None:
         llm.profile(prompt_tokens, min(new_tokens, 2)).save_trace(trace)
@@ -102,16 +91,18 @@ def estimate(
         _print_estimate(figures)
 
 
-def _open(
-    model: str, target: str | None, overrides: list[str] | None, *, timing_only: bool = False, **flags: Any
-) -> tilecast.LLM:
-    given = {name: value for name, value in flags.items() if value is not None}
+def _model_files(model: str) -> list[Path]:
+    """An executable in a checkpoint's folder is no part of it, and neither is a trace."""
+    path = Path(model)
+    return [path, *(each for each in path.glob("*") if each.suffix in (".json", ".jinja", ".safetensors"))]
+
+
+def _open(model: str, flags: CompileFlags, *, timing_only: bool = False, **sizes: Any) -> tilecast.LLM:
+    given = {name: size for name, size in sizes.items() if size is not None}
     if not is_executable(Path(model)):
-        return tilecast.LLM(model, chosen_target(target, overrides), timing_only=timing_only, **given)
-    if given or target or overrides:
-        raise tilecast.InputError(
-            f"{model} is already compiled, so the compile flags cannot apply; drop them, or give the checkpoint"
-        )
+        return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **given)
+    if given or flags != CompileFlags():
+        raise already_compiled(model)
     return tilecast.LLM.load(model)
 
 
@@ -120,8 +111,7 @@ def _limits(shares: dict[str, float]) -> str:
 
 
 def _print_estimate(figures: dict[str, Any]) -> None:
-    system = f"{figures['devices']} x {figures['target']} in {figures['precision']}"
-    print_line(f"Simulated times on {system} ({calibration_text(figures['calibrated'])})", "bold")
+    print_line(heading(figures), "bold")
     print_line("Batch {batch}, {prompt_tokens} prompt tokens, {new_tokens} new, max_len {max_len}".format(**figures))
     print_line()
     print_table(

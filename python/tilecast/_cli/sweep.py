@@ -13,15 +13,8 @@ import typer
 import tilecast
 from tilecast import _core
 from tilecast._arguments import check_choice, checked_integer
-from tilecast._cli.options import (
-    DEFAULT_TARGET,
-    Shapes,
-    assignments,
-    read_shapes,
-    refuse_compiled,
-    refuse_overwriting,
-    target_value,
-)
+from tilecast._cli.options import DEFAULT_TARGET, Shapes, assignments, read_shapes, target_value
+from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.terminal import print_line
 from tilecast._compile import PRECISIONS, WEIGHT_FORMATS
 from tilecast._sweep.points import Chip, Lengths, Outcome, Point
@@ -148,9 +141,9 @@ def sweep(
         flags = "--shape" if subject.is_llm else "--prompt-tokens, --new-tokens and --max-len"
         raise tilecast.InputError(f"{model} is {'' if subject.is_llm else 'not '}an LLM's config; drop {flags}")
     plot = plot or output.parent / f"{output.stem}.html"
-    for file in subject.files:
-        refuse_overwriting(subject.folder / file, output, plot)
-    chips = _values("--target", targets, Chip.open, Chip.open(DEFAULT_TARGET))
+    names = _values("--target", targets, str, DEFAULT_TARGET)
+    refuse_overwriting([*(subject.folder / file for file in subject.files), *names], output, plot)
+    chips = list(dict.fromkeys(map(Chip.open, names)))
     points = _grid(
         chips,
         _override_axes(overrides, chips[0]),

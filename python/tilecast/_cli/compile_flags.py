@@ -1,0 +1,82 @@
+"""The flags that say how to compile a model. They are declared here once, for every command that takes them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tilecast
+from tilecast._cli.array_files import read_arrays
+from tilecast._cli.options import Overrides, Shapes, TargetName, chosen_target, read_shapes
+from tilecast._cli.paths import already_compiled, is_executable
+from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
+
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class CompileFlags:
+    """None stands for a flag that was not given."""
+
+    target: TargetName = None
+    overrides: Overrides = None
+    precision: Annotated[
+        str | None, typer.Option(metavar="P", help=f"{', '.join(PRECISIONS)}; by default the chip's own 16-bit type.")
+    ] = None
+    devices: Annotated[int | None, typer.Option(metavar="N", help="Spread the model over N devices.")] = None
+    shapes: Shapes = None
+    dump: Annotated[Path | None, typer.Option(metavar="DIR", help="Write one text file per compiler stage.")] = None
+    weights: Annotated[
+        str | None, typer.Option(metavar="W", help=f"Store only the weights narrow: {', '.join(WEIGHT_FORMATS)}.")
+    ] = None
+    calibration: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="For int8 and fp8: an .npz file with one sample's inputs.")
+    ] = None
+    host: Annotated[
+        str | None, typer.Option(metavar="WHEN", help=f"Ops on the host: {', '.join(HOST_USES)}; by default needed.")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The target, and the flags that were given, as keywords of `tilecast.compile`."""
+        values = vars(self) | {
+            "target": chosen_target(self.target, self.overrides),
+            "overrides": None,
+            "shapes": read_shapes(self.shapes) or None,
+            "calibration": map(read_arrays, self.calibration) if self.calibration else None,
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    def files(self) -> list[str | Path | None]:
+        """Those that the flags may name for reading."""
+        return [self.target, *(self.calibration or ())]
+
+    def load_or_compile(self, model: Path) -> tilecast.Executable:
+        if not is_executable(model):
+            return tilecast.compile(model, **self.arguments())
+        if self != CompileFlags():
+            raise already_compiled(model)
+        return tilecast.load(model)
+
+
+def with_compile_flags(*names: str) -> Callable[[Command], Command]:
+    """Shows Typer these fields, or else all, in place of a command's parameter `flags`, which gathers their values."""
+    fields = inspect.signature(CompileFlags).parameters
+    chosen = [fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in names or fields]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**arguments: Any) -> None:
+            flags = CompileFlags(**{each.name: arguments.pop(each.name) for each in chosen})
+            command(flags=flags, **arguments)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [each for parameter in own for each in (chosen if parameter.name == "flags" else [parameter])]
+        vars(call)["__signature__"] = inspect.Signature(parameters)
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        return call
+
+    return decorate

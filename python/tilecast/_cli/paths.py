@@ -1,0 +1,41 @@
+"""Checks on the files that a command is to read and write."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tilecast._errors import InputError
+
+EXECUTABLE_SUFFIX = ".tcast"
+_EXECUTABLE_MAGIC = b"TILECAST"
+
+
+def is_executable(model: Path) -> bool:
+    """By its name, so that a damaged one gets the loader's message, or else by how it starts."""
+    if model.suffix == EXECUTABLE_SUFFIX:
+        return True
+    if not model.is_file():
+        return False
+    with model.open("rb") as file:
+        return file.read(len(_EXECUTABLE_MAGIC)) == _EXECUTABLE_MAGIC
+
+
+def already_compiled(model: Path | str) -> InputError:
+    return InputError(
+        f"{model} is already compiled, so the compile flags cannot apply; drop them, or give the source model"
+    )
+
+
+def refuse_compiled(model: Path) -> None:
+    if is_executable(model):
+        raise InputError(f"{model} is already compiled; give the ONNX or .pt2 file")
+
+
+def refuse_overwriting(sources: Iterable[Path | str | None], *outputs: Path | None) -> None:
+    """A source may be a name rather than a file, as a target or a language model may."""
+    read = {Path(source).resolve() for source in sources if source and Path(source).is_file()}
+    written = set()
+    for output in filter(None, outputs):
+        if output.resolve() in read | written:
+            other = "a file that this command reads" if output.resolve() in read else "another output"
+            raise InputError(f"writing {output} would replace {other}; choose another name")
+        written.add(output.resolve())
