@@ -8,6 +8,9 @@ from pathlib import Path
 
 import tilecast
 
+# What the extras and the tests install. Importing a name that is None in sys.modules fails.
+_OPTIONAL = "dask distributed huggingface_hub jinja2 onnxruntime safetensors sympy tokenizers torch transformers"
+
 
 def _environment():
     return {**os.environ, "PYTHONPATH": str(Path(tilecast.__file__).parent.parent)}
@@ -28,6 +31,15 @@ def run_python(*arguments, cwd=None):
     return subprocess.run(
         command, cwd=cwd, env=_environment(), capture_output=True, text=True, timeout=300, check=False
     )
+
+
+def run_tilecast_after(script, *arguments, cwd):
+    """Runs a command in a process that has first run `script`."""
+    return run_python("-c", f"{script}\nfrom tilecast.__main__ import main\nmain()", *arguments, cwd=cwd)
+
+
+def run_without_extras(*arguments, cwd):
+    return run_tilecast_after(f"import sys; sys.modules |= dict.fromkeys({_OPTIONAL.split()})", *arguments, cwd=cwd)
 
 
 def run_tilecast(*arguments, cwd):

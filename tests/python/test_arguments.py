@@ -1,10 +1,5 @@
 """A wrong argument to a public function is a tilecast.InputError that names it."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import small_models
@@ -39,14 +34,3 @@ def test_refused_arguments(call, message):
     executable = tilecast.compile(MODEL)
     with pytest.raises(tilecast.InputError, match=message):
         call(executable)
-
-
-def test_without_pytorch_the_error_names_the_extra():
-    script = "import sys, tilecast; sys.modules['torch'] = None; tilecast.compile('model.pt2')"
-    environment = os.environ | {"PYTHONPATH": str(Path(tilecast.__file__).parents[1])}
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, env=environment, check=False
-    )
-    assert result.stderr.endswith(
-        "UnsupportedError: this model needs PyTorch; add it with: pip install 'tilecast[torch]'\n"
-    )

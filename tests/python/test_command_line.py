@@ -9,7 +9,7 @@ import pytest
 
 import small_models
 import tilecast
-from command_line import run_python, run_tilecast
+from command_line import run_python, run_tilecast, run_without_extras
 from language_models import FAMILIES, write_checkpoint
 from reference import assert_matches, reference_outputs
 
@@ -104,8 +104,10 @@ def test_names_stay_text(files, command):
     assert not re.search(r"[\x00-\x09\x0b-\x1f]", printed)
 
 
-def test_demo(tmp_path):
-    printed = run_tilecast("demo", cwd=tmp_path)
+def test_the_demo_needs_no_extra(tmp_path):
+    result = run_without_extras("demo", cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    printed = result.stdout
     error, limit, of_other_image = map(float, re.findall(r"\de[-+]\d+|\d\.\de[-+]\d+", printed))
     assert error <= limit == 2e-2 < of_other_image
     assert "Simulated times on atom in dlf16" in printed

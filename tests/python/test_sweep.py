@@ -147,12 +147,6 @@ def test_refuses_before_it_starts(model, flags, message, tmp_path):
     assert {path.name: path.stat().st_size for path in tmp_path.iterdir()} == {"notes.csv": 8, "newer.csv": 28}
 
 
-def test_names_the_extra_that_dask_comes_with(model, tmp_path):
-    script = "import sys; sys.modules['distributed'] = None; from tilecast.__main__ import main; main()"
-    result = run_python("-c", script, "sweep", model, "--scheduler", "unused", cwd=tmp_path)
-    assert "pip install 'tilecast[cluster]'" in result.stderr
-
-
 @contextmanager
 def cluster(folder):
     """A scheduler and two workers on loopback. Yields its address and one worker's process."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast._errors import FileError
-from tilecast._llm.extras import needed_for
+from tilecast._extras import needs_extra
 
 CONFIG = "config.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -75,7 +75,7 @@ def _with_config(name: str, find: Callable[[str], Path | None]) -> Source:
 
 
 def _download(name: str, file: str) -> Path | None:
-    with needed_for(f"{name} is not a local folder, and downloading it"):
+    with needs_extra("llm", f"{name} is not a local folder, and downloading it"):
         from huggingface_hub import errors, hf_hub_download
     try:
         return Path(hf_hub_download(name, file))

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from tilecast._errors import FileError, InputError
-from tilecast._llm.extras import needed_for
+from tilecast._extras import needs_extra
 from tilecast._llm.source import Source
 
 Conversation = Sequence[Mapping[str, Any]]
@@ -54,7 +54,7 @@ class Tokenizer:
     def _codec(self) -> Any:
         if self.definition is None:
             raise InputError("the checkpoint has no tokenizer.json, so prompts must be lists of token ids")
-        with needed_for("a prompt of text"):
+        with needs_extra("llm", "a prompt of text"):
             import tokenizers
         try:
             codec = tokenizers.Tokenizer.from_str(self.definition)
@@ -67,7 +67,7 @@ class Tokenizer:
     def _render(self, messages: Conversation) -> str:
         if self.chat_template is None:
             raise InputError("the checkpoint has no chat template; give plain text, without chat")
-        with needed_for("a chat template"):
+        with needs_extra("llm", "a chat template"):
             from jinja2.sandbox import ImmutableSandboxedEnvironment
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]

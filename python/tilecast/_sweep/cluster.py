@@ -11,6 +11,7 @@ from typing import Any
 
 from tilecast import _core
 from tilecast._errors import Error, InputError
+from tilecast._extras import needs_extra
 from tilecast._sweep.points import Outcome, Point, measure
 from tilecast._sweep.subject import Subject
 
@@ -29,10 +30,8 @@ def _measure_copy(subject: Subject, files: Mapping[str, bytes], point: Point, ve
 
 
 def _dask() -> Any:
-    try:
+    with needs_extra("cluster", "--scheduler"):
         import distributed
-    except ImportError:
-        raise InputError("--scheduler needs Dask; add it with: pip install 'tilecast[cluster]'") from None
     return distributed
 
 
