@@ -48,6 +48,14 @@ def write(folder: Path, contents):
     return path
 
 
+def test_a_target_file_is_found_beside_the_measurements(tmp_path):
+    (tmp_path / "start.toml").write_text(tilecast.target("rebel100").to_toml())
+    path = write(
+        tmp_path, {"target": "start.toml", "measurements": [{"workload": "add", "elements": 1, "device_us": 1}]}
+    )
+    assert tilecast.target(measurements.read_measurements(path).target).name == "rebel100"
+
+
 def test_the_fit_finds_the_numbers_of_a_known_card(tmp_path):
     truth = {"host.call_us": 20.0, "host.gb_per_s": 15.0, "dram.sustained": 0.6, "engine.mac_sustained": 0.8}
     records = [{"workload": "add", "elements": elements} for elements in (64, 1 << 20)]

@@ -115,9 +115,20 @@ def test_a_tensor_that_does_not_suit_the_config(tmp_path, tensor, message):
 
 def test_sources_that_are_not_checkpoints(tmp_path):
     (tmp_path / "broken.json").write_text("{")
-    for name, message in (("broken.json", "not valid JSON"), ("absent", "no file or folder"), ("", "no config.json")):
+    (tmp_path / "saved.tcast").touch()
+    (tmp_path / "model.safetensors").touch()
+    messages = {
+        tmp_path / "broken.json": "not valid JSON",
+        tmp_path / "absent": "no file or folder",
+        tmp_path: "no config.json",
+        tmp_path / "saved.tcast": r"LLM\.load",
+        tmp_path / "model.safetensors": "give a checkpoint's folder",
+        tmp_path / ("long" * 100): "too long",
+        "~no-such-user/model": "no file or folder",
+    }
+    for source, message in messages.items():
         with pytest.raises(tilecast.FileError, match=message):
-            tilecast.LLM(tmp_path / name)
+            tilecast.LLM(source)
 
 
 class RefusingHub(http.server.BaseHTTPRequestHandler):

@@ -11,26 +11,24 @@ from numpy.typing import NDArray
 
 from tilecast import _core
 from tilecast._errors import FileError
+from tilecast._files import reading
 
 
 def read_array(path: str) -> NDArray[Any]:
-    try:
-        with Path(path).open("rb") as file:
+    with reading(path), Path(path).open("rb") as file:
+        try:
             return np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
-    except Exception as error:  # a damaged header can fail in NumPy's parser in many ways
-        raise FileError(f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save") from None
+        except Exception as error:  # a damaged header can fail in NumPy's parser in many ways
+            raise FileError(f"{path} is not a whole .npy file of numbers ({error}); write it with numpy.save") from None
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
-    except Exception:  # as above
-        raise FileError(f"{path} is not a whole .npz file of numbers; write it with numpy.savez") from None
+    with reading(path), path.open("rb") as file:
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                return dict(archive)
+        except Exception:  # as above
+            raise FileError(f"{path} is not a whole .npz file of numbers; write it with numpy.savez") from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:

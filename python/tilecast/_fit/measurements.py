@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast._errors import InputError
-from tilecast._llm.source import read_json
+from tilecast._files import read_json
 
 PUBLISHED = Path(__file__).with_name("data") / "atom.json"
 _DEFAULT_KEYS = ("host.call_us", "host.gb_per_s", "dram.sustained", "engine.mac_sustained", "device_link.sustained")
@@ -56,7 +56,10 @@ def read_measurements(path: Path) -> Measurements:
         _measurement(f"{path}, measurement {number}", record, path.parent)
         for number, record in enumerate(contents["measurements"], 1)
     ]
-    return Measurements(contents.get("target", "atom"), tuple(dict.fromkeys(keys)), tuple(points))
+    target = contents.get("target", "atom")
+    if (path.parent / target).is_file():
+        target = str((path.parent / target).absolute())
+    return Measurements(target, tuple(dict.fromkeys(keys)), tuple(points))
 
 
 def _measurement(origin: str, record: object, folder: Path) -> Measurement:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from tilecast import _core
 from tilecast._errors import FileError, UnsupportedError
-from tilecast._llm.source import Source, parse_json
+from tilecast._files import parse_json, reading
+from tilecast._llm.source import Source
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -44,7 +45,8 @@ def _shards(source: Source) -> list[Path]:
 
 def _read_file(path: Path) -> dict[str, _core.Constant]:
     try:
-        contents = np.memmap(path, np.uint8, "r")
+        with reading(path):
+            contents = np.memmap(path, np.uint8, "r")
         header_bytes = int.from_bytes(contents[:_LENGTH_BYTES].tobytes(), "little")
         if header_bytes > min(len(contents) - _LENGTH_BYTES, _MAX_HEADER_BYTES):
             raise ValueError("its header does not fit in it")
@@ -52,8 +54,6 @@ def _read_file(path: Path) -> dict[str, _core.Constant]:
         header = parse_json(contents[_LENGTH_BYTES:data_start].tobytes(), f"the header of {path}")
         header.pop("__metadata__", None)
         return {name: _tensor(name, record, contents[data_start:]) for name, record in header.items()}
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, TypeError, KeyError) as error:
         raise FileError(f"{path} is not a whole safetensors file ({error}); fetch it again") from None
 

@@ -19,6 +19,7 @@ from tilecast._call_queue import raise_if_exiting
 from tilecast._compile import NARROW_PRECISIONS, compile_graph
 from tilecast._errors import FileError, InputError
 from tilecast._executable import Executable, load
+from tilecast._files import read_json
 from tilecast._llm.calls import Call, Decoder, Logits, Sizes
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.config import decoder_config, end_tokens
@@ -26,7 +27,7 @@ from tilecast._llm.estimate import Run
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.prompts import Prompt, as_batch, read_prompt
 from tilecast._llm.sampling import Sampler
-from tilecast._llm.source import open_source, read_json
+from tilecast._llm.source import open_source
 from tilecast._llm.text import TextStream, Tokenizer
 from tilecast._profile import Profile
 

@@ -1,6 +1,6 @@
 """Where a model's files are: in a folder, on the Hugging Face hub, or nowhere but for a config."""
 
-import json
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,10 +9,11 @@ from typing import Any
 
 from tilecast._errors import FileError
 from tilecast._extras import needs_extra
+from tilecast._files import read_json, read_text, reading
 
 CONFIG = "config.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_MAX_TEXT_BYTES = 1 << 28
+_NOT_CONFIGS = (".bin", ".gguf", ".onnx", ".pt", ".pt2", ".safetensors", ".tcast")
 
 
 @dataclass(frozen=True)
@@ -31,36 +32,16 @@ class Source:
         return {} if path is None else read_json(path)
 
 
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > _MAX_TEXT_BYTES:
-            raise FileError(f"{path} is too large to be a config or a tokenizer; give the checkpoint's folder")
-        return path.read_text(encoding="utf-8")
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
-    except UnicodeError:
-        raise FileError(f"{path} is not text; give a checkpoint's folder or its {CONFIG}") from None
-
-
-def parse_json(text: str | bytes, origin: object) -> dict[str, Any]:
-    try:
-        contents = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{origin} is not valid JSON ({error}); fetch or write it again") from None
-    if not isinstance(contents, dict):
-        raise FileError(f"{origin} must hold a JSON object, not a {type(contents).__name__}")
-    return contents
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(read_text(path), path)
-
-
 def open_source(name: str) -> Source:
-    path = Path(name).expanduser()
-    if path.is_file():
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises for an unknown user)
+    with reading(name):
+        is_file, is_folder = path.is_file(), path.is_dir()
+    if is_file and path.suffix in _NOT_CONFIGS:
+        remedy = "open it with LLM.load" if path.suffix == ".tcast" else f"give a checkpoint's folder or its {CONFIG}"
+        raise FileError(f"{name} is not a language model's config; {remedy}")
+    if is_file:
         return Source(name, path, lambda _file: None)
-    if path.is_dir():
+    if is_folder:
         return _with_config(name, lambda file: path / file if (path / file).is_file() else None)
     if path.suffix == ".json" or not _HUB_NAME.fullmatch(name):
         raise FileError(f"there is no file or folder {name}, and it is not a Hugging Face name such as Qwen/Qwen3-4B")
