@@ -66,7 +66,12 @@ def test_the_fit_finds_the_numbers_of_a_known_card(tmp_path):
     for record, result in zip(records, search.compare(blank, tilecast.target("atom", truth)), strict=True):
         record["latency_us"] = result.simulated
 
-    run_tilecast("fit", write(tmp_path, {"measurements": records}), "-o", tmp_path / "card.toml", cwd=tmp_path)
+    run_tilecast(
+        "fit", write(tmp_path, {"measurements": records}), "-o", "card.toml", "--page", "card.md", cwd=tmp_path
+    )
+    text = (tmp_path / "card.md").read_text()
+    assert "| host.call_us |" in text
+    assert "Rebel100" not in text
     card = tilecast.target(tmp_path / "card.toml")
     assert card.calibrated
     for key, value in truth.items():

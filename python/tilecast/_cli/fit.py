@@ -42,7 +42,7 @@ def fit(
         print_line(f"Wrote {output}, with {', '.join(f'{key} = {value:g}' for key, value in values.items())}")
         chip = tilecast.target(output.resolve())
     results = search.compare(measured, chip)
-    print_table(pages.COLUMNS, pages.rows_of(results))
+    print_table(pages.COLUMNS, map(pages.row_of, results))
     print_line(pages.verdict(results))
     if page is not None:
         _core.write_file(page, pages.page(results, chip).encode())

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from statistics import fmean
 
 import tilecast
@@ -10,22 +9,11 @@ from tilecast._fit.search import Result
 from tilecast._wording import printable
 
 COLUMNS = ("Measurement", "Figure", ">Measured", ">Simulated", ">Error", "Source")
-_TEMPLATE = Path(__file__).with_name("data") / "page.md"
 
 
-def rows_of(results: Sequence[Result]) -> list[tuple[str, ...]]:
-    return [
-        (
-            point.name,
-            point.figure,
-            f"{point.value:,g}",
-            f"{float(f'{each.simulated:.4g}'):,g}",
-            f"{each.error:+.1%}",
-            point.source,
-        )
-        for each in results
-        for point in [each.measurement]
-    ]
+def row_of(result: Result) -> tuple[str, ...]:
+    point, simulated = result.measurement, float(f"{result.simulated:.4g}")
+    return point.name, point.figure, f"{point.value:,g}", f"{simulated:,g}", f"{result.error:+.1%}", point.source
 
 
 def verdict(results: Sequence[Result]) -> str:
@@ -35,9 +23,13 @@ def verdict(results: Sequence[Result]) -> str:
     return f"The mean absolute error is {fmean(errors):.1%}{models}, and the largest is {max(errors):.1%}."
 
 
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\|<>*`\[\]&])", r"\\\1", printable(text))
+
+
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [[title.removeprefix(">") for title in columns], ["--:" if ">" in title else "---" for title in columns]]
-    lines += [[re.sub(r"([\\|<>*`\[\]&])", r"\\\1", printable(cell)) for cell in row] for row in rows]
+    lines += [list(map(_escaped, row)) for row in rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
@@ -45,8 +37,11 @@ def page(results: Sequence[Result], target: tilecast.Target) -> str:
     fitted = [
         (key, str(each.value), each.source) for key, each in target.settings.items() if each.provenance == "fitted"
     ]
-    return _TEMPLATE.read_text(encoding="utf-8").format(
-        verdict=verdict(results),
-        results=_table(COLUMNS, rows_of(results)),
-        parameters=_table(("Key", ">Value", "From"), fitted),
-    )
+    parts = [
+        f"# Agreement of {_escaped(target.name)} with measurements",
+        verdict(results),
+        _table(COLUMNS, map(row_of, results)),
+    ]
+    if fitted:
+        parts += ["## What was fitted", _table(("Key", ">Value", "From"), fitted)]
+    return "\n\n".join(parts) + "\n"

@@ -56,9 +56,10 @@ def fit(measurements: Measurements, start: tilecast.Target, report: Callable[[st
         matters |= has_effect
         step = np.linalg.lstsq(slopes * has_effect, -errors, rcond=_LEAST_EFFECT)[0]
         step = np.minimum(logs + step.clip(-_LONGEST_STEP, _LONGEST_STEP), limits) - logs
-        while np.abs(step).max() >= _LEAST_STEP and np.linalg.norm(tried := residuals(logs + step)) >= np.linalg.norm(
-            errors
-        ):
+        while np.abs(step).max() >= _LEAST_STEP:
+            tried = residuals(logs + step)
+            if np.linalg.norm(tried) < np.linalg.norm(errors):
+                break
             step /= 2
         if np.abs(step).max() < _LEAST_STEP:
             break
