@@ -1,17 +1,16 @@
 """Sweeps give the same rows wherever they run, and survive failures and kills."""
 
 import csv
-import json
 import shutil
-import time
-from contextlib import contextmanager
+import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import onnx
 import pytest
 
 import tilecast
-from command_line import run_python, run_tilecast, started_python
+from command_line import run_python, run_tilecast, run_tilecast_after, started_python
 from language_models import FAMILIES, write_config
 from real_models import resnet50
 from small_models import cnn
@@ -19,19 +18,24 @@ from small_models import cnn
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 GRID = ["--set", "dram.gb_per_s=16,32,64,128,256", "--set", "engines_per_cluster=1,2,3,4,8", "--batch", "1,2"]
 
+# Kills the process that runs it, with no chance to clean up, when a function is called for the `count`th time.
+KILL_AT_CALL = """
+import itertools, os, signal
+from tilecast._sweep import cluster, table
+
+def fatal(*arguments, calls=itertools.count(1), function={function}):
+    if next(calls) == {count}:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return function(*arguments)
+
+{function} = fatal
+"""
+TIMEOUT_S = 240
+
 
 def rows_of(path):
-    if not path.exists():
-        return []
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def refusal(*arguments, cwd):
@@ -84,11 +88,11 @@ def test_rows_of_a_language_model_are_its_estimates(tmp_path):
 
 def test_resumes_after_a_kill(model, local_csv, tmp_path):
     output = tmp_path / "sweep.csv"
-    with started_python("-m", "tilecast", "sweep", model, *GRID, "--jobs", 1, cwd=tmp_path):
-        wait_until(lambda: len(rows_of(output)) >= 3)
-    done = len(rows_of(output))
-    assert done < 50
-    assert run_tilecast("sweep", model, *GRID, cwd=tmp_path).count("/50]") == 50 - done
+    script = KILL_AT_CALL.format(function="table.Table.record", count=4)
+    # This returns only when the sweep's workers have ended too, since they share its output.
+    assert run_tilecast_after(script, "sweep", model, *GRID, cwd=tmp_path).returncode == -signal.SIGKILL
+    assert len(rows_of(output)) == 3
+    assert run_tilecast("sweep", model, *GRID, cwd=tmp_path).count("/50]") == 47
     assert output.read_bytes() == local_csv.read_bytes()
 
 
@@ -147,39 +151,33 @@ def test_refuses_before_it_starts(model, flags, message, tmp_path):
     assert {path.name: path.stat().st_size for path in tmp_path.iterdir()} == {"notes.csv": 8, "newer.csv": 28}
 
 
-@contextmanager
-def cluster(folder):
-    """A scheduler and two workers on loopback. Yields its address and one worker's process."""
-    folder.mkdir()
-    file = folder / "scheduler.json"
-    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
-    worker = ["-m", "distributed.cli.dask_worker", *shared, "--no-nanny", "--nthreads", 1, "--local-directory", folder]
-    with (
-        started_python("-m", "distributed.cli.dask_scheduler", *shared, "--port", 0, cwd=folder),
-        started_python(*worker, cwd=folder) as victim,
-        started_python(*worker, cwd=folder),
-    ):
-        from distributed import Client
-
-        with Client(scheduler_file=str(file), timeout=240, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=240)
-        yield json.loads(file.read_text())["address"], victim
-
-
 def sweep_with_a_worker_killed(model, flags, folder):
-    """Halfway, the model's files go too: the workers must be using copies."""
-    output, copy = folder / "cluster.csv", folder / "model"
+    """The only worker dies at its 20th point, and two others take over. The model's files are gone by then."""
+    from distributed import Client
+
+    output, copy, file = folder / "cluster.csv", folder / "model", folder / "scheduler.json"
     copy.mkdir()
-    for file in model.parent.glob(f"{model.stem}.*"):
-        shutil.copy(file, copy)
-    with cluster(folder / "cluster") as (address, victim):
-        arguments = ["sweep", copy / model.name, *flags, "-o", output, "--scheduler", address]
-        with started_python("-m", "tilecast", *arguments, cwd=folder) as sweep:
-            wait_until(lambda: len(rows_of(output)) >= 20 or sweep.poll() is not None)
-            victim.kill()
-            shutil.rmtree(copy)
-            assert len(rows_of(output)) < 50
-            assert sweep.wait(240) == 0
+    for each in model.parent.glob(f"{model.stem}.*"):
+        shutil.copy(each, copy)
+    (folder / "fatal.py").write_text(KILL_AT_CALL.format(function="cluster.measure", count=20))
+    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    worker = ["distributed.cli.dask_worker", *shared, "--no-nanny", "--nthreads", 1, "--local-directory", folder]
+    with ExitStack() as processes:
+
+        def start(*arguments):
+            return processes.enter_context(started_python("-m", *arguments, cwd=folder))
+
+        start("distributed.cli.dask_scheduler", *shared, "--port", 0)
+        victim = start(*worker, "--preload", folder / "fatal.py")
+        with Client(scheduler_file=str(file), timeout=TIMEOUT_S, set_as_default=False) as client:
+            address = client.scheduler.address
+        sweep = start("tilecast", "sweep", copy / model.name, *flags, "-o", output, "--scheduler", address)
+        assert victim.wait(TIMEOUT_S) == -signal.SIGKILL
+        assert len(rows_of(output)) < 20
+        shutil.rmtree(copy)
+        start(*worker)
+        start(*worker)
+        assert sweep.wait(TIMEOUT_S) == 0
     return output.read_bytes()
 
 
