@@ -7,6 +7,7 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_instance, checked_path
+from tilecast._errors import InputError
 from tilecast._target import Target
 
 MAIN_ENTRY = 0
@@ -32,6 +33,8 @@ class Executable:
     """A compiled model, from `tilecast.compile` or `tilecast.load`. It carries its weights and its target."""
 
     def __init__(self, core: _core.Executable) -> None:
+        if not isinstance(core, _core.Executable):
+            raise InputError("an Executable is not made directly; get one from tilecast.compile or tilecast.load")
         self._core = core
 
     @property

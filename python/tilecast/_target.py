@@ -4,7 +4,7 @@ import numbers
 import os
 import reprlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_path
@@ -13,7 +13,8 @@ from tilecast._errors import TargetError
 TargetValue = bool | int | float | str
 
 
-class Setting(NamedTuple):
+@dataclass(frozen=True)
+class Setting:
     """One number of a target, and where it comes from."""
 
     value: TargetValue
@@ -25,6 +26,8 @@ class Target:
     """A chip's description, from `tilecast.target`."""
 
     def __init__(self, core: _core.Target) -> None:
+        if not isinstance(core, _core.Target):
+            raise TargetError("a Target is not made directly; get one from tilecast.target")
         self._core = core
 
     @property

@@ -18,7 +18,7 @@ from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
 from tilecast._runtime import Runtime
 
-__all__ = ["TilecastBackend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 _OPTIONS = {"target": "atom", "precision": "f32", "devices": 1, "host": "needed"}
 
@@ -38,7 +38,7 @@ def _refuse_lost_digits(executable: Executable, arrays: Sequence[Any]) -> None:
                 )
 
 
-class TilecastBackend(Backend):
+class _Backend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """ONNX knows only CPU and CUDA, and the simulator runs on the CPU."""
@@ -96,8 +96,8 @@ class TilecastBackend(Backend):
         return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **options).run(arrays)
 
 
-is_compatible = TilecastBackend.is_compatible
-prepare = TilecastBackend.prepare
-run_model = TilecastBackend.run_model
-run_node = TilecastBackend.run_node
-supports_device = TilecastBackend.supports_device
+is_compatible = _Backend.is_compatible
+prepare = _Backend.prepare
+run_model = _Backend.run_model
+run_node = _Backend.run_node
+supports_device = _Backend.supports_device

@@ -75,7 +75,8 @@ def test_the_fit_finds_the_numbers_of_a_known_card(tmp_path):
     card = tilecast.target(tmp_path / "card.toml")
     assert card.calibrated
     for key, value in truth.items():
-        assert card.settings[key][:2] == (pytest.approx(value, rel=0.05), "fitted")
+        assert card.settings[key].value == pytest.approx(value, rel=0.05)
+        assert card.settings[key].provenance == "fitted"
     assert card.settings["device_link.sustained"] == tilecast.target("atom").settings["device_link.sustained"]
 
 

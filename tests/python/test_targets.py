@@ -1,10 +1,13 @@
 """Choosing and changing a target."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import tilecast
 
+FIXTURES = Path(__file__).parent.parent / "fixtures"
 OVERRIDES = {
     "chiplets": 2,
     "clusters": 1,
@@ -34,6 +37,24 @@ def test_a_target_survives_its_file(tmp_path):
     target = tilecast.target("RBLN-CA22", {"dram.gb_per_s": 100.5})
     (tmp_path / "mine.toml").write_text(target.to_toml())
     assert tilecast.target(tmp_path / "mine.toml").settings == target.settings
+
+
+def test_opens_files_of_the_first_format():
+    """The fixtures stand for users' files: never write them anew. The whole one lacks any key that is added later."""
+    whole, based = (tilecast.target(FIXTURES / f"target-format-1{suffix}.toml") for suffix in ("", "-with-base"))
+    assert (whole.name, whole.calibrated, based.name, based.calibrated) == ("atom", True, "wider", False)
+    assert [(each.value, each.provenance) for each in map(whole.settings.get, ("float16", "host.call_us"))] == [
+        ("dlf16", "published"),
+        (51.1, "fitted"),
+    ]
+    assert (based.settings["clusters"].value, based.settings["dram.gb_per_s"].source) == (4, "a wider bus")
+    for target in (whole, based):
+        assert tilecast.profile(tilecast.compile(FIXTURES / "sweep.onnx", target)).summary()["macs"] == 262_144
+
+
+def test_a_target_is_not_made_directly():
+    with pytest.raises(tilecast.TargetError, match=r"tilecast\.target"):
+        tilecast.Target("atom")
 
 
 @pytest.mark.parametrize(

@@ -97,8 +97,5 @@ def print_target(target: Target) -> None:
     print_line(f"{target.name} ({calibration_text(target.calibrated)})", "bold")
     print_table(
         ("Key", ">Value", "Status", "Source"),
-        (
-            (key, _setting_text(value), provenance, source)
-            for key, (value, provenance, source) in target.settings.items()
-        ),
+        ((key, _setting_text(each.value), each.provenance, each.source) for key, each in target.settings.items()),
     )
