@@ -113,7 +113,8 @@ def check(
     """
     tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
     chip, graph = _target.target(target), import_model(model, options.pop("shapes"), options.pop("example_inputs"))
-    ports = compile_graph(lambda: graph, chip, timing_only=True, **options | {"calibration": None, "dump": None}).inputs
+    for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
+    ports = compile_graph(lambda: graph, chip, **for_ports).inputs
     arrays = _seeded(ports) if inputs is None else bind_inputs(ports, [inputs], copy=False)
     is_narrow = options["precision"] in NARROW_PRECISIONS
     if is_narrow and options["calibration"] is None:

@@ -33,7 +33,7 @@ def refuse_compiled(model: Path) -> None:
 def refuse_overwriting(sources: Iterable[Path | str | None], *outputs: Path | None) -> None:
     """A source may be a name rather than a file, as a target or a language model may."""
     read = {Path(source).resolve() for source in sources if source and Path(source).is_file()}
-    written = set()
+    written: set[Path] = set()
     for output in filter(None, outputs):
         if output.resolve() in read | written:
             other = "a file that this command reads" if output.resolve() in read else "another output"
