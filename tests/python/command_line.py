@@ -1,9 +1,10 @@
 """Running the package under test in a new process."""
 
 import os
+import pty
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tilecast
@@ -31,6 +32,21 @@ def run_python(*arguments, cwd=None):
     return subprocess.run(
         command, cwd=cwd, env=_environment(), capture_output=True, text=True, timeout=300, check=False
     )
+
+
+def run_on_terminal(*arguments, cwd):
+    """The standard output of a command that must succeed, and what it wrote to standard error, which is a terminal."""
+    ours, theirs = pty.openpty()
+    command, shown = [sys.executable, "-m", "tilecast", *map(str, arguments)], b""
+    with subprocess.Popen(command, cwd=cwd, env=_environment(), stdout=subprocess.PIPE, stderr=theirs) as process:
+        os.close(theirs)
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while piece := os.read(ours, 4096):
+                shown += piece
+        os.close(ours)
+        printed, _ = process.communicate()
+    assert process.returncode == 0
+    return printed.decode(), shown.decode()
 
 
 def run_tilecast_after(script, *arguments, cwd):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tilecast
-from command_line import run_python, run_tilecast
+from command_line import run_on_terminal, run_python, run_tilecast
 from language_models import FAMILIES, LLAMA_8B, LLAMA_70B, tensor_shapes, write_checkpoint, write_config
 
 SMALL = FAMILIES["llama"]
@@ -90,6 +90,19 @@ def test_a_config_alone_is_timed_like_its_checkpoint(tmp_path):
     for text in (f"{figures['ttft_ms']:,.2f} ms", f"{figures['tokens_per_s']:,.1f}", "Weights", "Cache", "Free"):
         assert text in printed
     assert (tmp_path / "trace.pb").stat().st_size > 0
+
+
+def test_a_terminal_shows_progress_and_then_erases_it(tmp_path, monkeypatch):
+    command = ("estimate", write_config(tmp_path, SMALL), "--json")
+    monkeypatch.setenv("TERM", "xterm")
+    printed, shown = run_on_terminal(*command, cwd=tmp_path)
+    assert json.loads(printed)["ttft_ms"] > 0
+    assert "Compiling" in shown
+    show_cursor, erase_line = "\x1b[?25h", "\x1b[2K"
+    assert show_cursor in shown
+    assert shown.endswith(erase_line)
+    monkeypatch.setenv("TERM", "dumb")
+    assert run_on_terminal(*command, cwd=tmp_path) == (printed, "")
 
 
 def test_prefill_over_two_devices_does_not_wait_for_their_link(tmp_path):
