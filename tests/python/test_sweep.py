@@ -124,6 +124,12 @@ def test_records_failures_and_keeps_formulas_out(model, tmp_path):
     assert "every point failed" in refusal(*grid[:3], "--devices", "99", "--restart", cwd=tmp_path)
 
 
+def test_failed_rows_do_not_stand_in_the_way_of_their_remedy(model, tmp_path):
+    assert "--shape N=1" in refusal(model, cwd=tmp_path)
+    assert "1 points timed, 0 failed" in run_tilecast("sweep", model, "--shape", "N=1", cwd=tmp_path)
+    assert [row["shapes"] for row in rows_of(tmp_path / "sweep.csv")] == ["N=1"]
+
+
 def test_resumes_a_file_of_the_first_format(tmp_path):
     """The fixture stands for users' files: never write it anew."""
     shutil.copy(FIXTURES / "sweep-format-1.csv", tmp_path / "sweep.csv")
@@ -141,6 +147,7 @@ def test_resumes_a_file_of_the_first_format(tmp_path):
         (["--batch", "1,x"], "--batch must be a whole number"),
         (["--new-tokens", "4"], "not an LLM's config"),
         (["-o", "notes.csv"], "not a sweep's CSV"),
+        (["-o", ".."], "cannot read ..: Is a directory"),
         (["-o", "newer.csv"], "format '2'"),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tilecast import _core
 from tilecast._errors import FileError
+from tilecast._files import reading
 from tilecast._sweep.points import Outcome, Point
 from tilecast._sweep.subject import Subject
 from tilecast._wording import printable
@@ -32,13 +33,13 @@ def identity(subject: Subject, point: Point) -> Row:
 
 
 def _read_rows(path: Path) -> list[Row]:
+    if not path.exists():
+        return []
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
             reader = csv.DictReader(file, restval="")
             rows = list(reader)
             is_sweep = not reader.fieldnames or {"format", "digest", "status"} <= set(reader.fieldnames)
-    except FileNotFoundError:
-        return []
     except (UnicodeDecodeError, csv.Error):
         is_sweep = False
     if not is_sweep:
@@ -60,10 +61,12 @@ class Table:
         self._rows: dict[Point, Row] = {}
 
     def resume(self) -> None:
-        """Takes over the rows of an earlier run, all of which must lie on this grid."""
+        """Takes over the rows of an earlier run, all of which must lie on this grid, unless they hold only an error."""
         points = {tuple(cells.values()): point for point, cells in self._identities.items()}
         for number, row in enumerate(_read_rows(self._path), 1):
             point = points.get(tuple(row.get(column, "") for column in self._identifying))
+            if point is None and row["status"] == "failed":
+                continue
             if point is None or not row.keys() <= set(self._columns):
                 raise FileError(f"row {number} of {self._path} is of another model or grid; {_RESTART}")
             self._rows[point] = row
