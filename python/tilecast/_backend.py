@@ -10,6 +10,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from tilecast import _core
 from tilecast._errors import InputError
 from tilecast._frontends.onnx import NeedsConstantError, import_onnx
+from tilecast._inputs import arguments_of
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -29,23 +30,13 @@ class PreparedModel(BackendRep):
         """Takes arrays in the model's order, or by name. The results can be indexed by position or by name."""
         if options:
             raise InputError(f"run takes no options, but got {sorted(options)}; give them to prepare")
-        arrays = self._by_name(inputs)
+        arrays = arrays_by_name(self._names, inputs)
         if self._loaded is None or self._loaded[0] != self._signature(arrays):
             run = self._load(self._import(arrays))
             self._loaded = self._signature(arrays), run
         outputs = self._loaded[1]([array for name, array in arrays.items() if name not in self._fixed])
         results: tuple[Any, ...] = namedtupledict("Outputs", [info.name for info in self._model.graph.output])(*outputs)
         return results
-
-    def _by_name(self, inputs: Any) -> dict[str, Any]:
-        if not isinstance(inputs, Mapping):
-            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) != len(self._names):
-                raise InputError(f"the model takes the inputs {self._names}, but got {len(listed)} arrays")
-            inputs = dict(zip(self._names, listed, strict=True))
-        if set(inputs) != set(self._names):
-            raise InputError(f"the model takes the inputs {self._names}, but got {list(inputs)}")
-        return {name: _as_array(name, inputs[name]) for name in self._names}
 
     def _signature(self, arrays: Mapping[str, Any]) -> object:
         return [(array.shape, array.tobytes() if name in self._fixed else None) for name, array in arrays.items()]
@@ -59,6 +50,17 @@ class PreparedModel(BackendRep):
                 if not error.inputs:
                     raise
                 self._fixed.update(error.inputs)
+
+
+def arrays_by_name(names: list[str], inputs: Any) -> dict[str, Any]:
+    if not isinstance(inputs, Mapping):
+        listed = arguments_of(inputs)
+        if len(listed) != len(names):
+            raise InputError(f"the model takes the inputs {names}, but got {len(listed)} arrays")
+        inputs = dict(zip(names, listed, strict=True))
+    if set(inputs) != set(names):
+        raise InputError(f"the model takes the inputs {names}, but got {list(inputs)}")
+    return {name: _as_array(name, inputs[name]) for name in names}
 
 
 def _as_array(name: str, given: Any) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tilecast import _core
 from tilecast._errors import InputError
 from tilecast._executable import Executable
+from tilecast._inputs import arguments_of
 from tilecast._runtime import Runtime
 
 Samples = Iterable[Any]
@@ -16,7 +17,6 @@ Observer = Callable[[int, NDArray[Any]], None]
 
 
 def calibration_on(samples: Samples) -> Callable[[_core.Executable, Observer], None]:
-    """A sample is a dict by input name, a tuple of the inputs in order, or the only input."""
     if isinstance(samples, Mapping | str | bytes) or not isinstance(samples, Iterable):
         raise InputError(
             f"calibration must be an iterable of inputs, such as [{{'input': array}}], not {reprlib.repr(samples)}"
@@ -26,7 +26,7 @@ def calibration_on(samples: Samples) -> Callable[[_core.Executable, Observer], N
         runtime, count = Runtime(Executable(probe)), 0
         for count, sample in enumerate(samples, 1):
             try:
-                activations = runtime.run(*(sample if isinstance(sample, tuple | list) else (sample,)))
+                activations = runtime.run(*arguments_of(sample))
             except InputError as error:
                 raise InputError(f"calibration sample {count}: {error}") from None
             for output, values in enumerate(activations):

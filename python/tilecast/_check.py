@@ -16,7 +16,7 @@ from tilecast._arguments import PathLike, checked_number
 from tilecast._compile import NARROW_PRECISIONS, compile_graph, with_compile_options
 from tilecast._executable import Port
 from tilecast._frontends import import_model
-from tilecast._inputs import bind_inputs
+from tilecast._inputs import arguments_of, bind_inputs
 from tilecast._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def check(
     model: Model,
     target: PathLike | _target.Target = "atom",
     *,
-    inputs: Mapping[str, ArrayLike] | None = None,
+    inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None,
     tolerance: float | None = None,
     **options: Any,
 ) -> Check:
@@ -108,14 +108,14 @@ def check(
     It takes the arguments of `tilecast.compile`, and two more.
 
     Args:
-        inputs: Arrays by name; by default, seeded random ones. They also stand in for missing calibration data.
+        inputs: Arrays by name or in order; by default, seeded random ones. They stand in for missing calibration data.
         tolerance: The relative error beyond which a layer drifts; by default, one that suits the precision.
     """
     tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
     chip, graph = _target.target(target), import_model(model, options.pop("shapes"), options.pop("example_inputs"))
     for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
     ports = compile_graph(lambda: graph, chip, **for_ports).inputs
-    arrays = _seeded(ports) if inputs is None else bind_inputs(ports, [inputs], copy=False)
+    arrays = _seeded(ports) if inputs is None else bind_inputs(ports, arguments_of(inputs), copy=False)
     is_narrow = options["precision"] in NARROW_PRECISIONS
     if is_narrow and options["calibration"] is None:
         options["calibration"] = [arrays]

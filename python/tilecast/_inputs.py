@@ -20,6 +20,11 @@ def bind_inputs(ports: Sequence[Port], arguments: Sequence[object], *, copy: boo
     return [_converted(port, _array(port, value), copy=copy) for port, value in zip(ports, arguments, strict=True)]
 
 
+def arguments_of(sample: Any) -> Sequence[Any]:
+    """A sample is a dict by input name, a tuple or list of the inputs in order, or the only input."""
+    return sample if isinstance(sample, tuple | list) else [sample]
+
+
 def has_tensor(arguments: Sequence[object]) -> bool:
     """Whether any of a call's inputs is one of PyTorch's tensors."""
     return any(has_tensor(list(each.values())) if isinstance(each, Mapping) else is_torch(each) for each in arguments)

@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_path
 from tilecast._errors import TargetError
@@ -73,8 +75,8 @@ def _utf8(text: object) -> str:
 
 
 def _plain_value(key: object, value: object) -> TargetValue:
-    if isinstance(value, bool):
-        return value
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
     if isinstance(value, str):
         return _utf8(value)
     if isinstance(value, numbers.Integral):

@@ -12,7 +12,7 @@ import onnx
 from onnx.backend.base import Backend, BackendRep
 
 from tilecast import _core
-from tilecast._backend import PreparedModel, Run
+from tilecast._backend import PreparedModel, Run, arrays_by_name
 from tilecast._compile import compile_graph
 from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
@@ -42,7 +42,7 @@ class _Backend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """ONNX knows only CPU and CUDA, and the simulator runs on the CPU."""
-        return device.partition(":")[0] == "CPU"
+        return str(device).partition(":")[0] == "CPU"
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
@@ -78,10 +78,9 @@ class _Backend(Backend):
         **options: Any,
     ) -> tuple[Any, ...]:
         """Takes one array for each input that the node names, and `opset_version` besides the options of `prepare`."""
-        names = [name for name in node.input if name]
-        if len(inputs) != len(names):
-            raise InputError(f"the node takes the inputs {names}, but got {len(inputs)} arrays")
-        arrays = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True)}
+        if not isinstance(node, onnx.NodeProto):
+            raise InputError(f"the node must be an onnx.NodeProto, not a {type(node).__name__}")
+        arrays = arrays_by_name([name for name in node.input if name], inputs)
         helper = onnx.helper
         graph = helper.make_graph(
             [node],

@@ -52,8 +52,9 @@ def test_finds_where_calibration_was_too_narrow():
     assert (fault.name, fault.status) == ("first", "drift")
 
 
-def test_finds_an_input_that_overflows():
-    fault = tilecast.check(chain(), precision="f16", inputs={"x": np.full((16, 256), 1e5, np.float32)}).first_fault
+@pytest.mark.parametrize("form", [lambda x: {"x": x}, lambda x: (x,), lambda x: [x], lambda x: x])
+def test_finds_an_input_that_overflows(form):
+    fault = tilecast.check(chain(), precision="f16", inputs=form(np.full((16, 256), 1e5, np.float32))).first_fault
     assert (fault.name, fault.status) == ("x", "overflow")
 
 

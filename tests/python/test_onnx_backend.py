@@ -53,11 +53,19 @@ def test_float64_is_refused_only_where_it_would_be_rounded():
 def test_run_node():
     node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
     assert onnx_backend.run_node(node, [X, np.float32(0)], opset_version=13)[0].tolist() == [0, -2, 0]
+    assert onnx_backend.run_node(node, {"most": np.float32(0), "x": X})[0].tolist() == [0, -2, 0]
+    with pytest.raises(tilecast.InputError, match="NodeProto"):
+        onnx_backend.run_node(RELU, [X])
 
 
 @pytest.mark.parametrize(
     ("inputs", "options", "message"),
-    [([X], {"device": "CUDA"}, "'CPU'"), ([X], {"chip": "atom"}, "options are"), ([X, X], {}, r"inputs \['x'\]")],
+    [
+        ([X], {"device": "CUDA"}, "'CPU'"),
+        ([X], {"device": None}, "'CPU'"),
+        ([X], {"chip": "atom"}, "options are"),
+        ([X, X], {}, r"inputs \['x'\]"),
+    ],
 )
 def test_bad_calls(inputs, options, message):
     with pytest.raises(tilecast.InputError, match=message):

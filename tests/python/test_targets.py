@@ -19,6 +19,7 @@ OVERRIDES = {
     "die_link.gb_per_s": np.float32(100),
     "host_link.gb_per_s": 16,
     "device_link.gb_per_s": 8,
+    "device_link.collectives": np.True_,
 }
 
 
