@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 
 #include "graph/elements.h"
 #include "graph/queries.h"
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace {
@@ -57,13 +57,6 @@ std::string attributes_text(const Primitive& primitive) {
           [](const auto& /*other*/) { return std::string(); },
       },
       primitive);
-}
-
-// Names come from the model, and must not break a line or steer a terminal.
-std::string printable(std::string name) {
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  return name;
 }
 
 std::string node_text(const Graph& graph, const Node& node) {

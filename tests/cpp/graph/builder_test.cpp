@@ -40,9 +40,9 @@ TEST_F(Builder, InsertsBroadcastsAndNamesLayers) {
   EXPECT_EQ(to_text(b.finish()), R"(input "x" = %0
 %0: f32[2, 1] = input
 %1: f32[3] = literal {1, 2, 3}
-%2: f32[2, 3] = broadcast(%0)  # bias?
+%2: f32[2, 3] = broadcast(%0)  # bias\u000a
 %3: f32[2, 3] = literal {1, 2, 3}
-%4: f32[2, 3] = add(%2, %3)  # bias?
+%4: f32[2, 3] = add(%2, %3)  # bias\u000a
 output "y" = %4
 )");
 }
