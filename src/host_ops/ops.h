@@ -21,7 +21,7 @@ extern const Op kScatterSlices;    // (x, indices [n, coordinates], updates [n, 
 extern const Op kNonMaxSuppression;
 // (x, regions, batch indices) [height, width, samples, scale, half pixel, maximum] -> pooled
 extern const Op kRoiAlign;
-// (x, grid) [0 nearest | 1 linear | 2 cubic, 0 zeros | 1 border | 2 reflection, align corners] -> sampled
+// (x, grid) [GridInterpolation, GridPadding, align corners] -> sampled
 extern const Op kGridSample;
 extern const Op kDeterminant;  // (x) -> one for each matrix
 

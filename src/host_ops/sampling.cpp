@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "host_ops/interpolation.h"
 #include "host_ops/ops.h"
 
 namespace tilecast::host {
@@ -33,29 +34,20 @@ double weighted_sum(const Array& x, int64_t first, const Taps& taps) {
   return sum;
 }
 
-enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
-enum class Border : uint8_t { Zeros, Clamp, Reflect };
-
 struct GridAxis {
-  Interpolation interpolation;
-  Border border;
+  GridInterpolation interpolation;
+  GridPadding padding;
   bool align_corners;
   double extent;
 
   double inside(double at) const {
-    if (border == Border::Zeros) return at;
-    if (border == Border::Reflect) {
+    if (padding == GridPadding::Zeros) return at;
+    if (padding == GridPadding::Reflection) {
       const double low = align_corners ? 0 : -0.5;
       const double span = extent - 1 - 2 * low;
       at = span == 0 ? 0 : low + std::abs(std::remainder(at - low, 2 * span));
     }
     return std::clamp(at, 0.0, extent - 1);
-  }
-
-  static double cubic_weight(double distance) {
-    constexpr double kA = -0.75;
-    return distance <= 1 ? ((kA + 2) * distance - (kA + 3)) * distance * distance + 1
-                         : kA * (((distance - 5) * distance + 8) * distance - 4);
   }
 
   Taps taps(double normalised) const {
@@ -65,15 +57,17 @@ struct GridAxis {
     const auto add = [&](double position, double weight) {
       if (position >= 0 && position < extent) found.push_back({static_cast<int64_t>(position), weight});
     };
-    if (interpolation != Interpolation::Cubic) at = inside(at);
+    if (interpolation != GridInterpolation::Cubic) at = inside(at);
     const double floor = std::floor(at);
-    if (interpolation == Interpolation::Nearest) {
+    if (interpolation == GridInterpolation::Nearest) {
       add(std::nearbyint(at), 1);
-    } else if (interpolation == Interpolation::Linear) {
+    } else if (interpolation == GridInterpolation::Linear) {
       add(floor, floor + 1 - at);
       add(floor + 1, at - floor);
     } else {
-      for (const double step : {-1, 0, 1, 2}) add(inside(floor + step), cubic_weight(std::abs(floor + step - at)));
+      for (const double step : {-1, 0, 1, 2}) {
+        add(inside(floor + step), cubic_weight(std::abs(floor + step - at), kUsualCubicCoefficient));
+      }
     }
     return found;
   }
@@ -100,7 +94,7 @@ void grid_sample(const Call& call, std::span<Array> results) {
   const int64_t axes = x.rank() - 2;
   const int64_t pixels = element_count(std::span(x.shape).subspan(2));
   const int64_t points = element_count(std::span(results[0].shape).subspan(2));
-  GridAxis along{static_cast<Interpolation>(whole(call, 0, 0, 2)), static_cast<Border>(whole(call, 1, 0, 2)),
+  GridAxis along{static_cast<GridInterpolation>(whole(call, 0, 0, 2)), static_cast<GridPadding>(whole(call, 1, 0, 2)),
                  call.attributes[2] != 0, 0};
   for (int64_t point = 0; point < x.shape[0] * points; ++point) {
     Taps taps(1);
@@ -131,8 +125,13 @@ Signature check_roi_align(const Call& call) {
   return {{{x.format, shape}}, 8 * samples * samples * checked_size(shape)};
 }
 
-// For each bin along one side of a region, the taps of each of its samples.
-std::vector<std::vector<Taps>> bins_along(const Call& call, int64_t region, int64_t axis) {
+// One side of a bin. A sample outside the image reads as 0, so it is only counted.
+struct BinSide {
+  double samples = 0;
+  std::vector<Taps> inside;
+};
+
+std::vector<BinSide> bins_along(const Call& call, int64_t region, int64_t axis) {
   const bool half_pixel = call.attributes[4] != 0;
   const auto edge = [&](int64_t which) {
     return call.inputs[1].real(4 * region + which - axis) * call.attributes[3] - (half_pixel ? 0.5 : 0);
@@ -142,32 +141,30 @@ std::vector<std::vector<Taps>> bins_along(const Call& call, int64_t region, int6
   const double samples = call.attributes[2] > 0 ? call.attributes[2] : std::ceil(bin);
   if (!(samples <= kMaxSamples)) fail(ErrorKind::Run, "region {} is too large, or is not a number", region);
   const auto last = static_cast<double>(call.inputs[0].shape[axis + 2] - 1);
-  std::vector<std::vector<Taps>> bins(static_cast<size_t>(call.attributes[axis]));
+  std::vector<BinSide> bins(static_cast<size_t>(call.attributes[axis]), BinSide{std::max(samples, 0.0)});
   for (size_t number = 0; number < bins.size(); ++number) {
     for (int sample = 0; sample < samples; ++sample) {
       const double at = start + bin * (static_cast<double>(number) + (sample + 0.5) / samples);
-      Taps& taps = bins[number].emplace_back();
       if (!(at >= -1 && at <= last + 1)) continue;
       const double inside = std::clamp(at, 0.0, last);
       const double low = std::floor(inside);
-      taps = {{static_cast<int64_t>(low), low + 1 - inside},
-              {static_cast<int64_t>(std::min(low + 1, last)), inside - low}};
+      bins[number].inside.push_back({{static_cast<int64_t>(low), low + 1 - inside},
+                                     {static_cast<int64_t>(std::min(low + 1, last)), inside - low}});
     }
   }
   return bins;
 }
 
 // ONNX takes the maximum over the weighted corners, not over the interpolated samples.
-double pool(const Array& x, int64_t first, const std::vector<Taps>& samples, bool maximum) {
-  if (samples.empty()) return 0;
+double pool(const Array& x, int64_t first, const std::vector<Taps>& inside, double samples, bool maximum) {
+  if (inside.empty()) return 0;
   double sum = 0;
-  double most = -std::numeric_limits<double>::infinity();
-  for (const Taps& taps : samples) {
+  double most = static_cast<double>(inside.size()) < samples ? 0 : -std::numeric_limits<double>::infinity();
+  for (const Taps& taps : inside) {
     sum += weighted_sum(x, first, taps);
-    if (taps.empty()) most = std::max(most, 0.0);
     for (const Tap& tap : taps) most = std::max(most, tap.weight * x.real(first + tap.position));
   }
-  return maximum ? most : sum / static_cast<double>(samples.size());
+  return maximum ? most : sum / samples;
 }
 
 void roi_align(const Call& call, std::span<Array> results) {
@@ -179,14 +176,16 @@ void roi_align(const Call& call, std::span<Array> results) {
     const auto rows = bins_along(call, region, 0);
     const auto columns = bins_along(call, region, 1);
     for (int64_t bin = 0; bin < bins; ++bin) {
-      std::vector<Taps> samples;
-      for (const Taps& row : rows[bin / shape[3]]) {
-        for (const Taps& column : columns[bin % shape[3]]) samples.push_back(across(row, column, x.shape[3]));
+      const BinSide& down = rows[bin / shape[3]];
+      const BinSide& along = columns[bin % shape[3]];
+      std::vector<Taps> inside;
+      for (const Taps& row : down.inside) {
+        for (const Taps& column : along.inside) inside.push_back(across(row, column, x.shape[3]));
       }
       for (int64_t channel = 0; channel < shape[1]; ++channel) {
         const int64_t first = (image * shape[1] + channel) * x.shape[2] * x.shape[3];
         results[0].set_real((region * shape[1] + channel) * bins + bin,
-                            pool(x, first, samples, call.attributes[5] != 0));
+                            pool(x, first, inside, down.samples * along.samples, call.attributes[5] != 0));
       }
     }
   }

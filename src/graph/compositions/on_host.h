@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "graph/value.h"
+#include "host_ops/interpolation.h"
 
 namespace tilecast::compose {
 
@@ -28,8 +29,6 @@ Value non_max_suppression(const Value& boxes, const Value& scores, int64_t most_
 Value roi_align(const Value& x, const Value& regions, const Value& images, const std::array<int64_t, 2>& bins,
                 int64_t samples, double scale, bool half_pixel, bool maximum);
 
-enum class GridInterpolation : uint8_t { Nearest, Linear, Cubic };
-enum class GridPadding : uint8_t { Zeros, Border, Reflection };
 Value grid_sample(const Value& x, const Value& grid, GridInterpolation interpolation, GridPadding padding,
                   bool align_corners);
 

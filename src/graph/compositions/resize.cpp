@@ -45,10 +45,7 @@ double nearest(Sampling sampling, double position) {
 }
 
 double filter(const Resampling& how, double distance) {
-  if (how.sampling == Sampling::Linear) return std::max(1 - distance, 0.0);
-  const double a = how.cubic_coefficient;
-  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-  return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+  return how.sampling == Sampling::Linear ? std::max(1 - distance, 0.0) : cubic_weight(distance, how.cubic_coefficient);
 }
 
 // [input extent, positions]

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "graph/value.h"
+#include "host_ops/interpolation.h"
 
 namespace tilecast::compose {
 
@@ -22,7 +23,7 @@ enum class Sampling : uint8_t { Floor, Ceil, NearestOrFloor, NearestOrCeil, Line
 struct Resampling {
   Coordinates coordinates = Coordinates::HalfPixel;
   Sampling sampling = Sampling::Linear;
-  double cubic_coefficient = -0.75;
+  double cubic_coefficient = kUsualCubicCoefficient;
   bool antialias = false;        // widens the filter when shrinking
   bool exclude_outside = false;  // drops taps beyond the edge, instead of reading the edge
   // For Crop: the part to keep as fractions of the axis, and the value beyond the input.
