@@ -1,4 +1,4 @@
-// Binds graph/compositions/, mostly as methods of Value.
+// The parts of bind_graph that have files of their own. Most add methods to Value.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/compositions/indexing.h"
 #include "graph/compositions/movement.h"
 #include "graph/elements.h"
 #include "graph/interpreter.h"
 #include "graph/queries.h"
-#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {
@@ -130,9 +130,8 @@ class Carrier {
     // A list of constant indices may have been worked out from the bound, as a resize's is.
     if (builder_.contents(input(1)) && input(1).rank() > 0) refuse();
     const Value count = size_along(input(0), axis);
-    const Value given = input(1).convert(Format::I64);
-    const Value position = select(given.apply(Less, 0), given + count, given);
-    const Value inside = count.scalar(0).apply(LessEqual, position).apply(And, position.apply(Less, count));
+    const Value position = compose::from_front(input(1), count);
+    const Value inside = compose::is_inside(position, count);
     return select(inside, position, count.scalar(static_cast<double>(input(0).extent(axis))));
   }
 
@@ -199,8 +198,7 @@ Value padded(const Value& x, const Value& fill) {
 }
 
 Value neutrally_padded(const Value& x, Arithmetic op) {
-  if (is_float(x.format())) return padded(x, x.scalar(float_identity(op)));
-  return padded(x, x.with(x.builder().integers({x.format(), {}}, {integer_identity(op, x.format())})));
+  return padded(x, x.with(x.builder().identity({x.format(), {}}, op)));
 }
 
 std::optional<int64_t> bounded_axis(const Value& x) {

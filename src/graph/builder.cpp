@@ -151,6 +151,11 @@ ValueId GraphBuilder::full(const TensorType& type, double value) {
   return broadcast(floats({type.format, {}}, {value}), type.shape);
 }
 
+ValueId GraphBuilder::identity(const TensorType& type, Arithmetic op) {
+  if (is_float(type.format)) return full(type, float_identity(op));
+  return broadcast(integers({type.format, {}}, {integer_identity(op, type.format)}), type.shape);
+}
+
 ValueId GraphBuilder::elementwise(Arithmetic op, std::vector<ValueId> operands) {
   require(!operands.empty(), "{} has no operands", info_of(op).name);
   TensorType result{is_comparison(op) ? Format::Bool : format(operands.back()), {}};
@@ -253,10 +258,7 @@ ValueId GraphBuilder::matmul(ValueId left, ValueId right) {
 Shape GraphBuilder::slid_shape(ValueId x, const Shape& kernel, const SlidingWindow& window,
                                const Shape& pads_after) const {
   Shape result = shape(x);
-  in_layer([&] {
-    check_window(window, kernel, result);
-    check_window({window.strides, window.dilations, pads_after}, kernel, result);
-  });
+  in_layer([&] { check_window(window, pads_after, kernel, result); });
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
     const int64_t padded = window.pads_before[axis] + result[axis + 1] + pads_after[axis];
     const int64_t reach = (kernel[axis] - 1) * window.dilations[axis] + 1;

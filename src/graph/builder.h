@@ -38,6 +38,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   ValueId floats(const TensorType& type, const std::vector<double>& values);
   ValueId integers(const TensorType& type, const std::vector<int64_t>& values);
   ValueId full(const TensorType& type, double value);
+  // Full of the result of reducing no elements by `op`.
+  ValueId identity(const TensorType& type, Arithmetic op);
 
   ValueId elementwise(Arithmetic op, std::vector<ValueId> operands);
   ValueId convert(ValueId x, Format format);

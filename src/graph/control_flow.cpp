@@ -4,7 +4,6 @@
 
 #include "graph/bounded.h"
 #include "graph/elements.h"
-#include "graph/interpreter.h"
 #include "graph/queries.h"
 
 namespace tilecast {
@@ -51,32 +50,6 @@ std::vector<Value> add_results(GraphBuilder& builder, primitive::Control control
     ++control.result;
   }
   return results;
-}
-
-std::vector<Tensor> inputs_for(const Graph& body, std::span<const Constant> operands) {
-  std::vector<Tensor> inputs;
-  for (size_t at = 0; at < body.inputs.size(); ++at) {
-    inputs.push_back(Tensor::of(operands[at], body[body.inputs[at].value].type.format));
-  }
-  return inputs;
-}
-
-Tensor run_branch(const primitive::Control& control, std::span<const Constant> operands) {
-  const bool holds = read_integers(operands[0])[0] != 0;
-  const Graph& body = *control.bodies[holds ? 0 : 1];
-  const size_t first = 1 + (holds ? 0 : control.bodies[0]->inputs.size());
-  return interpret(body, inputs_for(body, operands.subspan(first)))[control.result];
-}
-
-Tensor run_loop(const primitive::Control& control, std::span<const Constant> operands) {
-  std::vector<Tensor> inputs = inputs_for(*control.bodies[0], operands);
-  const auto stops = [&] { return control.may_stop && inputs[control.carried.back()].integers()[0] != 0; };
-  for (int64_t trip = 0; trip != control.max_trips && !stops(); ++trip) {
-    if (trip == kMaxLoopTrips) fail(ErrorKind::Run, "a loop has not ended after {} trips", kMaxLoopTrips);
-    const std::vector<Tensor> next = interpret(*control.bodies[0], inputs);
-    for (size_t at = 0; at < next.size(); ++at) inputs[control.carried[at]] = next[at];
-  }
-  return inputs[control.carried[control.result]];
 }
 
 }  // namespace
@@ -166,11 +139,6 @@ Value adopt(GraphBuilder& builder, const Value& constant) {
   const Constant* elements = constant_of(constant.builder().node(constant));
   ensure(elements != nullptr, "only a constant can be adopted");
   return {builder, builder.literal(*elements, constant.format())};
-}
-
-Constant evaluate_control(const primitive::Control& control, std::span<const Constant> operands) {
-  const Tensor result = control.is_loop() ? run_loop(control, operands) : run_branch(control, operands);
-  return dense_constant(result.type.format, result.type.shape, result.bytes);
 }
 
 }  // namespace tilecast

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -54,8 +53,5 @@ std::vector<Value> loop(Body& body, const Value& first, const Value& again, cons
 
 // A constant of any graph as one of this builder's, sharing its bytes.
 Value adopt(GraphBuilder& builder, const Value& constant);
-
-// For the reference interpreter.
-Constant evaluate_control(const primitive::Control& control, std::span<const Constant> operands);
 
 }  // namespace tilecast

@@ -8,7 +8,6 @@
 #include "graph/interpreter.h"
 #include "graph/queries.h"
 #include "support/overloaded.h"
-#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 namespace {
@@ -30,11 +29,6 @@ bool changes_nothing(const GraphBuilder& builder, const Node& node) {
       node.primitive);
 }
 
-ValueId identity_of(GraphBuilder& builder, Arithmetic op, const TensorType& type) {
-  if (is_float(type.format)) return builder.full(type, float_identity(op));
-  return builder.broadcast(builder.integers({type.format, {}}, {integer_identity(op, type.format)}), type.shape);
-}
-
 // For a node that has elements although some of its operands have none.
 std::optional<ValueId> fold_empty_operands(GraphBuilder& builder, const Node& node) {
   if (std::holds_alternative<primitive::Host>(node.primitive)) return std::nullopt;
@@ -45,8 +39,8 @@ std::optional<ValueId> fold_empty_operands(GraphBuilder& builder, const Node& no
   return std::visit(Overloaded{
                         [&](const primitive::Concat& p) { return builder.concat(filled, p.axis); },
                         [&](const primitive::Pad& p) { return builder.full(node.type, p.fill); },
-                        [&](const primitive::Reduce& p) { return identity_of(builder, p.op, node.type); },
-                        [&](const primitive::Pool& p) { return identity_of(builder, p.op, node.type); },
+                        [&](const primitive::Reduce& p) { return builder.identity(node.type, p.op); },
+                        [&](const primitive::Pool& p) { return builder.identity(node.type, p.op); },
                         [&](const auto& /*sum_of_products*/) { return builder.full(node.type, 0); },
                     },
                     node.primitive);

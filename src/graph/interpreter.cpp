@@ -55,6 +55,36 @@ void softmax_in_place(std::vector<double>& scores) {
   for (double& score : scores) score /= total;
 }
 
+Constant as_constant(const Tensor& tensor) {
+  return dense_constant(tensor.type.format, tensor.type.shape, tensor.bytes);
+}
+
+std::vector<Tensor> inputs_for(const Graph& body, std::span<const Constant> operands) {
+  std::vector<Tensor> inputs;
+  for (size_t at = 0; at < body.inputs.size(); ++at) {
+    inputs.push_back(Tensor::of(operands[at], body[body.inputs[at].value].type.format));
+  }
+  return inputs;
+}
+
+Tensor run_branch(const primitive::Control& control, std::span<const Constant> operands) {
+  const bool holds = read_integers(operands[0])[0] != 0;
+  const Graph& body = *control.bodies[holds ? 0 : 1];
+  const size_t first = 1 + (holds ? 0 : control.bodies[0]->inputs.size());
+  return interpret(body, inputs_for(body, operands.subspan(first)))[control.result];
+}
+
+Tensor run_loop(const primitive::Control& control, std::span<const Constant> operands) {
+  std::vector<Tensor> inputs = inputs_for(*control.bodies[0], operands);
+  const auto stops = [&] { return control.may_stop && inputs[control.carried.back()].integers()[0] != 0; };
+  for (int64_t trip = 0; trip != control.max_trips && !stops(); ++trip) {
+    if (trip == kMaxLoopTrips) fail(ErrorKind::Run, "a loop has not ended after {} trips", kMaxLoopTrips);
+    const std::vector<Tensor> next = interpret(*control.bodies[0], inputs);
+    for (size_t at = 0; at < next.size(); ++at) inputs[control.carried[at]] = next[at];
+  }
+  return inputs[control.carried[control.result]];
+}
+
 // Evaluates one node on numbers of type T: double or int64_t.
 template <typename T>
 class Evaluator {
@@ -67,7 +97,9 @@ class Evaluator {
     throw InternalError("no cache is given");
   }
   Constant operator()(const primitive::Host& call) const { return evaluate_on_host(call, format_, operands_); }
-  Constant operator()(const primitive::Control& control) const { return evaluate_control(control, operands_); }
+  Constant operator()(const primitive::Control& control) const {
+    return as_constant(control.is_loop() ? run_loop(control, operands_) : run_branch(control, operands_));
+  }
   Constant operator()(const primitive::Literal& literal) const { return literal.constant; }
 
   Constant operator()(const primitive::Elementwise& elementwise) const {
@@ -285,10 +317,6 @@ class Evaluator {
   const Shape& shape_;
   std::span<const Constant> operands_;
 };
-
-Constant as_constant(const Tensor& tensor) {
-  return dense_constant(tensor.type.format, tensor.type.shape, tensor.bytes);
-}
 
 void check_inputs(const Graph& graph, std::span<const Tensor> inputs) {
   if (inputs.size() != graph.inputs.size()) {

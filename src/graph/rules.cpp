@@ -339,6 +339,11 @@ void check_window(const SlidingWindow& window, const Shape& kernel, const Shape&
   check("pads", window.pads_before, 0);
 }
 
+void check_window(const SlidingWindow& window, const Shape& pads_after, const Shape& kernel, const Shape& image) {
+  check_window(window, kernel, image);
+  check_window({window.strides, window.dilations, pads_after}, kernel, image);
+}
+
 void check_node(const Graph& graph, const Node& node) {
   check_shape(node.type.shape);
   if (node.type.format == Format::Dlf16) fail(ErrorKind::Model, "dlf16 is a precision, not a type of the model's");

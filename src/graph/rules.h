@@ -15,6 +15,7 @@ inline constexpr int64_t kMaxWindowStep = int64_t{1} << 20;  // a stride, a dila
 // These throw an Error that says what is wrong, but not where.
 void check_shape(const Shape& shape);
 void check_window(const SlidingWindow& window, const Shape& kernel, const Shape& image);
+void check_window(const SlidingWindow& window, const Shape& pads_after, const Shape& kernel, const Shape& image);
 void check_node(const Graph& graph, const Node& node);
 
 }  // namespace tilecast

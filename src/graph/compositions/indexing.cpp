@@ -12,12 +12,6 @@ using enum Arithmetic;
 
 namespace {
 
-template <typename Extent>
-Value from_front(const Value& indices, const Extent& extent) {
-  const Value wide = indices.convert(Format::I64);
-  return select(wide.apply(Less, 0), wide + extent, wide);
-}
-
 // A row number in a flattened table, built up one axis at a time.
 class FlatIndex {
  public:
@@ -31,7 +25,7 @@ class FlatIndex {
   void add_index(const Value& index, const Value& table, int64_t axis) {
     const Value size = size_along(table, axis);
     const Value position = from_front(index, size);
-    const Value inside = position.scalar(0).apply(LessEqual, position).apply(And, position.apply(Less, size));
+    const Value inside = is_inside(position, size);
     inside_ = inside_ ? inside_->apply(And, inside) : inside;
     add_position(position, table.extent(axis));
   }
@@ -47,6 +41,15 @@ class FlatIndex {
 };
 
 }  // namespace
+
+Value from_front(const Value& indices, const Value& extent) {
+  const Value wide = indices.convert(Format::I64);
+  return select(wide.apply(Less, 0), wide + extent, wide);
+}
+
+Value is_inside(const Value& position, const Value& extent) {
+  return position.scalar(0).apply(LessEqual, position).apply(And, position.apply(Less, extent));
+}
 
 Value gather_elements(const Value& x, const Value& indices, int64_t axis) {
   bool fits = indices.rank() == x.rank() && !is_float(indices.format());
@@ -84,7 +87,8 @@ Value gather_slices(const Value& x, const Value& indices, int64_t batch_axes) {
 }
 
 Value one_hot(const Value& indices, int64_t depth, int64_t axis) {
-  const Value positions = from_front(indices, static_cast<double>(depth)).unsqueeze(axis);
+  const Value extent = indices.with(indices.builder().integers({Format::I64, {}}, {depth}));
+  const Value positions = from_front(indices, extent).unsqueeze(axis);
   const Value spread = positions.broadcast(positions.shape_with(axis, depth));
   return spread.apply(Equal, positions_along(spread, axis));
 }

@@ -5,6 +5,11 @@
 
 namespace tilecast::compose {
 
+// The indices as I64, with `extent`, an I64 too, added to those that are negative.
+Value from_front(const Value& indices, const Value& extent);
+// 0 <= position < extent
+Value is_inside(const Value& position, const Value& extent);
+
 // result[i][j] = x[indices[i][j]][j] for axis 0, and likewise for the others. An index out of range traps.
 Value gather_elements(const Value& x, const Value& indices, int64_t axis);
 // The last axis of `indices` holds coordinates into the axes of x that follow the shared batch axes.

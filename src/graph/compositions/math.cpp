@@ -4,6 +4,8 @@
 #include <iterator>
 #include <numbers>
 
+#include "graph/compositions/indexing.h"
+
 namespace tilecast::compose {
 
 using enum Arithmetic;
@@ -91,7 +93,7 @@ Value power(const Value& base, const Value& exponent) {
 }
 
 Value shift_right(const Value& x, const Value& bits) {
-  const Value in_range = bits.scalar(0).apply(LessEqual, bits).apply(And, bits.apply(Less, 64));
+  const Value in_range = is_inside(bits, bits.scalar(64));
   return select(in_range, x.apply(ShiftRight, bits), negate(x.apply(Less, 0).convert(x.format())));
 }
 

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/bounded.h"
 #include "graph/elements.h"
 #include "graph/rules.h"
-
-#include "graph/bounded.h"
 
 namespace tilecast::compose {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "graph/compositions/indexing.h"
 #include "graph/compositions/math.h"
 #include "graph/compositions/movement.h"
 #include "graph/elements.h"
@@ -25,10 +26,7 @@ void check_kernel(const Value& weights, const Sliding& sliding) {
 // Takes x channels first, and gives the result channels last.
 Value pool(Arithmetic op, const Value& x, const Sliding& sliding, bool round_up) {
   const Value image = x.move_axis(1, -1);
-  x.builder().in_layer([&] {
-    check_window(window_of(sliding), sliding.kernel, image.shape());
-    check_window({sliding.strides, sliding.dilations, sliding.pads_after}, sliding.kernel, image.shape());
-  });
+  x.builder().in_layer([&] { check_window(window_of(sliding), sliding.pads_after, sliding.kernel, image.shape()); });
   Shape pads_after = sliding.pads_after;
   for (int64_t axis = 0; round_up && axis < std::ssize(pads_after); ++axis) {
     const int64_t stride = sliding.strides[axis];
@@ -127,8 +125,8 @@ Value conv_transpose(const Value& x, const Value& weights, const std::optional<V
   const size_t spatial = sliding.kernel.size();
   builder.in_layer([&] {
     check_window({sliding.strides, sliding.dilations, Shape(spatial)}, sliding.kernel, x.shape());
+    check_shape(sliding.strides);
   });
-  builder.in_layer([&] { check_shape(sliding.strides); });
   builder.require(groups > 0 && weights.extent(0) % groups == 0, "{} groups do not divide {} channels", groups,
                   weights.extent(0));
   builder.require(sliding.pads_before.size() == spatial && sliding.pads_after.size() == spatial,
@@ -179,8 +177,7 @@ Value max_pool_positions(const Value& x, const Value& maxima, const Sliding& sli
                  .slice(axis, first, maxima.extent(axis), step);
       const Value along = positions_along(maxima, axis) * static_cast<double>(step) +
                           static_cast<double>(first - sliding.pads_before[at]);
-      inside = inside.apply(
-          And, along.scalar(0).apply(LessEqual, along).apply(And, along.apply(Less, static_cast<double>(shape[axis]))));
+      inside = inside.apply(And, is_inside(along, along.scalar(static_cast<double>(shape[axis]))));
       position = position + along * static_cast<double>(column_major ? element_count(std::span(shape).subspan(2, at))
                                                                      : strides[axis]);
     }

@@ -1,7 +1,7 @@
 // A decoder-only language model (Llama, Mistral, Qwen2, Qwen3) as a module with the entries "decode" and "prefill".
 //
-// Both are one function of Q new tokens for each sequence: Q is 1 for decode, and the chunk for prefill. Inputs are
-// I32.
+// Both are one function of Q new tokens for each sequence: Q is 1 for decode, and the chunk for prefill. All inputs
+// are of I32:
 //   tokens      [batch, Q]
 //   positions   [batch, Q]  also each token's row in a full cache; max_len marks padding
 //   lengths     [batch]     how many tokens came before this call; 0 for an idle sequence

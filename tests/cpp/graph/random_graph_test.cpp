@@ -26,7 +26,7 @@ TEST(RandomGraph, IsValidTameAndCoversEverything) {
       for (const double value : output.floats()) ASSERT_LT(std::abs(value), 100);
     }
   }
-  // Cached attention, host ops and control flow have tests of their own.
+  // Cached attention, four-bit weights, host ops and control flow have tests of their own.
   constexpr size_t kTestedElsewhere = 4;
   EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - kTestedElsewhere);
   EXPECT_EQ(operations.size(), kArithmetic.size());
