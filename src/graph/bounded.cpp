@@ -1,7 +1,9 @@
 #include "graph/bounded.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
 
 #include "graph/compositions/indexing.h"
 #include "graph/compositions/movement.h"
@@ -83,10 +85,11 @@ class Carrier {
   int64_t axis() const { return bounded_axis(input(0)).value(); }
 
   [[noreturn]] void refuse() const {
+    const auto* call = std::get_if<primitive::Host>(&node_.primitive);
     builder_.refuse(ErrorKind::Unsupported,
                     fmt::format("{} cannot work along an axis whose size depends on data; cut the model before this "
                                 "layer, and do the rest on its outputs",
-                                name_of(node_.primitive)));
+                                call != nullptr ? call->name : name_of(node_.primitive)));
   }
 
   Value whole() const {
@@ -139,25 +142,29 @@ class Carrier {
   Node node_;
 };
 
-// Empty if the value depends on anything but counts and constants.
-std::optional<Shape> with_counts_at_most(const Value& sizes, int64_t most) {
+// Whether sizes are followed through the node.
+bool is_simple(const Node& node) {
+  return is_view(node) || std::holds_alternative<primitive::Elementwise>(node.primitive) ||
+         std::holds_alternative<primitive::Concat>(node.primitive) ||
+         std::holds_alternative<primitive::Gather>(node.primitive) ||
+         std::holds_alternative<primitive::Reduce>(node.primitive);
+}
+
+// Empty if the sizes depend on anything but constants, and counts to which `given` gives a number.
+std::optional<Shape> with_counts(const Value& sizes, const std::function<std::optional<int64_t>(ValueId)>& given) {
   const GraphBuilder& builder = sizes.builder();
   std::map<ValueId, Constant> known;
   for (std::vector<ValueId> pending = {sizes}; !pending.empty();) {
     const ValueId value = pending.back();
     pending.pop_back();
-    if (!known.try_emplace(value).second || builder.largest_count(value)) continue;
+    if (!known.try_emplace(value).second || given(value)) continue;
     const Node& node = builder.node(value);
-    const bool is_simple = is_view(node) || std::holds_alternative<primitive::Elementwise>(node.primitive) ||
-                           std::holds_alternative<primitive::Concat>(node.primitive) ||
-                           std::holds_alternative<primitive::Gather>(node.primitive) ||
-                           std::holds_alternative<primitive::Reduce>(node.primitive);
-    if (builder.bound_of(value) != nullptr || (!is_simple && !builder.contents(value))) return std::nullopt;
+    if (builder.bound_of(value) != nullptr || (!is_simple(node) && !builder.contents(value))) return std::nullopt;
     pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
   }
   for (auto& [value, constant] : known) {
-    if (const auto largest = builder.largest_count(value)) {
-      constant = store(Format::I64, {}, Shape{std::min(*largest, most)});
+    if (const auto count = given(value)) {
+      constant = store(Format::I64, {}, Shape{*count});
       continue;
     }
     std::vector<Constant> operands;
@@ -165,6 +172,37 @@ std::optional<Shape> with_counts_at_most(const Value& sizes, int64_t most) {
     constant = evaluate(builder.node(value), operands);
   }
   return read_integers(known.at(sizes));
+}
+
+std::optional<Shape> with_counts_at_most(const Value& sizes, int64_t most) {
+  return with_counts(sizes, [&](ValueId value) -> std::optional<int64_t> {
+    const std::optional<int64_t> largest = sizes.builder().largest_count(value);
+    return largest ? std::optional<int64_t>(std::min(*largest, most)) : std::nullopt;
+  });
+}
+
+// The sizes with one count at its bound and the rest at 0, for each count that does not follow from others.
+std::vector<Shape> with_each_count_alone(const Value& sizes) {
+  const GraphBuilder& builder = sizes.builder();
+  std::set<ValueId> counts;
+  const auto with_only = [&](std::optional<ValueId> full) -> std::optional<Shape> {
+    try {
+      return with_counts(sizes, [&](ValueId value) -> std::optional<int64_t> {
+        const std::optional<int64_t> largest = builder.largest_count(value);
+        if (!largest || is_simple(builder.node(value))) return std::nullopt;
+        counts.insert(value);
+        return full == value ? *largest : 0;
+      });
+    } catch (const Error&) {
+      return std::nullopt;  // counts that must be equal trap when they differ
+    }
+  };
+  with_only(std::nullopt);
+  std::vector<Shape> results;
+  for (const ValueId count : std::vector<ValueId>(counts.begin(), counts.end())) {
+    if (const std::optional<Shape> result = with_only(count)) results.push_back(*result);
+  }
+  return results;
 }
 
 }  // namespace
@@ -221,9 +259,14 @@ std::optional<SizeRange> range_of(const Value& sizes) {
   const std::optional<Shape> at_zero = is_float(sizes.format()) ? std::nullopt : with_counts_at_most(sizes, 0);
   if (!at_zero) return std::nullopt;
   SizeRange range{with_counts_at_most(sizes, INT64_MAX).value(), *at_zero};
-  const Shape at_one = with_counts_at_most(sizes, 1).value();
-  for (size_t at = 0; at < at_one.size(); ++at) {
-    range.varies.push_back(range.at_zero[at] != range.at_bounds[at] || range.at_zero[at] != at_one[at]);
+  std::vector<Shape> samples = with_each_count_alone(sizes);
+  samples.push_back(with_counts_at_most(sizes, 1).value());
+  for (size_t at = 0; at < at_zero->size(); ++at) {
+    const auto [least, most] = std::minmax(range.at_zero[at], range.at_bounds[at]);
+    for (const Shape& sample : samples) {
+      if (sample[at] < least || sample[at] > most) return std::nullopt;
+    }
+    range.varies.push_back(least != most);
   }
   return range;
 }

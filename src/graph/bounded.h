@@ -28,12 +28,13 @@ Value size_along(const Value& x, int64_t axis);
 // The real shape, as a list of I64.
 Value shape_of(const Value& x, int64_t first_axis, int64_t end_axis);
 
-// For integers that are computed from counts and constants alone, such as a shape.
+// For integers that are computed from counts and constants alone, such as a shape. Each lies between its two ends.
 struct SizeRange {
   Shape at_bounds;           // the elements when every count is at its bound
   Shape at_zero;             // and when every count is 0
   std::vector<bool> varies;  // for each element
 };
+// Empty for other values, and for those found to go beyond their ends, as the difference of two counts does.
 std::optional<SizeRange> range_of(const Value& sizes);
 
 }  // namespace tilecast

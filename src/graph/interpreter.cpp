@@ -340,7 +340,12 @@ std::vector<Tensor> collect_outputs(const Graph& graph, const std::vector<Consta
   for (size_t at = 0; at < graph.counts.size(); ++at) {
     Constant& result = results[graph.counts[at].output];
     Shape shape = result.view.shape;
-    shape[graph.counts[at].axis] = read_integers(results[own + at])[0];
+    const int64_t count = read_integers(results[own + at])[0];
+    const int64_t bound = std::exchange(shape[graph.counts[at].axis], count);
+    if (count < 0 || count > bound) {
+      fail(ErrorKind::Run, "an output has size {} along axis {}, outside its bound of {}", count, graph.counts[at].axis,
+           bound);
+    }
     result = leading_part(result, shape);
   }
   std::vector<Tensor> outputs;

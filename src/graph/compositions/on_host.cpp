@@ -1,6 +1,7 @@
 #include "graph/compositions/on_host.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "graph/bounded.h"
 #include "graph/host_calls.h"
@@ -25,7 +26,11 @@ Value zeroed_along(const Value& x, int64_t axis) { return bounded_axis(x) == axi
 
 std::array<Value, 2> top_k(const Value& x, int64_t k, int64_t axis, bool largest) {
   x.builder().require(k >= 0 && k <= x.extent(axis), "k is {}, but the axis has {} elements", k, x.extent(axis));
-  const Value rows = neutrally_padded(x, largest ? Arithmetic::Max : Arithmetic::Min).move_axis(axis, -1);
+  // Padding must come last, and NaN sorts above every number.
+  const Value whole = !largest && is_float(x.format())
+                          ? padded(x, x.scalar(std::numeric_limits<double>::quiet_NaN()))
+                          : neutrally_padded(x, largest ? Arithmetic::Max : Arithmetic::Min);
+  const Value rows = whole.move_axis(axis, -1);
   const std::vector<Value> found = call_host("top_k", {rows}, attributes(k, largest));
   const auto restored = [&](const Value& part) {
     const std::optional<int64_t> other = bounded_axis(x);
