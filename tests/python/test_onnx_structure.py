@@ -7,6 +7,7 @@ import tilecast
 from onnx_text import parse, with_each_engine
 from tilecast._backend import PreparedModel
 from tilecast._frontends.onnx import import_onnx
+from tilecast._frontends.shapes import FIRST_AXIS
 
 X = np.array([1, -2], np.float32)
 DYNAMIC = "g(float[batch,3] a, float[batch,n] b) => (float[] y) { y = Concat <axis = 1> (a, b) }"
@@ -83,6 +84,11 @@ def test_shapes_by_input_or_by_dimension(shapes):
 def test_wrong_shapes(shapes, message):
     with pytest.raises(tilecast.InputError, match=message):
         import_onnx(parse(DYNAMIC), shapes)
+
+
+def test_the_batch_of_a_sweep_is_set_on_every_axis_of_its_name():
+    model = parse("g(float[batch,3] x, float[2,batch,3] state) => (float[] y) { y = Add (x, state) }")
+    assert "f32[2, 5, 3] = add" in str(import_onnx(model, {FIRST_AXIS: 5}))
 
 
 def test_one_error_lists_every_unsupported_op():

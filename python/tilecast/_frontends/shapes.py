@@ -74,7 +74,7 @@ def _ask_for(missing: Mapping[str, Declared]) -> InputError:
 
 
 def _with_batch(declared: Mapping[str, Declared], shapes: Shapes) -> tuple[dict[str, Declared], Shapes]:
-    """The first axis of the first input is the batch, as is any other first axis of the same name or of none."""
+    """The first axis of the first input is the batch, as is any axis of that name, and a first axis without one."""
     batch, others = shapes[FIRST_AXIS], {name: sizes for name, sizes in shapes.items() if name != FIRST_AXIS}
     firsts = {name: dims[0] for name, dims in declared.items() if dims}
     if not isinstance(batch, int) or not firsts:
@@ -84,12 +84,13 @@ def _with_batch(declared: Mapping[str, Declared], shapes: Shapes) -> tuple[dict[
         raise InputError(f"input '{name}' has a fixed batch of {first}; export the model with a dynamic first axis")
     if first in others:
         raise InputError(f"'{first}' is the batch, which --batch sets; drop it from --shape")
-    fixed = dict(declared)
+    fixed, named = dict(declared), [first] if isinstance(first, str) and first else []
     for name, dims in declared.items():
-        if dims and dims[0] in ("", first):
-            fixed[name] = [batch, *dims[1:]]
+        axes = [axis for axis, dim in enumerate(dims or []) if dim in (named if axis else ("", first))]
+        if dims and axes:
+            fixed[name] = [batch if axis in axes else dim for axis, dim in enumerate(dims)]
             if name in others:
-                others[name] = [batch, *_sizes(name, others[name])[1:]]
+                others[name] = [batch if axis in axes else size for axis, size in enumerate(_sizes(name, others[name]))]
     return fixed, others
 
 
