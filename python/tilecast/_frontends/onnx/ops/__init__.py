@@ -1,37 +1,7 @@
 """One translation for each op. A standard op that has none is expanded from its function body, if it has one."""
 
-from tilecast._frontends.onnx.ops import (
-    activations,
-    arithmetic,
-    constants,
-    control,
-    host,
-    indexing,
-    loops,
-    norms,
-    products,
-    quantisation,
-    recurrent,
-    reductions,
-    resize,
-    shapes,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "constants",
-    "control",
-    "host",
-    "indexing",
-    "loops",
-    "norms",
-    "products",
-    "quantisation",
-    "recurrent",
-    "reductions",
-    "resize",
-    "shapes",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,35 +1,7 @@
 """One translation for each ATen op. PyTorch decomposes the others into these."""
 
-from tilecast._frontends.torch.ops import (
-    activations,
-    arithmetic,
-    constants,
-    control,
-    host,
-    indexing,
-    norms,
-    products,
-    recurrent,
-    reductions,
-    resize,
-    shapes,
-    updates,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "constants",
-    "control",
-    "host",
-    "indexing",
-    "norms",
-    "products",
-    "recurrent",
-    "reductions",
-    "resize",
-    "shapes",
-    "updates",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
