@@ -49,6 +49,15 @@ def floats(*values):
         ("CumSum", floats(1, np.inf, 2), (0,), {"exclusive": 1}, [0, 1, np.inf]),
         ("ArgMax", floats(1, 3, 3), (), {"select_last_index": 1}, [2]),
         ("Upsample", FIVE[:2], (), {"scales": [2.5], "opset": 7}, [0, 0, 0, 1, 1]),
+        ("Resize", FIVE[:4], (floats(0.6),), {"opset": 10}, [0, 2]),
+        ("Clip", np.array(3, np.float32), (floats(0), floats(1)), {}, 1),
+        (
+            "AffineGrid",
+            floats(2, 0, 1, 0, 1, 3).reshape(1, 2, 3),
+            ([1, 1, 1, 2],),
+            {"opset": 20},
+            [[[[0, 3], [2, 3]]]],
+        ),
         (
             "AveragePool",
             np.full((1, 1, 4), 6, np.float32),
@@ -129,6 +138,14 @@ def _pool(rng):
     return x, single_node(op, x, opset=22, outputs=1 + (op == "MaxPool"), ceil_mode=int(rng.integers(2)), **attributes)
 
 
+def _col2im(rng):
+    image, block, strides, dilations = (rng.integers(*limits, 2) for limits in [(5, 9), (1, 4), (1, 4), (1, 3)])
+    pads = rng.integers(0, 3, 4)
+    blocks = (image + pads[:2] + pads[2:] - (block - 1) * dilations - 1) // strides + 1
+    x = _normal(rng, 2, 3 * block.prod(), blocks.prod())
+    return x, single_node("Col2Im", x, image, block, strides=strides, dilations=dilations, pads=pads)
+
+
 def _resize(rng):
     x = _normal(rng, 1, 2, *rng.choice([4, 8], 2))
     attributes = {
@@ -159,7 +176,7 @@ def _recurrent(rng):
     )
 
 
-@pytest.mark.parametrize("make", [_conv, _pool, _resize, _recurrent])
+@pytest.mark.parametrize("make", [_conv, _pool, _col2im, _resize, _recurrent])
 @with_each_engine
 def test_seeded_attributes_match_onnx_runtime(run, make):
     for seed in range(60):

@@ -115,7 +115,7 @@ def clip(node: Node) -> Value:
     x = node.input()
     if node.version < 11:
         return x.clip(x.scalar(node.get("min")), x.scalar(node.get("max")))
-    return x.clip(node.optional(1), node.optional(2))
+    return x.clip(node.optional(1), node.optional(2)).reshape(x.shape)  # exporters give limits of shape [1]
 
 
 @op("Cast", "CastLike")

@@ -1,4 +1,6 @@
-"""Resize, and Upsample before it."""
+"""Resize, Upsample before it, and the grids that GridSample reads."""
+
+import math
 
 import numpy as np
 
@@ -6,6 +8,7 @@ from tilecast import _core
 from tilecast._core import Coordinates, Sampling, Value
 from tilecast._errors import ModelError
 from tilecast._frontends.onnx.node import Node, op
+from tilecast._frontends.values import stack
 
 _COORDINATES = {
     "half_pixel": Coordinates.HALF_PIXEL,
@@ -39,21 +42,43 @@ def _targets(node: Node, extents: list[int]) -> list[tuple[int, float]]:
     return [(int(extent * fit(scales) + 0.5), fit(scales)) for extent in extents]
 
 
-@op("Resize", "Upsample")
-def resize(node: Node) -> Value:
-    x = node.input()
+def _resampling(node: Node, scale: float) -> _core.Resampling:
     coordinates = node.choice("coordinate_transformation_mode", _COORDINATES, "asymmetric")
-    nearest = node.choice("nearest_mode", _NEAREST, "floor")
+    # Before opset 11 there is no choice: shrinking rounds up, and growing down.
+    nearest = node.choice("nearest_mode", _NEAREST, "ceil" if scale < 1 else "floor")
     sampling = node.choice("mode", {"nearest": nearest, "linear": Sampling.LINEAR, "cubic": Sampling.CUBIC})
     how = _core.Resampling(coordinates, sampling)
     how.cubic_coefficient, how.outside = node.get("cubic_coeff_a", 0), node.get("extrapolation_value", 0)
     how.antialias = bool(node.get("antialias")) and sampling != nearest
     how.exclude_outside = bool(node.get("exclude_outside"))
+    return how
+
+
+@op("Resize", "Upsample")
+def resize(node: Node) -> Value:
+    x = node.input()
     axes = node.get("axes", range(x.rank))
-    crop = (coordinates == Coordinates.CROP and node.static("roi")) or [0] * len(axes) + [1] * len(axes)
+    crops = node.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    crop = (crops and node.static("roi")) or [0] * len(axes) + [1] * len(axes)
     targets = _targets(node, [x.extent(axis) for axis in axes])
     for axis, (size, scale), start, end in zip(axes, targets, crop[: len(axes)], crop[len(axes) :], strict=True):
+        how = _resampling(node, scale)
+        how.crop_start, how.crop_end = start, end
         if (size, scale, start, end) != (x.extent(axis), 1, 0, 1):
-            how.crop_start, how.crop_end = start, end
             x = x.resize(axis, size, scale, how)
     return x
+
+
+@op("AffineGrid")
+def affine_grid(node: Node) -> Value:
+    """Not by its function body in the standard, which squeezes away a batch of 1."""
+    theta, (batch, _, *sizes), align_corners = node.input(), node.static("size"), node.get("align_corners")
+    if theta.shape != [batch, len(sizes), len(sizes) + 1]:
+        raise ModelError(f"theta of shape {theta.shape} does not fit {batch} images of size {sizes}")
+    columns = []
+    for axis, size in enumerate(sizes):
+        offsets = _core.iota(node.builder, size).convert(np.float64) * 2 - (size - 1)
+        centres = offsets / (max(size - 1, 1) if align_corners else size)
+        columns.append(centres.reshape([size, *[1] * (len(sizes) - 1 - axis)]).convert(theta.dtype).broadcast(sizes))
+    points = stack([*columns[::-1], theta.scalar(1).broadcast(sizes)], -1).reshape([math.prod(sizes), len(sizes) + 1])
+    return points.matmul(theta.move_axis(1, 2)).reshape([batch, *sizes, len(sizes)])

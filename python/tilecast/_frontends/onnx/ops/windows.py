@@ -1,5 +1,6 @@
 """Convolutions and pools."""
 
+import math
 from dataclasses import dataclass
 
 from tilecast import _core
@@ -22,8 +23,7 @@ class _Window:
     auto_pad: str
 
     @classmethod
-    def of(cls, node: Node, kernel: list[int] | None = None) -> "_Window":
-        sizes = node.input().shape[2:]
+    def of(cls, node: Node, sizes: list[int], kernel: list[int] | None) -> "_Window":
         ones = [1] * len(sizes)
         kernel, strides, dilations = node.get("kernel_shape", kernel), node.get("strides"), node.get("dilations")
         window = cls(
@@ -32,7 +32,7 @@ class _Window:
             strides or ones,
             dilations or ones,
             node.get("pads") or [0, 0] * len(sizes),
-            node.choice("auto_pad", _AUTO_PADS),
+            node.choice("auto_pad", _AUTO_PADS, "NOTSET"),
         )
         if {len(window.kernel), len(window.strides), len(window.dilations), len(window.pads) / 2} != {len(sizes)}:
             raise ModelError(f"the kernel, strides, dilations and pads must all be for {len(sizes)} spatial axes")
@@ -54,7 +54,7 @@ class _Window:
 
 
 def sliding_of(node: Node, kernel: list[int] | None = None) -> _core.Sliding:
-    window = _Window.of(node, kernel)
+    window = _Window.of(node, node.input().shape[2:], kernel)
     if window.auto_pad.startswith("SAME"):
         sizes = enumerate(window.sizes)
         window.share_padding(
@@ -77,7 +77,7 @@ def conv(node: Node) -> Value:
 @op("ConvTranspose")
 def conv_transpose(node: Node) -> Value:
     weights = node.input(1)
-    window = _Window.of(node, weights.shape[2:])
+    window = _Window.of(node, node.input().shape[2:], weights.shape[2:])
     count = len(window.sizes)
     extra, wanted = node.get("output_padding", [0] * count), node.get("output_shape")
     if wanted is None and window.auto_pad.startswith("SAME"):
@@ -88,6 +88,23 @@ def conv_transpose(node: Node) -> Value:
     for axis in range(count):
         window.pads[count + axis] -= extra[axis]
     return node.input().conv_transpose(weights, node.optional(2), window.sliding(), node.get("group"))
+
+
+@op("Col2Im")
+def col2im(node: Node) -> Value:
+    """A transposed convolution of each channel, in which each of a block's elements has one tap."""
+    x, window = node.input(), _Window.of(node, node.static("image_shape"), node.static("block_shape"))
+    taps, count, blocks = math.prod(window.kernel), len(window.sizes), []
+    for axis, size in enumerate(window.sizes):
+        room = window.pads[axis] + size + window.pads[count + axis] - window.span(axis, 1)
+        blocks.append(room // window.strides[axis] + 1)
+        window.pads[count + axis] -= room % window.strides[axis]
+    if x.rank != 3 or x.extent(1) % taps or x.extent(2) != math.prod(blocks):
+        raise ModelError(f"the shape {x.shape} does not hold {blocks} blocks of {window.kernel}")
+    channels = x.extent(1) // taps
+    one_tap = _core.iota(node.builder, taps).one_hot(taps, 1).convert(x.dtype)
+    weights = one_tap.reshape([taps, 1, *window.kernel]).tile([channels, 1, *[1] * count])
+    return x.reshape([*x.shape[:2], *blocks]).conv_transpose(weights, None, window.sliding(), channels)
 
 
 @op("MaxPool")
