@@ -173,6 +173,7 @@ def masked(tail, output="float[n,m] y"):
             {tail}
         }}""",
         zero=np.array(0),
+        one=np.array(1),
         nought=floats(0),
         three=floats(3),
         **{name: ints(number) for name, number in {"c0": 0, "c1": 1, "c2": 2, "c4": 4, "c9": 9, "back": -1}.items()},
@@ -196,6 +197,10 @@ MASKS = [{"x": np.arange(18, dtype=np.float32).reshape(6, 3)[[3, 0, 5, 1, 4, 2]]
         "shape = Concat <axis = 0> (back, c1) \n y = Reshape (rows, shape)",
         "shape = Concat <axis = 0> (count, c2) \n z = ConstantOfShape (shape) \n y = Concat <axis = 1> (rows, z)",
         "more = Sub (c9, count) \n pads = Concat <axis = 0> (c0, c0, more, c0) \n y = Pad (rows, pads)",
+        "more = Sub (c9, count) \n shape = Concat <axis = 0> (more, c2) \n y = ConstantOfShape (shape)",
+        "last = Sub (count, c1) \n end = Squeeze (last) \n i = Range (zero, end, one) \n y = Gather (x, i)",
+        "top = Slice (rows, c0, c1) \n shape = Shape (top) \n y = Reshape <allowzero = 1> (top, shape)",
+        "i = Cast <to = 7> (rows) \n j = Mod (i, c4) \n k = Sub (j, c2) \n y = ScatterElements (x, k, rows)",
         "k = Min (count, c2) \n y, places = TopK <axis = 0> (rows, k)",
         "second = Gather <axis = 1> (rows, zero) \n low = Less (second, three) \n y = Compress <axis = 0> (rows, low)",
         "hits = NonZero (mask) \n at = Transpose (hits) \n u = Neg (rows) \n y = ScatterND (x, at, u)",
@@ -217,6 +222,23 @@ def test_an_index_into_the_padding_is_an_error():
     "tail",
     [
         "y = ReduceMean (rows, c0)",
+        "y, places = TopK <axis = 0> (rows, c1)",
+        "negated = Neg (rows) \n at = ArgMax (negated) \n y = Cast <to = 1> (at)",
+    ],
+)
+def test_work_that_needs_a_row(tail):
+    runtime = tilecast.Runtime(check(masked(tail), MASKS[:-1]))
+    if "Mean" in tail:
+        assert np.isnan(runtime.run(MASKS[-1])[0]).all()
+    else:
+        with pytest.raises(tilecast.RunError, match="out of range"):
+            runtime.run(MASKS[-1])
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = ReduceL2 (rows, c0)",
         "y = Softmax <axis = 0> (rows)",
         "y = Slice (rows, back, c9)",
         "y = CumSum (rows, zero)",

@@ -258,6 +258,25 @@ ON_HOST = {
         ],
         M,
     ),
+    "filled_to_a_fixed_size": (
+        lambda x: [
+            torch.cat([y := x[x[:, 0] > 0], y.new_zeros(12 - y.shape[0], 3)]),
+            F.pad(y, (1, 0, 0, 12 - y.shape[0]), value=-1),
+            assigned(x, slice(y.shape[0]), y),
+        ],
+        (9, 3),
+    ),
+    "cut_to_a_count": (
+        lambda x: [
+            x[: (y := x[x > 0]).shape[0]],
+            y.topk(torch.sym_min(y.shape[0], 20)),
+            y.topk(2),
+            y.argmin(),
+            (top := y[:1]).view(top.shape[0], 1) + torch.ones_like(top)[:, None],
+            x.scatter_add(0, places(y, 30), y),
+        ],
+        (30,),
+    ),
     "unique": (lambda x: [ints(x, 2).unique(return_inverse=True, return_counts=True), ints(x, 1).unique()], M),
     "scatters": (
         lambda x, y: [

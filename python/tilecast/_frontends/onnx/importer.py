@@ -13,6 +13,7 @@ import onnx
 from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import Error, InputError, InternalError, ModelError, UnsupportedError
+from tilecast._frontends.blame import blame
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape
@@ -20,6 +21,7 @@ from tilecast._frontends.onnx.node import TRANSLATIONS, NeedsConstantError, Node
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
 from tilecast._frontends.shapes import Shapes, resolve_shapes
+from tilecast._frontends.values import check_rank
 
 _Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -53,18 +55,16 @@ class _Scope:
 @contextmanager
 def _blaming(layer: str, op: str) -> Iterator[None]:
     """Makes errors name the innermost layer and its op."""
-    where = f"layer '{layer}' ({op}): "
     try:
         yield
     except InternalError:
         raise
     except Error as error:
-        message = str(error).removeprefix(f"layer '{layer}': ")
-        error.args = (message if message.startswith("layer '") else where + message,)
+        blame(error, layer, f"({op})")
         raise
     except (ArithmeticError, IndexError, TypeError, ValueError, onnx.shape_inference.InferenceError) as error:
         detail = "an operand or attribute is of the wrong type" if isinstance(error, TypeError) else error
-        raise ModelError(f"{where}the node is malformed: {detail}") from error
+        raise ModelError(f"layer '{layer}' ({op}): the node is malformed: {detail}") from error
 
 
 class _Importer:
@@ -128,8 +128,8 @@ class _Importer:
         result = results[position] if position < len(results) else None
         if result is None:
             raise UnsupportedError(f"its output {position} is not supported; export the model without it")
-        if isinstance(result, Value) and result.rank > _core.MAX_MODEL_RANK and not scope.standard:
-            raise UnsupportedError(f"its result has {result.rank} axes, and the limit is {_core.MAX_MODEL_RANK}")
+        if isinstance(result, Value) and not scope.standard:
+            check_rank(result)
         return result
 
     def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Operand | None]:

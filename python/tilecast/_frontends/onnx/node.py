@@ -11,6 +11,7 @@ from tilecast._core import Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.tensors import StoredTensor
+from tilecast._frontends.values import flat
 
 T = TypeVar("T")
 Operand = Value | StoredTensor
@@ -84,26 +85,25 @@ class Node:
 
     def static(self, name: str, default: Any = None) -> Any:
         """A flat list of numbers that decide a shape: an attribute in some opsets, and a constant input in others."""
-        numbers, varying = self.sizes(name, default)
-        if varying:
+        numbers = self.sizes(name, default)
+        if any(isinstance(number, Value) for number in numbers or []):
             raise UnsupportedError(f"its input '{name}' must be known when compiling, but depends on data")
         return numbers
 
-    def sizes(self, name: str, default: Any = None) -> tuple[Any, dict[int, Value]]:
-        """Like `static`, but a number may follow a size that depends on data. The list then holds it with that size at
-        its bound, and the dict holds its run-time value, by position."""
+    def sizes(self, name: str, default: Any = None) -> Any:
+        """Like `static`, but a number that follows a size which depends on data is a Value."""
         if name in self.schema.attributes:
             value = self.get(name, default)
-            return [value] if isinstance(value, int | float) else value, {}
+            return [value] if isinstance(value, int | float) else value
         names = [parameter.name for parameter in self.schema.inputs]
         operand = self.optional(names.index(name)) if name in names else None
         if operand is None:
-            return default, {}
+            return default
         if (contents := operand.contents()) is not None:
-            return contents.reshape(-1).tolist(), {}
+            return contents.reshape(-1).tolist()
         if (known := operand.size_range()) is not None:
-            flat = operand.reshape([len(known.varies)])
-            return known.at_bounds, {at: flat.slice(0, at, 1) for at, varies in enumerate(known.varies) if varies}
+            sizes = flat(operand)
+            return [sizes.slice(0, at, 1) if known.varies[at] else size for at, size in enumerate(known.at_bounds)]
         inputs = operand.inputs_behind()
         raise NeedsConstantError(
             f"its input '{name}' must be known when compiling, but depends on the values of {inputs}; "

@@ -15,12 +15,14 @@ from torch.utils import _pytree as pytree
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import Error, InputError, InternalError, UnsupportedError
+from tilecast._frontends.blame import blame
 from tilecast._frontends.shapes import Shapes
 from tilecast._frontends.torch import programs, support
 from tilecast._frontends.torch.inputs import input_shapes
-from tilecast._frontends.torch.node import Node, full_name, known, translation_of
+from tilecast._frontends.torch.node import Node, as_value, full_name, known, translation_of
 from tilecast._frontends.torch.origins import layer_of, user_line
 from tilecast._frontends.torch.weights import Weights, dtype_of
+from tilecast._frontends.values import check_rank
 from tilecast._tensors import tensor_of
 
 _Scope = dict[torch.fx.Node, Any]
@@ -29,6 +31,8 @@ _SIZE_STEPS: dict[Any, Arithmetic] = {
     operator.add: Arithmetic.ADD,
     operator.sub: Arithmetic.SUB,
     operator.mul: Arithmetic.MUL,
+    torch.sym_min: Arithmetic.MIN,
+    torch.sym_max: Arithmetic.MAX,
 }
 
 
@@ -38,9 +42,7 @@ def _blaming(node: torch.fx.Node, layer: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        message = str(error).removeprefix(f"layer '{layer}': ")
-        where = f"layer '{layer}' ({full_name(node.target)}){user_line(node)}: "
-        error.args = (message if message.startswith("layer '") else where + message,)
+        blame(error, layer, f"({full_name(node.target)}){user_line(node)}")
         raise
 
 
@@ -50,11 +52,13 @@ def _as_traced(result: Any, example: Any) -> Any:
         return [_as_traced(each, other) for each, other in zip(result, example, strict=False)]
     if not isinstance(result, Value) or not isinstance(example, torch.Tensor):
         return result
+    axis = result.bounded_axis
+    if axis is not None and isinstance(size := example.shape[axis], int) and size <= result.extent(axis):
+        result = result.padded().slice(axis, 0, size)  # such as n rows joined with 100 - n
     pairs = zip(result.shape, example.shape, strict=False)
     if result.rank != example.dim() or any(isinstance(traced, int) and size != traced for size, traced in pairs):
         raise InternalError(f"the result has the shape {result.shape}, but PyTorch's has {list(example.shape)}")
-    if result.rank > _core.MAX_MODEL_RANK:
-        raise UnsupportedError(f"its result has {result.rank} axes, and the limit is {_core.MAX_MODEL_RANK}")
+    check_rank(result)
     return result.convert(dtype_of(example.dtype))
 
 
@@ -112,15 +116,12 @@ class _Importer:
             if not has_run_time_number and callable(node.target):
                 return node.target(*positional, **keywords)
             if node.target in _SIZE_STEPS and isinstance(node.meta.get("val"), torch.SymInt):
-                left, right = map(self._size, positional)
+                left, right = (as_value(self.builder, each).convert(np.int64) for each in positional)
                 return left.apply(_SIZE_STEPS[node.target], right)
         except (TypeError, ValueError):
             if not has_run_time_number:
                 raise
         raise UnsupportedError("it needs a number that is known only at run time; keep that a tensor, without item()")
-
-    def _size(self, size: int | Value) -> Value:
-        return size.convert(np.int64) if isinstance(size, Value) else self.builder.constant(np.array(size, np.int64))
 
     def _fold(self, node: torch.fx.Node, positional: Any, keywords: Any) -> Any:
         """Has PyTorch work out, once, an op that has no translation but reads only constants."""
@@ -138,7 +139,7 @@ class _Importer:
     @staticmethod
     def _run_body(body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
         results = _Importer(body.builder)._run_subgraph(module, arguments)
-        return [each if isinstance(each, Value) else body.builder.constant(np.array(each)) for each in results]
+        return [as_value(body.builder, each) for each in results]
 
 
 def _output_names(program: ExportedProgram) -> list[str]:
@@ -207,9 +208,7 @@ def import_program(
     importer.run(nodes, scope)
     for name, output in outputs.items():
         result = importer.value(scope[output]) if isinstance(output, torch.fx.Node) else output
-        importer.builder.output(
-            name, result if isinstance(result, Value) else importer.builder.constant(np.array(result))
-        )
+        importer.builder.output(name, as_value(importer.builder, result))
     return importer.builder.finish()
 
 

@@ -21,7 +21,6 @@ from tilecast._frontends.torch.weights import dtype_of
 
 Operand = Value | bool | int | float
 Ints = Sequence[int]
-Sizes = Sequence[int | Value]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # These say where PyTorch keeps a tensor, which changes no value.
@@ -142,27 +141,8 @@ def translation_of(target: Any) -> Translation | None:
     return found if found and found.fits(target._schema) else None
 
 
-def bound_of(size: int | Value) -> int:
-    """The most that a size can be. It may follow the size of a result that depends on data."""
-    if isinstance(size, int):
-        return size
-    reach = size.size_range()
-    if reach is None or reach.at_bounds < reach.at_zero:
-        raise UnsupportedError(f"a size depends on the values of {size.inputs_behind()}, and has no bound")
-    return reach.at_bounds[0]
-
-
-def spread(x: Value, sizes: Sizes) -> Value:
-    """Broadcasts to sizes of which one may depend on data."""
-    result = x.broadcast([bound_of(size) for size in sizes])
-    for axis, size in enumerate(sizes):
-        if isinstance(size, Value) and result.bounded_axis != axis:
-            result = result.bounded(axis, size)
-    return result
-
-
-def sizes_of(x: Value) -> list[int | Value]:
-    return [x.size_along(axis) if axis == x.bounded_axis else extent for axis, extent in enumerate(x.shape)]
+def as_value(builder: _core.GraphBuilder, operand: Operand) -> Value:
+    return operand if isinstance(operand, Value) else builder.constant(np.array(operand))
 
 
 def known(value: Value, what: str) -> np.ndarray[Any, Any]:

@@ -1,4 +1,4 @@
-"""Ops whose results are known when compiling."""
+"""Constants, and ops that read only their operands' shapes or sizes."""
 
 import math
 
@@ -7,8 +7,8 @@ import numpy as np
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import UnsupportedError
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, Operand, op
-from tilecast._frontends.onnx.ops.shapes import broadcast_to_sizes
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of
 
 _LISTED = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -30,7 +30,7 @@ def constant_of_shape(node: Node) -> Value:
     fill = (
         StoredTensor(given, node.file).value(node.builder) if given else node.builder.constant(np.zeros(1, np.float32))
     )
-    return broadcast_to_sizes(node, fill.reshape([]), "input")
+    return bounded.spread(node.builder, fill.reshape([]), node.sizes("input"))
 
 
 @op("Shape")
@@ -41,21 +41,20 @@ def shape(node: Node) -> Value:
 
 @op("Size")
 def size(node: Node) -> Value:
-    return node.input().shape_of(0, node.input().rank).reduce(Arithmetic.MUL, [0]).reshape([])
+    return bounded.element_count(node.input())
 
 
 @op("Range")
 def range_(node: Node) -> Value:
     node.accept("stash_type")  # each element is worked out on its own, in fp32 at least
-    (start,), ((limit,), varying), (delta,) = node.static("start"), node.sizes("limit"), node.static("delta")
-    if varying and (start, delta) != (0, 1):
-        raise UnsupportedError("a limit that depends on data needs a start of 0 and a step of 1")
+    (start,), (limit,), (delta,) = node.static("start"), node.sizes("limit"), node.static("delta")
     first = node.input(0).reshape([])
+    if isinstance(limit, Value):
+        return bounded.count_to(node.builder, limit, start, delta).convert(first.dtype)
     count = math.ceil((limit - start) / delta) if first.is_float else -((start - limit) // delta)
     wide = np.float64 if first.is_float else np.int64
     steps = _core.iota(node.builder, max(count, 0)).convert(wide) * node.input(2).reshape([]).convert(wide)
-    numbers = (first.convert(wide) + steps).convert(first.dtype)
-    return numbers.bounded(0, varying[0]) if varying else numbers
+    return (first.convert(wide) + steps).convert(first.dtype)
 
 
 @op("EyeLike")

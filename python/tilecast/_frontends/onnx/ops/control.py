@@ -4,6 +4,7 @@ from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.node import Node, op
+from tilecast._frontends.values import row, stack
 
 
 @op("If")
@@ -35,12 +36,12 @@ def scan(node: Node) -> list[Value]:
         raise UnsupportedError(f"it has {steps} steps, but only 1 to {_core.MAX_UNROLLED_STEPS} can be unrolled")
     rows = []
     for step in range(steps):
-        results = node.run_subgraph(node.get("body"), state + [x.slice(0, step, 1).squeeze(0) for x in sequences])
-        state, row = results[: len(state)], results[len(state) :]
-        rows.append(row)
+        results = node.run_subgraph(node.get("body"), state + [row(x, step) for x in sequences])
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
     zeros = [0] * len(rows[0])
     axes, directions = node.get("scan_output_axes", zeros), node.get("scan_output_directions", zeros)
     return state + [
-        _core.concat([x.unsqueeze(axis) for x in column[:: -1 if backwards else 1]], axis)
+        stack(column[:: -1 if backwards else 1], axis)
         for column, axis, backwards in zip(zip(*rows, strict=True), axes, directions, strict=True)
     ]

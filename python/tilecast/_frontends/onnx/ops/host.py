@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from tilecast._core import Arithmetic, GridInterpolation, GridPadding, Value
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
+from tilecast._frontends.values import flat
 
 _REDUCTIONS = {
     "none": Arithmetic.CONVERT,
@@ -23,22 +25,16 @@ _INTERPOLATIONS = {
 }
 
 
-def _flat(x: Value) -> Value:
-    return x.reshape([math.prod(x.shape)])
-
-
 def _along_axis_or_flat(node: Node) -> tuple[Value, int]:
     axis = node.get("axis")
-    return (_flat(node.input()), 0) if axis is None else (node.input(), axis)
+    return (flat(node.input()), 0) if axis is None else (node.input(), axis)
 
 
 @op("TopK", host=True)
 def top_k(node: Node) -> list[Value]:
     node.accept("sorted")  # where any order will do, so will this one
-    (k,), varying = node.sizes("K" if node.version >= 10 else "k")
-    axis = node.get("axis")
-    results = node.input().top_k(k, axis, bool(node.get("largest", 1)))
-    return [x.bounded(axis, varying[0]) if varying else x for x in results]
+    (k,) = node.sizes("K" if node.version >= 10 else "k")
+    return bounded.top_k(node.input(), k, node.get("axis"), bool(node.get("largest", 1)))
 
 
 @op("NonZero", host=True)
@@ -60,8 +56,8 @@ def unique(node: Node) -> list[Value]:
 
 @op("Scatter", "ScatterElements", host=True)
 def scatter_elements(node: Node) -> Value:
-    x, indices, updates = node.inputs()
-    return x.scatter_elements(indices, updates, node.get("axis"), node.choice("reduction", _REDUCTIONS, "none"))
+    (x, indices, updates), reduction = node.inputs(), node.choice("reduction", _REDUCTIONS, "none")
+    return bounded.scatter_elements(x, indices, updates, node.get("axis"), reduction)
 
 
 @op("ScatterND", host=True)
@@ -80,7 +76,7 @@ def max_unpool(node: Node) -> Value:
     ]
     shape = node.static("output_shape", shape)
     zeros = x.scalar(0).broadcast([math.prod(shape)])
-    return zeros.scatter_elements(_flat(node.input(1)), _flat(x), 0, Arithmetic.CONVERT).reshape(shape)
+    return zeros.scatter_elements(flat(node.input(1)), flat(x), 0, Arithmetic.CONVERT).reshape(shape)
 
 
 @op("NonMaxSuppression", host=True)

@@ -8,6 +8,7 @@ from tilecast._core import Arithmetic, Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.node import NeedsConstantError, Node, op
 from tilecast._frontends.onnx.ordering import needed_nodes, subgraphs
+from tilecast._frontends.values import stack
 
 
 def _keeps_condition(graph: onnx.GraphProto) -> bool:
@@ -47,8 +48,8 @@ def _on_command_processor(node: Node, graph: onnx.GraphProto, initial: list[Valu
         first = first.apply(Arithmetic.AND, limit.scalar(0).apply(Arithmetic.LESS, limit))
         again = again.apply(Arithmetic.AND, (trip + 1).apply(Arithmetic.LESS, body.capture(limit)))
     for position, row in enumerate(results[len(state) :], len(state)):
-        stack = body.carry(node.builder.constant(np.zeros((), row.dtype)).broadcast([max_trips or 0, *row.shape]))
-        results[position] = stack.positions_along(0).apply(Arithmetic.EQUAL, trip).select(row, stack)
+        rows = body.carry(node.builder.constant(np.zeros((), row.dtype)).broadcast([max_trips or 0, *row.shape]))
+        results[position] = rows.positions_along(0).apply(Arithmetic.EQUAL, trip).select(row, rows)
     ends_early = not all(known is not None and known.all() for known in (first.contents(), again.contents()))
     trips, *last = _core.loop(body, first, again, [trip + 1, *results], max_trips)
     return last[: len(state)] + [x.bounded(0, trips) if ends_early else x for x in last[len(state) :]]
@@ -62,7 +63,7 @@ def _unrolled(node: Node, graph: onnx.GraphProto, state: list[Value], trips: int
         _, *results = node.run_subgraph(graph, [_constant(node, trip), _constant(node, True), *state])
         state, row = results[: len(state)], results[len(state) :]
         rows.append(row)
-    return state + [_core.concat([x.unsqueeze(0) for x in column], 0) for column in zip(*rows, strict=True)]
+    return state + [stack(column, 0) for column in zip(*rows, strict=True)]
 
 
 def _has_loop(graph: onnx.GraphProto) -> bool:

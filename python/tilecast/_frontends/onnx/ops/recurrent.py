@@ -6,6 +6,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Cell, Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.node import Node, op
+from tilecast._frontends.values import row, stack
 
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
@@ -46,13 +47,9 @@ def _layers(node: Node) -> Iterator[_core.RecurrentLayer]:
     for index, reverse in enumerate(directions):
         # The gates are clipped, but not an LSTM's memory on its way to the third activation.
         activations = [_activation(names[index * count + at], given, limit if at < 2 else None) for at in range(count)]
-        biases, peepholes = (each and _part(each, index) for each in (node.optional(3), node.optional(7)))
-        weights = _part(node.input(1), index), _part(node.input(2), index)
+        biases, peepholes = (each and row(each, index) for each in (node.optional(3), node.optional(7)))
+        weights = row(node.input(1), index), row(node.input(2), index)
         yield _core.RecurrentLayer(cell, *weights, biases, peepholes, activations, reverse)
-
-
-def _part(stacked: Value, index: int) -> Value:
-    return stacked.slice(0, index, 1).squeeze(0)
 
 
 @op(*_DEFAULT_ACTIVATIONS)
@@ -68,10 +65,8 @@ def recurrent(node: Node) -> list[Value]:
     zeros = x.scalar(0).broadcast([node.input(1).extent(0), x.extent(1), size])
     hidden, memory = (swap(each) if each else zeros for each in (node.optional(5), node.optional(6)))
     results = [
-        x.unroll(layer, _part(hidden, index), _part(memory, index), node.optional(4))
+        x.unroll(layer, row(hidden, index), row(memory, index), node.optional(4))
         for index, layer in enumerate(_layers(node))
     ]
-    outputs, hidden, memory = (
-        _core.concat([each.unsqueeze(-3) for each in parts], -3) for parts in zip(*results, strict=True)
-    )
+    outputs, hidden, memory = (stack(parts, -3) for parts in zip(*results, strict=True))
     return [outputs.move_axis(2, 0) if batch_first else outputs, swap(hidden), swap(memory)]

@@ -1,23 +1,18 @@
 """Reductions and running totals."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tilecast._core import Arithmetic, Value
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
-
-
-def _fold(step: Arithmetic, x: Value, axes: Sequence[int]) -> Value:
-    folds_padding = x.bounded_axis in {x.axis(axis) for axis in axes}
-    return (x.neutrally_padded(step) if folds_padding else x).reduce(step, axes)
-
+from tilecast._frontends.values import without_axes
 
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
-    "ReduceSum": partial(_fold, Arithmetic.ADD),
-    "ReduceProd": partial(_fold, Arithmetic.MUL),
-    "ReduceMax": partial(_fold, Arithmetic.MAX),
-    "ReduceMin": partial(_fold, Arithmetic.MIN),
-    "ReduceMean": Value.mean,
+    "ReduceSum": lambda x, axes: bounded.reduce(x, Arithmetic.ADD, axes),
+    "ReduceProd": lambda x, axes: bounded.reduce(x, Arithmetic.MUL, axes),
+    "ReduceMax": lambda x, axes: bounded.reduce(x, Arithmetic.MAX, axes),
+    "ReduceMin": lambda x, axes: bounded.reduce(x, Arithmetic.MIN, axes),
+    "ReduceMean": bounded.mean,
     "ReduceL1": lambda x, axes: x.lp_norm(axes, 1),
     "ReduceL2": lambda x, axes: x.lp_norm(axes, 2),
     "ReduceSumSquare": lambda x, axes: (x * x).reduce(Arithmetic.ADD, axes),
@@ -27,8 +22,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
 
 
 def _apply_keepdims(node: Node, reduced: Value, axes: Sequence[int]) -> Value:
-    dropped = set() if node.get("keepdims") else {reduced.axis(axis) for axis in axes}
-    return reduced.reshape([size for axis, size in enumerate(reduced.shape) if axis not in dropped])
+    return reduced if node.get("keepdims") else without_axes(reduced, axes)
 
 
 @op(*_REDUCTIONS)
@@ -42,7 +36,8 @@ def reduce(node: Node) -> Value:
 @op("ArgMax", "ArgMin")
 def arg_extreme(node: Node) -> Value:
     extreme, axis = Arithmetic.MAX if node.op == "ArgMax" else Arithmetic.MIN, node.get("axis")
-    return _apply_keepdims(node, node.input().position_of(extreme, axis, bool(node.get("select_last_index"))), [axis])
+    positions = bounded.position_of(node.input(), extreme, axis, last=bool(node.get("select_last_index")))
+    return _apply_keepdims(node, positions, [axis])
 
 
 @op("CumSum", "CumProd")

@@ -3,14 +3,16 @@
 import math
 
 from tilecast import _core
-from tilecast._core import Arithmetic, Value
-from tilecast._errors import InputError, UnsupportedError
-from tilecast._frontends.torch.node import Node, Operand, Sizes, bound_of, op, sizes_of, spread
+from tilecast._core import Value
+from tilecast._errors import InputError
+from tilecast._frontends import bounded
+from tilecast._frontends.bounded import Size, Sizes, sizes_of
+from tilecast._frontends.torch.node import Node, Operand, op
 
 
 @op("full", ignoring=["dtype"])
 def full(node: Node, size: Sizes, fill_value: Operand) -> Value:
-    return spread(node.cast(fill_value), size)
+    return bounded.spread(node.builder, node.cast(fill_value), size)
 
 
 @op("full_like", ignoring=["dtype"])
@@ -36,9 +38,7 @@ def scalar_tensor(node: Node, s: Operand) -> Value:
 @op("arange", ignoring=["dtype"])
 def arange(node: Node, end: float | Value, start: float = 0, step: float = 1) -> Value:
     if isinstance(end, Value):
-        if (start, step) != (0, 1):
-            raise UnsupportedError("an end that depends on data needs a start of 0 and a step of 1")
-        return arange(node, bound_of(end)).bounded(0, end)
+        return bounded.count_to(node.builder, end, start, step)
     steps = _core.iota(node.builder, max(math.ceil((end - start) / step), 0))
     exact = "int64" if isinstance(start, int) and isinstance(step, int) else "float64"
     return steps.convert(exact) * node.cast(step, exact) + node.cast(start, exact)
@@ -51,7 +51,7 @@ def convert(node: Node, x: Value) -> Value:
 
 @op("copy")
 def copy(node: Node, x: Value, src: Value) -> Value:
-    return spread(node.cast(src), sizes_of(x))
+    return bounded.spread(node.builder, node.cast(src), sizes_of(x))
 
 
 @op("_local_scalar_dense")
@@ -61,15 +61,13 @@ def item(x: Value) -> Operand:
 
 
 @op("sym_size.int")
-def size_of(x: Value, dim: int) -> int | Value:
+def size_of(x: Value, dim: int) -> Size:
     return sizes_of(x)[dim]
 
 
 @op("sym_numel")
-def element_count(x: Value) -> int | Value:
-    return (
-        math.prod(x.shape) if x.bounded_axis is None else x.shape_of(0, x.rank).reduce(Arithmetic.MUL, [0]).reshape([])
-    )
+def element_count(x: Value) -> Size:
+    return math.prod(x.shape) if x.bounded_axis is None else bounded.element_count(x)
 
 
 @op("_assert_scalar")

@@ -7,7 +7,7 @@ import torch
 
 from tilecast import _core
 from tilecast._core import Value
-from tilecast._frontends.torch.node import Node, Operand, op
+from tilecast._frontends.torch.node import Node, Operand, as_value, op
 from tilecast._frontends.torch.origins import layer_of
 
 
@@ -33,7 +33,7 @@ def cond(
 def while_loop(
     node: Node, holds: torch.fx.GraphModule, step: torch.fx.GraphModule, carried: Sequence[Any], others: Sequence[Any]
 ) -> list[Value]:
-    initial = [each if isinstance(each, Value) else node.constant(each) for each in carried]
+    initial = [as_value(node.builder, each) for each in carried]
     (first,) = node.run_subgraph(holds, [*initial, *others])
     body = _core.Body(node.builder, layer_of(node.fx))
     state = node.run_body(body, step, [*map(body.carry, initial), *_captured(body, others)])

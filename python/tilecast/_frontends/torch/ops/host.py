@@ -6,20 +6,20 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, GridInterpolation, GridPadding, Value
+from tilecast._frontends import bounded
+from tilecast._frontends.bounded import Size
 from tilecast._frontends.torch.node import Node, op
-from tilecast._frontends.torch.ops.shapes import flat
+from tilecast._frontends.values import flat
 
 
 @op("topk", ignoring=["sorted"], host=True)
-def top_k(x: Value, k: int, dim: int, largest: bool) -> list[Value]:
-    return x.top_k(k, dim, largest) if x.rank else [x, x.scalar(0)]
+def top_k(x: Value, k: Size, dim: int, largest: bool) -> list[Value]:
+    return bounded.top_k(x, k, dim, largest) if x.rank else [x, x.scalar(0)]
 
 
 @op("sort.default", "sort.stable", ignoring=["stable"], host=True)
 def sort(x: Value, dim: int, descending: bool) -> list[Value]:
-    results = top_k(x, x.extent(dim) if x.rank else 1, dim, descending)
-    is_bounded = x.rank and x.bounded_axis == x.axis(dim)
-    return [each.bounded(dim, x.size_along(dim)) for each in results] if is_bounded else results
+    return top_k(x, bounded.sizes_of(x)[dim] if x.rank else 1, dim, descending)
 
 
 @op("kthvalue", host=True)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._frontends.torch.node import Node, Operand, op
+from tilecast._frontends.torch.node import Node, Operand, as_value, op
+from tilecast._frontends.values import row
 
 
 def not_negative(indices: Value, extent: int) -> Value:
@@ -42,7 +43,7 @@ def _without_masks(indices: Sequence[Value | None]) -> Iterator[Value | None]:
     for each in indices:
         if each is not None and is_mask(each):
             places = each.non_zero()
-            yield from (places.slice(0, axis, 1).squeeze(0) for axis in range(each.rank))
+            yield from (row(places, axis) for axis in range(each.rank))
         else:
             yield each
 
@@ -79,7 +80,7 @@ def index(node: Node, x: Value, indices: Sequence[Value | None]) -> Value:
 def count_below(node: Node, sorted_sequence: Value, x: Operand, right: bool, side: str | None) -> Value:
     """A binary search would branch, so each value is compared with every edge."""
     edges = sorted_sequence
-    values = x if isinstance(x, Value) else node.constant(x)
+    values = as_value(node.builder, x)
     common = values.dtype if values.is_float and not edges.is_float else edges.dtype
     edges, values = (
         (edges.unsqueeze(-2) if edges.rank > 1 else edges).convert(common),

@@ -6,6 +6,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Cell, Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch.node import Node, op
+from tilecast._frontends.values import row, stack
 
 
 def _sigmoid(x: Value) -> Value:
@@ -54,9 +55,9 @@ def recurrent(
     results = []
     for index in range(num_layers * directions):
         layer = _layer(node.op, params[index * count : (index + 1) * count], reverse=index % directions == 1)
-        hidden, memory = (each.slice(0, index, 1).squeeze(0) for each in initial)
+        hidden, memory = (row(each, index) for each in initial)
         results.append(x.unroll(layer, hidden, memory, None))
         if len(results) % directions == 0:
             x = _core.concat([result[0] for result in results[-directions:]], -1)
-    states = (_core.concat([result[which].unsqueeze(0) for result in results], 0) for which in (1, 2))
+    states = (stack([result[which] for result in results], 0) for which in (1, 2))
     return [x.move_axis(0, 1) if batch_first else x, *states]

@@ -4,14 +4,12 @@ import math
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
+from tilecast._frontends import bounded
 from tilecast._frontends.torch.node import Ints, Node, op
+from tilecast._frontends.values import flat, without_axes
 
 _Dims = int | Ints | None
 _FOLDS = {"sum": Arithmetic.ADD, "prod": Arithmetic.MUL, "max": Arithmetic.MAX, "min": Arithmetic.MIN}
-
-
-def _fold(x: Value, step: Arithmetic, axes: Ints) -> Value:
-    return (x.neutrally_padded(step) if x.bounded_axis in axes else x).reduce(step, axes)
 
 
 def _axes(x: Value, dim: _Dims) -> list[int]:
@@ -20,21 +18,17 @@ def _axes(x: Value, dim: _Dims) -> list[int]:
 
 
 def _kept(reduced: Value, axes: Ints, keepdim: bool) -> Value:
-    return reduced.reshape([size for axis, size in enumerate(reduced.shape) if keepdim or axis not in axes])
+    return reduced if keepdim else without_axes(reduced, axes)
 
 
 @op("sum", "prod", "amax", "amin", "max.default", "min.default", ignoring=["dtype"])
 def reduce(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
-    return _kept(_fold(node.cast(x), _FOLDS[node.op.removeprefix("a")], _axes(x, dim)), _axes(x, dim), keepdim)
+    return _kept(bounded.reduce(node.cast(x), _FOLDS[node.op.removeprefix("a")], _axes(x, dim)), _axes(x, dim), keepdim)
 
 
 @op("mean", ignoring=["dtype"])
 def mean(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
-    x, axes = node.cast(x), _axes(x, dim)
-    if x.bounded_axis is None or x.bounded_axis not in axes:
-        return _kept(x.mean(axes), axes, keepdim)
-    sums = _fold(x, Arithmetic.ADD, [x.bounded_axis])
-    return _kept(sums.mean(axes) / node.cast(x.size_along(x.bounded_axis)), axes, keepdim)
+    return _kept(bounded.mean(node.cast(x), _axes(x, dim)), _axes(x, dim), keepdim)
 
 
 @op("logsumexp")
@@ -45,15 +39,17 @@ def log_sum_exp(node: Node, x: Value, dim: _Dims, keepdim: bool) -> Value:
 @op("any", "all")
 def any_or_all(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
     axes = [] if dim == [] else _axes(x, dim)
-    return _kept(_fold(x.convert("bool"), Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim)
+    return _kept(
+        bounded.reduce(x.convert("bool"), Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim
+    )
 
 
 @op("argmax", "argmin")
 def position(node: Node, x: Value, dim: int | None, keepdim: bool) -> Value:
     extreme = Arithmetic.MAX if "max" in node.op else Arithmetic.MIN
     if dim is None or x.rank == 0:
-        return x.reshape([math.prod(x.shape)]).position_of(extreme, 0, last=False).reshape([1] * x.rank * keepdim)
-    return _kept(x.position_of(extreme, dim, last=False), _axes(x, dim), keepdim)
+        return bounded.position_of(flat(x), extreme, 0, last=False).reshape([1] * x.rank * keepdim)
+    return _kept(bounded.position_of(x, extreme, dim, last=False), _axes(x, dim), keepdim)
 
 
 @op("max.dim", "min.dim")

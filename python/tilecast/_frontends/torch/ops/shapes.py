@@ -9,19 +9,18 @@ import numpy as np
 from tilecast import _core
 from tilecast._core import Border, Value
 from tilecast._errors import UnsupportedError
-from tilecast._frontends.torch.node import Ints, Node, Sizes, bound_of, op, sizes_of, spread
+from tilecast._frontends import bounded
+from tilecast._frontends.bounded import Size, Sizes
+from tilecast._frontends.torch.node import Ints, Node, op
 from tilecast._frontends.torch.weights import memory_order
+from tilecast._frontends.values import flat, without_axes
 
 _BORDERS = {"reflect": Border.REFLECT, "replicate": Border.EDGE, "circular": Border.WRAP}
 
 
-def flat(x: Value) -> Value:
-    return x.reshape([math.prod(x.shape)])
-
-
 @op("view", "_unsafe_view")
 def view(x: Value, size: Sizes) -> Value:
-    extents = [bound_of(each) for each in size]
+    extents = bounded.reshape_extents(size)
     others = math.prod(extent for extent in extents if extent != -1)
     return x.reshape([math.prod(x.shape) // max(others, 1) if extent == -1 else extent for extent in extents])
 
@@ -32,15 +31,14 @@ def permute(x: Value, dims: Ints) -> Value:
 
 
 @op("expand", ignoring=["implicit"])
-def expand(x: Value, size: Sizes) -> Value:
-    own = sizes_of(x)
-    return spread(x, [own[axis - len(size)] if each == -1 else each for axis, each in enumerate(size)])
+def expand(node: Node, x: Value, size: Sizes) -> Value:
+    return bounded.spread(node.builder, x, [1 if each == -1 else each for each in size])
 
 
 @op("squeeze.dim", "squeeze.dims")
 def squeeze(x: Value, dim: int | Ints) -> Value:
-    axes = {x.axis(axis) for axis in ([dim] if isinstance(dim, int) else dim) if x.rank}
-    return x.reshape([extent for axis, extent in enumerate(x.shape) if extent != 1 or axis not in axes])
+    axes = [dim] if isinstance(dim, int) else dim
+    return without_axes(x, [axis for axis in axes if x.rank and x.extent(axis) == 1])
 
 
 @op("unsqueeze")
@@ -49,12 +47,12 @@ def unsqueeze(x: Value, dim: int) -> Value:
 
 
 @op("slice")
-def slice_between(x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
-    return x.slice_between(dim, start or 0, x.extent(dim) if end is None else end, step)
+def slice_between(x: Value, dim: int, start: int | None, end: Size | None, step: int) -> Value:
+    return bounded.slice_between(x, dim, start or 0, x.extent(dim) if end is None else end, step)
 
 
 @op("select")
-def select(node: Node, x: Value, dim: int, index: int | Value) -> Value:
+def select(node: Node, x: Value, dim: int, index: Size) -> Value:
     return x.gather(node.cast(index, np.int64), dim)
 
 
@@ -122,20 +120,17 @@ def as_strided(node: Node, x: Value, size: Ints, stride: Ints, storage_offset: i
     return flat(x.transpose(order)).gather(node.constant(positions))
 
 
-def _amounts(x: Value, pad: Ints) -> tuple[list[int], list[int]]:
-    """PyTorch lists pairs, from the last axis backwards."""
-    full = [*pad, *[0] * (2 * x.rank - len(pad))]
-    return full[0::2][::-1], full[1::2][::-1]
-
-
 @op("pad", "constant_pad_nd")
-def pad_any(node: Node, x: Value, pad: Ints, value: float | None, mode: str = "constant") -> Value:
+def pad_any(node: Node, x: Value, pad: Sizes, value: float | None, mode: str = "constant") -> Value:
+    # PyTorch lists pairs, from the last axis backwards.
+    amounts: Sizes = [*pad, *[0] * (2 * x.rank - len(pad))][::-1]
     if mode == "constant":
-        return x.pad_with(*_amounts(x, pad), node.cast(value or 0))
-    if min(pad, default=0) >= 0 or mode == "circular":
-        return x.pad_border(*_amounts(x, pad), _BORDERS[mode])
-    grown = x.pad_border(*_amounts(x, [max(amount, 0) for amount in pad]), _BORDERS[mode])
-    return pad_any(node, grown, [min(amount, 0) for amount in pad], 0)
+        return bounded.pad_with(x, amounts[1::2], amounts[::2], node.cast(value or 0))
+    fixed = np.array(bounded.fixed_amounts(amounts))
+    # Only circular padding crops first.
+    grown = fixed if mode == "circular" else np.maximum(fixed, 0)
+    result = x.pad_border(grown[1::2].tolist(), grown[::2].tolist(), _BORDERS[mode])
+    return result.pad_with((fixed - grown)[1::2].tolist(), (fixed - grown)[::2].tolist(), node.cast(0))
 
 
 @op(*(f"{kind}_pad{count}d" for kind in ("reflection", "replication") for count in (1, 2, 3)))

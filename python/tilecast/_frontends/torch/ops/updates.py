@@ -7,9 +7,13 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
+from tilecast._errors import UnsupportedError
+from tilecast._frontends import bounded
+from tilecast._frontends.bounded import Size
 from tilecast._frontends.torch.node import Node, Operand, op
 from tilecast._frontends.torch.ops import indexing
-from tilecast._frontends.torch.ops.shapes import diagonal, flat
+from tilecast._frontends.torch.ops.shapes import diagonal
+from tilecast._frontends.values import flat
 
 _REDUCTIONS = {
     **dict.fromkeys(["add", "sum", "mean"], Arithmetic.ADD),
@@ -19,9 +23,19 @@ _REDUCTIONS = {
 }
 
 
+def _write_up_to(x: Value, src: Value, axis: int, start: int, step: int) -> Value:
+    """As in `slots[:n] = found`, where n depends on data."""
+    if (start, step) != (0, 1) or src.bounded_axis != axis or x.bounded_axis is not None:
+        raise UnsupportedError("an end that depends on data needs a start of 0, a step of 1 and a tensor of fixed size")
+    longer = _core.concat([src.padded(), x], axis).slice(axis, 0, x.extent(axis))
+    return x.positions_along(axis).apply(Arithmetic.LESS, src.size_along(axis)).select(longer, x)
+
+
 @op("slice_scatter")
-def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
+def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: int | None, end: Size | None, step: int) -> Value:
     extent, src = x.extent(dim), node.cast(src)
+    if isinstance(end, Value):
+        return _write_up_to(x, src, x.axis(dim), start or 0, step)
     places = range(extent)[start:end:step]
     if not places:
         return x
@@ -123,7 +137,7 @@ def scatter(
     def put(into: Value, new: Value, how: Arithmetic) -> Value:
         if how == Arithmetic.CONVERT and index.contents() is not None:
             return _write_flat(into, indexing.gather(_places(node, into), dim, index), new.broadcast(index.shape))
-        return into.scatter_elements(places, new.broadcast(index.shape), dim, how)
+        return bounded.scatter_elements(into, places, new.broadcast(index.shape), dim, how)
 
     combine = Arithmetic.ADD if node.op == "scatter_add" else _REDUCTIONS.get(reduce or "", Arithmetic.CONVERT)
     if not include_self:
