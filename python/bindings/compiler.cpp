@@ -9,6 +9,7 @@
 #include "bindings.h"
 #include "compiler/expose_layers.h"
 #include "compiler/pipeline.h"
+#include "signal_poller.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -57,6 +58,7 @@ void bind_compiler(nb::module_& module) {
         options.optimisations = optimisations;
         options.timing_only = timing_only;
         options.host = host;
+        options.poll = SignalPoller();
         return std::visit([&](const auto* each) { return compile(*each, target, options); }, graph);
       },
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,

@@ -6,10 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "signal_poller.h"
 #include "simulator/timing.h"
 
 namespace nb = nanobind;
@@ -17,9 +17,6 @@ using namespace nb::literals;
 
 namespace tilecast {
 namespace {
-
-// Taking the GIL from a busy thread costs milliseconds, so most polls pass without it.
-constexpr std::chrono::milliseconds kPollInterval{50};
 
 class PythonRuntime {
  public:
@@ -58,15 +55,7 @@ class PythonRuntime {
                                std::span<const std::span<std::byte>> outputs, const nb::callable& check,
                                std::vector<Shape>& shapes) {
     const nb::gil_scoped_release release;
-    auto polled = std::chrono::steady_clock::now();
-    const auto poll = [&] {
-      if (std::chrono::steady_clock::now() - polled < kPollInterval) return;
-      const nb::gil_scoped_acquire acquire;
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      check();
-      polled = std::chrono::steady_clock::now();
-    };
-    return {entry, runtime_.run(entry, inputs, outputs, poll, &shapes)};
+    return {entry, runtime_.run(entry, inputs, outputs, SignalPoller(check), &shapes)};
   }
 
   std::shared_ptr<const Executable> executable_;

@@ -51,7 +51,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   Executable executable{
       .target = target, .devices = options.devices, .precision = options.precision.value_or(target.float16)};
   if (options.timing_only) executable.timing_only = "it was compiled without its weights";
-  const StageRunner runner(options.dump);
+  const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options);
 

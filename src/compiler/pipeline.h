@@ -36,6 +36,7 @@ struct CompileOptions {
   std::optional<Format> weights;  // I8, F8 or I4Low, for weights that are stored narrower than the precision
   Calibration calibration;        // for the precisions I8 and F8, which without it can only be timed
   HostUse host = HostUse::Needed;
+  std::function<void()> poll;  // is called before each stage, and may throw to abandon the work
 };
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options = {});

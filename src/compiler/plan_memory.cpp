@@ -25,7 +25,7 @@ class Planner {
   MemoryPlans plan(ShardingContext context, bool dump) {
     MemoryPlans result;
     for (const FusedGraph& fused : graphs_) {
-      const StageRunner run = dump ? fused.run : StageRunner();
+      const StageRunner run = dump ? fused.run : fused.run.without_dump();
       const OpGraph sharded = run("1c-partition", [&] { return partition(fused.graph, library_, context); });
       result.plans.push_back(plan_sram(sharded, context.devices, run));
     }

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -13,17 +14,20 @@ namespace tilecast {
 
 class StageRunner {
  public:
-  explicit StageRunner(std::optional<std::filesystem::path> dump = {}) : dump_(std::move(dump)) {
+  StageRunner(std::optional<std::filesystem::path> dump, std::function<void()> poll)
+      : dump_(std::move(dump)), poll_(std::move(poll)) {
     std::error_code error;
     if (dump_) std::filesystem::create_directories(*dump_, error);
     if (error) fail(ErrorKind::File, "cannot make the dump folder '{}': {}", dump_->string(), error.message());
   }
 
   // For one of several graphs, whose dumps go in a folder of this name.
-  StageRunner within(const std::string& name) const { return dump_ ? StageRunner(*dump_ / name) : *this; }
+  StageRunner within(const std::string& name) const { return dump_ ? StageRunner(*dump_ / name, poll_) : *this; }
+  StageRunner without_dump() const { return {std::nullopt, poll_}; }
 
   template <typename Stage>
   auto operator()(std::string_view name, const Stage& stage) const {
+    if (poll_) poll_();
     try {
       const auto start = std::chrono::steady_clock::now();
       auto result = stage();
@@ -41,6 +45,7 @@ class StageRunner {
 
  private:
   std::optional<std::filesystem::path> dump_;
+  std::function<void()> poll_;
 };
 
 }  // namespace tilecast

@@ -144,10 +144,8 @@ class Carrier {
 
 // Whether sizes are followed through the node.
 bool is_simple(const Node& node) {
-  return is_view(node) || std::holds_alternative<primitive::Elementwise>(node.primitive) ||
-         std::holds_alternative<primitive::Concat>(node.primitive) ||
-         std::holds_alternative<primitive::Gather>(node.primitive) ||
-         std::holds_alternative<primitive::Reduce>(node.primitive);
+  using namespace primitive;
+  return is_view(node) || is_any_of<Elementwise, Concat, Gather, Reduce>(node);
 }
 
 // Empty if the sizes depend on anything but constants, and counts to which `given` gives a number.

@@ -21,16 +21,23 @@ std::vector<bool> find_needed(const Graph& graph, const std::vector<ValueId>& ro
   return needed;
 }
 
+bool is_arithmetic(const Node& node, Arithmetic op) {
+  const auto* elementwise = as<primitive::Elementwise>(node);
+  return elementwise != nullptr && elementwise->op == op;
+}
+
 const Constant* constant_of(const Node& node) {
-  const auto* literal = std::get_if<primitive::Literal>(&node.primitive);
+  const auto* literal = as<primitive::Literal>(node);
   return literal != nullptr ? &literal->constant : nullptr;
 }
 
 bool is_view(const Node& node) {
-  return std::holds_alternative<primitive::Reshape>(node.primitive) ||
-         std::holds_alternative<primitive::Transpose>(node.primitive) ||
-         std::holds_alternative<primitive::Slice>(node.primitive) ||
-         std::holds_alternative<primitive::Broadcast>(node.primitive);
+  return is_any_of<primitive::Reshape, primitive::Transpose, primitive::Slice, primitive::Broadcast>(node);
+}
+
+ValueId behind_views(const Graph& graph, ValueId value) {
+  while (is_view(graph[value])) value = graph[value].inputs[0];
+  return value;
 }
 
 }  // namespace tilecast

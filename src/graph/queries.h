@@ -22,9 +22,23 @@ std::string to_text(const Primitive& primitive);
 std::vector<int32_t> count_uses(const Graph& graph);
 // Which values these are made from, themselves included.
 std::vector<bool> find_needed(const Graph& graph, const std::vector<ValueId>& roots);
+
+template <typename Kind>
+const Kind* as(const Node& node) {
+  return std::get_if<Kind>(&node.primitive);
+}
+
+template <typename... Kinds>
+bool is_any_of(const Node& node) {
+  return (std::holds_alternative<Kinds>(node.primitive) || ...);
+}
+
+bool is_arithmetic(const Node& node, Arithmetic op);
 // Null unless the node is a Literal.
 const Constant* constant_of(const Node& node);
 // Reshape, Transpose, Slice and Broadcast only choose which elements to read.
 bool is_view(const Node& node);
+// The value whose elements a chain of views reads.
+ValueId behind_views(const Graph& graph, ValueId value);
 
 }  // namespace tilecast

@@ -246,9 +246,7 @@ class Rules {
 
  private:
   bool views_input(size_t input) const {
-    const Node* source = &graph_[node_.inputs[input]];
-    while (is_view(*source)) source = &graph_[source->inputs[0]];
-    return std::holds_alternative<primitive::Input>(source->primitive);
+    return is_any_of<primitive::Input>(graph_[behind_views(graph_, node_.inputs[input])]);
   }
 
   const TensorType& type(size_t input) const { return graph_[node_.inputs[input]].type; }

@@ -10,8 +10,12 @@ import pytest
 import small_models
 import tilecast
 from command_line import run_python
+from language_models import LLAMA_70B
 from reference import assert_same_bits
 from small_models import seeded_inputs
+from tilecast import _core
+from tilecast._compile import compile_graph
+from tilecast._llm.config import decoder_config
 
 
 @pytest.fixture(scope="module")
@@ -73,24 +77,33 @@ def test_a_callback_may_call_the_runtime(executable, calls):
     assert_same_bits(chained.result(timeout=60), expected)
 
 
-def test_ctrl_c_reaches_a_running_call(slow_executable):
-    # Signals that wait for the call's end merge into one, so a third can only be handled during the call.
+def assert_ctrl_c_reaches(work):
+    # Signals that wait for the work's end merge into one, so a third can only be handled during it.
     handled = itertools.count(1)
 
     def interrupt_the_third_time(*_):
         if next(handled) == 3:
             raise KeyboardInterrupt
 
-    runtime = tilecast.Runtime(slow_executable, threads=1)
-    x = np.zeros(slow_executable.inputs[0].shape, np.float32)
     previous = signal.signal(signal.SIGALRM, interrupt_the_third_time)
     signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
     try:
         with pytest.raises(KeyboardInterrupt):
-            runtime.run(x)
+            work()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_ctrl_c_reaches_a_running_call(slow_executable):
+    runtime = tilecast.Runtime(slow_executable, threads=1)
+    x = np.zeros(slow_executable.inputs[0].shape, np.float32)
+    assert_ctrl_c_reaches(lambda: runtime.run(x))
+
+
+def test_ctrl_c_reaches_the_compiler():
+    module = _core.describe_decoder(decoder_config(LLAMA_70B), _core.DecoderSizes(1, 2048, 128), None)
+    assert_ctrl_c_reaches(lambda: compile_graph(lambda: module, "atom", devices=16))
 
 
 def test_python_runs_beside_a_call_and_exits_without_finishing_it(slow_executable, tmp_path):

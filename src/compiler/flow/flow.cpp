@@ -67,8 +67,8 @@ class Stretches {
  private:
   // Views and constants are made again wherever they are read.
   void note_read(ValueId value, size_t stretch) {
-    while (is_view(graph_[value])) value = graph_[value].inputs[0];
-    last_read_[index_of(value)] = std::max(last_read_[index_of(value)], stretch);
+    size_t& last = last_read_[index_of(behind_views(graph_, value))];
+    last = std::max(last, stretch);
   }
 
   Graph copy(const std::vector<Graph::Port>& writes, bool takes_from_host) const {

@@ -91,9 +91,7 @@ void HostSide::lower(ValueId value, const primitive::Host& call) {
 }
 
 Stored HostSide::output(ValueId value) {
-  ValueId source = value;
-  while (is_view(graph_[source])) source = graph_[source].inputs[0];
-  return std::holds_alternative<primitive::Host>(graph_[source].primitive) ? exact(value).value() : from_device(value);
+  return is_any_of<primitive::Host>(graph_[behind_views(graph_, value)]) ? exact(value).value() : from_device(value);
 }
 
 }  // namespace tilecast

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
+
+#include "graph/value.h"
 
 namespace tilecast {
 
-Shape natural_order(size_t rank) {
-  Shape order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
+Shape natural_order(size_t rank) { return axis_range(0, static_cast<int64_t>(rank)); }
 
 Shape memory_order(const View& view) {
   Shape order = natural_order(view.shape.size());

@@ -1,6 +1,7 @@
 #include "compiler/fuse/storage.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graph/queries.h"
@@ -8,20 +9,16 @@
 namespace tilecast {
 namespace {
 
-template <typename... Kinds>
-bool is_any_of(const Node& node) {
-  return (std::holds_alternative<Kinds>(node.primitive) || ...);
-}
-
-bool is_arithmetic(const Node& node, std::initializer_list<Arithmetic> ops) {
-  const auto* elementwise = std::get_if<primitive::Elementwise>(&node.primitive);
-  return elementwise != nullptr && std::ranges::find(ops, elementwise->op) != ops.end();
+bool keeps_magnitude(const Node& node) {
+  using enum Arithmetic;
+  return is_view(node) || std::ranges::any_of(std::array{Add, Sub, Mul, Min, Select, Convert},
+                                              [&](Arithmetic op) { return is_arithmetic(node, op); });
 }
 
 bool overflows(const Node& node, Format precision) {
   const std::byte* element = sole_element(node);
   if (element == nullptr || precision == Format::Dlf16) return false;
-  const double value = read_float(std::get<primitive::Literal>(node.primitive).constant.source->format, element);
+  const double value = read_float(constant_of(node)->source->format, element);
   return std::isfinite(value) && std::abs(value) > largest_finite(precision);
 }
 
@@ -41,12 +38,9 @@ void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& tra
         is_any_of<primitive::Reduce>(node) || (follows && std::ranges::all_of(node.inputs, [&](ValueId input) {
                                                  return of(input).is_statistic || sole_element(graph[input]) != nullptr;
                                                }));
-    const bool keeps_size =
-        is_view(node) || is_arithmetic(node, {Arithmetic::Add, Arithmetic::Sub, Arithmetic::Mul, Arithmetic::Min,
-                                              Arithmetic::Select, Arithmetic::Convert});
     traits[index].is_huge =
         overflows(node, precision) ||
-        (keeps_size && std::ranges::any_of(node.inputs, [&](ValueId in) { return of(in).is_huge; }));
+        (keeps_magnitude(node) && std::ranges::any_of(node.inputs, [&](ValueId in) { return of(in).is_huge; }));
   }
 }
 
@@ -66,9 +60,8 @@ void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
 }  // namespace
 
 const std::byte* sole_element(const Node& node) {
-  const auto* literal = std::get_if<primitive::Literal>(&node.primitive);
-  if (literal == nullptr) return nullptr;
-  const Constant& constant = literal->constant;
+  if (constant_of(node) == nullptr) return nullptr;
+  const Constant& constant = *constant_of(node);
   if (constant.scale || !constant.source->has_data() || element_count(constant.view.compact().shape) != 1) {
     return nullptr;
   }
@@ -83,7 +76,7 @@ std::vector<Format> choose_storage(const Graph& graph, Format precision) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     const Traits& of = traits[index];
-    const bool is_square = is_arithmetic(node, {Arithmetic::Mul}) && node.inputs[0] == node.inputs[1];
+    const bool is_square = is_arithmetic(node, Arithmetic::Mul) && node.inputs[0] == node.inputs[1];
     const bool is_wide = !of.feeds_macs && (of.is_statistic || of.is_huge || (is_square && of.feeds_sum));
     const bool is_fixed = !is_float(node.type.format) || node.type.format == Format::F8;
     formats.push_back(is_fixed ? node.type.format : is_wide ? Format::F32 : precision);

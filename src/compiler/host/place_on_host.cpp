@@ -93,11 +93,6 @@ class Tails {
     return at;
   }
 
-  const Node& behind_views(ValueId value) const {
-    while (is_view(graph_[value])) value = graph_[value].inputs[0];
-    return graph_[value];
-  }
-
   double launch_ns() const {
     return startup_ns(target_, CommandKind::NeuralDma) + startup_ns(target_, CommandKind::Engines);
   }
@@ -112,7 +107,7 @@ class Tails {
     work.outputs.push_back({0, node.type.format, View::dense(node.type.shape)});
     double time_ns = startup_ns(target_, CommandKind::Host);
     for (const ValueId input : node.inputs) {
-      const Node& source = behind_views(input);
+      const Node& source = graph_[behind_views(graph_, input)];
       work.inputs.push_back({0, source.type.format, View::dense(graph_[input].type.shape)});
       if (!source.inputs.empty() && !is_call(source)) {
         time_ns += static_cast<double>(bytes_of(graph_[input])) / host_link_bytes_per_ns(target_);
@@ -138,7 +133,7 @@ class Tails {
       price.device_ns += gather_program_ns(target_, element_count(graph_[node.inputs[1]].type.shape)) +
                          startup_ns(target_, CommandKind::TaskDma);
     }
-    for (const ValueId input : node.inputs) price.reads_host |= is_call(behind_views(input));
+    for (const ValueId input : node.inputs) price.reads_host |= is_call(graph_[behind_views(graph_, input)]);
   }
 
   const Graph& graph_;

@@ -46,11 +46,6 @@ void Rewriter::stand_for(std::span<const ValueId> old_values) {
   builder_.set_layers({layers.begin(), layers.end()});
 }
 
-bool is_arithmetic(const Node& node, Arithmetic op) {
-  const auto* elementwise = as<primitive::Elementwise>(node);
-  return elementwise != nullptr && elementwise->op == op;
-}
-
 std::optional<double> uniform_value(const Node& node) {
   const Constant* constant = constant_of(node);
   return constant != nullptr ? uniform_value(*constant) : std::nullopt;

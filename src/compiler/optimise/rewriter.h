@@ -33,12 +33,6 @@ class Rewriter {
   std::vector<ValueId> mapped_;
 };
 
-template <typename Kind>
-const Kind* as(const Node& node) {
-  return std::get_if<Kind>(&node.primitive);
-}
-
-bool is_arithmetic(const Node& node, Arithmetic op);
 // The number in every element of a Literal.
 std::optional<double> uniform_value(const Node& node);
 

@@ -109,7 +109,7 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
     return scales;
   }
   std::vector<Magnitudes> seen(sources.size());
-  const CompileOptions plain{.precision = float_precision(), .devices = options_.devices};
+  const CompileOptions plain{.precision = float_precision(), .devices = options_.devices, .poll = options_.poll};
   options_.calibration(std::make_shared<const Executable>(compile(probe_of(graph, sources), target_, plain)),
                        [&](size_t output, std::span<const float> values) { seen.at(output).add(values); });
   // Convolutions average over a few clipped values. The outliers that a transformer's matmuls read carry meaning.

@@ -98,9 +98,7 @@ class QuantisingRule {
     const Node& node = graph_[value];
     if (!is_arithmetic(node, Add) || !is_float(node.type.format)) return rewriter.copy(value);
     for (const size_t side : {0, 1}) {
-      ValueId sums = node.inputs[side];
-      while (is_view(graph_[sums])) sums = graph_[sums].inputs[0];
-      const auto choice = plan_.choices.find(sums);
+      const auto choice = plan_.choices.find(behind_views(graph_, node.inputs[side]));
       const Constant* bias = constant_of(graph_[node.inputs[1 - side]]);
       if (choice == plan_.choices.end() || !choice->second.reads_codes || !is_small(bias)) continue;
       return rewriter[node.inputs[side]] + exact_literal(rewriter.builder(), *bias, 1, node.type.format);

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "graph/compositions/indexing.h"
+#include "graph/queries.h"
 
 namespace tilecast::compose {
 
@@ -36,11 +37,6 @@ constexpr double kHugeArgument = 4096;
 
 Value log_of_twice(const Value& x) { return x.apply(Log) + std::numbers::ln2; }
 
-bool is_op(const Node& node, Arithmetic op) {
-  const auto* elementwise = std::get_if<primitive::Elementwise>(&node.primitive);
-  return elementwise != nullptr && elementwise->op == op;
-}
-
 const Shape* reduced_axes(const Node& node, Arithmetic op) {
   const auto* reduce = std::get_if<primitive::Reduce>(&node.primitive);
   return reduce != nullptr && reduce->op == op ? &reduce->axes : nullptr;
@@ -51,9 +47,9 @@ std::optional<Shape> softmax_denominator_axes(const Value& value) {
   const Graph& graph = value.builder().graph();
   const Node& sum = graph[value];
   const Shape* axes = reduced_axes(sum, Add);
-  if (axes == nullptr || !is_op(graph[sum.inputs[0]], Exp)) return std::nullopt;
+  if (axes == nullptr || !is_arithmetic(graph[sum.inputs[0]], Exp)) return std::nullopt;
   const Node& shifted = graph[graph[sum.inputs[0]].inputs[0]];
-  if (!is_op(shifted, Sub) || !std::holds_alternative<primitive::Broadcast>(graph[shifted.inputs[1]].primitive))
+  if (!is_arithmetic(shifted, Sub) || !std::holds_alternative<primitive::Broadcast>(graph[shifted.inputs[1]].primitive))
     return std::nullopt;
   const Node& largest = graph[graph[shifted.inputs[1]].inputs[0]];
   const Shape* largest_axes = reduced_axes(largest, Max);

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "executable/executable.h"
-#include "support/error.h"
 
 namespace tilecast {
 
@@ -15,8 +14,8 @@ struct SmallExecutable {
   static constexpr int64_t kWeights = 4096;
   static constexpr int64_t kState = 8192;
   static constexpr int64_t kWork = 12288;
-  static constexpr int64_t kOutput = 65536;       // in host memory
-  static constexpr int64_t kRoomBytes = 1 << 20;  // of the work space, the slot and host memory
+  static constexpr int64_t kRoomBytes = 1 << 20;      // of the work space, the slot and host memory
+  static constexpr int64_t kOutput = kRoomBytes / 2;  // in host memory
 
   // Weight i of chiplet c is 1000 * (c + 1) + i.
   explicit SmallExecutable(const std::string& target = "atom", int32_t devices = 1) {
@@ -91,17 +90,6 @@ inline SmallExecutable delay() {
   small.to_host(state, SmallExecutable::kOutput, 1);
   small.from_host(0, state, 1);
   return small;
-}
-
-// The message of the error of this kind that `action` throws, or else a note of what happened instead.
-template <typename Action>
-std::string message_of(ErrorKind kind, const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.kind() == kind ? error.what() : "(an error of another kind)";
-  }
-  return "(no error)";
 }
 
 }  // namespace tilecast

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "error_text.h"
 #include "small_executable.h"
 
 namespace tilecast {
@@ -51,7 +52,7 @@ TEST(Runtime, StateStartsAtZeroAndLastsUntilItIsReset) {
 TEST(Runtime, WorksAgainAfterATrap) {
   Runtime runtime = runtime_of(delay(), {.shuffle_seed = 1});
   exchange(runtime, 5);
-  EXPECT_THAT(message_of(ErrorKind::Run, [&] { exchange(runtime, -1); }), HasSubstr("index -1 is out of range"));
+  EXPECT_THAT(error_text(ErrorKind::Run, [&] { exchange(runtime, -1); }), HasSubstr("index -1 is out of range"));
   EXPECT_EQ(exchange(runtime, 6), 5);
 }
 
@@ -78,28 +79,28 @@ TEST(Runtime, RefusesACallFromInsideItsOwnPoll) {
   small.block().next = 0;
   Runtime runtime = runtime_of(small);
   const auto nested = [&] { call<int64_t>(runtime, std::vector<int64_t>{1}, 1, 0, [&] { runtime.reset_state(); }); };
-  EXPECT_THAT(message_of(ErrorKind::Input, nested), HasSubstr("from inside one of its own calls"));
+  EXPECT_THAT(error_text(ErrorKind::Input, nested), HasSubstr("from inside one of its own calls"));
 }
 
 TEST(Runtime, RefusesWhatItCannotRun) {
   SmallExecutable small = delay();
-  EXPECT_THAT(message_of(ErrorKind::Input, [&] { runtime_of(small, {.threads = -1}); }), HasSubstr("threads is -1"));
+  EXPECT_THAT(error_text(ErrorKind::Input, [&] { runtime_of(small, {.threads = -1}); }), HasSubstr("threads is -1"));
   small.add(CommandKind::Host, HostWork{"juggle"});
-  EXPECT_THAT(message_of(ErrorKind::File, [&] { runtime_of(small); }), HasSubstr("host op 'juggle'"));
+  EXPECT_THAT(error_text(ErrorKind::File, [&] { runtime_of(small); }), HasSubstr("host op 'juggle'"));
   small.from_host(0, {Space::Dram, 0, SmallExecutable::kWeights}, 1);
-  EXPECT_THAT(message_of(ErrorKind::File, [&] { runtime_of(small); }), HasSubstr("writable dram"));
+  EXPECT_THAT(error_text(ErrorKind::File, [&] { runtime_of(small); }), HasSubstr("writable dram"));
   small.executable.timing_only = "it has no weights";
-  EXPECT_THAT(message_of(ErrorKind::Input, [&] { runtime_of(small); }), HasSubstr("it has no weights"));
+  EXPECT_THAT(error_text(ErrorKind::Input, [&] { runtime_of(small); }), HasSubstr("it has no weights"));
 }
 
 TEST(Runtime, RefusesArgumentsThatDoNotMatchThePorts) {
   Runtime runtime = runtime_of(delay());
   const std::vector<int64_t> one{1};
-  EXPECT_THAT(message_of(ErrorKind::Input, [&] { call<int64_t>(runtime, one, 1, 1); }), HasSubstr("no entry 1"));
-  EXPECT_THAT(message_of(ErrorKind::Input, [&] { call<int64_t>(runtime, one, 2); }), HasSubstr("output 'y'"));
-  EXPECT_THAT(message_of(ErrorKind::Input, [&] { call<int64_t>(runtime, std::vector{1}, 1); }),
+  EXPECT_THAT(error_text(ErrorKind::Input, [&] { call<int64_t>(runtime, one, 1, 1); }), HasSubstr("no entry 1"));
+  EXPECT_THAT(error_text(ErrorKind::Input, [&] { call<int64_t>(runtime, one, 2); }), HasSubstr("output 'y'"));
+  EXPECT_THAT(error_text(ErrorKind::Input, [&] { call<int64_t>(runtime, std::vector{1}, 1); }),
               HasSubstr("input 'x' is i64[1], which takes 8 bytes, but 4 were given"));
-  EXPECT_THAT(message_of(ErrorKind::Input, [&] { runtime.run(0, {}, {}); }), HasSubstr("1 inputs, but 0"));
+  EXPECT_THAT(error_text(ErrorKind::Input, [&] { runtime.run(0, {}, {}); }), HasSubstr("1 inputs, but 0"));
 }
 
 TEST(Runtime, TheHostConvertsLayoutAndFormat) {

@@ -21,7 +21,7 @@ using testing::HasSubstr;
 using Words = std::vector<int64_t>;
 
 constexpr int64_t kWord = SmallExecutable::kWord;
-constexpr int64_t kOutput = SmallExecutable::kRoomBytes / 2;
+constexpr int64_t kOutput = SmallExecutable::kOutput;
 constexpr int64_t kProgramAddress = 1024;
 
 Address slot(int64_t offset = 0) { return {Space::Slot, 0, offset}; }
