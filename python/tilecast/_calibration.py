@@ -4,16 +4,25 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tilecast import _core
 from tilecast._errors import InputError
 from tilecast._executable import Executable
-from tilecast._inputs import arguments_of
+from tilecast._inputs import arguments_of, bind_inputs
 from tilecast._runtime import Runtime
 
 Samples = Iterable[Any]
 Observer = Callable[[int, NDArray[Any]], None]
+
+
+def _without_nan(executable: Executable, sample: Any) -> list[NDArray[Any]]:
+    arrays = bind_inputs(executable.inputs, arguments_of(sample), copy=False)
+    for port, array in zip(executable.inputs, arrays, strict=True):
+        if np.isnan(array).any():
+            raise InputError(f"input {port.name!r} holds NaN, from which no scale follows; leave this sample out")
+    return arrays
 
 
 def calibration_on(samples: Samples) -> Callable[[_core.Executable, Observer], None]:
@@ -23,10 +32,11 @@ def calibration_on(samples: Samples) -> Callable[[_core.Executable, Observer], N
         )
 
     def calibrate(probe: _core.Executable, observe: Observer) -> None:
-        runtime, count = Runtime(Executable(probe)), 0
+        executable = Executable(probe)
+        runtime, count = Runtime(executable), 0
         for count, sample in enumerate(samples, 1):
             try:
-                activations = runtime.run(*arguments_of(sample))
+                activations = runtime.run(*_without_nan(executable, sample))
             except InputError as error:
                 raise InputError(f"calibration sample {count}: {error}") from None
             for output, values in enumerate(activations):

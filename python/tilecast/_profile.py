@@ -5,6 +5,7 @@ from typing import Any
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_integer, checked_path
+from tilecast._errors import InputError
 from tilecast._executable import Executable, core_of
 
 
@@ -12,6 +13,8 @@ class Profile:
     """The simulated timing of some calls, from `tilecast.profile` or `Runtime.profile`."""
 
     def __init__(self, timing: Callable[[], _core.Profile]) -> None:
+        if not callable(timing):
+            raise InputError("a Profile is not made directly; get one from tilecast.profile or Runtime.profile")
         self._timing = timing
 
     def summary(self) -> dict[str, Any]:

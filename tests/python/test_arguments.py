@@ -19,6 +19,7 @@ MODEL = small_models.matmul()
         (lambda _: tilecast.compile(MODEL, devices=17), "16"),
         (lambda _: tilecast.compile(MODEL, shapes=(8, 48)), "shapes must map"),
         (lambda _: tilecast.compile(MODEL, dump=True), "dump must be a path"),
+        (tilecast.Profile, r"tilecast\.profile"),
         (lambda _: tilecast.Executable("model.tcast"), r"tilecast\.load"),
         (lambda _: tilecast.load(None), "must be a path"),
         (lambda _: tilecast.verify("model.tcast"), r"Executable.*tilecast\.load"),

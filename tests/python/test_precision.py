@@ -175,6 +175,7 @@ def test_integer_products_are_exact_at_the_extremes(system, extreme):
         ({"precision": "int8", "weights": "int4"}, "weights cannot be int4"),
         ({"calibration": [images(0)]}, "only for the precisions int8 and fp8"),
         ({"precision": "int8", "calibration": []}, "calibration is empty"),
+        ({"precision": "int8", "calibration": [{"x": images(0)["x"] * np.nan}]}, "sample 1: input 'x' holds NaN"),
         ({"precision": "int8", "calibration": images(0)}, "iterable of inputs"),
         ({"precision": "int8", "calibration": [images(0), {"y": 0}]}, "sample 2: there is no input named 'y'"),
     ],

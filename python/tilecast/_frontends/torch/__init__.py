@@ -1,12 +1,10 @@
 """The PyTorch front end. Importing it imports PyTorch."""
 
-from tilecast._errors import UnsupportedError
+from tilecast._extras import needs_extra
 
-try:
-    from tilecast._frontends.torch.importer import import_torch
-except ModuleNotFoundError as error:
-    if not (error.name or "").startswith("torch"):
-        raise
-    raise UnsupportedError("this model needs PyTorch; add it with: pip install 'tilecast[torch]'") from error
+with needs_extra("torch", "this model"):
+    import torch  # noqa: F401
+
+from tilecast._frontends.torch.importer import import_torch
 
 __all__ = ["import_torch"]
