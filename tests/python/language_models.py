@@ -5,6 +5,7 @@ import json
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
+import tokenizers
 
 SMALL = {
     "vocab_size": 200,
@@ -78,6 +79,11 @@ LLAMA_70B = {
     "num_attention_heads": 64,
 }
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BEGIN = 256
+TEMPLATE = """{{ bos_token }}{% for m in messages %}
+  {% if m.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
+[{{ m.role }}] {{ m.content }}
+{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"""
 
 
 def tensor_shapes(config):
@@ -134,6 +140,20 @@ def write_checkpoint(folder, config, weights=None, shards=1):
     if shards > 1:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": homes}))
     return folder
+
+
+def write_tokenizer(folder):
+    """One token for each byte, so most characters beyond ASCII lie in several."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    codec = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(alphabet)}, []))
+    codec.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    codec.decoder = tokenizers.decoders.ByteLevel()
+    codec.add_special_tokens(["<s>"])
+    codec.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BEGIN)])
+    codec.save(str(folder / "tokenizer.json"))
+    settings = {"chat_template": TEMPLATE, "bos_token": {"content": "<s>"}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return codec
 
 
 def seeded_prompts(*lengths):

@@ -9,36 +9,21 @@ import tokenizers
 
 import tilecast
 from command_line import run_tilecast
-from language_models import FAMILIES, write_checkpoint
+from language_models import BEGIN, FAMILIES, write_checkpoint, write_tokenizer
 from tilecast._llm.sampling import Sampler
 from tilecast._llm.text import TextStream, Tokenizer
 
-BEGIN = 256
-TEMPLATE = """{{ bos_token }}{% for m in messages %}
-  {% if m.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
-[{{ m.role }}] {{ m.content }}
-{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"""
-
 
 @pytest.fixture(scope="module")
-def codec():
-    """One token for each byte, so most characters beyond ASCII lie in several."""
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    codec = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(alphabet)}, []))
-    codec.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    codec.decoder = tokenizers.decoders.ByteLevel()
-    codec.add_special_tokens(["<s>"])
-    codec.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BEGIN)])
-    return codec
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, codec):
+def folder(tmp_path_factory):
     folder = write_checkpoint(tmp_path_factory.mktemp("llm"), FAMILIES["llama"] | {"vocab_size": BEGIN + 1})
-    codec.save(str(folder / "tokenizer.json"))
-    settings = {"chat_template": TEMPLATE, "bos_token": {"content": "<s>"}}
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    write_tokenizer(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def codec(folder):
+    return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
 @pytest.fixture(scope="module")
