@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -29,6 +30,7 @@ TIMED = (
 VALUES_GOAL, COMPILE_GOAL = 1.5, 5
 STORY, NEW_TOKENS = "Once upon a time", 64
 GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
+DEPLOYMENTS, LAYER_COUNTS = (("atom", 16), ("rebel100", 2)), (8, 80)
 SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
 
 
@@ -130,9 +132,25 @@ def memory_row(name: str, workload: Workload) -> Row:
     return name, f"{file_mb:,.0f}", *against(peak_mb, 3 * file_mb + 300, ",.0f")
 
 
+def in_new_process(script: str, *arguments: object) -> Any:
+    command = [sys.executable, str(Path(__file__).with_name(script)), *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
+def depth_rows(repeats: int) -> Iterator[Row]:
+    for target, devices in DEPLOYMENTS:
+        turns = [[in_new_process("depth.py", target, devices, each) for each in LAYER_COUNTS] for _ in range(repeats)]
+        (few_s, _, _), (many_s, whole_s, peak_mb) = (min(runs) for runs in zip(*turns, strict=True))
+        yield (
+            f"{devices} x {target}",
+            *against(many_s / few_s, GROWTH_GOAL, ".1f"),
+            *against(whole_s, 30, ".1f"),
+            *against(peak_mb, 2000, ",.0f"),
+        )
+
+
 def growth_rows() -> Iterator[Row]:
-    script = Path(__file__).with_name("growth.py")
-    few, many = (json.loads(subprocess.check_output([sys.executable, script, str(nodes)])) for nodes in GROWTH_NODES)
+    few, many = (in_new_process("growth.py", nodes) for nodes in GROWTH_NODES)
     for job, (seconds, peak_mb) in many.items():
         yield (
             job,
@@ -151,7 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
-    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory", "growth"))
+    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory", "growth", "depth", "kernels"))
     arguments = parser.parse_args()
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
@@ -177,6 +195,13 @@ def main() -> None:
     if arguments.only in (None, "growth"):
         columns = ("Job", "CPU time ratio", "Goal", "Peak memory ratio", "Goal")
         print_table("Growth from {:,} to {:,} nodes".format(*GROWTH_NODES), columns, growth_rows())
+    if arguments.only in (None, "depth"):
+        ratio = "Compile time, {1} layers / {0}".format(*LAYER_COUNTS)
+        columns = ("System", ratio, "Goal", "Seconds to an estimate", "Goal", "Peak MB", "Goal")
+        print_table(f"Llama-3.3-70B from its config (best of {repeats})", columns, depth_rows(repeats))
+    if arguments.only in (None, "kernels"):
+        print("\n### Kernels\n", flush=True)
+        subprocess.run([Path(__file__).parents[1] / "build/dev/benchmarks/kernels_benchmark"], check=True)
 
 
 if __name__ == "__main__":
