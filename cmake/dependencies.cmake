@@ -1,11 +1,18 @@
+# Lists the packages of the groups of debian-packages.txt that match a pattern.
+function(tilecast_debian_packages result groups)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/debian-packages.txt lines REGEX "^(${groups}): ")
+  list(TRANSFORM lines REPLACE "^[a-z]+: " "")
+  string(REPLACE " " ";" packages "${lines}")
+  set(${result} ${packages} PARENT_SCOPE)
+endfunction()
+
 # Stops with the one command that installs everything, if any of the given variables is false.
 function(tilecast_require)
-  file(STRINGS ${PROJECT_SOURCE_DIR}/debian-packages.txt lines REGEX "^build: ")
+  tilecast_debian_packages(packages build)
   if(TILECAST_TESTS)
-    file(STRINGS ${PROJECT_SOURCE_DIR}/debian-packages.txt lines REGEX "^(build|test): ")
+    tilecast_debian_packages(packages "build|test")
   endif()
-  list(TRANSFORM lines REPLACE "^[a-z]+: " "")
-  list(JOIN lines " " packages)
+  list(JOIN packages " " packages)
   foreach(variable ${ARGN})
     if(NOT ${variable})
       string(REGEX REPLACE "_(FOUND|INCLUDE_DIR)$" "" name ${variable})

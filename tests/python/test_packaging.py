@@ -1,0 +1,73 @@
+"""Each way to install Tilecast, in a new environment outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.packaging
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Builds happen below CCACHE_BASEDIR, so that they reuse the checkout's compiled files."""
+    scratch = tmp_path_factory.getbasetemp()
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"TMPDIR": str(scratch), "CCACHE_BASEDIR": str(scratch)}
+
+    def run(*command, cwd=scratch, status=0):
+        result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def dist(run, tmp_path_factory):
+    """An sdist, and a wheel built from it."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_an_installed_copy_runs_the_demo(source, run, dist, tmp_path):
+    programs = tmp_path / "venv/bin"
+    run(sys.executable, "-m", "venv", programs.parent)
+    run(programs / "pip", "install", "--no-cache-dir", "--no-compile", dist.get(source, f"git+{ROOT.as_uri()}"))
+    assert "The output matches the reference" in run(programs / "tilecast", "demo", cwd=tmp_path)
+    assert (tmp_path / "trace.pb").stat().st_size > 0
+
+    (extension,) = programs.parent.rglob("tilecast/_core*.so")
+    found = dict(re.findall(r"(lib[^.\s]+)\S* => (\S+)", run("ldd", extension)))
+    from_system = {name for name, path in found.items() if not Path(path).is_relative_to(extension.parent)}
+    assert "libhwy" in found
+    assert from_system <= {"libc", "libm", "libgcc_s", "libstdc++"}
+
+    (tmp_path / "model.pt2").touch()
+    message = run(programs / "tilecast", "profile", "model.pt2", cwd=tmp_path, status=1)
+    assert re.search(r"venv/bin/python\S* -m pip install 'torch>=", message)
+
+
+def test_what_the_wheel_and_the_sdist_hold(dist):
+    names = set(zipfile.ZipFile(dist["wheel"]).namelist())
+    targets = {f"tilecast/targets/{path.name}" for path in (ROOT / "targets").iterdir()}
+    assert names >= {"tilecast/py.typed", "tilecast/_core.pyi", "tilecast/_report/profile.js", *targets}
+    assert "tilecast/_libs/notices/libfmt-dev" in names
+    assert all(name.startswith("tilecast") for name in names)
+    with tarfile.open(dist["sdist"]) as archive:
+        assert not [name for name in archive.getnames() if re.search(r"\.so$|/(build|\.venv)/", name)]
+
+
+def test_cmake_and_the_readme_give_one_command_for_missing_libraries(run, tmp_path):
+    printed = run("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON", status=1)
+    (command,) = re.findall(r"sudo apt-get install .*libhwy-dev.*", printed)
+    assert command in re.sub(r" \\\n +", " ", (ROOT / "README.md").read_text())
