@@ -17,10 +17,10 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Builds happen below CCACHE_BASEDIR, so that they reuse the checkout's compiled files."""
+    """Builds use CMake's own compiler and happen below CCACHE_BASEDIR, so that they reuse the checkout's compiled files."""
     scratch = tmp_path_factory.getbasetemp()
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment |= {"TMPDIR": str(scratch), "CCACHE_BASEDIR": str(scratch)}
+    environment |= {"CXX": os.environ.get("CXX", "c++"), "TMPDIR": str(scratch), "CCACHE_BASEDIR": str(scratch)}
 
     def run(*command, cwd=scratch, status=0):
         result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
