@@ -158,6 +158,16 @@ def _resize(rng):
     return x, single_node("Resize", x, None, floats(1, 1, *rng.choice([0.5, 2, 4], 2)), **attributes)
 
 
+def _nearest_by_an_inexact_scale(rng):
+    x = _normal(rng, 1, 1, *rng.choice([10, 30, 50], 2))
+    attributes = {
+        "coordinate_transformation_mode": rng.choice(["half_pixel", "pytorch_half_pixel", "asymmetric"]),
+        "nearest_mode": rng.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
+    }
+    scales = rng.choice([0.3, 0.6, 0.7, 1.1, 1.2, 2.2, 1 / 3, 4 / 3], 2)
+    return x, single_node("Resize", x, None, floats(1, 1, *scales), mode="nearest", **attributes)
+
+
 def _recurrent(rng):
     op, gates, flag = [("RNN", 1, None), ("GRU", 3, "linear_before_reset"), ("LSTM", 4, "input_forget")][
         rng.integers(3)
@@ -176,7 +186,7 @@ def _recurrent(rng):
     )
 
 
-@pytest.mark.parametrize("make", [_conv, _pool, _col2im, _resize, _recurrent])
+@pytest.mark.parametrize("make", [_conv, _pool, _col2im, _resize, _nearest_by_an_inexact_scale, _recurrent])
 @with_each_engine
 def test_seeded_attributes_match_onnx_runtime(run, make):
     for seed in range(60):

@@ -10,8 +10,15 @@ namespace tilecast::compose {
 
 namespace {
 
+bool filters(const Resampling& how) { return how.sampling == Sampling::Linear || how.sampling == Sampling::Cubic; }
+
+// A scale that was given in fp32 picks pixels by a division in fp32: in double, 11 / 1.1f falls short of 10.
+double unscaled(const Resampling& how, double position, double scale) {
+  return !filters(how) && static_cast<float>(scale) == scale ? static_cast<float>(position / scale) : position / scale;
+}
+
 double source_position(const Resampling& how, double position, double from, double to, double scale) {
-  const double half_pixel = (position + 0.5) / scale - 0.5;
+  const double half_pixel = unscaled(how, position + 0.5, scale) - 0.5;
   switch (how.coordinates) {
     case Coordinates::HalfPixel:
       return half_pixel;
@@ -24,7 +31,7 @@ double source_position(const Resampling& how, double position, double from, doub
     case Coordinates::AlignCorners:
       return to > 1 ? position * (from - 1) / (to - 1) : 0;
     case Coordinates::Asymmetric:
-      return position / scale;
+      return unscaled(how, position, scale);
     case Coordinates::Crop:
       break;
   }
@@ -41,7 +48,9 @@ double snapped(double position) {
 double nearest(Sampling sampling, double position) {
   if (sampling == Sampling::Floor) return std::floor(position);
   if (sampling == Sampling::Ceil) return std::ceil(position);
-  return sampling == Sampling::NearestOrFloor ? std::ceil(position - 0.5) : std::floor(position + 0.5);
+  // Rounding in fp32 can move a tie by a last bit.
+  constexpr double kTie = 0.5 + 1e-6;
+  return sampling == Sampling::NearestOrFloor ? std::ceil(position - kTie) : std::floor(position + kTie);
 }
 
 double filter(const Resampling& how, double distance) {
@@ -71,10 +80,9 @@ std::vector<double> filter_weights(const Resampling& how, const std::vector<doub
 
 Value sample(const Value& x, int64_t axis, const std::vector<double>& positions, double scale, const Resampling& how) {
   const int64_t extent = x.extent(axis);
-  const bool filters = how.sampling == Sampling::Linear || how.sampling == Sampling::Cubic;
   const bool on_pixels =
       std::ranges::all_of(positions, [](double position) { return position == std::floor(position); });
-  if (!filters || (on_pixels && !(how.antialias && scale < 1))) {
+  if (!filters(how) || (on_pixels && !(how.antialias && scale < 1))) {
     Shape indices;
     for (const double position : positions) {
       indices.push_back(std::clamp<int64_t>(std::llround(nearest(how.sampling, position)), 0, extent - 1));
