@@ -24,7 +24,7 @@ def read_text(path: Path) -> str:
         if path.stat().st_size > _MAX_TEXT_BYTES:
             raise FileError(f"{path} is too large to be the text file that is needed here; check the path")
         try:
-            return path.read_text(encoding="utf-8")
+            return path.read_text(encoding="utf-8-sig")
         except UnicodeError:
             raise FileError(f"{path} is not text in UTF-8; check the path") from None
 

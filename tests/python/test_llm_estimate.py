@@ -92,6 +92,13 @@ def test_a_config_alone_is_timed_like_its_checkpoint(tmp_path):
     assert (tmp_path / "trace.pb").stat().st_size > 0
 
 
+def test_a_config_may_start_with_a_byte_order_mark(tmp_path):
+    config = write_config(tmp_path, SMALL)
+    figures = tilecast.LLM(config).estimate()
+    config.write_text(config.read_text(), encoding="utf-8-sig")
+    assert tilecast.LLM(config).estimate() == figures
+
+
 def test_a_terminal_shows_progress_and_then_erases_it(tmp_path, monkeypatch):
     command = ("estimate", write_config(tmp_path, SMALL), "--json")
     monkeypatch.setenv("TERM", "xterm")

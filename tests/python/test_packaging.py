@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Builds use CMake's own compiler and happen below CCACHE_BASEDIR, so that they reuse the checkout's compiled files."""
+    """With CMake's own compiler and below CCACHE_BASEDIR, builds reuse the checkout's compiled files."""
     scratch = tmp_path_factory.getbasetemp()
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment |= {"CXX": os.environ.get("CXX", "c++"), "TMPDIR": str(scratch), "CCACHE_BASEDIR": str(scratch)}
