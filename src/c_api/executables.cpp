@@ -15,7 +15,6 @@ constexpr auto kDtypes = std::to_array<std::pair<Format, tilecast_dtype>>({
     {Format::F16, TILECAST_FLOAT16},
     {Format::Bf16, TILECAST_BFLOAT16},
     {Format::F64, TILECAST_FLOAT64},
-    {Format::F8, TILECAST_FLOAT8_E4M3},
     {Format::I8, TILECAST_INT8},
     {Format::U8, TILECAST_UINT8},
     {Format::I16, TILECAST_INT16},

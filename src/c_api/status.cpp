@@ -37,10 +37,9 @@ tilecast_status status_of(ErrorKind kind) {
 
 }  // namespace
 
-tilecast_status guarded(const std::function<void()>& action) noexcept {
+tilecast_status report_exception() noexcept {
   try {
-    action();
-    return TILECAST_OK;
+    throw;
   } catch (const Error& error) {
     return failed(status_of(error.kind()), "", error.what());
   } catch (const std::bad_alloc&) {

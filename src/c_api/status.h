@@ -1,7 +1,7 @@
 // Turns exceptions into statuses and the thread's last error, since none may reach a C caller.
 #pragma once
 
-#include <functional>
+#include <exception>
 #include <string_view>
 
 #include "c_api/tilecast.h"
@@ -9,7 +9,18 @@
 
 namespace tilecast::c_api {
 
-tilecast_status guarded(const std::function<void()>& action) noexcept;
+// For the exception that is being handled.
+tilecast_status report_exception() noexcept;
+
+template <typename Action>
+tilecast_status guarded(const Action& action) noexcept {
+  try {
+    action();
+    return TILECAST_OK;
+  } catch (const std::exception&) {
+    return report_exception();
+  }
+}
 
 // `name` is the argument's, as in tilecast.h.
 template <typename T>

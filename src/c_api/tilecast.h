@@ -39,8 +39,7 @@ typedef enum tilecast_dtype {
   TILECAST_FLOAT64 = 11,
   TILECAST_UINT32 = 12,
   TILECAST_UINT64 = 13,
-  TILECAST_BFLOAT16 = 16,
-  TILECAST_FLOAT8_E4M3 = 17
+  TILECAST_BFLOAT16 = 16
 } tilecast_dtype;
 
 typedef struct tilecast_executable tilecast_executable;
