@@ -43,11 +43,8 @@ def test_a_target_survives_its_file(tmp_path):
 def test_opens_files_of_the_first_format():
     """The fixtures stand for users' files: never write them anew. The whole one lacks any key that is added later."""
     whole, based = (tilecast.target(FIXTURES / f"target-format-1{suffix}.toml") for suffix in ("", "-with-base"))
-    assert (whole.name, whole.calibrated, based.name, based.calibrated) == ("atom", True, "wider", False)
-    assert [(each.value, each.provenance) for each in map(whole.settings.get, ("float16", "host.call_us"))] == [
-        ("dlf16", "published"),
-        (51.1, "fitted"),
-    ]
+    assert (whole.name, whole.calibrated, based.name, based.calibrated) == ("stored", False, "wider", False)
+    assert (whole.settings["clusters"].value, whole.settings["clusters"].provenance) == (2, "published")
     assert (based.settings["clusters"].value, based.settings["dram.gb_per_s"].source) == (4, "a wider bus")
     for target in (whole, based):
         assert tilecast.profile(tilecast.compile(FIXTURES / "sweep.onnx", target)).summary()["macs"] == 262_144

@@ -1,6 +1,6 @@
 // A sound executable in which every stored field has a value of its own. It computes nothing of use.
 //
-// format_1.tcast holds it as the first release saved it. Never change either: for new fields, add another pair.
+// every-field-format-1.tcast holds it as the first release saved it. Never change either: add another pair.
 #pragma once
 
 #include "executable/executable.h"
@@ -41,7 +41,7 @@ inline Block block_of_every_work() {
 
 inline Executable every_field_executable() {
   return {
-      .target = load_target(TILECAST_TESTS_DIR "/target/format_1.toml"),
+      .target = load_target(TILECAST_FIXTURES "/target-format-1.toml"),
       .devices = 2,
       .precision = Format::Dlf16,
       .timing_only = "a reason",

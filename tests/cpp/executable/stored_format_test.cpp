@@ -68,7 +68,7 @@ TEST(StoredNumbers, OfUnitsAndFlags) {
 }
 
 TEST(StoredFile, OfTheFirstReleaseLoadsWithEveryField) {
-  const Executable loaded = load_executable(TILECAST_TESTS_DIR "/executable/format_1.tcast");
+  const Executable loaded = load_executable(TILECAST_FIXTURES "/every-field-format-1.tcast");
   const Executable expected = every_field_executable();
   EXPECT_EQ(describe(loaded, true), describe(expected, true));
   EXPECT_TRUE(encode_description(loaded) == encode_description(expected));

@@ -1,2 +1,2 @@
 tilecast_tests(target)
-target_compile_definitions(target_tests PRIVATE TILECAST_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests/cpp")
+target_compile_definitions(target_tests PRIVATE TILECAST_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")

@@ -18,7 +18,7 @@ TEST(Target, RoundTripsThroughToml) {
 
 // If a new key fails this, give it a value in blank_target().
 TEST(Target, AFileOfTheFirstReleaseLoadsWithEveryValue) {
-  const std::string path = TILECAST_TESTS_DIR "/target/format_1.toml";
+  const std::string path = TILECAST_FIXTURES "/target-format-1.toml";
   const std::string text = to_toml(load_target(path));
   std::ifstream file(path);
   size_t at = 0;
