@@ -149,14 +149,11 @@ def depth_rows(repeats: int) -> Iterator[Row]:
         )
 
 
-def growth_rows() -> Iterator[Row]:
-    few, many = (in_new_process("growth.py", nodes) for nodes in GROWTH_NODES)
-    for job, (seconds, peak_mb) in many.items():
-        yield (
-            job,
-            *against(seconds / few[job][0], GROWTH_GOAL, ".1f"),
-            *against(peak_mb / few[job][1], GROWTH_GOAL, ".1f"),
-        )
+def growth_rows(repeats: int) -> Iterator[Row]:
+    turns = [[in_new_process("growth.py", nodes) for nodes in GROWTH_NODES] for _ in range(repeats)]
+    for job in turns[0][0]:
+        (few_s, few_mb), (many_s, many_mb) = (min(run[job] for run in runs) for runs in zip(*turns, strict=True))
+        yield job, *against(many_s / few_s, GROWTH_GOAL, ".1f"), *against(many_mb / few_mb, GROWTH_GOAL, ".1f")
 
 
 def processor_name() -> str:
@@ -194,7 +191,8 @@ def main() -> None:
         print_table("Peak memory while compiling", ("Model", "File MB", "Peak MB", "Goal"), rows)
     if arguments.only in (None, "growth"):
         columns = ("Job", "CPU time ratio", "Goal", "Peak memory ratio", "Goal")
-        print_table("Growth from {:,} to {:,} nodes".format(*GROWTH_NODES), columns, growth_rows())
+        title = "Growth from {:,} to {:,} nodes (best of {})".format(*GROWTH_NODES, repeats)
+        print_table(title, columns, growth_rows(repeats))
     if arguments.only in (None, "depth"):
         ratio = "Compile time, {1} layers / {0}".format(*LAYER_COUNTS)
         columns = ("System", ratio, "Goal", "Seconds to an estimate", "Goal", "Peak MB", "Goal")
