@@ -36,7 +36,7 @@ Buffers checked_buffers(const tilecast_runtime* runtime, const tilecast_input* i
   return buffers;
 }
 
-std::future<void> enqueue(tilecast_runtime* runtime, Buffers buffers) {
+Outcome enqueue(tilecast_runtime* runtime, Buffers buffers) {
   return runtime->worker.add([runtime, buffers = std::move(buffers)] {
     std::vector<Shape> shapes;
     ControlRecord record = runtime->runtime.run(kMainEntry, buffers.inputs, buffers.outputs, {}, &shapes);
@@ -61,7 +61,8 @@ void tilecast_runtime_free(tilecast_runtime* runtime) { delete runtime; }
 
 tilecast_status tilecast_run(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
                              const tilecast_output* outputs, size_t output_count) {
-  return guarded([&] { enqueue(runtime, checked_buffers(runtime, inputs, input_count, outputs, output_count)).get(); });
+  return guarded(
+      [&] { enqueue(runtime, checked_buffers(runtime, inputs, input_count, outputs, output_count)).wait(); });
 }
 
 tilecast_status tilecast_submit(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
@@ -77,5 +78,5 @@ tilecast_status tilecast_submit(tilecast_runtime* runtime, const tilecast_input*
 
 tilecast_status tilecast_wait(tilecast_call* call) {
   const std::unique_ptr<tilecast_call> owned(call);
-  return guarded([&] { required(call, "call")->ended.get(); });
+  return guarded([&] { required(call, "call")->outcome.wait(); });
 }

@@ -1,7 +1,6 @@
 // What the handles of tilecast.h hold. Each shares the executable, so they can be freed in any order.
 #pragma once
 
-#include <future>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -29,5 +28,5 @@ struct tilecast_runtime {
 };
 
 struct tilecast_call {
-  std::future<void> ended;
+  tilecast::c_api::Outcome outcome;
 };

@@ -29,7 +29,7 @@ tilecast_status tilecast_profile_begin(tilecast_runtime* runtime) {
     if (runtime->recording) fail(ErrorKind::Input, "a profile has already begun: call tilecast_profile_end first");
     runtime->recording.emplace();
   };
-  return guarded([&] { required(runtime, "runtime")->worker.add(begin).get(); });
+  return guarded([&] { required(runtime, "runtime")->worker.add(begin).wait(); });
 }
 
 tilecast_status tilecast_profile_end(tilecast_runtime* runtime, int64_t in_flight, tilecast_profile** profile) {
@@ -42,7 +42,7 @@ tilecast_status tilecast_profile_end(tilecast_runtime* runtime, int64_t in_fligh
     runtime->recording.reset();
   };
   return give(profile, "profile", [&] {
-    required(runtime, "runtime")->worker.add(end).get();
+    required(runtime, "runtime")->worker.add(end).wait();
     return result.release();
   });
 }

@@ -11,10 +11,10 @@ Worker::~Worker() {
   thread_.join();
 }
 
-std::future<void> Worker::add(std::function<void()> job) {
+Outcome Worker::add(std::function<void()> job) {
   const std::scoped_lock lock(mutex_);
   changed_.notify_one();
-  return jobs_.emplace_back(Job{std::move(job)}).ended.get_future();
+  return Outcome(jobs_.emplace_back(Job{std::move(job)}).thrown.get_future());
 }
 
 void Worker::work() {
@@ -25,12 +25,13 @@ void Worker::work() {
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
     lock.unlock();
+    std::exception_ptr thrown;
     try {
       job.run();
-      job.ended.set_value();
     } catch (...) {
-      job.ended.set_exception(std::current_exception());
+      thrown = std::current_exception();
     }
+    job.thrown.set_value(std::move(thrown));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <future>
 #include <mutex>
@@ -10,19 +11,31 @@
 
 namespace tilecast::c_api {
 
+// The end of a job. What the job throws is moved to the waiter, so that no two threads ever share an exception.
+class Outcome {
+ public:
+  explicit Outcome(std::future<std::exception_ptr> thrown) : thrown_(std::move(thrown)) {}
+
+  void wait() {
+    if (const std::exception_ptr thrown = thrown_.get()) std::rethrow_exception(thrown);
+  }
+
+ private:
+  std::future<std::exception_ptr> thrown_;
+};
+
 class Worker {
  public:
   Worker() : thread_([this] { work(); }) {}
   // Finishes the jobs that are left.
   ~Worker();
 
-  // The future holds what the job throws.
-  std::future<void> add(std::function<void()> job);
+  Outcome add(std::function<void()> job);
 
  private:
   struct Job {
     std::function<void()> run;
-    std::promise<void> ended;
+    std::promise<std::exception_ptr> thrown;
   };
 
   void work();
