@@ -1,4 +1,5 @@
 // Timing calls, and reading the result.
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -11,10 +12,16 @@ using namespace tilecast;
 using namespace tilecast::c_api;
 
 struct tilecast_profile {
-  explicit tilecast_profile(Profile timed) : profile(std::move(timed)), summary(to_json(profile.summary())) {}
+  explicit tilecast_profile(Profile timed) : profile(std::move(timed)), summary(to_json(profile.summary())) {
+    const auto record = nlohmann::json::parse(summary);
+    for (const auto& [key, value] : record.items()) {
+      if (value.is_number()) figures[key] = value.get<double>();
+    }
+  }
 
   Profile profile;
   std::string summary;
+  std::map<std::string, double> figures;
 };
 
 tilecast_status tilecast_profile_create(const tilecast_executable* executable, int64_t calls, int64_t in_flight,
@@ -55,16 +62,14 @@ tilecast_status tilecast_profile_summary(const tilecast_profile* profile, const 
 
 tilecast_status tilecast_profile_figure(const tilecast_profile* profile, const char* key, double* value) {
   return guarded([&] {
-    const auto summary = nlohmann::json::parse(required(profile, "profile")->summary);
-    const auto figure = summary.find(required(key, "key"));
-    if (figure == summary.end() || !figure->is_number()) {
+    const std::map<std::string, double>& figures = required(profile, "profile")->figures;
+    const auto figure = figures.find(required(key, "key"));
+    if (figure == figures.end()) {
       std::string keys;
-      for (const auto& [name, other] : summary.items()) {
-        if (other.is_number()) keys += (keys.empty() ? "" : ", ") + name;
-      }
+      for (const auto& [name, other] : figures) keys += (keys.empty() ? "" : ", ") + name;
       fail(ErrorKind::Input, "the summary has no number '{}'. It has {}", printable(key), keys);
     }
-    *required(value, "value") = figure->get<double>();
+    *required(value, "value") = figure->second;
   });
 }
 
