@@ -183,6 +183,7 @@ std::optional<int64_t> int4_group(int64_t depth) {
 }
 
 std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling) {
+  if (weights.view.shape.size() > kMaxAxes) return std::nullopt;
   ColumnQuantiser quantiser(weights, format, scaling);
   if (has_data(weights) && !quantiser.fill()) return std::nullopt;
   return quantiser.take();
