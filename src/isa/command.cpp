@@ -1,6 +1,6 @@
 #include "isa/command.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 

@@ -1,7 +1,7 @@
 // The user's errors and ours are different types. A message says what is wrong, where, and what to do.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

@@ -1,6 +1,6 @@
 #include "support/shape.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "compiler/allocate/allocate.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

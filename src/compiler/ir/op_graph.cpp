@@ -1,6 +1,6 @@
 #include "compiler/ir/op_graph.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

@@ -2,7 +2,7 @@
 // says, and perhaps none. They do not wait for this call's rows, so they can be fetched as early as weights.
 #include "compiler/partition/caches.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <utility>

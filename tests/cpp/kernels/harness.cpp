@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
