@@ -166,7 +166,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
-    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory", "growth", "depth", "kernels"))
+    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory", "growth", "depth", "tiles"))
     arguments = parser.parse_args()
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
@@ -197,9 +197,9 @@ def main() -> None:
         ratio = "Compile time, {1} layers / {0}".format(*LAYER_COUNTS)
         columns = ("System", ratio, "Goal", "Seconds to an estimate", "Goal", "Peak MB", "Goal")
         print_table(f"Llama-3.3-70B from its config (best of {repeats})", columns, depth_rows(repeats))
-    if arguments.only in (None, "kernels"):
-        print("\n### Kernels\n", flush=True)
-        subprocess.run([Path(__file__).parents[1] / "build/dev/benchmarks/kernels_benchmark"], check=True)
+    if arguments.only in (None, "tiles"):
+        print("\n### Tile instructions\n", flush=True)
+        subprocess.run([Path(__file__).parents[1] / "build/dev/benchmarks/tile_math_benchmark"], check=True)
 
 
 if __name__ == "__main__":

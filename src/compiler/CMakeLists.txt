@@ -1,1 +1,1 @@
-tilecast_library(compiler USES graph compute_library executable kernels)
+tilecast_library(compiler USES graph compute_library executable tile_math)

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/elements.h"
-#include "kernels/kernels.h"
+#include "tile_math/run_tile.h"
 
 namespace tilecast {
 namespace {

@@ -13,9 +13,9 @@ using enum attention::Input;
 
 class AttentionWriter {
  public:
-  AttentionWriter(const Kernel& kernel, bool overlap_units, Plan& plan)
+  AttentionWriter(const Kernel& kernel, bool overlap_units, Tiling& tiling)
       : kernel_(kernel),
-        loop_(kernel, overlap_units, plan),
+        loop_(kernel, overlap_units, tiling),
         width_axis_(kernel.parallel_axes - 1),
         rows_(axes_between(0, width_axis_)),
         by_key_(rows_ + AxisList{kernel.parallel_axes}),
@@ -189,8 +189,8 @@ class AttentionWriter {
 
 }  // namespace
 
-void write_attention(const Kernel& kernel, bool overlap_units, Plan& plan) {
-  AttentionWriter(kernel, overlap_units, plan).write();
+void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling) {
+  AttentionWriter(kernel, overlap_units, tiling).write();
 }
 
 }  // namespace tilecast

@@ -11,9 +11,9 @@ namespace {
 
 class ContractionWriter {
  public:
-  ContractionWriter(const Kernel& kernel, bool overlap_units, Plan& plan)
+  ContractionWriter(const Kernel& kernel, bool overlap_units, Tiling& tiling)
       : kernel_(kernel),
-        loop_(kernel, overlap_units, plan),
+        loop_(kernel, overlap_units, tiling),
         elements_(axes_between(0, kernel.parallel_axes)),
         rows_(axes_between(0, kernel.parallel_axes - 1)),
         temporaries_(assign_temporaries(kernel)) {
@@ -178,8 +178,8 @@ Temporaries assign_temporaries(const Kernel& kernel) {
   return result;
 }
 
-void write_contraction(const Kernel& kernel, bool overlap_units, Plan& plan) {
-  ContractionWriter(kernel, overlap_units, plan).write();
+void write_contraction(const Kernel& kernel, bool overlap_units, Tiling& tiling) {
+  ContractionWriter(kernel, overlap_units, tiling).write();
 }
 
 }  // namespace tilecast

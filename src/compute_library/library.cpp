@@ -27,10 +27,10 @@ int64_t parameter_value(const ParameterSpec& spec, const Kernel& kernel, const B
   return (spec.kind == ParameterSpec::Kind::WindowEnd ? dim.size : 0) - dim.position(share.begin);
 }
 
-EngineWork::Launch launch_of(const Plan& plan, const Kernel& kernel, const Box& share, size_t engine) {
+EngineWork::Launch launch_of(const Tiling& tiling, const Kernel& kernel, const Box& share, size_t engine) {
   EngineWork::Launch launch{.engine = static_cast<int32_t>(engine)};
-  launch.parameters.reserve(plan.parameters.size());
-  for (const ParameterSpec& spec : plan.parameters) launch.parameters.push_back(parameter_value(spec, kernel, share));
+  launch.parameters.reserve(tiling.parameters.size());
+  for (const ParameterSpec& spec : tiling.parameters) launch.parameters.push_back(parameter_value(spec, kernel, share));
   return launch;
 }
 
@@ -73,8 +73,8 @@ class QuietTimer : public EngineListener {
 };
 
 // The first engine has a full share. Its operands are not placed yet, so they are packed densely for the occasion.
-double time_first_engine(const Target& target, const Plan& plan, const Kernel& whole) {
-  const Box share = Box::whole(plan.spread.share);
+double time_first_engine(const Target& target, const Tiling& tiling, const Kernel& whole) {
+  const Box share = Box::whole(tiling.spread.share);
   Kernel kernel = whole;
   for (size_t index = 0; index < kernel.operands(); ++index) {
     Access& access = kernel.operand(index);
@@ -87,8 +87,8 @@ double time_first_engine(const Target& target, const Plan& plan, const Kernel& w
   }
   Target roomy = target;
   roomy.shared_memory.size_kib *= 4;
-  QuietTimer timer(target, plan.spread.engines);
-  run_engine_program(roomy, plan.program, launch_of(plan, kernel, share, 0).parameters, timer);
+  QuietTimer timer(target, tiling.spread.engines);
+  run_engine_program(roomy, tiling.program, launch_of(tiling, kernel, share, 0).parameters, timer);
   return startup_ns(target, CommandKind::Engines) + timer.now_ns();
 }
 
@@ -116,14 +116,14 @@ const Spread& ComputeLibrary::spread(const Kernel& kernel) {
   return entry->second;
 }
 
-std::shared_ptr<const Plan> ComputeLibrary::plan(const Kernel& kernel) {
-  std::shared_ptr<const Plan>& known = plans_[signature_of(kernel, false)];
+std::shared_ptr<const Tiling> ComputeLibrary::tiling(const Kernel& kernel) {
+  std::shared_ptr<const Tiling>& known = tilings_[signature_of(kernel, false)];
   if (known) return known;
-  Plan plan = choose_tiles(TileCostModel(target_, kernel));
-  (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, plan);
-  ensure(plan.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");
-  plan.spread.time_ns = time_first_engine(target_, plan, kernel);
-  known = std::make_shared<const Plan>(std::move(plan));
+  Tiling tiling = choose_tiles(TileCostModel(target_, kernel));
+  (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, tiling);
+  ensure(tiling.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");
+  tiling.spread.time_ns = time_first_engine(target_, tiling, kernel);
+  known = std::make_shared<const Tiling>(std::move(tiling));
   return known;
 }
 
@@ -156,10 +156,10 @@ Shape preloaded_strides(const Access& access, const Shape& share) {
   return strides;
 }
 
-std::vector<EngineWork::Launch> launches_of(const Plan& plan, const Kernel& kernel) {
+std::vector<EngineWork::Launch> launches_of(const Tiling& tiling, const Kernel& kernel) {
   std::vector<EngineWork::Launch> launches;
-  for (const Box& share : cover(kernel.extents, plan.spread.share)) {
-    launches.push_back(launch_of(plan, kernel, share, launches.size()));
+  for (const Box& share : cover(kernel.extents, tiling.spread.share)) {
+    launches.push_back(launch_of(tiling, kernel, share, launches.size()));
   }
   return launches;
 }

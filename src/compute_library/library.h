@@ -41,7 +41,7 @@ struct ParameterSpec {
   bool operator==(const ParameterSpec&) const = default;
 };
 
-struct Plan {
+struct Tiling {
   Spread spread;
   Shape tile;
   Program program;
@@ -57,7 +57,7 @@ class ComputeLibrary {
   // A quick answer with a rough time. If no spread keeps to the preload limit, it gives the one that comes nearest.
   const Spread& spread(const Kernel& kernel);
   // The full answer, for a coalesced kernel.
-  std::shared_ptr<const Plan> plan(const Kernel& kernel);
+  std::shared_ptr<const Tiling> tiling(const Kernel& kernel);
   // Whether the kernel's smallest tile fits the workspace.
   bool can_tile(const Kernel& kernel) const;
 
@@ -67,7 +67,7 @@ class ComputeLibrary {
   const Target& target_;
   bool overlap_units_;
   std::map<std::vector<int64_t>, Spread> spreads_;
-  std::map<std::vector<int64_t>, std::shared_ptr<const Plan>> plans_;
+  std::map<std::vector<int64_t>, std::shared_ptr<const Tiling>> tilings_;
 };
 
 // The boxes of size `part` that cover `extents`, the last axis fastest.
@@ -77,6 +77,6 @@ std::vector<Box> cover(const Shape& extents, const Shape& part);
 Shape preloaded_strides(const Access& access, const Shape& share);
 
 // One launch per engine. Each Address parameter counts from the start of its operand's buffer.
-std::vector<EngineWork::Launch> launches_of(const Plan& plan, const Kernel& kernel);
+std::vector<EngineWork::Launch> launches_of(const Tiling& tiling, const Kernel& kernel);
 
 }  // namespace tilecast

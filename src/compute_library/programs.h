@@ -8,9 +8,9 @@
 
 namespace tilecast {
 
-// These two fill in a plan's program, parameters and workspace from its share and tile.
-void write_contraction(const Kernel& kernel, bool overlap_units, Plan& plan);
-void write_attention(const Kernel& kernel, bool overlap_units, Plan& plan);
+// These two fill in a tiling's program, parameters and workspace from its share and tile.
+void write_contraction(const Kernel& kernel, bool overlap_units, Tiling& tiling);
+void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 
 // Of a tile of four-bit weights, once it is unpacked.
 AxisList unpacked_axes(const Kernel& kernel);

@@ -16,12 +16,12 @@ uint8_t field(auto value) { return static_cast<uint8_t>(value); }
 
 }  // namespace
 
-TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Plan& plan)
-    : kernel_(kernel), overlap_units_(overlap_units), plan_(plan), next_tile_register_(kImmediateRegisters) {
+TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Tiling& tiling)
+    : kernel_(kernel), overlap_units_(overlap_units), tiling_(tiling), next_tile_register_(kImmediateRegisters) {
   code_.in_prologue([&] {
     for (int axis = kernel.rank(); axis-- > 0;) {
-      const int64_t share = plan.spread.share[axis];
-      const int64_t tile = plan.tile[axis];
+      const int64_t share = tiling.spread.share[axis];
+      const int64_t tile = tiling.tile[axis];
       const bool is_run_time = kernel.first_key && axis == kernel.parallel_axes;
       const Scalar extent = kernel.extents[axis] % share == 0 && !is_run_time
                                 ? Scalar(share)
@@ -36,25 +36,25 @@ TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Plan& plan)
 }
 
 Scalar TileLoop::parameter(const ParameterSpec& spec) {
-  const auto index = static_cast<size_t>(std::ranges::find(plan_.parameters, spec) - plan_.parameters.begin());
-  if (index == plan_.parameters.size()) {
-    plan_.parameters.push_back(spec);
+  const auto index = static_cast<size_t>(std::ranges::find(tiling_.parameters, spec) - tiling_.parameters.begin());
+  if (index == tiling_.parameters.size()) {
+    tiling_.parameters.push_back(spec);
     parameter_values_.push_back(code_.parameter(static_cast<int32_t>(index)));
   }
   return parameter_values_[index];
 }
 
 void TileLoop::reserve(TileBuffer& buffer, int64_t bytes) {
-  buffer.address = plan_.workspace_bytes;
+  buffer.address = tiling_.workspace_bytes;
   buffer.copy_bytes = round_up(bytes, kTileAlignmentBytes);
-  plan_.workspace_bytes += buffer.copies * buffer.copy_bytes;
+  tiling_.workspace_bytes += buffer.copies * buffer.copy_bytes;
 }
 
 void TileLoop::lay_out_operand(size_t index) {
   const Access& access = kernel_.operand(index);
   Operand operand{.buffer = {.format = access.format, .strides = Shape(kernel_.rank(), 0)},
-                  .dim_strides = preloaded_strides(access, access.preloaded ? plan_.spread.share : plan_.tile),
-                  .changes = changes_between_tiles(access, plan_.spread.share, plan_.tile)};
+                  .dim_strides = preloaded_strides(access, access.preloaded ? tiling_.spread.share : tiling_.tile),
+                  .changes = changes_between_tiles(access, tiling_.spread.share, tiling_.tile)};
   for (size_t at = 0; at < access.dims.size(); ++at) {
     const Dim& dim = access.dims[at];
     // A dimension without an axis is attention's carry, which extends the row.
@@ -66,7 +66,7 @@ void TileLoop::lay_out_operand(size_t index) {
     operand.buffer.address = parameter({ParameterSpec::Kind::Address, index});
   } else {
     operand.buffer.copies = operand.changes ? 2 : 1;
-    reserve(operand.buffer, access.patch_bytes(plan_.tile));
+    reserve(operand.buffer, access.patch_bytes(tiling_.tile));
   }
   operands_.push_back(std::move(operand));
 }
@@ -76,7 +76,7 @@ TileBuffer TileLoop::new_buffer(Format format, const AxisList& axes, int64_t cop
   int64_t bytes = size_bytes(format);
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     buffer.strides[*axis] = bytes;
-    bytes *= plan_.tile[*axis] + (axis == axes.rbegin() ? spare : 0);
+    bytes *= tiling_.tile[*axis] + (axis == axes.rbegin() ? spare : 0);
   }
   reserve(buffer, bytes);
   return buffer;
@@ -84,7 +84,7 @@ TileBuffer TileLoop::new_buffer(Format format, const AxisList& axes, int64_t cop
 
 void TileLoop::enter(const AxisList& axes, const Turn& turn) {
   space_ = axes;
-  std::erase_if(space_, [&](int axis) { return plan_.tile[axis] == 1; });
+  std::erase_if(space_, [&](int axis) { return tiling_.tile[axis] == 1; });
   code_.emit({.opcode = Opcode::Shape, .a = field(std::max<size_t>(space_.size(), 1))});
   for (size_t at = 0; at < space_.size(); ++at) code_.emit(Opcode::Extent, field(at), 0, turn.extents[space_[at]]);
 }
@@ -163,7 +163,7 @@ TileLoop::Route TileLoop::aim(size_t index, const Turn& turn) {
     const Scalar main = code_.mul(code_.sub(values[dim.axis], less), dim.step);
     return dim.tap == kNoAxis ? main : code_.add(main, code_.mul(code_.sub(values[dim.tap], less), dim.dilation));
   };
-  const auto is_walked = [&](const Dim& dim) { return dim.span(plan_.tile) > 1 || dim.padded(kernel_.extents); };
+  const auto is_walked = [&](const Dim& dim) { return dim.span(tiling_.tile) > 1 || dim.padded(kernel_.extents); };
   code_.emit(
       {.opcode = Opcode::Shape, .a = field(std::max<int64_t>(std::ranges::count_if(access.dims, is_walked), 1))});
 
@@ -236,7 +236,7 @@ void TileLoop::locate(Turn& turn, Scalar number, int first_axis, int end_axis) {
   while (outermost < end_axis && tile_counts_[outermost].is(1)) ++outermost;
   for (int axis = end_axis; axis-- > outermost;) {
     if (tile_counts_[axis].is(1)) continue;
-    const int64_t tile = plan_.tile[axis];
+    const int64_t tile = tiling_.tile[axis];
     turn.origin[axis] = code_.mul(axis == outermost ? number : code_.rem(number, tile_counts_[axis]), tile);
     if (axis != outermost) number = code_.div(number, tile_counts_[axis]);
     const bool is_even = tile == 1 || (share_[axis].known() && share_[axis].constant % tile == 0);
@@ -280,7 +280,7 @@ void TileLoop::run(const std::vector<Stage>& stages) {
       }
     });
   }
-  plan_.program = code_.finish();
+  tiling_.program = code_.finish();
 }
 
 }  // namespace tilecast

@@ -42,9 +42,9 @@ struct Stage {
 
 class TileLoop {
  public:
-  TileLoop(const Kernel& kernel, bool overlap_units, Plan& plan);
+  TileLoop(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 
-  // Emits the loop and completes the plan. Stages are issued in the order given. The first must run on every turn and
+  // Emits the loop and completes the tiling. Stages are issued in the order given. The first must run on every turn and
   // call `end_round` before it issues anything, which lets its scalar work hide behind the round before.
   void run(const std::vector<Stage>& stages);
   void end_round();
@@ -97,7 +97,7 @@ class TileLoop {
 
   const Kernel& kernel_;
   bool overlap_units_;
-  Plan& plan_;
+  Tiling& tiling_;
   Assembler code_;
   std::vector<Scalar> parameter_values_;
   std::vector<Scalar> share_;

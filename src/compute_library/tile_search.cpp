@@ -128,8 +128,8 @@ std::vector<Spread> rank_spreads(const TileCostModel& model) {
   return spreads;
 }
 
-Plan choose_tiles(const TileCostModel& model) {
-  Plan best;
+Tiling choose_tiles(const TileCostModel& model) {
+  Tiling best;
   bool is_found = false;
   for (Spread& spread : rank_spreads(model)) {
     auto [tile, cost] = descend(model, spread);

@@ -11,8 +11,8 @@ namespace tilecast {
 // The most promising few, best first, with rough times.
 std::vector<Spread> rank_spreads(const TileCostModel& model);
 
-// Fills in a plan's spread and tile.
-Plan choose_tiles(const TileCostModel& model);
+// Fills in a tiling's spread and tile.
+Tiling choose_tiles(const TileCostModel& model);
 
 // The sizes worth trying in place of `size`, when cutting `extent` more finely.
 Shape finer_sizes(int64_t extent, int64_t size, int64_t alignment);

@@ -99,9 +99,9 @@ class Decoder {
   }
 
   static Work work_of(const schema::Command* command) {
-    if (const auto* work = command->work_as_HostWork()) {
-      return HostWork{read(work->op()), list(work->inputs()), list(work->outputs()), elements(work->attributes()),
-                      work->operations()};
+    if (const auto* work = command->work_as_HostOp()) {
+      return HostOp{read(work->op()), list(work->inputs()), list(work->outputs()), elements(work->attributes()),
+                    work->operations()};
     }
     if (const auto* work = command->work_as_EngineWork()) {
       return EngineWork{work->program(), work->program_address(), list(work->launches()),

@@ -98,11 +98,11 @@ class Encoder {
                                     numbers(tensor.view.strides), tensor.view.offset);
   }
 
-  Offset<schema::HostWork> write(const HostWork& work) {
+  Offset<schema::HostOp> write(const HostOp& work) {
     const auto op = write(work.op);
     const auto inputs = tables(work.inputs);
     const auto outputs = tables(work.outputs);
-    return schema::CreateHostWork(builder_, op, inputs, outputs, numbers(work.attributes), work.operations);
+    return schema::CreateHostOp(builder_, op, inputs, outputs, numbers(work.attributes), work.operations);
   }
 
   Offset<schema::Confirmation> write(const Confirmation& /*work*/) { return schema::CreateConfirmation(builder_); }

@@ -167,7 +167,7 @@ class EntryChecker {
     if (command.predicate) check_words(*command.predicate);
     switch (queue.kind) {
       case CommandKind::Host:
-        return check_host(work_as<HostWork>(command.work));
+        return check_host(work_as<HostOp>(command.work));
       case CommandKind::Engines:
         return check_engine_work(work_as<EngineWork>(command.work));
       case CommandKind::DeviceSync:
@@ -191,11 +191,11 @@ class EntryChecker {
     reach.check_inside(0, entry_.host_bytes, "host");
   }
 
-  void check_host(const HostWork& work) const {
+  void check_host(const HostOp& work) const {
     require(work.operations >= 0, "its count of operations is negative");
     for (const HostTensor& tensor : work.inputs) check_tensor(tensor);
     for (const HostTensor& tensor : work.outputs) check_tensor(tensor);
-    if (work.op != HostWork::kConvert) return;
+    if (work.op != HostOp::kConvert) return;
     require(
         work.inputs.size() == 1 && work.outputs.size() == 1 && work.inputs[0].view.shape == work.outputs[0].view.shape,
         "a conversion has one input and one output of the same shape");

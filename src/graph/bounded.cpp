@@ -85,7 +85,7 @@ class Carrier {
   int64_t axis() const { return bounded_axis(input(0)).value(); }
 
   [[noreturn]] void refuse() const {
-    const auto* call = std::get_if<primitive::Host>(&node_.primitive);
+    const auto* call = std::get_if<primitive::HostOp>(&node_.primitive);
     builder_.refuse(ErrorKind::Unsupported,
                     fmt::format("{} cannot work along an axis whose size depends on data; cut the model before this "
                                 "layer, and do the rest on its outputs",

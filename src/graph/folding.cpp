@@ -23,7 +23,7 @@ bool changes_nothing(const GraphBuilder& builder, const Node& node) {
           [](const primitive::Transpose& p) { return std::ranges::is_sorted(p.order); },
           [](const primitive::Slice& p) { return std::ranges::all_of(p.steps, [](int64_t step) { return step > 0; }); },
           [](const primitive::Pool& /*pool*/) { return false; },
-          [](const primitive::Host& /*call*/) { return false; },
+          [](const primitive::HostOp& /*call*/) { return false; },
           [](const auto& /*other*/) { return true; },
       },
       node.primitive);
@@ -31,7 +31,7 @@ bool changes_nothing(const GraphBuilder& builder, const Node& node) {
 
 // For a node that has elements although some of its operands have none.
 std::optional<ValueId> fold_empty_operands(GraphBuilder& builder, const Node& node) {
-  if (std::holds_alternative<primitive::Host>(node.primitive)) return std::nullopt;
+  if (std::holds_alternative<primitive::HostOp>(node.primitive)) return std::nullopt;
   std::vector<ValueId> filled = node.inputs;
   if (std::erase_if(filled, [&](ValueId input) { return element_count(builder.node(input).type.shape) == 0; }) == 0) {
     return std::nullopt;

@@ -117,7 +117,7 @@ struct CachedAttention {
 // Each of the G groups of rows has its first half in its bytes' low halves, and the rest in their high halves.
 struct Unpack {};
 // One result of a host op (host_ops/table.h). Nodes that differ only in `result` are one call. An input may be empty.
-struct Host {
+struct HostOp {
   std::string name;
   std::vector<double> attributes;
   size_t result = 0;
@@ -143,7 +143,7 @@ using Primitive =
     std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape, primitive::Transpose,
                  primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
                  primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention,
-                 primitive::CachedAttention, primitive::Unpack, primitive::Host, primitive::Control>;
+                 primitive::CachedAttention, primitive::Unpack, primitive::HostOp, primitive::Control>;
 
 struct Node {
   Primitive primitive;

@@ -8,7 +8,7 @@
 
 #include "graph/control_flow.h"
 #include "graph/elements.h"
-#include "graph/host_calls.h"
+#include "graph/host_ops.h"
 #include "graph/queries.h"
 #include "support/error.h"
 #include "support/scalar_arithmetic.h"
@@ -96,7 +96,7 @@ class Evaluator {
   Constant operator()(const primitive::CachedAttention& /*attention*/) const {
     throw InternalError("no cache is given");
   }
-  Constant operator()(const primitive::Host& call) const { return evaluate_on_host(call, format_, operands_); }
+  Constant operator()(const primitive::HostOp& call) const { return evaluate_on_host(call, format_, operands_); }
   Constant operator()(const primitive::Control& control) const {
     return as_constant(control.is_loop() ? run_loop(control, operands_) : run_branch(control, operands_));
   }

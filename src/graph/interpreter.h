@@ -1,4 +1,5 @@
-// The reference interpreter: the plainest statement of what each primitive means. It shares no code with the kernels.
+// The reference interpreter: the plainest statement of what each primitive means. It shares no code with the SIMD
+// loops.
 //
 // A primitive computes in double, or in exact 64-bit integers. Between nodes, 16-bit floats are held in fp32.
 #pragma once

@@ -50,7 +50,7 @@ std::string attributes_text(const Primitive& primitive) {
           [](const CachedAttention& p) {
             return fmt::format(" scale={} cache={} capacity={}", p.scale, p.cache, p.capacity);
           },
-          [](const Host& p) {
+          [](const HostOp& p) {
             return fmt::format(" {}[{}] result={}", p.name, fmt::join(p.attributes, ", "), p.result);
           },
           [](const Control& p) { return fmt::format(" {} result={}", p.is_loop() ? "loop" : "branch", p.result); },

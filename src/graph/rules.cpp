@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "graph/host_calls.h"
+#include "graph/host_ops.h"
 #include "graph/queries.h"
 #include "support/error.h"
 #include "support/scalar_arithmetic.h"
@@ -226,7 +226,7 @@ class Rules {
     gives(with_last_two(shape(0), 2 * pairs, shape(0).back()));
   }
 
-  void operator()(const primitive::Host& call) const {
+  void operator()(const primitive::HostOp& call) const {
     const std::vector<host::Array> results = signature_of(graph_, call, node_.inputs).results;
     require(call.result < results.size() && results[call.result].format == node_.type.format, "it has no such result");
     gives(results[call.result].shape);

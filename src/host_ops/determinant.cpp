@@ -7,7 +7,7 @@
 namespace tilecast::host {
 namespace {
 
-Signature check(const Call& call) {
+Signature check(const Arguments& call) {
   takes(call, 1, 0);
   const Array& x = call.inputs[0];
   require(is_float(x.format) && x.rank() >= 2 && x.shape.back() == x.shape[x.rank() - 2],
@@ -32,7 +32,7 @@ double eliminate(std::vector<std::vector<double>> rows) {
   return product;
 }
 
-void determinant(const Call& call, std::span<Array> results) {
+void determinant(const Arguments& call, std::span<Array> results) {
   const Array& x = call.inputs[0];
   std::vector rows(x.shape.back(), std::vector<double>(x.shape.back()));
   int64_t next = 0;
@@ -44,6 +44,6 @@ void determinant(const Call& call, std::span<Array> results) {
 
 }  // namespace
 
-const Op kDeterminant{"determinant", "its pivots depend on data", check, determinant};
+const Definition kDeterminant{"determinant", "its pivots depend on data", check, determinant};
 
 }  // namespace tilecast::host

@@ -9,37 +9,37 @@
 
 namespace tilecast::host {
 
-extern const Op kTopK;     // (x) [k, largest] -> values, indices; along the last axis
-extern const Op kNonZero;  // (x) -> indices [rank, n], count
-extern const Op kUnique;   // (rows [n, width]) [sorted] -> rows, first indices, inverse, occurrences, count
+extern const Definition kTopK;     // (x) [k, largest] -> values, indices; along the last axis
+extern const Definition kNonZero;  // (x) -> indices [rank, n], count
+extern const Definition kUnique;   // (rows [n, width]) [sorted] -> rows, first indices, inverse, occurrences, count
 
 // Without a reduction, which is Arithmetic::Convert, the last update wins.
-extern const Op kScatterElements;  // (x, indices, updates) [reduction, axis] -> x
-extern const Op kScatterSlices;    // (x, indices [n, coordinates], updates [n, ...], count) [reduction] -> x
+extern const Definition kScatterElements;  // (x, indices, updates) [reduction, axis] -> x
+extern const Definition kScatterSlices;    // (x, indices [n, coordinates], updates [n, ...], count) [reduction] -> x
 
 // (boxes, scores, overlap threshold, score threshold) [most per class, centred] -> [n, 3] of batch, class, box; count
-extern const Op kNonMaxSuppression;
+extern const Definition kNonMaxSuppression;
 // (x, regions, batch indices) [height, width, samples, scale, half pixel, maximum] -> pooled
-extern const Op kRoiAlign;
+extern const Definition kRoiAlign;
 // (x, grid) [GridInterpolation, GridPadding, align corners] -> sampled
-extern const Op kGridSample;
-extern const Op kDeterminant;  // (x) -> one for each matrix
+extern const Definition kGridSample;
+extern const Definition kDeterminant;  // (x) -> one for each matrix
 
-extern const Op kConstant;     // () [see as_attributes] -> x
-extern const Op kElementwise;  // (operands) [Arithmetic, Format] -> result
-extern const Op kGather;       // (table, indices) [axis] -> result
-extern const Op kConcat;       // (parts) [axis] -> result
-extern const Op kReduce;       // (x) [Arithmetic, axes...] -> result
+extern const Definition kConstant;     // () [see as_attributes] -> x
+extern const Definition kElementwise;  // (operands) [Arithmetic, Format] -> result
+extern const Definition kGather;       // (table, indices) [axis] -> result
+extern const Definition kConcat;       // (parts) [axis] -> result
+extern const Definition kReduce;       // (x) [Arithmetic, axes...] -> result
 
 template <typename... Args>
 void require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) fail(ErrorKind::Model, message, std::forward<Args>(args)...);
 }
 
-void takes(const Call& call, size_t inputs, size_t attributes);
+void takes(const Arguments& call, size_t inputs, size_t attributes);
 // An attribute that must be a whole number from `least` to `most`.
-int64_t whole(const Call& call, size_t attribute, int64_t least, int64_t most);
-Arithmetic arithmetic(const Call& call, size_t attribute);
+int64_t whole(const Arguments& call, size_t attribute, int64_t least, int64_t most);
+Arithmetic arithmetic(const Arguments& call, size_t attribute);
 // Refuses a shape beyond kMaxElements, without overflowing.
 int64_t checked_size(const Shape& shape);
 // A negative index counts from the end.

@@ -73,7 +73,7 @@ struct GridAxis {
   }
 };
 
-Signature check_grid_sample(const Call& call) {
+Signature check_grid_sample(const Arguments& call) {
   takes(call, 2, 3);
   const Array& x = call.inputs[0];
   const Array& grid = call.inputs[1];
@@ -89,7 +89,7 @@ Signature check_grid_sample(const Call& call) {
   return {{{x.format, shape}}, kPerCoordinate * grid.size() + 2 * taps * checked_size(shape)};
 }
 
-void grid_sample(const Call& call, std::span<Array> results) {
+void grid_sample(const Arguments& call, std::span<Array> results) {
   const Array& x = call.inputs[0];
   const int64_t axes = x.rank() - 2;
   const int64_t pixels = element_count(std::span(x.shape).subspan(2));
@@ -109,7 +109,7 @@ void grid_sample(const Call& call, std::span<Array> results) {
   }
 }
 
-Signature check_roi_align(const Call& call) {
+Signature check_roi_align(const Arguments& call) {
   takes(call, 3, 6);
   const Array& x = call.inputs[0];
   const Array& regions = call.inputs[1];
@@ -131,7 +131,7 @@ struct BinSide {
   std::vector<Taps> inside;
 };
 
-std::vector<BinSide> bins_along(const Call& call, int64_t region, int64_t axis) {
+std::vector<BinSide> bins_along(const Arguments& call, int64_t region, int64_t axis) {
   const bool half_pixel = call.attributes[4] != 0;
   const auto edge = [&](int64_t which) {
     return call.inputs[1].real(4 * region + which - axis) * call.attributes[3] - (half_pixel ? 0.5 : 0);
@@ -167,7 +167,7 @@ double pool(const Array& x, int64_t first, const std::vector<Taps>& inside, doub
   return maximum ? most : sum / samples;
 }
 
-void roi_align(const Call& call, std::span<Array> results) {
+void roi_align(const Arguments& call, std::span<Array> results) {
   const Array& x = call.inputs[0];
   const Shape& shape = results[0].shape;
   const int64_t bins = shape[2] * shape[3];
@@ -193,7 +193,7 @@ void roi_align(const Call& call, std::span<Array> results) {
 
 }  // namespace
 
-const Op kGridSample{"grid_sample", kReason, check_grid_sample, grid_sample};
-const Op kRoiAlign{"roi_align", kReason, check_roi_align, roi_align};
+const Definition kGridSample{"grid_sample", kReason, check_grid_sample, grid_sample};
+const Definition kRoiAlign{"roi_align", kReason, check_roi_align, roi_align};
 
 }  // namespace tilecast::host

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view kReason = "its writes may collide, so they must happen in order";
 
-void check_operands(const Call& call) {
+void check_operands(const Arguments& call) {
   const Arithmetic reduction = arithmetic(call, 0);
   require(reduction == Arithmetic::Convert || can_reduce(reduction), "it cannot reduce by {}", info_of(reduction).name);
   require(!is_float(call.inputs[1].format), "the indices must be integers");
@@ -19,7 +19,7 @@ void update(Arithmetic reduction, Array& x, int64_t at, int64_t word) {
   x.words[at] = reduction == Arithmetic::Convert ? word : combine(reduction, x.format, x.words[at], word);
 }
 
-Signature check_elements(const Call& call) {
+Signature check_elements(const Arguments& call) {
   takes(call, 3, 2);
   check_operands(call);
   const Array& x = call.inputs[0];
@@ -33,7 +33,7 @@ Signature check_elements(const Call& call) {
   return {{{x.format, x.shape}}, indices.size() * (2 + 2 * x.rank())};
 }
 
-void scatter_elements(const Call& call, std::span<Array> results) {
+void scatter_elements(const Arguments& call, std::span<Array> results) {
   Array& x = results[0];
   x.words = call.inputs[0].words;
   const Array& indices = call.inputs[1];
@@ -50,7 +50,7 @@ void scatter_elements(const Call& call, std::span<Array> results) {
   }
 }
 
-Signature check_slices(const Call& call) {
+Signature check_slices(const Arguments& call) {
   takes(call, 4, 1);
   check_operands(call);
   const Array& x = call.inputs[0];
@@ -65,7 +65,7 @@ Signature check_slices(const Call& call) {
   return {{{x.format, x.shape}}, 4 * indices.size() + updates.size()};
 }
 
-void scatter_slices(const Call& call, std::span<Array> results) {
+void scatter_slices(const Arguments& call, std::span<Array> results) {
   Array& x = results[0];
   x.words = call.inputs[0].words;
   const Array& indices = call.inputs[1];
@@ -84,7 +84,7 @@ void scatter_slices(const Call& call, std::span<Array> results) {
 
 }  // namespace
 
-const Op kScatterElements{"scatter_elements", kReason, check_elements, scatter_elements};
-const Op kScatterSlices{"scatter_slices", kReason, check_slices, scatter_slices};
+const Definition kScatterElements{"scatter_elements", kReason, check_elements, scatter_elements};
+const Definition kScatterSlices{"scatter_slices", kReason, check_slices, scatter_slices};
 
 }  // namespace tilecast::host

@@ -8,7 +8,7 @@
 namespace tilecast::host {
 namespace {
 
-Signature check_top_k(const Call& call) {
+Signature check_top_k(const Arguments& call) {
   takes(call, 1, 2);
   const Array& x = call.inputs[0];
   require(x.rank() > 0, "its input has no axis");
@@ -20,7 +20,7 @@ Signature check_top_k(const Call& call) {
   return {{{x.format, shape}, {Format::I64, shape}}, x.size() + rows * refills * sorting_operations(shape.back())};
 }
 
-void top_k(const Call& call, std::span<Array> results) {
+void top_k(const Arguments& call, std::span<Array> results) {
   const Array& x = call.inputs[0];
   const int64_t length = x.shape.back();
   const int64_t k = results[0].shape.back();
@@ -39,13 +39,13 @@ void top_k(const Call& call, std::span<Array> results) {
   }
 }
 
-Signature check_non_zero(const Call& call) {
+Signature check_non_zero(const Arguments& call) {
   takes(call, 1, 0);
   const Array& x = call.inputs[0];
   return {{{Format::I64, {x.rank(), x.size()}}, {Format::I64, {}}}, x.size() * (1 + x.rank())};
 }
 
-void non_zero(const Call& call, std::span<Array> results) {
+void non_zero(const Arguments& call, std::span<Array> results) {
   const Array& x = call.inputs[0];
   const Shape strides = dense_strides(x.shape);
   const int64_t size = x.size();
@@ -59,7 +59,7 @@ void non_zero(const Call& call, std::span<Array> results) {
   }
 }
 
-Signature check_unique(const Call& call) {
+Signature check_unique(const Arguments& call) {
   takes(call, 1, 1);
   const Array& x = call.inputs[0];
   require(x.rank() == 2, "it takes a matrix");
@@ -67,7 +67,7 @@ Signature check_unique(const Call& call) {
   return {{{x.format, x.shape}, list, list, list, {Format::I64, {}}}, sorting_operations(x.shape[0]) + x.size()};
 }
 
-void unique(const Call& call, std::span<Array> results) {
+void unique(const Arguments& call, std::span<Array> results) {
   const Array& x = call.inputs[0];
   const int64_t width = x.shape[1];
   const auto is_before = [&](int64_t a, int64_t b) {
@@ -93,8 +93,8 @@ void unique(const Call& call, std::span<Array> results) {
 
 }  // namespace
 
-const Op kTopK{"top_k", "the engines cannot sort", check_top_k, top_k};
-const Op kNonZero{"non_zero", "the size of its result depends on data", check_non_zero, non_zero};
-const Op kUnique{"unique", "the size of its result depends on data", check_unique, unique};
+const Definition kTopK{"top_k", "the engines cannot sort", check_top_k, top_k};
+const Definition kNonZero{"non_zero", "the size of its result depends on data", check_non_zero, non_zero};
+const Definition kUnique{"unique", "the size of its result depends on data", check_unique, unique};
 
 }  // namespace tilecast::host

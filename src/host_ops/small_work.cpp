@@ -13,18 +13,18 @@ constexpr std::string_view kReason = "it is faster there, by the cost model";
 constexpr int kHalfWordBits = 32;
 constexpr int64_t kHalfWordMask = std::numeric_limits<uint32_t>::max();
 
-Format format_attribute(const Call& call, size_t attribute) {
+Format format_attribute(const Arguments& call, size_t attribute) {
   return static_cast<Format>(whole(call, attribute, 0, static_cast<int64_t>(Format::Bool)));
 }
 
-Signature check_constant(const Call& call) {
+Signature check_constant(const Arguments& call) {
   Array result{format_attribute(call, 0), Shape(whole(call, 1, 0, std::ssize(call.attributes)))};
   for (int64_t axis = 0; axis < result.rank(); ++axis) result.shape[axis] = whole(call, 2 + axis, 0, kMaxElements);
   takes(call, 0, 2 + result.rank() + 2 * checked_size(result.shape));
   return {{result}};
 }
 
-void constant(const Call& call, std::span<Array> results) {
+void constant(const Arguments& call, std::span<Array> results) {
   size_t next = 2 + results[0].rank();
   for (int64_t& word : results[0].words) {
     word = whole(call, next, 0, kHalfWordMask) << kHalfWordBits | whole(call, next + 1, 0, kHalfWordMask);
@@ -48,7 +48,7 @@ int64_t converted(int64_t word, Format from, Format to) {
   return is_float(to) ? std::bit_cast<int64_t>(read_float(to, element.data())) : read_integer(to, element.data());
 }
 
-Signature check_elementwise(const Call& call) {
+Signature check_elementwise(const Arguments& call) {
   const ArithmeticInfo& info = info_of(arithmetic(call, 0));
   takes(call, info.sources, 2);
   const Array& last = call.inputs.back();
@@ -59,7 +59,7 @@ Signature check_elementwise(const Call& call) {
   return {{{format_attribute(call, 1), last.shape}}, last.size() * (info.special ? kSpecialOperations : 1)};
 }
 
-void elementwise(const Call& call, std::span<Array> results) {
+void elementwise(const Arguments& call, std::span<Array> results) {
   const Arithmetic op = arithmetic(call, 0);
   const Array& last = call.inputs.back();
   for (size_t at = 0; at < last.words.size(); ++at) {
@@ -76,7 +76,7 @@ void elementwise(const Call& call, std::span<Array> results) {
 int64_t elements_after(const Array& x, int64_t axis) { return element_count(std::span(x.shape).subspan(axis + 1)); }
 int64_t elements_before(const Array& x, int64_t axis) { return element_count(std::span(x.shape).first(axis)); }
 
-Signature check_gather(const Call& call) {
+Signature check_gather(const Arguments& call) {
   takes(call, 2, 1);
   const Array& indices = call.inputs[1];
   require(!is_float(indices.format), "the indices must be integers");
@@ -86,7 +86,7 @@ Signature check_gather(const Call& call) {
   return {{{call.inputs[0].format, shape}}, 4 * indices.size()};
 }
 
-void gather(const Call& call, std::span<Array> results) {
+void gather(const Arguments& call, std::span<Array> results) {
   const Array& table = call.inputs[0];
   const auto axis = static_cast<int64_t>(call.attributes[0]);
   const int64_t width = elements_after(table, axis);
@@ -99,7 +99,7 @@ void gather(const Call& call, std::span<Array> results) {
   }
 }
 
-Signature check_concat(const Call& call) {
+Signature check_concat(const Arguments& call) {
   takes(call, std::max<size_t>(call.inputs.size(), 1), 1);
   Array result{call.inputs[0].format, call.inputs[0].shape};
   const int64_t axis = whole(call, 0, 0, result.rank() - 1);
@@ -112,7 +112,7 @@ Signature check_concat(const Call& call) {
   return {{result}};
 }
 
-void concat(const Call& call, std::span<Array> results) {
+void concat(const Arguments& call, std::span<Array> results) {
   const auto axis = static_cast<int64_t>(call.attributes[0]);
   auto next = results[0].words.begin();
   for (int64_t outer = 0; outer < elements_before(results[0], axis); ++outer) {
@@ -123,7 +123,7 @@ void concat(const Call& call, std::span<Array> results) {
   }
 }
 
-Signature check_reduce(const Call& call) {
+Signature check_reduce(const Arguments& call) {
   takes(call, 1, call.attributes.size());
   require(can_reduce(arithmetic(call, 0)), "this operation cannot reduce");
   Shape shape = call.inputs[0].shape;
@@ -131,7 +131,7 @@ Signature check_reduce(const Call& call) {
   return {{{call.inputs[0].format, shape}}, call.inputs[0].size()};
 }
 
-void reduce(const Call& call, std::span<Array> results) {
+void reduce(const Arguments& call, std::span<Array> results) {
   const Arithmetic op = arithmetic(call, 0);
   const Array& x = call.inputs[0];
   Array& result = results[0];
@@ -159,10 +159,10 @@ std::vector<double> as_attributes(const Array& constant) {
   return {numbers.begin(), numbers.end()};
 }
 
-const Op kConstant{"constant", "", check_constant, constant};
-const Op kElementwise{"elementwise", kReason, check_elementwise, elementwise};
-const Op kGather{"gather", kReason, check_gather, gather};
-const Op kConcat{"concat", kReason, check_concat, concat};
-const Op kReduce{"reduce", kReason, check_reduce, reduce};
+const Definition kConstant{"constant", "", check_constant, constant};
+const Definition kElementwise{"elementwise", kReason, check_elementwise, elementwise};
+const Definition kGather{"gather", kReason, check_gather, gather};
+const Definition kConcat{"concat", kReason, check_concat, concat};
+const Definition kReduce{"reduce", kReason, check_reduce, reduce};
 
 }  // namespace tilecast::host

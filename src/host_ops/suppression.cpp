@@ -29,7 +29,7 @@ Rectangle rectangle(const Array& boxes, int64_t box, bool centred) {
   return {std::min(at(0), at(2)), std::min(at(1), at(3)), std::max(at(0), at(2)), std::max(at(1), at(3))};
 }
 
-Signature check(const Call& call) {
+Signature check(const Arguments& call) {
   takes(call, 4, 2);
   const Array& boxes = call.inputs[0];
   const Array& scores = call.inputs[1];
@@ -46,7 +46,7 @@ Signature check(const Call& call) {
 }
 
 // The boxes that stay, of one class in one image.
-Shape survivors(const Call& call, int64_t image, int64_t list) {
+Shape survivors(const Arguments& call, int64_t image, int64_t list) {
   const Array& scores = call.inputs[1];
   const int64_t count = scores.shape[2];
   const auto score = [&](int64_t box) { return scores.real(list * count + box); };
@@ -68,7 +68,7 @@ Shape survivors(const Call& call, int64_t image, int64_t list) {
   return kept;
 }
 
-void suppress(const Call& call, std::span<Array> results) {
+void suppress(const Arguments& call, std::span<Array> results) {
   const Shape& shape = call.inputs[1].shape;
   int64_t& count = results[1].words[0];
   for (int64_t list = 0; list < shape[0] * shape[1]; ++list) {
@@ -81,7 +81,7 @@ void suppress(const Call& call, std::span<Array> results) {
 
 }  // namespace
 
-const Op kNonMaxSuppression{"non_max_suppression", "it sorts, and the size of its result depends on data", check,
-                            suppress};
+const Definition kNonMaxSuppression{"non_max_suppression", "it sorts, and the size of its result depends on data",
+                                    check, suppress};
 
 }  // namespace tilecast::host

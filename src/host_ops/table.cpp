@@ -10,17 +10,17 @@
 
 namespace tilecast::host {
 
-const Op* find_op(std::string_view name) {
+const Definition* find_op(std::string_view name) {
   static constexpr std::array kOps{
       &kTopK,     &kNonZero,    &kUnique,      &kScatterElements, &kScatterSlices, &kNonMaxSuppression,
       &kRoiAlign, &kGridSample, &kDeterminant, &kConstant,        &kElementwise,   &kGather,
       &kConcat,   &kReduce};
-  const auto* found = std::ranges::find(kOps, name, &Op::name);
+  const auto* found = std::ranges::find(kOps, name, &Definition::name);
   return found == kOps.end() ? nullptr : *found;
 }
 
-Signature signature_of(std::string_view name, const Call& call) {
-  const Op* op = find_op(name);
+Signature signature_of(std::string_view name, const Arguments& call) {
+  const Definition* op = find_op(name);
   require(op != nullptr, "there is no host op '{}'", printable(name));
   for (const Array& input : call.inputs) checked_size(input.shape);
   Signature signature = op->check(call);
@@ -28,19 +28,19 @@ Signature signature_of(std::string_view name, const Call& call) {
   return signature;
 }
 
-std::vector<Array> run(std::string_view name, const Call& call) {
+std::vector<Array> run(std::string_view name, const Arguments& call) {
   std::vector<Array> results = signature_of(name, call).results;
   for (Array& result : results) result.words.resize(result.size());
   find_op(name)->compute(call, results);
   return results;
 }
 
-void takes(const Call& call, size_t inputs, size_t attributes) {
+void takes(const Arguments& call, size_t inputs, size_t attributes) {
   require(call.inputs.size() == inputs && call.attributes.size() == attributes, "it takes {} inputs and {} attributes",
           inputs, attributes);
 }
 
-int64_t whole(const Call& call, size_t attribute, int64_t least, int64_t most) {
+int64_t whole(const Arguments& call, size_t attribute, int64_t least, int64_t most) {
   require(attribute < call.attributes.size(), "an attribute is missing");
   const double value = call.attributes[attribute];
   require(value >= static_cast<double>(least) && value <= static_cast<double>(most) && value == std::floor(value),
@@ -48,7 +48,7 @@ int64_t whole(const Call& call, size_t attribute, int64_t least, int64_t most) {
   return static_cast<int64_t>(value);
 }
 
-Arithmetic arithmetic(const Call& call, size_t attribute) {
+Arithmetic arithmetic(const Arguments& call, size_t attribute) {
   return static_cast<Arithmetic>(whole(call, attribute, 0, std::ssize(kArithmetic) - 1));
 }
 

@@ -14,7 +14,7 @@ namespace tilecast::host {
 
 inline constexpr int64_t kMaxElements = int64_t{1} << 28;  // of one operand or result
 
-struct Call {
+struct Arguments {
   std::span<const Array> inputs;
   std::span<const double> attributes;
 };
@@ -24,20 +24,20 @@ struct Signature {
   int64_t operations = 0;      // scalar ones, beyond reading the inputs and writing the results
 };
 
-struct Op {
+struct Definition {
   std::string_view name;
   std::string_view reason;  // why it is on the host; empty for one that only serves another
-  Signature (*check)(const Call& call);
-  void (*compute)(const Call& call, std::span<Array> results);  // the results start as zeros
+  Signature (*check)(const Arguments& call);
+  void (*compute)(const Arguments& call, std::span<Array> results);  // the results start as zeros
 };
 
 // Null if there is none of that name.
-const Op* find_op(std::string_view name);
+const Definition* find_op(std::string_view name);
 
 // Reads only the inputs' types. Operands that break the op's rules are an ErrorKind::Model.
-Signature signature_of(std::string_view name, const Call& call);
+Signature signature_of(std::string_view name, const Arguments& call);
 // An index out of range is an ErrorKind::Run.
-std::vector<Array> run(std::string_view name, const Call& call);
+std::vector<Array> run(std::string_view name, const Arguments& call);
 
 // The attributes of the op "constant", which gives this array back.
 std::vector<double> as_attributes(const Array& constant);

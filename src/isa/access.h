@@ -14,7 +14,7 @@ inline constexpr int64_t kControlWordBytes = 8;
 inline bool in_dram(const Address& address) { return address.space == Space::Dram || address.space == Space::Slot; }
 
 // Read plus written.
-inline int64_t bytes_touched(const HostWork& work) {
+inline int64_t bytes_touched(const HostOp& work) {
   int64_t bytes = 0;
   for (const auto* tensors : {&work.inputs, &work.outputs}) {
     for (const HostTensor& tensor : *tensors) bytes += element_count(tensor.view.shape) * size_bytes(tensor.format);

@@ -76,7 +76,7 @@ int64_t Segment::bytes() const {
 
 std::string work_text(const Work& work) {
   return std::visit(Overloaded{
-                        [](const HostWork& host) {
+                        [](const HostOp& host) {
                           return fmt::format("{}({}) -> {}", printable(host.op), joined(host.inputs, tensor_text, ", "),
                                              joined(host.outputs, tensor_text, ", "));
                         },

@@ -28,7 +28,7 @@ enum class Space : uint8_t {
 };
 
 enum class CommandKind : uint8_t {
-  Host,            // HostWork
+  Host,            // HostOp
   Engines,         // EngineWork
   NeuralDma,       // Transfer: a chiplet's DRAM <-> its scratchpads
   TaskDma,         // Transfer: between the DRAMs and shared memories of one device, one end on this chiplet
@@ -114,7 +114,7 @@ struct HostTensor {
   View view;
 };
 
-struct HostWork {
+struct HostOp {
   // Copies its one input to its one output, of the same shape, changing layout and format.
   static constexpr std::string_view kConvert = "convert";
 
@@ -143,7 +143,7 @@ struct Wait {
   int32_t count = 0;
 };
 
-using Work = std::variant<HostWork, EngineWork, Transfer, Confirmation, ControlProgram>;
+using Work = std::variant<HostOp, EngineWork, Transfer, Confirmation, ControlProgram>;
 
 struct Command {
   int32_t queue = 0;

@@ -114,7 +114,7 @@ double signal_ns(const Target& target, const Queue& from, const Queue& to) {
   return same_device ? target.sync.chiplet_ns : target.sync.device_ns;
 }
 
-double host_ns(const Target& target, const HostWork& work) {
+double host_ns(const Target& target, const HostOp& work) {
   return real(bytes_touched(work)) / target.host.gb_per_s + real(work.operations) / target.host.ops_per_ns;
 }
 

@@ -64,7 +64,7 @@ double startup_ns(const Target& target, CommandKind kind);
 double signal_ns(const Target& target, const Queue& from, const Queue& to);
 
 // These two leave out startup_ns.
-double host_ns(const Target& target, const HostWork& work);
+double host_ns(const Target& target, const HostOp& work);
 double control_ns(const Target& target, const ControlWork& work);
 
 }  // namespace tilecast

@@ -37,9 +37,9 @@ void summarise_commands(const Executable& executable, const Timeline& timeline, 
   for (const TimedCommand& timed : timeline.commands) {
     if (timed.skipped) continue;
     ++counts[static_cast<size_t>(timed.queue.kind)];
-    const auto* work = std::get_if<HostWork>(&timed.command->work);
-    if (work == nullptr || work->op == HostWork::kConvert) continue;
-    const host::Op* op = host::find_op(work->op);
+    const auto* work = std::get_if<HostOp>(&timed.command->work);
+    if (work == nullptr || work->op == HostOp::kConvert) continue;
+    const host::Definition* op = host::find_op(work->op);
     if (op != nullptr && op->reason.empty()) continue;
     const std::string& layer = layer_name(executable, timeline, timed);
     if (summary.host_reasons.emplace(layer, op != nullptr ? op->reason : "").second) summary.host_ops.push_back(layer);

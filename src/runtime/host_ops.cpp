@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "host_ops/table.h"
-#include "kernels/kernels.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tile_math/run_tile.h"
 
 namespace tilecast {
 namespace {
@@ -36,7 +36,7 @@ void convert_axes(const HostTensor& from, const HostTensor& to, size_t axes, Til
   }
 }
 
-void convert(const HostWork& work, std::span<std::byte> host) {
+void convert(const HostOp& work, std::span<std::byte> host) {
   const HostTensor& from = work.inputs[0];
   const HostTensor& to = work.outputs[0];
   const TileOp op{.result = first_element(to), .sources = {first_element(from)}, .source_count = 1};
@@ -70,8 +70,8 @@ void store(const host::Array& array, const HostTensor& tensor, std::span<std::by
   });
 }
 
-void check(const HostWork& work) {
-  if (work.op == HostWork::kConvert) return;
+void check(const HostOp& work) {
+  if (work.op == HostOp::kConvert) return;
   if (host::find_op(work.op) == nullptr) {
     fail(ErrorKind::File, "the executable needs the host op '{}', which this version lacks: compile the model again",
          printable(work.op));
@@ -96,14 +96,14 @@ void check_host_ops(const Executable& executable) {
   for (const Entry& entry : executable.entries) {
     for (const Block& block : entry.blocks) {
       for (const Command& command : block.commands) {
-        if (const auto* work = std::get_if<HostWork>(&command.work)) check(*work);
+        if (const auto* work = std::get_if<HostOp>(&command.work)) check(*work);
       }
     }
   }
 }
 
-void run_host_op(const HostWork& work, std::span<std::byte> host) {
-  if (work.op == HostWork::kConvert) return convert(work, host);
+void run_host_op(const HostOp& work, std::span<std::byte> host) {
+  if (work.op == HostOp::kConvert) return convert(work, host);
   std::vector<host::Array> inputs;
   for (const HostTensor& input : work.inputs) inputs.push_back(load(input, host));
   const std::vector<host::Array> results = host::run(work.op, {inputs, work.attributes});

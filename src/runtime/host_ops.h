@@ -12,6 +12,6 @@ namespace tilecast {
 void check_host_ops(const Executable& executable);
 
 // The work is part of an executable that has passed check_structure.
-void run_host_op(const HostWork& work, std::span<std::byte> host);
+void run_host_op(const HostOp& work, std::span<std::byte> host);
 
 }  // namespace tilecast

@@ -1,1 +1,1 @@
-tilecast_library(simulator USES executable kernels)
+tilecast_library(simulator USES executable tile_math)

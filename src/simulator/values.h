@@ -22,7 +22,7 @@ struct ValueOptions {
   // Runs commands, engines and segments one at a time, in a random order that the waits allow, on SRAM filled with NaN.
   std::optional<uint64_t> shuffle_seed;
   // Does a Host command's work in the call's host memory.
-  std::function<void(const HostWork&, std::span<std::byte> host)> run_host_op;
+  std::function<void(const HostOp&, std::span<std::byte> host)> run_host_op;
 };
 
 // One caller at a time.

@@ -8,18 +8,14 @@
 namespace tilecast {
 namespace {
 
-void add_host_command(ListBuilder& builder, const Op& op, const HostCall& call) {
+void add_host_command(ListBuilder& builder, const Op& op, const HostOp& host) {
   const OpGraph& graph = builder.graph();
   // The next call's inputs need not queue behind this call's outputs.
   const bool is_input = graph.layers[op.layer].kind == "input";
-  Task task = builder.new_task(CommandKind::Host, 0,
-                               HostWork{.op = call.op, .attributes = call.attributes, .operations = call.operations},
-                               is_input ? 0 : 1);
-  auto& work = std::get<HostWork>(task.command.work);
+  Task task = builder.new_task(CommandKind::Host, 0, host, is_input ? 0 : 1);
   for (size_t at = 0; at < op.operands(); ++at) {
     const bool writes = at >= op.inputs.size();
     const BufferId buffer = builder.home(op.operand(at));
-    (writes ? work.outputs : work.inputs).push_back({0, graph[op.operand(at)].format, call.views[at]});
     task.relocations.push_back({Relocation::Field::HostTensor, at, buffer});
     task.uses.push_back({buffer, writes});
   }
@@ -54,7 +50,7 @@ CommandList bufferize(const PieceGraph& pieces, const Target& target, int32_t de
     builder.begin(index);
     std::visit(
         Overloaded{[&](const Kernel&) { chiplets[pieces.graph[op.outputs[0]].chiplet].add(op, pieces.pieces[index]); },
-                   [&](const HostCall& call) { add_host_command(builder, op, call); },
+                   [&](const HostOp& host) { add_host_command(builder, op, host); },
                    [&](const Exchange&) { add_exchange_commands(builder, op); }},
         op.work);
   }

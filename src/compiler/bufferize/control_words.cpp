@@ -59,9 +59,9 @@ void take_count_from(BufferId word, Task& task) {
   bind(word, Relocation::Field::CountWord, segments.size() - 1, task);
 }
 
-void take_keys_from(BufferId word, const Plan& plan, const Kernel& kernel, Task& task) {
+void take_keys_from(BufferId word, const Tiling& tiling, const Kernel& kernel, Task& task) {
   const ParameterSpec keys{ParameterSpec::Kind::Extent, 0, static_cast<size_t>(kernel.parallel_axes)};
-  const auto parameter = static_cast<int32_t>(std::ranges::find(plan.parameters, keys) - plan.parameters.begin());
+  const auto parameter = static_cast<int32_t>(std::ranges::find(tiling.parameters, keys) - tiling.parameters.begin());
   std::get<EngineWork>(task.command.work).run_time_parameters = {{parameter, 0, 1, kernel.extents[keys.index]}};
   bind(word, Relocation::Field::ParameterWord, 0, task);
 }

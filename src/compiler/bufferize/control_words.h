@@ -12,7 +12,7 @@ BufferId add_key_count(ListBuilder& builder, const Op& op);
 
 // For the task's last segment.
 void take_count_from(BufferId word, Task& task);
-void take_keys_from(BufferId word, const Plan& plan, const Kernel& kernel, Task& task);
+void take_keys_from(BufferId word, const Tiling& tiling, const Kernel& kernel, Task& task);
 void skip_if_zero(BufferId word, Task& task);
 
 }  // namespace tilecast

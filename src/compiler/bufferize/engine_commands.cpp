@@ -59,9 +59,9 @@ std::pair<BufferId, bool> EngineCommands::copy_of(Key key, Space space, int64_t 
   return {copy.buffer, is_new};
 }
 
-int32_t EngineCommands::program_of(const Plan& plan) {
-  auto [known, is_new] = programs_.try_emplace(&plan);
-  if (is_new) known->second = builder_.program_number(plan.program);
+int32_t EngineCommands::program_of(const Tiling& tiling) {
+  auto [known, is_new] = programs_.try_emplace(&tiling);
+  if (is_new) known->second = builder_.program_number(tiling.program);
   return known->second;
 }
 
@@ -69,7 +69,7 @@ End EngineCommands::preload_program(int32_t program, const Piece& piece, Task& f
   if (const std::optional<End> place = resident_.find(program, fetch)) return *place;
   const BufferId source = builder_.list().program_buffers[program];
   const int64_t bytes = builder_.list()[source].size_bytes;
-  const int64_t engines = piece.plan->spread.engines;
+  const int64_t engines = piece.tiling->spread.engines;
   const auto [buffer, is_new] = copy_of({-1, program, engines}, Space::Scratchpad, bytes, piece);
   if (is_new) {
     std::vector<int32_t>& receivers = builder_.add_segment(fetch, {source}, {buffer}, {}, bytes).engines;
@@ -81,7 +81,7 @@ End EngineCommands::preload_program(int32_t program, const Piece& piece, Task& f
 
 BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares,
                                          const Piece& piece, Task& fetch) {
-  const Shape& share = piece.plan->spread.share;
+  const Shape& share = piece.tiling->spread.share;
   const Shape strides = preloaded_strides(access, share);
   // Engines that want the same slice get it from one read.
   std::map<Key, std::pair<Access, std::vector<int32_t>>> slices;
@@ -151,10 +151,10 @@ void EngineCommands::emit_transfer(Task task) {
 }
 
 void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
-  const Plan& plan = *piece.plan;
-  const int32_t program = program_of(plan);
+  const Tiling& tiling = *piece.tiling;
+  const int32_t program = program_of(tiling);
   int64_t& workspace_bytes = builder_.list().workspace_bytes[chiplet_];
-  workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes);
+  workspace_bytes = std::max(workspace_bytes, tiling.workspace_bytes);
 
   Task preload = builder_.new_task(CommandKind::NeuralDma, chiplet_, Transfer{});
   Task fetch = builder_.new_task_dma(chiplet_, Channel::Fetch);
@@ -165,7 +165,7 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   run.relocations.push_back({Relocation::Field::ProgramAddress, 0, run.uses[0].buffer});
 
   Kernel kernel = *op.kernel();
-  const std::vector<Box> shares = cover(kernel.extents, plan.spread.share);
+  const std::vector<Box> shares = cover(kernel.extents, tiling.spread.share);
   reuse_an_input(op);
   const std::optional<BufferId> key_count =
       kernel.first_key ? std::optional(add_key_count(builder_, op)) : std::nullopt;
@@ -179,18 +179,18 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
                        : access.preloaded
                            ? Use{preload_weights(tensor, access, shares, piece, preload), false}
                            : stage_input(tensor, access, piece, fetch, is_by_keys ? key_count : std::nullopt));
-    const auto address = std::ranges::find(plan.parameters, ParameterSpec{ParameterSpec::Kind::Address, at});
-    if (address == plan.parameters.end()) continue;
-    run.relocations.push_back(
-        {Relocation::Field::Parameter, static_cast<size_t>(address - plan.parameters.begin()), run.uses.back().buffer});
+    const auto address = std::ranges::find(tiling.parameters, ParameterSpec{ParameterSpec::Kind::Address, at});
+    if (address == tiling.parameters.end()) continue;
+    run.relocations.push_back({Relocation::Field::Parameter, static_cast<size_t>(address - tiling.parameters.begin()),
+                               run.uses.back().buffer});
   }
   run.command.work =
-      EngineWork{.program = program, .program_address = code.offset, .launches = launches_of(plan, kernel)};
+      EngineWork{.program = program, .program_address = code.offset, .launches = launches_of(tiling, kernel)};
   run.command.macs = op.macs;
-  run.program_ns = plan.spread.time_ns;
+  run.program_ns = tiling.spread.time_ns;
   run.follows = last_engine_task_;
   if (key_count) {
-    take_keys_from(*key_count, plan, kernel, run);
+    take_keys_from(*key_count, tiling, kernel, run);
     skip_if_zero(*key_count, run);
     skip_if_zero(*key_count, write_back);
   }
@@ -241,7 +241,7 @@ void EngineCommands::add_indexed_transfer(const Op& op, const Piece& piece) {
 }
 
 void EngineCommands::expect(const Op& op, const Piece& piece) {
-  if (op.kernel()->runs_on_engines()) resident_.expect(program_of(*piece.plan));
+  if (op.kernel()->runs_on_engines()) resident_.expect(program_of(*piece.tiling));
 }
 
 void EngineCommands::add(const Op& op, const Piece& piece) {

@@ -31,7 +31,7 @@ class EngineCommands {
   void forget_stale_copies(const Piece& piece);
   // Returns the copy's buffer, and whether it still has to be filled.
   std::pair<BufferId, bool> copy_of(Key key, Space space, int64_t bytes, const Piece& piece);
-  int32_t program_of(const Plan& plan);
+  int32_t program_of(const Tiling& tiling);
   End preload_program(int32_t program, const Piece& piece, Task& fetch);
   BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
                            Task& fetch);
@@ -48,7 +48,7 @@ class EngineCommands {
   std::map<Key, Copy> copies_;
   int32_t group_ = -1;
   int64_t kept_bytes_ = 0;
-  std::map<const Plan*, int32_t> programs_;
+  std::map<const Tiling*, int32_t> programs_;
   ResidentPrograms resident_;
   std::optional<int32_t> last_engine_task_;
 };

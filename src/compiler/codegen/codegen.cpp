@@ -41,7 +41,7 @@ void relocate(Command& command, const Relocation& relocation, int64_t address) {
       }
       break;
     case Relocation::Field::HostTensor:
-      auto& host = std::get<HostWork>(work);
+      auto& host = std::get<HostOp>(work);
       (index < host.inputs.size() ? host.inputs[index] : host.outputs[index - host.inputs.size()]).address += address;
       break;
   }

@@ -1,7 +1,7 @@
 #include "compiler/fuse/host_side.h"
 
 #include "graph/elements.h"
-#include "graph/host_calls.h"
+#include "graph/host_ops.h"
 #include "graph/queries.h"
 #include "support/overloaded.h"
 
@@ -13,9 +13,24 @@ constexpr int64_t kMaxInlineElements = 1 << 14;
 
 }  // namespace
 
+Op host_op_on(const OpGraph& graph, HostOp host, const std::vector<Stored>& inputs,
+              const std::vector<Stored>& outputs) {
+  Op op;
+  for (const Stored& input : inputs) {
+    op.inputs.push_back(input.tensor);
+    host.inputs.push_back({0, graph[input.tensor].format, input.view});
+  }
+  for (const Stored& output : outputs) {
+    op.outputs.push_back(output.tensor);
+    host.outputs.push_back({0, graph[output.tensor].format, output.view});
+  }
+  op.work = std::move(host);
+  return op;
+}
+
 Stored HostSide::converted(const Stored& from, Format format) {
   const Stored to{new_tensor(format, from.view.shape), View::dense(from.view.shape)};
-  builder_.emit({HostCall{std::string(HostWork::kConvert), {from.view, to.view}}, {from.tensor}, {to.tensor}}, "host");
+  builder_.emit(host_op_on(builder_.graph(), {std::string(HostOp::kConvert)}, {from}, {to}), "host");
   return to;
 }
 
@@ -54,7 +69,8 @@ Stored HostSide::operand(ValueId value) {
       const View view = View::dense(shape);
       const TensorId tensor = new_tensor(type.format, shape);
       const host::Array array = host_array(leading_part(*constant, shape), type.format);
-      builder_.emit({HostCall{"constant", {view}, host::as_attributes(array)}, {}, {tensor}}, "host");
+      const HostOp constant{.op = "constant", .attributes = host::as_attributes(array)};
+      builder_.emit(host_op_on(builder_.graph(), constant, {}, {{tensor, view}}), "host");
       return {tensor, view.broadcast(type.shape)};
     }
   }
@@ -62,25 +78,20 @@ Stored HostSide::operand(ValueId value) {
   return on_host ? *on_host : from_device(value);
 }
 
-std::vector<TensorId> HostSide::emit(const Node& node, const primitive::Host& call) {
+std::vector<TensorId> HostSide::emit(const Node& node, const primitive::HostOp& call) {
   const host::Signature signature = signature_of(graph_, call, node.inputs);
-  HostCall work{call.name, {}, call.attributes, signature.operations};
-  Op op;
-  for (const ValueId input : node.inputs) {
-    const Stored stored = operand(input);
-    op.inputs.push_back(stored.tensor);
-    work.views.push_back(stored.view);
-  }
+  std::vector<Stored> inputs, outputs;
+  for (const ValueId input : node.inputs) inputs.push_back(operand(input));
   for (const host::Array& result : signature.results) {
-    op.outputs.push_back(new_tensor(result.format, result.shape));
-    work.views.push_back(View::dense(result.shape));
+    outputs.push_back({new_tensor(result.format, result.shape), View::dense(result.shape)});
   }
-  op.work = std::move(work);
+  const HostOp host{.op = call.name, .attributes = call.attributes, .operations = signature.operations};
+  const Op op = host_op_on(builder_.graph(), host, inputs, outputs);
   builder_.emit(op, "host");
   return op.outputs;
 }
 
-void HostSide::lower(ValueId value, const primitive::Host& call) {
+void HostSide::lower(ValueId value, const primitive::HostOp& call) {
   const Node& node = graph_[value];
   const auto [entry, is_new] = calls_.try_emplace({call.name, call.attributes, node.inputs});
   if (is_new) entry->second = emit(node, call);
@@ -91,7 +102,7 @@ void HostSide::lower(ValueId value, const primitive::Host& call) {
 }
 
 Stored HostSide::output(ValueId value) {
-  return is_any_of<primitive::Host>(graph_[behind_views(graph_, value)]) ? exact(value).value() : from_device(value);
+  return is_any_of<primitive::HostOp>(graph_[behind_views(graph_, value)]) ? exact(value).value() : from_device(value);
 }
 
 }  // namespace tilecast

@@ -11,13 +11,16 @@
 
 namespace tilecast {
 
+// Gives a host op its operands.
+Op host_op_on(const OpGraph& graph, HostOp host, const std::vector<Stored>& inputs, const std::vector<Stored>& outputs);
+
 class HostSide {
  public:
   HostSide(OpBuilder& builder, const Graph& graph) : builder_(builder), graph_(graph), exact_(graph.nodes.size()) {}
 
   void add_input(ValueId value, const Stored& given) { exact_[index_of(value)] = given; }
   // The nodes for the results of one call share one op.
-  void lower(ValueId value, const primitive::Host& call);
+  void lower(ValueId value, const primitive::HostOp& call);
   // Where the host finds an output of the model.
   Stored output(ValueId value);
 
@@ -28,7 +31,7 @@ class HostSide {
   std::optional<Stored> exact(ValueId value);
   Stored from_device(ValueId value);
   Stored operand(ValueId value);
-  std::vector<TensorId> emit(const Node& node, const primitive::Host& call);
+  std::vector<TensorId> emit(const Node& node, const primitive::HostOp& call);
 
   OpBuilder& builder_;
   const Graph& graph_;

@@ -144,7 +144,7 @@ LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& l
         [&]<typename Kind>(const Kind& primitive) {
           if constexpr (std::is_same_v<Kind, primitive::Reduce>) {
             lower_reduce(builder, node, primitive, library);
-          } else if constexpr (std::is_same_v<Kind, primitive::Host>) {
+          } else if constexpr (std::is_same_v<Kind, primitive::HostOp>) {
             host.lower(static_cast<ValueId>(index), primitive);
           } else if constexpr (!std::is_same_v<Kind, primitive::Input> && !std::is_same_v<Kind, primitive::Literal>) {
             lower_node(builder, graph, node, primitive);

@@ -33,8 +33,7 @@ TensorId add_port(OpBuilder& builder, const Graph& graph, const Graph::Port& por
 
 void convert_on_host(OpBuilder& builder, const Stored& from, const Stored& to, const std::string& kind,
                      const std::string& name) {
-  builder.emit({HostCall{std::string(HostWork::kConvert), {from.view, to.view}}, {from.tensor}, {to.tensor}}, kind,
-               {name});
+  builder.emit(host_op_on(builder.graph(), {std::string(HostOp::kConvert)}, {from}, {to}), kind, {name});
 }
 
 void take_from_host(OpBuilder& builder, HostSide& host, const Graph& graph) {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "compute_library/programs.h"
-#include "graph/host_calls.h"
+#include "graph/host_ops.h"
 #include "graph/queries.h"
 #include "isa/cost.h"
 #include "support/overloaded.h"
@@ -17,7 +17,7 @@ namespace {
 void refuse_host_ops(const Graph& graph) {
   std::set<std::string> lines;
   for (const Node& node : graph.nodes) {
-    const auto* call = std::get_if<primitive::Host>(&node.primitive);
+    const auto* call = std::get_if<primitive::HostOp>(&node.primitive);
     if (call == nullptr) continue;
     lines.insert(fmt::format("  {}, in layer '{}': {}\n", call->name,
                              node.layers.empty() ? "" : graph.layer_names[node.layers.front()],
@@ -29,10 +29,10 @@ void refuse_host_ops(const Graph& graph) {
        std::accumulate(lines.begin(), lines.end(), std::string()));
 }
 
-std::optional<primitive::Host> as_host_call(const Node& node) {
-  using Call = std::optional<primitive::Host>;
+std::optional<primitive::HostOp> as_host_call(const Node& node) {
+  using Call = std::optional<primitive::HostOp>;
   const auto call = [](const char* name, const Shape& attributes) -> Call {
-    return primitive::Host{name, {attributes.begin(), attributes.end()}};
+    return primitive::HostOp{name, {attributes.begin(), attributes.end()}};
   };
   return std::visit(
       Overloaded{[&](const primitive::Elementwise& p) {
@@ -85,7 +85,7 @@ class Tails {
     bool reads_host = false;
   };
 
-  static bool is_call(const Node& node) { return std::holds_alternative<primitive::Host>(node.primitive); }
+  static bool is_call(const Node& node) { return std::holds_alternative<primitive::HostOp>(node.primitive); }
   static int64_t bytes_of(const Node& node) { return element_count(node.type.shape) * size_bytes(node.type.format); }
 
   size_t root(size_t at) {
@@ -102,8 +102,8 @@ class Tails {
   }
 
   // With the way over for each operand that the device makes.
-  double time_on_host_ns(const Node& node, const primitive::Host& call) const {
-    HostWork work{.operations = signature_of(graph_, call, node.inputs).operations};
+  double time_on_host_ns(const Node& node, const primitive::HostOp& call) const {
+    HostOp work{.operations = signature_of(graph_, call, node.inputs).operations};
     work.outputs.push_back({0, node.type.format, View::dense(node.type.shape)});
     double time_ns = startup_ns(target_, CommandKind::Host);
     for (const ValueId input : node.inputs) {
@@ -118,7 +118,7 @@ class Tails {
 
   bool is_small(const Node& node) const {
     const auto is_huge = [&](ValueId input) { return bytes_of(graph_[input]) > host::kMaxElements; };
-    const std::optional<primitive::Host> call = as_host_call(node);
+    const std::optional<primitive::HostOp> call = as_host_call(node);
     return call && bytes_of(node) <= host::kMaxElements && std::ranges::none_of(node.inputs, is_huge) &&
            time_on_host_ns(node, *call) < round_trip_ns();
   }

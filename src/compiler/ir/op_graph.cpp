@@ -103,10 +103,10 @@ std::string to_text(const OpGraph& graph, const Op& op) {
   for (size_t index = 0; index < op.operands(); ++index) names.push_back(name_of(graph, op.operand(index)));
   const std::string work =
       std::visit(Overloaded{[&](const Kernel& kernel) { return to_text(kernel, names); },
-                            [&](const HostCall& call) {
+                            [&](const HostOp& host) {
                               const std::span<const std::string> all = names;
                               return fmt::format("{} = host {} {}", fmt::join(all.subspan(op.inputs.size()), ", "),
-                                                 call.op, fmt::join(all.first(op.inputs.size()), ", "));
+                                                 host.op, fmt::join(all.first(op.inputs.size()), ", "));
                             },
                             [&](const Exchange& exchange) {
                               std::string text = exchange.collective.empty() ? "exchange" : exchange.collective;

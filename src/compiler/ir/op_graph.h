@@ -34,14 +34,6 @@ struct DenseTensor {
   int64_t bytes() const { return element_count(shape) * size_bytes(format); }
 };
 
-// Work on the host. It has a view of each input and then of each output.
-struct HostCall {
-  std::string op;
-  std::vector<View> views;
-  std::vector<double> attributes;
-  int64_t operations = 0;
-};
-
 // Copies between chiplets, devices and the host: box i goes from input i to output i.
 struct Exchange {
   struct Move {
@@ -54,7 +46,7 @@ struct Exchange {
 };
 
 struct Op {
-  std::variant<Kernel, HostCall, Exchange> work;
+  std::variant<Kernel, HostOp, Exchange> work;  // a host op's addresses count from the start of each operand
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   int32_t layer = 0;

@@ -13,11 +13,11 @@ std::string to_text(const PieceGraph& pieces) {
     if (op.kernel() == nullptr) continue;
     text += fmt::format("    group {}, pass {} of {}, result in {}\n", piece.group, piece.pass + 1, piece.passes,
                         pieces.resident[index_of(op.outputs[0])] ? "shared memory" : "DRAM");
-    if (!piece.plan) continue;
-    const Spread& spread = piece.plan->spread;
+    if (!piece.tiling) continue;
+    const Spread& spread = piece.tiling->spread;
     text += fmt::format("    {} engines take {} each in tiles of {}: {} preloaded, {} of workspace, {:.0f} ns\n",
-                        spread.engines, shape_text(spread.share), shape_text(piece.plan->tile),
-                        bytes_text(spread.preloaded_bytes), bytes_text(piece.plan->workspace_bytes), spread.time_ns);
+                        spread.engines, shape_text(spread.share), shape_text(piece.tiling->tile),
+                        bytes_text(spread.preloaded_bytes), bytes_text(piece.tiling->workspace_bytes), spread.time_ns);
   }
   return text;
 }

@@ -18,7 +18,7 @@ struct Piece {
   int32_t group = 0;  // groups are numbered in a valid order
   int32_t pass = 0;
   int32_t passes = 1;
-  std::shared_ptr<const Plan> plan;  // from tiling on, for what runs on the engines
+  std::shared_ptr<const Tiling> tiling;  // from tiling on, for what runs on the engines
 };
 
 struct PieceGraph {

@@ -9,8 +9,8 @@
 #include "compiler/convert_constant.h"
 #include "graph/elements.h"
 #include "graph/value.h"
-#include "kernels/kernels.h"
 #include "support/thread_pool.h"
+#include "tile_math/run_tile.h"
 
 namespace tilecast {
 namespace {

@@ -25,7 +25,7 @@ double slowest_bytes_per_ns(const Target& target, CommandKind kind, const Segmen
 double estimate_ns(const Target& target, const Task& task) {
   if (task.program_ns > 0) return task.program_ns;
   double time_ns = startup_ns(target, task.queue.kind);
-  if (const auto* host = std::get_if<HostWork>(&task.command.work)) time_ns += host_ns(target, *host);
+  if (const auto* host = std::get_if<HostOp>(&task.command.work)) time_ns += host_ns(target, *host);
   if (const auto* transfer = std::get_if<Transfer>(&task.command.work)) {
     for (const Segment& segment : transfer->segments) {
       time_ns += static_cast<double>(segment.bytes()) / slowest_bytes_per_ns(target, task.queue.kind, segment);

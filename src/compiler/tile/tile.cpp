@@ -8,7 +8,7 @@ PieceGraph tile(PieceGraph pieces, ComputeLibrary& library) {
     if (kernel == nullptr || !kernel->runs_on_engines()) continue;
     // Only now, since merged axes no longer say which box of a tensor a part of the kernel touches.
     *kernel = coalesced(std::move(*kernel));
-    pieces.pieces[index].plan = library.plan(*kernel);
+    pieces.pieces[index].tiling = library.tiling(*kernel);
   }
   return pieces;
 }

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "graph/bounded.h"
-#include "graph/host_calls.h"
+#include "graph/host_ops.h"
 
 namespace tilecast::compose {
 namespace {
@@ -31,7 +31,7 @@ std::array<Value, 2> top_k(const Value& x, int64_t k, int64_t axis, bool largest
                           ? padded(x, x.scalar(std::numeric_limits<double>::quiet_NaN()))
                           : neutrally_padded(x, largest ? Arithmetic::Max : Arithmetic::Min);
   const Value rows = whole.move_axis(axis, -1);
-  const std::vector<Value> found = call_host("top_k", {rows}, attributes(k, largest));
+  const std::vector<Value> found = host_op("top_k", {rows}, attributes(k, largest));
   const auto restored = [&](const Value& part) {
     const std::optional<int64_t> other = bounded_axis(x);
     const Value result = part.move_axis(-1, axis);
@@ -41,7 +41,7 @@ std::array<Value, 2> top_k(const Value& x, int64_t k, int64_t axis, bool largest
 }
 
 Value non_zero(const Value& x) {
-  const std::vector<Value> found = call_host("non_zero", {padded(x, x.scalar(0))});
+  const std::vector<Value> found = host_op("non_zero", {padded(x, x.scalar(0))});
   return bounded(found[0], 1, found[1]);
 }
 
@@ -53,14 +53,14 @@ Value compress(const Value& x, const Value& condition, int64_t axis) {
 std::array<Value, 4> unique(const Value& x, int64_t axis, bool sorted) {
   const Value slices = x.move_axis(axis, 0);
   const Value rows = slices.reshape({slices.extent(0), element_count(slices.shape_with(0, 1))});
-  const std::vector<Value> found = call_host("unique", {rows}, attributes(sorted));
+  const std::vector<Value> found = host_op("unique", {rows}, attributes(sorted));
   const Value& count = found[4];
   return {bounded(found[0].reshape(slices.shape()).move_axis(0, axis), axis, count), bounded(found[1], 0, count),
           found[2], bounded(found[3], 0, count)};
 }
 
 Value scatter_elements(const Value& x, const Value& indices, const Value& updates, int64_t axis, Arithmetic reduction) {
-  return call_host("scatter_elements", {x, indices, updates}, attributes(reduction, x.axis(axis)))[0];
+  return host_op("scatter_elements", {x, indices, updates}, attributes(reduction, x.axis(axis)))[0];
 }
 
 Value scatter_slices(const Value& x, const Value& indices, const Value& updates, Arithmetic reduction) {
@@ -73,31 +73,31 @@ Value scatter_slices(const Value& x, const Value& indices, const Value& updates,
                       shape_text(indices.shape()));
   shape.insert(shape.erase(shape.begin(), shape.begin() + std::ssize(places)), element_count(places));
   const Value list = indices.reshape({shape[0], coordinates});
-  return call_host("scatter_slices",
-                   {x, zeroed_along(list, 0), zeroed_along(updates.reshape(shape), 0), size_along(list, 0)},
-                   attributes(reduction))[0];
+  return host_op("scatter_slices",
+                 {x, zeroed_along(list, 0), zeroed_along(updates.reshape(shape), 0), size_along(list, 0)},
+                 attributes(reduction))[0];
 }
 
 Value non_max_suppression(const Value& boxes, const Value& scores, int64_t most_per_class, const Value& max_overlap,
                           const Value& min_score, bool centred) {
-  const std::vector<Value> found = call_host(
-      "non_max_suppression", {padded(boxes), neutrally_padded(scores, Arithmetic::Max), max_overlap, min_score},
-      attributes(std::clamp<int64_t>(most_per_class, 0, scores.extent(-1)), centred));
+  const std::vector<Value> found =
+      host_op("non_max_suppression", {padded(boxes), neutrally_padded(scores, Arithmetic::Max), max_overlap, min_score},
+              attributes(std::clamp<int64_t>(most_per_class, 0, scores.extent(-1)), centred));
   return bounded(found[0], 0, found[1]);
 }
 
 Value roi_align(const Value& x, const Value& regions, const Value& images, const std::array<int64_t, 2>& bins,
                 int64_t samples, double scale, bool half_pixel, bool maximum) {
-  const Value pooled = call_host("roi_align", {x, zeroed_along(regions, 0), zeroed_along(images, 0)},
-                                 attributes(bins[0], bins[1], samples, scale, half_pixel, maximum))[0];
+  const Value pooled = host_op("roi_align", {x, zeroed_along(regions, 0), zeroed_along(images, 0)},
+                               attributes(bins[0], bins[1], samples, scale, half_pixel, maximum))[0];
   return bounded_like(pooled, regions, 0);
 }
 
 Value grid_sample(const Value& x, const Value& grid, GridInterpolation interpolation, GridPadding padding,
                   bool align_corners) {
-  return call_host("grid_sample", {x, grid}, attributes(interpolation, padding, align_corners))[0];
+  return host_op("grid_sample", {x, grid}, attributes(interpolation, padding, align_corners))[0];
 }
 
-Value determinant(const Value& x) { return call_host("determinant", {x})[0]; }
+Value determinant(const Value& x) { return host_op("determinant", {x})[0]; }
 
 }  // namespace tilecast::compose

@@ -52,7 +52,7 @@ class Weights {
 };
 
 // What the layers with one kind of cache share.
-struct CacheUse {
+struct CacheInputs {
   int64_t capacity = 0;
   std::vector<std::vector<ValueId>> operands;  // for each sequence, CachedAttention's operands from Bias on
 };
@@ -68,11 +68,11 @@ class EntryBuilder {
     const Value tokens = input("tokens", {sizes_.batch, queries_});
     const Value positions = input("positions", {sizes_.batch, queries_});
     const Value lengths = input("lengths", {sizes_.batch});
-    const CacheUse full = use_cache(sizes_.max_len, sizes_.max_len + queries_, lengths, positions);
+    const CacheInputs full = use_cache(sizes_.max_len, sizes_.max_len + queries_, lengths, positions);
     const int64_t ring_capacity = ring_rows(config_, sizes_);
-    const CacheUse ring = ring_capacity == 0
-                              ? full
-                              : use_cache(ring_capacity, config_.window, lengths, input("ring_slots", tokens.shape()));
+    const CacheInputs ring =
+        ring_capacity == 0 ? full
+                           : use_cache(ring_capacity, config_.window, lengths, input("ring_slots", tokens.shape()));
 
     builder_.set_layer("model.rotary_emb");
     const Value angles = literal(weights_.rotary()).gather(positions.reshape({rows_}));
@@ -80,7 +80,7 @@ class EntryBuilder {
     Value x = matrix(kEmbedding, config_.vocabulary, config_.hidden).gather(tokens.reshape({rows_}));
     for (int64_t layer = 0; layer < std::ssize(config_.sliding); ++layer) {
       const std::string name = fmt::format("model.layers.{}.", layer);
-      const CacheUse& cache = config_.sliding[layer] ? ring : full;
+      const CacheInputs& cache = config_.sliding[layer] ? ring : full;
       x = x + attention(name + "self_attn", norm(name + "input_layernorm", x), angles, layer, cache);
       x = x + mlp(name + "mlp", norm(name + "post_attention_layernorm", x));
     }
@@ -121,10 +121,10 @@ class EntryBuilder {
                   value(builder_.full({Format::F32, {}}, kHidden)));
   }
 
-  CacheUse use_cache(int64_t capacity, int64_t window, const Value& lengths, const Value& slots) {
+  CacheInputs use_cache(int64_t capacity, int64_t window, const Value& lengths, const Value& slots) {
     builder_.set_layer("attention_mask");
     const Value bias = causal_bias(window);
-    CacheUse use{capacity};
+    CacheInputs use{capacity};
     for (int64_t sequence = 0; sequence < sizes_.batch; ++sequence) {
       const Value length = lengths.slice(0, sequence, 1);
       use.operands.push_back({bias, length, slots.slice(0, sequence, 1).reshape({queries_})});
@@ -148,7 +148,8 @@ class EntryBuilder {
     return has_bias ? product + weight(name + ".bias", {outputs}) : product;
   }
 
-  Value attention(const std::string& name, const Value& x, const Value& angles, int64_t layer, const CacheUse& cache) {
+  Value attention(const std::string& name, const Value& x, const Value& angles, int64_t layer,
+                  const CacheInputs& cache) {
     const auto project = [&](const std::string& letter, const Shape& shape) {
       return linear(name + "." + letter + "_proj", x, element_count(shape) / rows_, config_.qkv_bias).reshape(shape);
     };

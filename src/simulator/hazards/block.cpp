@@ -93,7 +93,7 @@ class BlockChecker : EngineListener, ControlPort {
                   tensor.view.shape, strides);
   }
 
-  void check(const HostWork& work) {
+  void check(const HostOp& work) {
     for (const HostTensor& tensor : work.inputs) touch_tensor(tensor, Access::Read);
     for (const HostTensor& tensor : work.outputs) touch_tensor(tensor, Access::Write);
   }

@@ -6,8 +6,8 @@
 #include "simulator/timing.h"
 #include "simulator/timing/control_words.h"
 #include "simulator/timing/dependencies.h"
+#include "simulator/timing/itinerary.h"
 #include "simulator/timing/known_bytes.h"
-#include "simulator/timing/plan.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/text.h"
@@ -196,7 +196,7 @@ class Deriver final : public ControlPort {
   }
 
   void follow(const Confirmation& /*work*/) {}
-  void follow(const HostWork& work) {
+  void follow(const HostOp& work) {
     if (follows_bytes_) known_.apply(work);
   }
   void follow(const Transfer& work) {

@@ -66,9 +66,9 @@ bool KnownBytes::knows_any(const Address& memory, ByteRange range) {
   return overlaps(memory_at(memory), range);
 }
 
-void KnownBytes::apply(const HostWork& work) {
+void KnownBytes::apply(const HostOp& work) {
   const Address host{Space::Host};
-  if (work.op == HostWork::kConvert && !is_float(work.inputs[0].format) && knows_any(host, range_of(work.inputs[0]))) {
+  if (work.op == HostOp::kConvert && !is_float(work.inputs[0].format) && knows_any(host, range_of(work.inputs[0]))) {
     convert(work.inputs[0], work.outputs[0]);
     return;
   }

@@ -22,7 +22,7 @@ class KnownBytes {
   void write(const Address& address, Format format, int64_t value);
   std::optional<int64_t> read(const Address& address, Format format);
 
-  void apply(const HostWork& work);
+  void apply(const HostOp& work);
   void apply(const Transfer& transfer);
   void apply(int32_t chiplet, const EngineWork& work);
 

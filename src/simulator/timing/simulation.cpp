@@ -7,7 +7,7 @@
 #include "isa/cost.h"
 #include "simulator/timing.h"
 #include "simulator/timing/engines.h"
-#include "simulator/timing/plan.h"
+#include "simulator/timing/itinerary.h"
 #include "simulator/timing/transfers.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -26,8 +26,8 @@ std::optional<int32_t> last_input_conversion(const Block& block) {
   std::vector<bool> is_held_up(block.queues.size());
   for (int32_t index = 0; index < std::ssize(block.commands); ++index) {
     const Command& command = block.commands[index];
-    const auto* work = std::get_if<HostWork>(&command.work);
-    if (work == nullptr || work->op != HostWork::kConvert || !command.waits.empty()) is_held_up[command.queue] = true;
+    const auto* work = std::get_if<HostOp>(&command.work);
+    if (work == nullptr || work->op != HostOp::kConvert || !command.waits.empty()) is_held_up[command.queue] = true;
     if (!is_held_up[command.queue]) last = index;
   }
   return last;
@@ -35,10 +35,10 @@ std::optional<int32_t> last_input_conversion(const Block& block) {
 
 class Simulation {
  public:
-  Simulation(const Executable& executable, const Plan& plan, Timeline& timeline)
+  Simulation(const Executable& executable, const Itinerary& itinerary, Timeline& timeline)
       : executable_(executable),
         target_(executable.target),
-        plan_(plan),
+        itinerary_(itinerary),
         timeline_(timeline),
         topology_(executable),
         words_(executable.devices * target_.chiplets),
@@ -47,9 +47,9 @@ class Simulation {
         engines_(executable, topology_, words_, network_, timeline),
         commands_(timeline.commands.size()),
         calls_(timeline.calls.size()),
-        stations_(plan.stations.size()),
+        stations_(itinerary.stations.size()),
         engine_users_(executable.devices * target_.chiplets * target_.engines(), kNoCommand) {
-    for (size_t visit = 0; visit < plan.visits.size(); ++visit) prepare_visit(visit);
+    for (size_t visit = 0; visit < itinerary.visits.size(); ++visit) prepare_visit(visit);
     pass_ownership();
   }
 
@@ -101,7 +101,7 @@ class Simulation {
 
   void prepare_visit(size_t visit) {
     const TimedVisit& timed = timeline_.visits[visit];
-    const BlockPlan& block = *plan_.visits[visit].block;
+    const PreparedBlock& block = *itinerary_.visits[visit].block;
     for (int32_t index = 0; index < std::ssize(timed.block->commands); ++index) {
       commands_[timed.first_command + index] = {.unmet = block.dependencies.predecessor_count(index),
                                                 .station = block.stations[timed.block->commands[index].queue],
@@ -119,7 +119,7 @@ class Simulation {
       case Event::CommandIsReady:
         return make_ready(event.id);
       case Event::CallEnters:
-        return enter_visit(event.id, plan_.first_visits[event.id]);
+        return enter_visit(event.id, itinerary_.first_visits[event.id]);
       case Event::CallReturns:
         timeline_.calls[event.id].end_ns = now_ns_;
         if (next_call_ < std::ssize(calls_)) make_call();
@@ -132,7 +132,7 @@ class Simulation {
   }
 
   void enter_visit(int32_t call, int32_t visit) {
-    if (visit == plan_.first_visits[call + 1]) {
+    if (visit == itinerary_.first_visits[call + 1]) {
       events_.push({now_ns_ + half_driver_ns(), Event::CallReturns, call});
       return;
     }
@@ -141,7 +141,7 @@ class Simulation {
     calls_[call].visit = visit;
     calls_[call].left_in_visit = count;
     // The driver hands a call to the device once its inputs are converted.
-    const auto conversion = visit == plan_.first_visits[call] ? last_input_conversion(*timed.block) : std::nullopt;
+    const auto conversion = visit == itinerary_.first_visits[call] ? last_input_conversion(*timed.block) : std::nullopt;
     if (conversion) calls_[call].last_conversion = timed.first_command + *conversion;
     for (int32_t command = timed.first_command; command < timed.first_command + count; ++command) {
       if (commands_[command].unmet > 0) continue;
@@ -246,7 +246,7 @@ class Simulation {
 
   void start_work(int32_t command, TimedCommand& timed) {
     timed.macs = timed.command->macs;
-    std::visit(Overloaded{[&](const HostWork& work) {
+    std::visit(Overloaded{[&](const HostOp& work) {
                             timed.end_ns += host_ns(target_, work);
                             timed.bytes = bytes_touched(work);
                             timed.limit = Limit::Host;
@@ -262,7 +262,7 @@ class Simulation {
     const TimedCommand& timed = timeline_.commands[command];
     const int32_t visit = calls_[timed.call].visit;
     const int32_t index = command - timeline_.visits[visit].first_command;
-    const std::vector<ControlRecord::Run>& runs = plan_.visits[visit].record->runs;
+    const std::vector<ControlRecord::Run>& runs = itinerary_.visits[visit].record->runs;
     const auto run = std::ranges::lower_bound(runs, index, {}, &ControlRecord::Run::command);
     if (run == runs.end() || run->command != index) {
       fail(ErrorKind::Input, "a recorded call lacks the result of command {}; record it on this executable", index);
@@ -295,7 +295,8 @@ class Simulation {
     free_station(command);
 
     const int32_t first = timeline_.visits[call.visit].first_command;
-    for (const Dependencies::Edge& edge : plan_.visits[call.visit].block->dependencies.successors(command - first)) {
+    for (const Dependencies::Edge& edge :
+         itinerary_.visits[call.visit].block->dependencies.successors(command - first)) {
       follow(first + edge.to, command);
       if (--commands_[first + edge.to].unmet == 0) signal(first + edge.to);
     }
@@ -331,7 +332,7 @@ class Simulation {
 
   const Executable& executable_;
   const Target& target_;
-  const Plan& plan_;
+  const Itinerary& itinerary_;
   Timeline& timeline_;
   Topology topology_;
   ControlWords words_;
@@ -363,8 +364,8 @@ std::string_view name_of(Limit limit) {
 
 Timeline simulate_timing(const Executable& executable, std::span<const RecordedCall* const> calls, int64_t in_flight) {
   Timeline timeline;
-  const timing::Plan plan = timing::plan_calls(executable, calls, in_flight, timeline);
-  timing::Simulation(executable, plan, timeline).run();
+  const timing::Itinerary itinerary = timing::lay_out_calls(executable, calls, in_flight, timeline);
+  timing::Simulation(executable, itinerary, timeline).run();
   return timeline;
 }
 

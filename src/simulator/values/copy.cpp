@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "isa/access.h"
-#include "kernels/copy.h"
+#include "tile_math/copy.h"
 
 namespace tilecast::values {
 namespace {
@@ -60,7 +60,7 @@ int64_t Copy::bytes() const {
 
 void Copy::run() const {
   if (inner.empty()) {
-    return kernels::copy_runs(to, outer.destination_stride, from, outer.source_stride, outer.count, run_bytes);
+    return tile_math::copy_runs(to, outer.destination_stride, from, outer.source_stride, outer.count, run_bytes);
   }
   for (int64_t i = 0; i < outer.count; ++i) {
     Copy{to + i * outer.destination_stride, from + i * outer.source_stride, run_bytes, inner[0], inner.subspan(1)}

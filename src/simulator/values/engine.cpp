@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "isa/scalar_core.h"
-#include "kernels/kernels.h"
 #include "support/error.h"
+#include "tile_math/run_tile.h"
 
 namespace tilecast::values {
 namespace {

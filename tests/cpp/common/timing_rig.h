@@ -46,8 +46,8 @@ inline Transfer copy(Address from, Address to, int64_t bytes, int32_t weight = 1
   return {{Segment{from, to, bytes}}, weight};
 }
 
-inline HostWork convert(Format from, int64_t from_address, Format to, int64_t to_address, int64_t elements) {
-  return {std::string(HostWork::kConvert),
+inline HostOp convert(Format from, int64_t from_address, Format to, int64_t to_address, int64_t elements) {
+  return {std::string(HostOp::kConvert),
           {{from_address, from, View::dense({elements})}},
           {{to_address, to, View::dense({elements})}}};
 }

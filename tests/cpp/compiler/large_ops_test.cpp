@@ -57,7 +57,7 @@ void expect_estimate_holds(const Graph& graph, const Target& target) {
   for (const ProfiledCommand& command : Profile(compiled(graph, target), 1, 1).commands()) {
     if (command.kind == CommandKind::Engines) charged_ns += 1000 * command.duration_us;
   }
-  EXPECT_NEAR(library.plan(coalesced(kernel))->spread.time_ns / charged_ns, 1, 0.05);
+  EXPECT_NEAR(library.tiling(coalesced(kernel))->spread.time_ns / charged_ns, 1, 0.05);
 }
 
 TEST(ComputeLibrary, EstimatesAreWithinFivePercentOfWhatIsCharged) {

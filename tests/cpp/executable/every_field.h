@@ -27,7 +27,7 @@ inline Block block_of_every_work() {
                  {DeviceSync, 1},
                  {GeneralCompute, 1}},
       .commands =
-          {{0, {}, HostWork{"convert", {from}, {to}, {0.5, -3}, 77}},
+          {{0, {}, HostOp{"convert", {from}, {to}, {0.5, -3}, 77}},
            {1, {{0, 1}}, Transfer{{gather, scatter}, 4}, 1},
            {2, {}, Transfer{{broadcast}}, 1},
            {3, {{2, 1}, {1, 1}}, EngineWork{1, 512, {{2, {7, -8}}, {5, {9, 10}}}, {{1, 56, -4, 11}}}, 1, 1234, -1, 64},

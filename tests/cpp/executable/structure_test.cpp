@@ -57,7 +57,7 @@ TEST_F(Fields, EveryRangeMustLieInItsMemory) {
   const Target& target = executable.target;
   expect_refused(entry.inputs[0].address, 185, "outside host");
   expect_refused(entry.outputs[0].count->address, 201, "outside host");
-  expect_refused(std::get<HostWork>(block.commands[0].work).inputs[0].view.strides[1], -5, "outside host");
+  expect_refused(std::get<HostOp>(block.commands[0].work).inputs[0].view.strides[1], -5, "outside host");
   expect_refused(engines.program_address, target.scratchpad_bytes() - 16, "outside scratchpad");
   expect_refused(segment(1).offsets->max_offset, 2048, "outside dram");
   expect_refused(segment(1).offsets->words, target.control_bytes() - 16, "outside control");

@@ -58,7 +58,7 @@ TEST(Summary, CountsHiddenDmaAndHostOps) {
   Rig rig;
   rig.add({Engines}, rig.rows({kMac}));
   rig.add({TaskDma}, copy(dram(), shared(), 52'200));
-  rig.add({Host}, HostWork{.op = "top_k"});
+  rig.add({Host}, HostOp{.op = "top_k"});
   const Summary summary = profile_of(rig).summary();
   EXPECT_NEAR(summary.dma_hidden, 511.0 / 1022, 1e-9);
   EXPECT_EQ(summary.layers[0].time_us, 0);

@@ -37,7 +37,7 @@ SmallExecutable conversion(const View& from, Format from_format, Format to_forma
   small.entry().inputs = {{"x", from_format, from.shape, 0}};
   small.entry().outputs = {{"y", to_format, from.shape, kOutput}};
   small.add(CommandKind::Host,
-            HostWork{"convert", {{0, from_format, from}}, {{kOutput, to_format, View::dense(from.shape)}}});
+            HostOp{"convert", {{0, from_format, from}}, {{kOutput, to_format, View::dense(from.shape)}}});
   return small;
 }
 
@@ -85,7 +85,7 @@ TEST(Runtime, RefusesACallFromInsideItsOwnPoll) {
 TEST(Runtime, RefusesWhatItCannotRun) {
   SmallExecutable small = delay();
   EXPECT_THAT(error_text(ErrorKind::Input, [&] { runtime_of(small, {.threads = -1}); }), HasSubstr("threads is -1"));
-  small.add(CommandKind::Host, HostWork{"juggle"});
+  small.add(CommandKind::Host, HostOp{"juggle"});
   EXPECT_THAT(error_text(ErrorKind::File, [&] { runtime_of(small); }), HasSubstr("host op 'juggle'"));
   small.from_host(0, {Space::Dram, 0, SmallExecutable::kWeights}, 1);
   EXPECT_THAT(error_text(ErrorKind::File, [&] { runtime_of(small); }), HasSubstr("writable dram"));

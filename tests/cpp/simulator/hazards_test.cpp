@@ -181,7 +181,7 @@ TEST(Races, HostCommandsTouchExactlyTheirViews) {
     Case test;
     test.entry().inputs = {{"x", Format::I64, {8}, 0}};
     const HostTensor even_words{0, Format::I64, {{2}, {-2}, 2}};
-    test.add(Host, HostWork{"convert", {{4 * kWord, Format::I64, View::dense({2})}}, {even_words}});
+    test.add(Host, HostOp{"convert", {{4 * kWord, Format::I64, View::dense({2})}}, {even_words}});
     test.from_host(sent_from, slot(), 1).waits.clear();
     return test.hazard();
   };

@@ -1,1 +1,0 @@
-tilecast_library(kernels USES isa LINKS hwy::hwy)

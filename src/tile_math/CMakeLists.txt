@@ -1,0 +1,1 @@
+tilecast_library(tile_math USES isa LINKS hwy::hwy)

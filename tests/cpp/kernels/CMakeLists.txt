@@ -1,2 +1,0 @@
-tilecast_tests(kernels)
-target_link_libraries(kernels_tests PRIVATE hwy::hwy)
