@@ -154,7 +154,8 @@ void bind_graph(nb::module_& module) {
                    })
       .def("__str__", [](const Graph& graph) { return to_text(graph); })
       .def("verify", [](const Graph& graph) { verify(graph); })
-      .def("optimised", optimise, nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "optimised", [](const Graph& graph) { return optimise(graph); }, nb::call_guard<nb::gil_scoped_release>())
       .def("interpret", run_interpreter, "arrays"_a, "caches"_a = nb::none(),
            "Runs the reference interpreter on arrays in the inputs' order.");
   nb::class_<Value> value(module, "Value");

@@ -1,15 +1,57 @@
 #include "compiler/pipeline.h"
 
+#include <algorithm>
+
+#include "compiler/allocate/allocate.h"
+#include "compiler/allocate/dram.h"
+#include "compiler/bufferize/bufferize.h"
 #include "compiler/codegen/codegen.h"
+#include "compiler/dependencies/dependencies.h"
 #include "compiler/flow/join_steps.h"
 #include "compiler/fuse/fuse.h"
+#include "compiler/host/place_on_host.h"
 #include "compiler/optimise/optimise.h"
-#include "compiler/plan_memory.h"
+#include "compiler/partition/partition.h"
 #include "compiler/quantise/quantise.h"
+#include "compiler/retries.h"
+#include "compiler/schedule_commands/schedule_commands.h"
 #include "compiler/schedule_ops/schedule_ops.h"
+#include "compiler/split/split.h"
+#include "compiler/stage_runner.h"
+#include "compiler/tile/tile.h"
 
 namespace tilecast {
 namespace {
+
+// A graph without control flow, which becomes one block of commands.
+struct Part {
+  const Graph& graph;
+  StageRunner run;
+  OpGraph fused;
+};
+
+std::vector<Part> parts_of(const std::vector<Flow>& flows, const StageRunner& runner) {
+  std::vector<Part> parts;
+  for (const Flow& flow : flows) {
+    const StageRunner run = flows.size() == 1 ? runner : runner.within(flow.name);
+    for (size_t at = 0; at < flow.steps.size(); ++at) {
+      const Graph* graph = std::get_if<Graph>(&flow.steps[at].work);
+      if (graph != nullptr)
+        parts.push_back({*graph, flow.is_straight() ? run : run.within(fmt::format("block-{}", at))});
+    }
+  }
+  return parts;
+}
+
+void check_options(const std::vector<Flow>& flows, const Target& target, const CompileOptions& options) {
+  if (options.devices < 1 || options.devices > target.device_link.max_devices) {
+    fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name,
+         target.device_link.max_devices);
+  }
+  if (options.calibration && !std::ranges::all_of(flows, &Flow::is_straight)) {
+    fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
+  }
+}
 
 // The last stage's result, as the stage runner wants it.
 struct Code {
@@ -18,79 +60,62 @@ struct Code {
 std::string to_text(const Code& code) { return describe(code.executable, true); }
 void verify(const Code& code) { check_structure(code.executable); }
 
-void check_devices(int32_t devices, const Target& target) {
-  if (devices >= 1 && devices <= target.device_link.max_devices) return;
-  fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", devices, target.name,
-       target.device_link.max_devices);
-}
-
-// An entry of one block. Dependencies come after addresses, since reusing an address makes one.
-Entry generate_block(const FusedGraph& fused, MemoryPlan plan, const Target& target) {
-  const Dependencies dependencies =
-      fused.run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
-  const Schedule schedule =
-      fused.run("8-schedule-commands", [&] { return schedule_commands(plan.list, dependencies, target); });
-  Entry entry = generate_entry(std::move(plan), schedule, target);
-  entry.compulsory_bytes = compulsory_bytes(fused.graph);
-  return entry;
-}
-
-// Counts were compiled as outputs of their own.
-void bind_counts(const std::vector<Graph::Count>& counts, Entry& entry) {
-  const size_t own = entry.outputs.size() - counts.size();
-  for (size_t at = 0; at < counts.size(); ++at) {
-    entry.outputs[counts[at].output].count = {counts[at].axis, entry.outputs[own + at].address};
-  }
-  entry.outputs.resize(own);
-}
-
 }  // namespace
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options) {
-  check_devices(options.devices, target);
-  Executable executable{
-      .target = target, .devices = options.devices, .precision = options.precision.value_or(target.float16)};
-  if (options.timing_only) executable.timing_only = "it was compiled without its weights";
+  const std::vector<Flow> flows = lay_out_flows(module);
+  check_options(flows, target, options);
   const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
-  Quantiser quantiser(target, options);
+  Quantiser quantiser(target, options, compile);
+  std::vector<Part> parts = parts_of(flows, runner);
 
-  std::vector<Flow> flows;
-  std::vector<FusedGraph> graphs;
-  for (const Module::Entry& entry : module.entries) {
-    const StageRunner for_entry = module.entries.size() == 1 ? runner : runner.within(entry.name);
-    const std::vector<Flow::Step>& steps = flows.emplace_back(lay_out_flow(entry.graph, entry.name)).steps;
-    if (steps.size() > 1 && options.calibration) {
-      fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
-    }
-    for (size_t at = 0; at < steps.size(); ++at) {
-      const Graph* graph = std::get_if<Graph>(&steps[at].work);
-      if (graph == nullptr) continue;
-      const StageRunner run = steps.size() == 1 ? for_entry : for_entry.within(fmt::format("block-{}", at));
-      const Graph optimised =
-          run("1a-optimise", [&] { return place_on_host(quantiser.quantise(optimise(*graph)), options.host, target); });
-      const auto fused = [&] {
-        return order_depth_first(fuse(optimised, quantiser.float_precision(), library, options.optimisations.fusion));
-      };
-      graphs.push_back({run("1b-fuse", fused), run, steps.size() > 1});
-    }
+  for (Part& part : parts) {
+    const StageRunner& run = part.run;
+    Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
+    graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph)); });
+    graph = run("1a-to-host", [&] { return place_on_host(std::move(graph), options.host, target); });
+    part.fused =
+        run("1b-fuse", [&] { return fuse(graph, quantiser.float_precision(), library, options.optimisations.fusion); });
   }
-  if (executable.timing_only.empty()) executable.timing_only = quantiser.timing_only();
-  // All graphs get their addresses together, since they share DRAM.
-  MemoryPlans memory = plan_memory(graphs, options, library);
-  size_t next = 0;
-  for (size_t at = 0; at < flows.size(); ++at) {
-    std::vector<Entry> parts;
-    for (const Flow::Step& step : flows[at].steps) {
-      if (!std::holds_alternative<Graph>(step.work)) continue;
-      parts.push_back(generate_block(graphs[next], std::move(memory.plans[next]), target));
-      ++next;
+
+  // The parts share DRAM, so they fit or overflow together.
+  std::vector<MemoryPlan> plans;
+  DramImage dram;
+  DramRetries dram_retry(target, options.devices);
+  do {
+    ShardingContext shardings = dram_retry.sharding();
+    plans.clear();
+    for (const Part& part : parts) {
+      const StageRunner run = dram_retry.is_refusing() ? part.run.without_dump() : part.run;
+      const OpGraph sharded = run("1c-partition", [&] { return partition(part.fused, library, shardings); });
+      MemoryPlan& plan = plans.emplace_back();
+      PieceGraph pieces;
+      SramRetries retry(target, options.optimisations);
+      do {
+        if (retry.has_new_grouping()) {
+          pieces = run("2-split", [&] { return split(sharded, retry.grouping(), library); });
+          pieces = run("3-tile", [&] { return tile(std::move(pieces), library); });
+          pieces = run("4-schedule-ops", [&] { return schedule_ops(std::move(pieces)); });
+        }
+        plan.list = run("5-bufferize", [&] { return bufferize(pieces, target, shardings.devices, retry.buffering()); });
+        plan.allocation = run("6-allocate", [&] { return allocate(plan.list, target); });
+      } while (retry.is_needed(plan.allocation));
     }
-    Entry& entry = executable.entries.emplace_back(join_steps(flows[at], parts, target));
-    bind_counts(module.entries[at].graph.counts, entry);
-    entry.name = module.entries[at].name;
+    dram = lay_out_dram(plans, decision_programs(flows));
+  } while (dram_retry.is_needed(dram));
+
+  // Dependencies come after addresses, since reusing an address makes one.
+  std::vector<Entry> blocks;
+  for (const Part& part : parts) {
+    MemoryPlan& plan = plans[blocks.size()];
+    const auto before = part.run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
+    const auto schedule = part.run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
+    blocks.push_back(generate_entry(std::move(plan), schedule, compulsory_bytes(part.fused), target));
   }
-  return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(memory.dram))}; }).executable;
+  Executable executable{target, options.devices, options.precision.value_or(target.float16), quantiser.timing_only()};
+  executable.entries = join_steps(flows, blocks, target);
+  return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(dram))}; }).executable;
 }
 
 Executable compile(const Graph& graph, const Target& target, const CompileOptions& options) {

@@ -14,6 +14,7 @@ namespace tilecast {
 
 class StageRunner {
  public:
+  StageRunner() = default;
   StageRunner(std::optional<std::filesystem::path> dump, std::function<void()> poll)
       : dump_(std::move(dump)), poll_(std::move(poll)) {
     std::error_code error;
@@ -21,7 +22,7 @@ class StageRunner {
     if (error) fail(ErrorKind::File, "cannot make the dump folder '{}': {}", dump_->string(), error.message());
   }
 
-  // For one of several graphs, whose dumps go in a folder of this name.
+  // For one of several graphs, or for the passes of a stage, whose dumps go in a folder of this name.
   StageRunner within(const std::string& name) const { return dump_ ? StageRunner(*dump_ / name, poll_) : *this; }
   StageRunner without_dump() const { return {std::nullopt, poll_}; }
 

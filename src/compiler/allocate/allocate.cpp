@@ -1,14 +1,11 @@
 #include "compiler/allocate/allocate.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <utility>
 
 #include "compiler/allocate/offsets.h"
-#include "compiler/flow/join_steps.h"
 
 namespace tilecast {
 namespace {
@@ -74,18 +71,6 @@ Allocation allocate(const CommandList& list, const Target& target) {
     if (space == Space::Dram) result.work_bytes[chiplet] = placed.used_bytes;
   }
   return result;
-}
-
-std::string to_text(const Allocation& allocation) {
-  std::string text;
-  for (const Allocation::Pool& pool : allocation.pools) {
-    text += fmt::format("{} {}: spans {}; {} is alive at its fullest, tick {}\n", name_of(pool.space), pool.chiplet,
-                        bytes_text(pool.used_bytes), bytes_text(pool.least_bytes), pool.fullest_tick);
-  }
-  for (size_t index = 0; index < allocation.addresses.size(); ++index) {
-    text += fmt::format("b{} at {:#x}\n", index, allocation.addresses[index]);
-  }
-  return text;
 }
 
 }  // namespace tilecast

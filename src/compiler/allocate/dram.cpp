@@ -71,12 +71,6 @@ void place_work(MemoryPlan& plan, DramImage& image) {
 
 }  // namespace
 
-int64_t DramImage::size_bytes() const {
-  int64_t most = 0;
-  for (const DramLayout& layout : chiplets) most = std::max(most, layout.slots_offset + layout.slot_bytes);
-  return most;
-}
-
 DramImage lay_out_dram(std::span<MemoryPlan> plans, std::vector<Program> first) {
   DramImage image{.programs = std::move(first)};
   const int64_t program_bytes = place_programs(plans, image);

@@ -58,7 +58,7 @@ std::vector<Port> ports_of(const std::vector<CommandList::BoundPort>& bound, con
 
 }  // namespace
 
-Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& target) {
+Entry generate_entry(MemoryPlan plan, const Schedule& schedule, int64_t compulsory_bytes, const Target& target) {
   auto& [list, allocation] = plan;
   Block block{.queues = schedule.queues};
   for (const Schedule::Item& item : schedule.items) {
@@ -75,7 +75,8 @@ Entry generate_entry(MemoryPlan plan, const Schedule& schedule, const Target& ta
               .outputs = ports_of(list.outputs, allocation),
               .layers = std::move(list.layers),
               .collectives = std::move(list.collectives),
-              .host_bytes = allocation.host_bytes};
+              .host_bytes = allocation.host_bytes,
+              .compulsory_bytes = compulsory_bytes};
   entry.blocks.push_back(std::move(block));
   return entry;
 }

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "compiler/convert_constant.h"
+#include "compiler/ir/convert_constant.h"
 #include "support/reservation.h"
 #include "support/thread_pool.h"
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compiler/allocate/dram.h"
+#include "compiler/ir/allocation.h"
 
 namespace tilecast {
 

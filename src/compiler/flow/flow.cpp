@@ -207,10 +207,15 @@ class FlowWriter {
 
 }  // namespace
 
-Flow lay_out_flow(const Graph& graph, const std::string& prefix) {
-  const auto is_control = [](const Node& node) { return std::holds_alternative<Control>(node.primitive); };
-  if (std::ranges::none_of(graph.nodes, is_control)) return {{{graph, 1}}};
-  return FlowWriter(prefix).write(graph);
+std::vector<Flow> lay_out_flows(const Module& module) {
+  std::vector<Flow> flows;
+  for (const auto& [name, graph] : module.entries) {
+    const bool is_straight = std::ranges::none_of(graph.nodes, is_any_of<Control>);
+    Flow& flow = flows.emplace_back(is_straight ? Flow{{{graph, 1}}} : FlowWriter(name).write(graph));
+    flow.name = name;
+    flow.counts = graph.counts;
+  }
+  return flows;
 }
 
 }  // namespace tilecast

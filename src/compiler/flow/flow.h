@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/module.h"
 
 namespace tilecast {
 
@@ -39,9 +39,13 @@ struct Flow {
 
   // The first takes the model's inputs, and the last gives its outputs.
   std::vector<Step> steps;
+  std::string name;  // its entry's
+  std::vector<Graph::Count> counts;
+
+  bool is_straight() const { return steps.size() == 1; }
 };
 
-// The variables' names start with `prefix`.
-Flow lay_out_flow(const Graph& graph, const std::string& prefix);
+// One for each entry.
+std::vector<Flow> lay_out_flows(const Module& module);
 
 }  // namespace tilecast

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/ir/allocation.h"
 #include "compute_library/programs.h"
 
 namespace tilecast {
@@ -15,6 +16,15 @@ DecisionProgram program_for(const Flow::Decision& decision) {
     return decision.kind == Kind::If ? DecisionProgram::IfSet : DecisionProgram::ZeroCounter;
   if (!decision.max_trips) return DecisionProgram::IfClear;
   return decision.flag.empty() ? DecisionProgram::IfTripsLeft : DecisionProgram::IfTripsLeftAndClear;
+}
+
+// Counts were compiled as outputs of their own.
+void bind_counts(const std::vector<Graph::Count>& counts, Entry& entry) {
+  const size_t own = entry.outputs.size() - counts.size();
+  for (size_t at = 0; at < counts.size(); ++at) {
+    entry.outputs[counts[at].output].count = {counts[at].axis, entry.outputs[own + at].address};
+  }
+  entry.outputs.resize(own);
 }
 
 class Joiner {
@@ -81,16 +91,27 @@ class Joiner {
 
 }  // namespace
 
-std::vector<Program> decision_programs() {
+std::vector<Program> decision_programs(std::span<const Flow> flows) {
   std::vector<Program> programs;
+  if (std::ranges::all_of(flows, &Flow::is_straight)) return programs;
   for (int kind = 0; kind <= static_cast<int>(DecisionProgram::IfTripsLeftAndClear); ++kind) {
     programs.push_back(decision_program(static_cast<DecisionProgram>(kind)));
   }
   return programs;
 }
 
-Entry join_steps(const Flow& flow, std::span<Entry> parts, const Target& target) {
-  return flow.steps.size() == 1 ? std::move(parts.front()) : Joiner(flow, target).join(parts);
+std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, const Target& target) {
+  std::vector<Entry> entries;
+  for (const Flow& flow : flows) {
+    const auto count = static_cast<size_t>(std::ranges::count_if(
+        flow.steps, [](const Flow::Step& step) { return std::holds_alternative<Graph>(step.work); }));
+    Entry& entry = entries.emplace_back(flow.is_straight() ? std::move(parts.front())
+                                                           : Joiner(flow, target).join(parts.first(count)));
+    entry.name = flow.name;
+    bind_counts(flow.counts, entry);
+    parts = parts.subspan(count);
+  }
+  return entries;
 }
 
 }  // namespace tilecast

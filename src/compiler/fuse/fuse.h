@@ -1,4 +1,4 @@
-// Stage 1, second half: from a graph of primitives to fused ops with chosen layouts.
+// Stage 1b: from a graph of primitives to fused ops with chosen layouts.
 #pragma once
 
 #include "compiler/ir/op_graph.h"
@@ -8,7 +8,8 @@
 namespace tilecast {
 
 // Vector work joins the matmul, convolution or pool before it, and work on whole rows (norms, softmax) becomes one op.
-// Without `merge`, every primitive stays an op of its own.
+// Without `merge`, every primitive stays an op of its own. The ops come depth first, the order that the searches plan
+// for.
 OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge);
 
 }  // namespace tilecast

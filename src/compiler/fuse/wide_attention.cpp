@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "compiler/fuse/lower.h"
-#include "compiler/optimise/rewriter.h"
+#include "graph/rewriter.h"
 #include "support/error.h"
 
 namespace tilecast {

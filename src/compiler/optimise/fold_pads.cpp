@@ -1,7 +1,7 @@
 #include <array>
 
 #include "compiler/optimise/passes.h"
-#include "compiler/optimise/rewriter.h"
+#include "graph/rewriter.h"
 #include "graph/rules.h"
 
 namespace tilecast {

@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "compiler/optimise/passes.h"
-#include "compiler/optimise/rewriter.h"
 #include "graph/elements.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
 namespace {

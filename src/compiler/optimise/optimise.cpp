@@ -1,24 +1,33 @@
 #include "compiler/optimise/optimise.h"
 
+#include <string_view>
+
 #include "compiler/optimise/passes.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
-namespace {
 
-Graph tidy(const Graph& graph) {
-  return merge_common_nodes(simplify_views(simplify_arithmetic(simplify_views(graph))));
-}
-
-}  // namespace
-
-Graph optimise(const Graph& graph) {
-  Graph result = tidy(remove_dead_nodes(graph));
+Graph optimise(const Graph& graph, const StageRunner& run) {
+  Graph result = run("01-remove-dead-nodes", [&] { return remove_dead_nodes(graph); });
+  int passes = 1;
+  const auto apply = [&](std::string_view name, Graph (*pass)(const Graph&)) {
+    result = run(fmt::format("{:02}-{}", ++passes, name), [&] { return pass(result); });
+  };
+  const auto tidy = [&] {
+    apply("simplify-views", simplify_views);
+    apply("simplify-arithmetic", simplify_arithmetic);
+    apply("simplify-views", simplify_views);
+    apply("merge-common-nodes", merge_common_nodes);
+  };
+  tidy();
   // Patterns come before fold_scales, which would hide their factors in the weights.
-  result = recognise_gelu(result);
-  result = tidy(recognise_attention(result));
-  result = fold_pads(result);
-  result = fold_scales(result);
-  return tidy(result);
+  apply("recognise-gelu", recognise_gelu);
+  apply("recognise-attention", recognise_attention);
+  tidy();
+  apply("fold-pads", fold_pads);
+  apply("fold-scales", fold_scales);
+  tidy();
+  return result;
 }
 
 }  // namespace tilecast

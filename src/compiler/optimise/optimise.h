@@ -1,10 +1,12 @@
-// Stage 1's graph-to-graph passes. The result has the same inputs and outputs, and no node that nothing reads.
+// Stage 1a: rewrites a graph into a cheaper one with the same values.
 #pragma once
 
+#include "compiler/stage_runner.h"
 #include "graph/graph.h"
 
 namespace tilecast {
 
-Graph optimise(const Graph& graph);
+// `run` verifies and dumps the result of each pass.
+Graph optimise(const Graph& graph, const StageRunner& run = {});
 
 }  // namespace tilecast

@@ -5,8 +5,6 @@
 
 namespace tilecast {
 
-// Inputs stay, even if nothing reads them.
-Graph remove_dead_nodes(Graph graph);
 // Equal nodes on equal operands become one, and so do equal small literals.
 Graph merge_common_nodes(const Graph& graph);
 // Drops x * 1 and x + 0, makes powers and divisions cheaper, and does work before a broadcast rather than after.

@@ -10,7 +10,7 @@
 #include <map>
 
 #include "compiler/optimise/passes.h"
-#include "compiler/optimise/rewriter.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
 namespace {

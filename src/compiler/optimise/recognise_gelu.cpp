@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "compiler/optimise/passes.h"
-#include "compiler/optimise/rewriter.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
 namespace {

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "compiler/optimise/passes.h"
-#include "compiler/optimise/rewriter.h"
 #include "graph/elements.h"
+#include "graph/rewriter.h"
 #include "support/scalar_arithmetic.h"
 
 namespace tilecast {

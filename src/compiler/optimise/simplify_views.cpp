@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "compiler/optimise/passes.h"
-#include "compiler/optimise/rewriter.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
 namespace {

@@ -1,5 +1,5 @@
-// Shards the ops over devices and chiplets. Afterwards each kernel touches only tensors of its own chiplet, weights lie
-// with the chiplet that reads them, and exchanges carry everything else, to and from the host too.
+// Stage 1c: shards the ops over devices and chiplets. Afterwards each kernel touches only tensors of its own chiplet,
+// weights lie with the chiplet that reads them, and exchanges carry everything else, to and from the host too.
 #pragma once
 
 #include "compiler/partition/sharding.h"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "compiler/optimise/rewriter.h"
 #include "graph/elements.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
 namespace {

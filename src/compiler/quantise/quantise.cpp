@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/optimise/rewriter.h"
 #include "compiler/quantise/magnitudes.h"
 #include "graph/elements.h"
+#include "graph/rewriter.h"
 #include "isa/cost.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -62,8 +62,10 @@ Graph probe_of(Graph graph, const std::set<ValueId>& values) {
 
 }  // namespace
 
-Quantiser::Quantiser(const Target& target, const CompileOptions& options) : target_(target), options_(options) {
+Quantiser::Quantiser(const Target& target, const CompileOptions& options, Compiler compile_probe)
+    : target_(target), options_(options), compile_probe_(compile_probe) {
   if (options.precision && size_bytes(*options.precision) == 1) activations_ = options.precision;
+  if (options.timing_only) timing_only_ = "it was compiled without its weights";
   check_target_has(target, options.precision, "precision");
   check_target_has(target, options.weights, "weights");
   if (activations_ && options.weights && options.weights != activations_) {
@@ -86,7 +88,7 @@ bool Quantiser::choose(QuantisationPlan& plan, const Product& product, Format fo
   key.push_back(static_cast<int64_t>(scaling));
   const auto [entry, is_new] = known_.try_emplace(std::move(key), Known{product.weights});
   std::optional<QuantisedWeights>& weights = entry->second.quantised;
-  const bool needs_no_values = scaling == Scaling::ByRange && (options_.timing_only || !timing_only_.empty());
+  const bool needs_no_values = scaling == Scaling::ByRange && !timing_only_.empty();
   if (is_new) {
     weights = quantise_weights(needs_no_values ? without_data(product.weights) : product.weights, format, scaling);
   }
@@ -102,7 +104,7 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
   std::map<ValueId, double> scales;
   if (sources.empty()) return scales;
   if (!options_.calibration || options_.timing_only || !has_all_data(graph)) {
-    if (!options_.calibration && has_all_data(graph)) {
+    if (timing_only_.empty() && !options_.calibration && has_all_data(graph)) {
       timing_only_ = fmt::format("it was compiled in {} without calibration data", precision_name(*activations_));
     }
     for (const ValueId source : sources) scales[source] = kUncalibratedScale;
@@ -110,7 +112,7 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
   }
   std::vector<Magnitudes> seen(sources.size());
   const CompileOptions plain{.precision = float_precision(), .devices = options_.devices, .poll = options_.poll};
-  options_.calibration(std::make_shared<const Executable>(compile(probe_of(graph, sources), target_, plain)),
+  options_.calibration(std::make_shared<const Executable>(compile_probe_(probe_of(graph, sources), target_, plain)),
                        [&](size_t output, std::span<const float> values) { seen.at(output).add(values); });
   // Convolutions average over a few clipped values. The outliers that a transformer's matmuls read carry meaning.
   std::set<ValueId> unclipped;

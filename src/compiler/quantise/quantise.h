@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
-#include "compiler/pipeline.h"
+#include "compiler/options.h"
 #include "compiler/quantise/rewrite.h"
 
 namespace tilecast {
@@ -16,8 +16,10 @@ namespace tilecast {
 // Graphs that one quantiser has seen share their codes where they shared their weights.
 class Quantiser {
  public:
-  // Refuses formats that the target lacks.
-  Quantiser(const Target& target, const CompileOptions& options);
+  using Compiler = Executable (*)(const Graph&, const Target&, const CompileOptions&);
+
+  // Refuses formats that the target lacks. `compile_probe` makes what the calibration data runs through.
+  Quantiser(const Target& target, const CompileOptions& options, Compiler compile_probe);
 
   Graph quantise(Graph optimised);
 
@@ -37,6 +39,7 @@ class Quantiser {
 
   const Target& target_;
   const CompileOptions& options_;
+  Compiler compile_probe_;
   std::optional<Format> activations_;
   std::map<ConstantKey, Known> known_;
   std::string timing_only_;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/optimise/rewriter.h"
 #include "graph/elements.h"
+#include "graph/rewriter.h"
 
 namespace tilecast {
 namespace {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/convert_constant.h"
+#include "compiler/ir/convert_constant.h"
 #include "graph/elements.h"
 #include "graph/value.h"
 #include "support/thread_pool.h"

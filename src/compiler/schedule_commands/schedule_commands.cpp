@@ -166,29 +166,4 @@ Schedule schedule_commands(const CommandList& list, const Dependencies& dependen
   return schedule;
 }
 
-std::string to_text(const Schedule& schedule) {
-  std::string text;
-  for (size_t index = 0; index < schedule.queues.size(); ++index) {
-    const Queue& queue = schedule.queues[index];
-    text += fmt::format("q{}: {} {}.{}\n", index, name_of(queue.kind), queue.chiplet, queue.channel);
-  }
-  for (const Schedule::Item& item : schedule.items) {
-    text +=
-        fmt::format("{:10.0f} ns q{} task {}{}", item.start_ns, item.queue, item.task, item.is_urgent ? " urgent" : "");
-    for (const Wait& wait : item.waits) text += fmt::format(", q{} >= {}", wait.queue, wait.count);
-    text += "\n";
-  }
-  return text;
-}
-
-void verify(const Schedule& schedule) {
-  std::vector<int32_t> counts(schedule.queues.size());
-  for (const Schedule::Item& item : schedule.items) {
-    for (const Wait& wait : item.waits) {
-      ensure(wait.count <= counts[wait.queue], "task {} waits for a later command", item.task);
-    }
-    ++counts[item.queue];
-  }
-}
-
 }  // namespace tilecast

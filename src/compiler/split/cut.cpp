@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "compiler/fuse/layout.h"
 #include "compiler/ir/reduction.h"
 #include "compute_library/programs.h"
 #include "compute_library/tile_cost.h"
 #include "compute_library/tile_search.h"
+#include "graph/value.h"
 #include "isa/cost.h"
 
 namespace tilecast {
@@ -29,7 +29,7 @@ class Cutter {
  public:
   Cutter(const Kernel& kernel, const CutLimits& limits, ComputeLibrary& library)
       : kernel_(kernel), limits_(limits), library_(library), target_(library.target()) {
-    orders_.assign(2, natural_order(kernel.extents.size()));
+    orders_.assign(2, axis_range(0, kernel.rank()));
     std::reverse(orders_[1].begin(), orders_[1].begin() + kernel.parallel_axes);
   }
 

@@ -12,6 +12,7 @@
 #include "graph/compositions/products.h"
 #include "graph/compositions/windows.h"
 #include "graph/queries.h"
+#include "graph/rewriter.h"
 #include "random_graph.h"
 
 namespace tilecast {

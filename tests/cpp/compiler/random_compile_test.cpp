@@ -101,7 +101,7 @@ TEST(RandomCompile, MatchesTheInterpreterWithNarrowWeights) {
 
     const std::vector<Tensor> inputs = random_inputs(graph, seed);
     const std::vector<Tensor> expected =
-        interpret(Quantiser(made.target, made.options).quantise(optimise(graph)), inputs);
+        interpret(Quantiser(made.target, made.options, compile).quantise(optimise(graph)), inputs);
     const std::vector<Tensor> actual = run(executable, inputs, {.shuffle_seed = seed});
     for (size_t at = 0; at < expected.size(); ++at) EXPECT_LE(relative_error(actual[at], expected[at]), 1e-4);
   }

@@ -1,4 +1,4 @@
-#include "compiler/convert_constant.h"
+#include "compiler/ir/convert_constant.h"
 
 #include <algorithm>
 

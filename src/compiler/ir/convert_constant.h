@@ -1,4 +1,4 @@
-// Writes a constant's elements densely in another format, with the SIMD kernels.
+// Writes a constant's elements densely in another format, with SIMD.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// What the passes share. A pass looks for patterns in the old graph, and builds a new one node by node.
+// What passes over a graph share. A pass looks for patterns in the old graph, and builds a new one node by node.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,9 @@
 #include "graph/value.h"
 
 namespace tilecast {
+
+// Inputs stay, even if nothing reads them.
+Graph remove_dead_nodes(Graph graph);
 
 class Rewriter {
  public:

@@ -1,0 +1,46 @@
+// What the compiler's user chooses.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "executable/executable.h"
+
+namespace tilecast {
+
+enum class HostUse : uint8_t {
+  Never,   // a model with a host op is refused
+  Needed,  // only the ops that the engines lack
+  Faster,  // also small work whose results only the host reads, where the cost model favours the host
+};
+
+// Each can be turned off, to measure what it gains.
+struct Optimisations {
+  bool fusion = true;
+  bool unit_overlap = true;
+  bool grouping = true;
+  bool prefetch = true;
+};
+
+// Runs `probe` on each sample of the calibration data, and shows every output to `observe`. The probe has the model's
+// inputs, and as fp32 outputs the activations that are to be quantised.
+using Observer = std::function<void(size_t output, std::span<const float> values)>;
+using Calibration = std::function<void(const std::shared_ptr<const Executable>& probe, const Observer& observe)>;
+
+struct CompileOptions {
+  std::optional<Format> precision;  // by default the target's own 16-bit type
+  int32_t devices = 1;
+  std::optional<std::filesystem::path> dump;  // a folder, for one text file per stage
+  Optimisations optimisations;
+  bool timing_only = false;       // the same commands, without the work of packing the weights
+  std::optional<Format> weights;  // I8, F8 or I4Low, for weights that are stored narrower than the precision
+  Calibration calibration;        // for the precisions I8 and F8, which without it can only be timed
+  HostUse host = HostUse::Needed;
+  std::function<void()> poll;  // is called before each stage, and may throw to abandon the work
+};
+
+}  // namespace tilecast

@@ -1,0 +1,51 @@
+// What to give up when a memory overflows. The pipeline runs its stages again for as long as these say so.
+#pragma once
+
+#include <cstddef>
+
+#include "compiler/bufferize/bufferize.h"
+#include "compiler/ir/allocation.h"
+#include "compiler/options.h"
+#include "compiler/partition/sharding.h"
+#include "compiler/split/groups.h"
+
+namespace tilecast {
+
+// First less is fetched early, and then more tensors live in DRAM.
+class SramRetries {
+ public:
+  SramRetries(const Target& target, const Optimisations& optimisations)
+      : target_(target), optimisations_(optimisations) {}
+
+  GroupingLimits grouping() const;
+  BufferingLimits buffering() const;
+  // If not, the last attempt's pieces still serve.
+  bool has_new_grouping() const;
+  // Refuses the model if an SRAM is overfull and nothing is left to give up.
+  bool is_needed(const Allocation& allocation);
+
+ private:
+  const Target& target_;
+  const Optimisations& optimisations_;
+  size_t attempt_ = 0;
+};
+
+// First the weights are spread thinly. After that the model is refused, but only once further attempts have found how
+// many devices would do.
+class DramRetries {
+ public:
+  DramRetries(const Target& target, int32_t devices) : target_(target), devices_(devices) {}
+
+  ShardingContext sharding() const { return {devices_, spares_dram_}; }
+  // The attempt is made only for the refusal's advice.
+  bool is_refusing() const { return !refusal_.empty(); }
+  bool is_needed(const DramImage& dram);
+
+ private:
+  const Target& target_;
+  int32_t devices_;
+  bool spares_dram_ = false;
+  std::string refusal_;
+};
+
+}  // namespace tilecast
