@@ -36,6 +36,7 @@ void bind_compiler(nb::module_& module) {
       .value("NEVER", HostUse::Never)
       .value("NEEDED", HostUse::Needed)
       .value("FASTER", HostUse::Faster);
+  nb::enum_<Io>(module, "Io").value("HOST", Io::Host).value("DEVICE", Io::Device);
   nb::class_<Optimisations>(module, "Optimisations")
       .def(nb::init<>())
       .def_rw("fusion", &Optimisations::fusion)
@@ -48,7 +49,7 @@ void bind_compiler(nb::module_& module) {
       [](std::variant<const Graph*, const Module*> graph, const Target& target,
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
          const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
-         nb::handle calibrate, HostUse host) {
+         nb::handle calibrate, HostUse host, Io io) {
         CompileOptions options;
         if (precision) options.precision = parse_precision(*precision).value();
         if (weights) options.weights = parse_precision(*weights).value();
@@ -58,12 +59,13 @@ void bind_compiler(nb::module_& module) {
         options.optimisations = optimisations;
         options.timing_only = timing_only;
         options.host = host;
+        options.io = io;
         options.poll = SignalPoller();
         return std::visit([&](const auto* each) { return compile(*each, target, options); }, graph);
       },
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,
       "timing_only"_a = false, "weights"_a.none() = nb::none(), "calibrate"_a.none() = nb::none(),
-      "host"_a = HostUse::Needed, WithoutGil());
+      "host"_a = HostUse::Needed, "io"_a = Io::Host, WithoutGil());
 
   nb::class_<ExposedLayer>(module, "ExposedLayer")
       .def_ro("name", &ExposedLayer::name)

@@ -32,7 +32,7 @@ nb::object to_array(const Tensor& tensor) {
   return made.array;
 }
 
-std::vector<nb::any> run_interpreter(const Graph& graph, const std::vector<nb::any>& arrays, Caches* caches) {
+std::vector<nb::any> run_interpreter(const Graph& graph, const std::vector<nb::any>& arrays, States* states) {
   std::vector<Tensor> tensors;
   for (const nb::object& array : arrays) {
     const BorrowedArray borrowed = borrow_array(array);
@@ -40,7 +40,7 @@ std::vector<nb::any> run_interpreter(const Graph& graph, const std::vector<nb::a
   }
   {
     const nb::gil_scoped_release release;
-    tensors = caches != nullptr ? interpret(graph, tensors, *caches) : interpret(graph, tensors);
+    tensors = states != nullptr ? interpret(graph, tensors, *states) : interpret(graph, tensors);
   }
   std::vector<nb::any> outputs;
   for (const Tensor& tensor : tensors) outputs.push_back(nb::borrow<nb::any>(to_array(tensor)));
@@ -100,6 +100,12 @@ void bind_value(nb::class_<Value>& value) {
       .def("unsqueeze", &Value::unsqueeze)
       .def("slice", &Value::slice, "axis"_a, "start"_a, "count"_a, "step"_a = 1)
       .def("gather", &Value::gather, "indices"_a, "axis"_a = 0)
+      .def(
+          "scatter",
+          [](const Value& x, const Value& indices, const Value& rows, int64_t axis) {
+            return x.with(x.builder().scatter(x, indices, rows, axis));
+          },
+          "indices"_a, "rows"_a, "axis"_a = 0)
       .def("reduce", &Value::reduce)
       .def("select", [](const Value& condition, const Value& a, const Value& b) { return select(condition, a, b); })
       .def("apply", nb::overload_cast<Arithmetic>(&Value::apply, nb::const_))
@@ -111,6 +117,18 @@ void bind_value(nb::class_<Value>& value) {
   bind_operator(value, "__truediv__", Arithmetic::Div);
 }
 
+Value add_state(GraphBuilder& builder, const std::string& name, nb::handle dtype, const Shape& shape,
+                const Value* initial, std::optional<int64_t> spread_axis, nb::handle storage) {
+  primitive::State state{.name = name, .spread_axis = spread_axis};
+  if (initial != nullptr) {
+    const Constant* constant = constant_of(builder.node(*initial));
+    builder.require(constant != nullptr, "a state's initial value must be a constant");
+    state.initial = *constant;
+  }
+  if (!storage.is_none()) state.storage = format_from(storage);
+  return {builder, builder.state(std::move(state), {format_from(dtype), shape})};
+}
+
 void bind_builder(nb::module_& module) {
   nb::class_<GraphBuilder>(module, "GraphBuilder")
       .def(nb::new_([] { return std::make_shared<GraphBuilder>(); }))
@@ -120,6 +138,10 @@ void bind_builder(nb::module_& module) {
              return Value(builder, builder.input(name, {format_from(dtype), shape}));
            })
       .def("output", [](GraphBuilder& builder, const std::string& name, const Value& x) { builder.output(name, x); })
+      .def("state", add_state, "name"_a, "dtype"_a, "shape"_a, "initial"_a.none() = nb::none(),
+           "spread_axis"_a.none() = nb::none(), "storage"_a.none() = nb::none(),
+           "`initial` is a constant value of this builder. `storage` is a dtype.")
+      .def("update", [](GraphBuilder& builder, const Value& state, const Value& x) { builder.update(state, x); })
       .def("finish", &GraphBuilder::finish)
       .def(
           "constant",
@@ -145,7 +167,7 @@ void bind_graph(nb::module_& module) {
   module.attr("MAX_MODEL_RANK") = kMaxModelRank;
   module.attr("MAX_NODES") = kMaxNodes;
   bind_arithmetic(module);
-  nb::class_<Caches>(module, "Caches").def(nb::init<>());
+  nb::class_<States>(module, "States").def(nb::init<>());
   nb::class_<Graph>(module, "Graph")
       .def_prop_ro("input_names", [](const Graph& graph) { return names_of(graph.inputs); })
       .def_prop_ro("output_names",
@@ -156,7 +178,7 @@ void bind_graph(nb::module_& module) {
       .def("verify", [](const Graph& graph) { verify(graph); })
       .def(
           "optimised", [](const Graph& graph) { return optimise(graph); }, nb::call_guard<nb::gil_scoped_release>())
-      .def("interpret", run_interpreter, "arrays"_a, "caches"_a = nb::none(),
+      .def("interpret", run_interpreter, "arrays"_a, "states"_a = nb::none(),
            "Runs the reference interpreter on arrays in the inputs' order.");
   nb::class_<Value> value(module, "Value");
   bind_value(value);

@@ -18,6 +18,9 @@ enum class HostUse : uint8_t {
   Faster,  // also small work whose results only the host reads, where the cost model favours the host
 };
 
+// Where a call's inputs start and its outputs end, as far as timing is concerned.
+enum class Io : uint8_t { Host, Device };
+
 // Each can be turned off, to measure what it gains.
 struct Optimisations {
   bool fusion = true;
@@ -40,6 +43,7 @@ struct CompileOptions {
   std::optional<Format> weights;  // I8, F8 or I4Low, for weights that are stored narrower than the precision
   Calibration calibration;        // for the precisions I8 and F8, which without it can only be timed
   HostUse host = HostUse::Needed;
+  Io io = Io::Host;
   std::function<void()> poll;  // is called before each stage, and may throw to abandon the work
 };
 

@@ -19,6 +19,7 @@
 #include "compiler/split/split.h"
 #include "compiler/stage_runner.h"
 #include "compiler/tile/tile.h"
+#include "graph/queries.h"
 
 namespace tilecast {
 namespace {
@@ -43,12 +44,16 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const StageRunner& ru
   return parts;
 }
 
-void check_options(const std::vector<Flow>& flows, const Target& target, const CompileOptions& options) {
+void check_options(const Module& module, const Target& target, const CompileOptions& options) {
   if (options.devices < 1 || options.devices > target.device_link.max_devices) {
     fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name,
          target.device_link.max_devices);
   }
-  if (options.calibration && !std::ranges::all_of(flows, &Flow::is_straight)) {
+  check_states(module);
+  const auto has_control = [](const Module::Entry& entry) {
+    return std::ranges::any_of(entry.graph.nodes, is_any_of<primitive::Control>);
+  };
+  if (options.calibration && std::ranges::any_of(module.entries, has_control)) {
     fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
   }
 }
@@ -63,8 +68,8 @@ void verify(const Code& code) { check_structure(code.executable); }
 }  // namespace
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options) {
-  const std::vector<Flow> flows = lay_out_flows(module);
-  check_options(flows, target, options);
+  check_options(module, target, options);
+  const std::vector<Flow> flows = lay_out_flows(module, options.io);
   const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options, compile);
@@ -114,7 +119,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     blocks.push_back(generate_entry(std::move(plan), schedule, compulsory_bytes(part.fused), target));
   }
   Executable executable{target, options.devices, options.precision.value_or(target.float16), quantiser.timing_only()};
-  executable.entries = join_steps(flows, blocks, target);
+  executable.entries = join_steps(flows, blocks, dram, target);
   return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(dram))}; }).executable;
 }
 

@@ -123,7 +123,12 @@ class Decoder {
   static Block read(const schema::Block* stored) {
     Block block{list(stored->queues()), list(stored->commands()), stored->next()};
     if (const auto* branch = stored->branch()) block.branch = {branch->chiplet(), branch->word(), branch->block()};
+    block.is_timed = stored->is_timed();
     return block;
+  }
+
+  static StatePlace read(const schema::StatePlace* state) {
+    return {read(state->name()), state->address(), state->size_bytes(), state->outlasts_call()};
   }
 
   static Port read(const schema::Port* port) {
@@ -166,7 +171,8 @@ std::vector<DramLayout> layouts_of(const schema::Executable* stored, const Bytes
     const uint64_t size = dram->stored_weight_bytes();
     if (start > weights.data.size() || size > weights.data.size() - start) fail(ErrorKind::File, "weights are missing");
     layouts.push_back({dram->weights_offset(), dram->state_offset(), dram->work_offset(), dram->slots_offset(),
-                       dram->slot_bytes(), Bytes{weights.data.subspan(start, size), weights.owner}});
+                       dram->slot_bytes(), Bytes{weights.data.subspan(start, size), weights.owner},
+                       Decoder::list(dram->states())});
     start += round_up(static_cast<int64_t>(size), kFilePageBytes);
   }
   return layouts;

@@ -121,7 +121,7 @@ class Encoder {
     const auto& branch = block.branch;
     return schema::CreateBlock(
         builder_, queues, commands, block.next,
-        branch ? schema::CreateBranch(builder_, branch->chiplet, branch->word, branch->block) : 0);
+        branch ? schema::CreateBranch(builder_, branch->chiplet, branch->word, branch->block) : 0, block.is_timed);
   }
 
   Offset<schema::Port> write(const Port& port) {
@@ -155,9 +155,13 @@ class Encoder {
                                  builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size()));
   }
 
+  Offset<schema::StatePlace> write(const StatePlace& state) {
+    return schema::CreateStatePlace(builder_, write(state.name), state.address, state.size_bytes, state.outlasts_call);
+  }
+
   Offset<schema::DramLayout> write(const DramLayout& dram) {
     return schema::CreateDramLayout(builder_, dram.weights_offset, dram.state_offset, dram.work_offset,
-                                    dram.slots_offset, dram.slot_bytes, dram.weights.data.size());
+                                    dram.slots_offset, dram.slot_bytes, dram.weights.data.size(), tables(dram.states));
   }
 
   Offset<schema::Executable> write(const Executable& executable) {

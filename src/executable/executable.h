@@ -1,7 +1,7 @@
 // A compiled model: all that the runtime and the simulator ever see of it.
 //
-// Each chiplet's DRAM holds, in order: the programs, the weights (both read-only), the state (zeroed at the start and
-// kept between calls), work space, and one slot per call in flight. One call at a time owns the SRAM, the control
+// Each chiplet's DRAM holds, in order: the programs, the weights (both read-only), the states,
+//, work space, and one slot per call in flight. One call at a time owns the SRAM, the control
 // words, the state and the work space. Commands that touch only Space::Host and Space::Slot need not wait for that.
 #pragma once
 
@@ -60,6 +60,7 @@ struct Block {
   std::vector<Command> commands;  // a queue's commands run in the order that they have here
   int32_t next = kReturn;
   std::optional<Branch> branch;
+  bool is_timed = true;  // if not, it only brings inputs to DRAM or takes outputs from there, before or after the call
 };
 
 struct Entry {
@@ -73,13 +74,24 @@ struct Entry {
   int64_t compulsory_bytes = 0;  // the least DRAM traffic that a call could have
 };
 
+// One chiplet's part of a tensor that all entries share.
+struct StatePlace {
+  std::string name;
+  int64_t address = 0;
+  int64_t size_bytes = 0;
+  bool outlasts_call = true;  // if not, a call must write it before reading it
+};
+
 struct DramLayout {
   int64_t weights_offset = 0;  // the programs lie before it, end to end from offset 0, the same on every chiplet
   int64_t state_offset = 0;
   int64_t work_offset = 0;
   int64_t slots_offset = 0;
   int64_t slot_bytes = 0;
-  Bytes weights;  // state_offset - weights_offset bytes, or none if the executable is for timing only
+  // What DRAM holds at the start, from weights_offset on: the weights, and the states that do not start as zeros. None
+  // if the executable is for timing only.
+  Bytes weights;
+  std::vector<StatePlace> states;  // by address. With none, all between state_offset and work_offset is one state
 };
 
 struct Executable {
@@ -92,6 +104,12 @@ struct Executable {
   std::vector<Entry> entries;
   std::string metadata;  // a front end's own UTF-8 text, such as a tokenizer; running and timing never read it
 };
+
+// What the driver adds to a call: nothing if it is timed from inputs in DRAM to outputs in DRAM.
+inline double driver_us(const Executable& executable, int32_t entry) {
+  const std::vector<Block>& blocks = executable.entries[entry].blocks;
+  return blocks.empty() || blocks.front().is_timed ? executable.target.host.call_us : 0;
+}
 
 void save_executable(const Executable& executable, const std::filesystem::path& path);
 // Maps the weights rather than reading them. Refuses (ErrorKind::File) a damaged, foreign or newer file.

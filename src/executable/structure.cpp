@@ -295,8 +295,16 @@ void check_layout(const Executable& executable, const DramLayout& dram, int64_t 
   require(end <= usable, "it needs {} bytes of DRAM, and has {}", end, usable);
   const int64_t stored = std::ssize(dram.weights.data);
   const int64_t declared = dram.state_offset - dram.weights_offset;
-  require(stored == declared || (stored == 0 && !executable.timing_only.empty()), "it has {} bytes of weights, not {}",
-          stored, declared);
+  int64_t states_end = dram.state_offset;
+  for (const StatePlace& state : dram.states) {
+    require(bounded(state.address) >= states_end && bounded(state.size_bytes) >= 0, "the state '{}' overlaps another",
+            printable(state.name));
+    states_end = state.address + state.size_bytes;
+  }
+  require(states_end <= dram.work_offset, "the states reach into the work space");
+  require((stored >= declared && stored <= states_end - dram.weights_offset) ||
+              (stored == 0 && !executable.timing_only.empty()),
+          "it has {} bytes of weights, not {}", stored, declared);
 }
 
 }  // namespace

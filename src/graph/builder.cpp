@@ -9,6 +9,7 @@
 #include "graph/queries.h"
 #include "graph/rules.h"
 #include "support/scalar_arithmetic.h"
+#include "support/text.h"
 
 namespace tilecast {
 
@@ -98,6 +99,22 @@ void GraphBuilder::output(std::string name, ValueId value) {
   graph_.outputs.push_back({std::move(name), value});
 }
 
+ValueId GraphBuilder::state(primitive::State state, const TensorType& type) {
+  if (element_count(type.shape) == 0) return constant(type, {});
+  const std::string name = state.name;
+  if (!states_.contains(name)) states_.emplace(name, add(std::move(state), {}, type));
+  const TensorType& known = node(states_.at(name)).type;
+  require(known == type, "the state '{}' is {}, and cannot also be {}", printable(name), to_text(known), to_text(type));
+  return states_.at(name);
+}
+
+void GraphBuilder::update(ValueId state, ValueId value) {
+  if (value == state || element_count(shape(state)) == 0) return;
+  add(primitive::Update{}, {state, value}, type(state));
+  require(updated_.insert(state).second, "the state '{}' is updated twice; give only its last value",
+          printable(as<primitive::State>(node(state))->name));
+}
+
 // A bounded value needs a number of its own, so it gets a node that changes nothing and that no other node reads.
 ValueId GraphBuilder::with_bound(const Bound& bound, int64_t largest_count) {
   largest_counts_.try_emplace(bound.count, largest_count);
@@ -122,6 +139,8 @@ Graph GraphBuilder::finish() {
     graph_.outputs.push_back({graph_.outputs[at].name, bound->count});
     graph_.counts.push_back({at, bound->axis});
   }
+  states_.clear();
+  updated_.clear();
   bounds_.clear();
   largest_counts_.clear();
   layers_.clear();
@@ -220,6 +239,13 @@ ValueId GraphBuilder::gather(ValueId table, ValueId indices, int64_t axis) {
   const Shape picked = shape(indices);
   result.shape.insert(result.shape.erase(result.shape.begin() + axis), picked.begin(), picked.end());
   return add(primitive::Gather{axis}, {table, indices}, std::move(result));
+}
+
+ValueId GraphBuilder::scatter(ValueId table, ValueId indices, ValueId rows, int64_t axis) {
+  Shape picked = shape(table);
+  axis = axis_index(axis, std::ssize(picked));
+  picked[axis] = element_count(shape(indices));
+  return add(primitive::Scatter{axis}, {table, indices, broadcast(rows, picked)}, type(table));
 }
 
 ValueId GraphBuilder::reduce(Arithmetic op, ValueId x, Shape axes) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -29,6 +30,9 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
 
   ValueId input(std::string name, TensorType type);
   void output(std::string name, ValueId value);
+  // The state of this name, which is made when it is first asked for.
+  ValueId state(primitive::State state, const TensorType& type);
+  void update(ValueId state, ValueId value);
   // Hands over the graph, and leaves the builder empty.
   Graph finish();
 
@@ -50,6 +54,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   ValueId concat(std::vector<ValueId> parts, int64_t axis);
   ValueId pad(ValueId x, Shape before, const Shape& after, double fill = 0);
   ValueId gather(ValueId table, ValueId indices, int64_t axis = 0);
+  ValueId scatter(ValueId table, ValueId indices, ValueId rows, int64_t axis = 0);
   ValueId reduce(Arithmetic op, ValueId x, Shape axes);
   // Both have at least two axes.
   ValueId matmul(ValueId left, ValueId right);
@@ -109,6 +114,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   Graph graph_;
   std::vector<int32_t> layers_;
   std::unordered_map<std::string, int32_t> layer_numbers_;
+  std::unordered_map<std::string, ValueId> states_;
+  std::unordered_set<ValueId> updated_;
   std::unordered_map<ValueId, Bound> bounds_;
   std::unordered_map<ValueId, int64_t> largest_counts_;
 };

@@ -38,6 +38,7 @@ std::optional<ValueId> fold_empty_operands(GraphBuilder& builder, const Node& no
   }
   return std::visit(Overloaded{
                         [&](const primitive::Concat& p) { return builder.concat(filled, p.axis); },
+                        [&](const primitive::Scatter& /*p*/) { return node.inputs[0]; },
                         [&](const primitive::Pad& p) { return builder.full(node.type, p.fill); },
                         [&](const primitive::Reduce& p) { return builder.identity(node.type, p.op); },
                         [&](const primitive::Pool& p) { return builder.identity(node.type, p.op); },

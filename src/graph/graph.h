@@ -68,6 +68,11 @@ struct Pad {
 struct Gather {
   int64_t axis = 0;
 };
+// (table, indices, rows): the table with row i of `rows`, along `axis`, put at indices[i]. The indices are a list, read
+// as a Gather's are. Of two equal ones, the later wins.
+struct Scatter {
+  int64_t axis = 0;
+};
 // The axes are sorted, and stay in the result with size 1.
 struct Reduce {
   Arithmetic op = Arithmetic::Add;
@@ -122,6 +127,18 @@ struct HostOp {
   std::vector<double> attributes;
   size_t result = 0;
 };
+// A tensor that lives in DRAM under a name, which all the graphs of an executable share. Its value is what it holds
+// when the graph starts.
+struct State {
+  std::string name;
+  std::optional<Constant> initial;     // zeros, if there is none
+  std::optional<int64_t> spread_axis;  // along which chiplets share it out. Without one, the first holds it all
+  std::optional<Format> storage;       // for floats that are not to be stored in the precision
+  bool outlasts_call = true;           // if not, it is a *variable*, which carries a value from block to block
+};
+// (state, value): what the state holds once the graph has ended. A graph has at most one for each state, and nothing
+// reads its result. Where the value is the state after some Scatters, only their rows are written.
+struct Update {};
 // One result of a branch or a loop (graph/control_flow.h). Nodes with the same bodies are one, and are neighbours.
 //
 // A branch has two bodies, and takes a condition, the inputs of the body for true, and those of the body for false.
@@ -143,7 +160,8 @@ using Primitive =
     std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape, primitive::Transpose,
                  primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
                  primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention,
-                 primitive::CachedAttention, primitive::Unpack, primitive::HostOp, primitive::Control>;
+                 primitive::CachedAttention, primitive::Unpack, primitive::HostOp, primitive::Control,
+                 primitive::Scatter, primitive::State, primitive::Update>;
 
 struct Node {
   Primitive primitive;
@@ -169,10 +187,6 @@ struct Graph {
   std::vector<Port> outputs;
   std::vector<std::string> layer_names;
   std::vector<Count> counts;  // the last outputs are not the model's, but one scalar of I64 for each of these
-  // For a step of a larger graph (compiler/flow/flow.h): its ports name variables in DRAM, and not tensors on the host.
-  bool reads_variables = false;
-  bool writes_variables = false;
-  std::vector<int32_t> variable_layers;  // those that a copy into a variable counts under
 
   const Node& operator[](ValueId value) const { return nodes[static_cast<size_t>(value)]; }
 };

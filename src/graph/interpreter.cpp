@@ -96,6 +96,9 @@ class Evaluator {
   Constant operator()(const primitive::CachedAttention& /*attention*/) const {
     throw InternalError("no cache is given");
   }
+  Constant operator()(const primitive::State& /*state*/) const { throw InternalError("no state is given"); }
+  // The operand may be a view of an input, whose bytes are the caller's.
+  Constant operator()(const primitive::Update& /*update*/) const { return result(read(operands_[1])); }
   Constant operator()(const primitive::HostOp& call) const { return evaluate_on_host(call, format_, operands_); }
   Constant operator()(const primitive::Control& control) const {
     return as_constant(control.is_loop() ? run_loop(control, operands_) : run_branch(control, operands_));
@@ -163,6 +166,23 @@ class Evaluator {
       const auto row = [&](const View& view) { return view.sliced(from, steps, row_shape); };
       place(with_view(operands_[0], row), to, flat_shape, values);
       ++to[gather.axis];
+    }
+    return result(values);
+  }
+
+  Constant operator()(const primitive::Scatter& scatter) const {
+    std::vector<T> values = read(operands_[0]);
+    Shape row_shape = shape_;
+    const int64_t rows = std::exchange(row_shape[scatter.axis], 1);
+    const Shape steps(shape_.size(), 1);
+    Shape from(shape_.size(), 0);
+    Shape to = from;
+    for (const int64_t index : read_integers(operands_[1])) {
+      if (index < -rows || index >= rows) fail(ErrorKind::Run, "index {} is out of range for {} rows", index, rows);
+      to[scatter.axis] = index < 0 ? index + rows : index;
+      const auto row = [&](const View& view) { return view.sliced(from, steps, row_shape); };
+      place(with_view(operands_[2], row), to, shape_, values);
+      ++from[scatter.axis];
     }
     return result(values);
   }
@@ -333,6 +353,13 @@ void check_inputs(const Graph& graph, std::span<const Tensor> inputs) {
   }
 }
 
+Constant contents_of(const primitive::State& state, const TensorType& type, const States& states) {
+  if (const auto known = states.named.find(state.name); known != states.named.end()) return known->second;
+  if (state.initial) return *state.initial;
+  const Constant zero = store(working_format(type.format), {}, std::vector<int64_t>{0});
+  return with_view(zero, [&](const View& view) { return view.broadcast(type.shape); });
+}
+
 std::vector<Tensor> collect_outputs(const Graph& graph, const std::vector<Constant>& values) {
   std::vector<Constant> results;
   for (const Graph::Port& port : graph.outputs) results.push_back(values[index_of(port.value)]);
@@ -379,26 +406,31 @@ Constant evaluate(const Node& node, std::span<const Constant> operands) {
 }
 
 std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs) {
-  Caches caches;
-  return interpret(graph, inputs, caches);
+  States states;
+  return interpret(graph, inputs, states);
 }
 
-std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, Caches& caches) {
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, States& states) {
   check_inputs(graph, inputs);
   std::vector<int32_t> uses_left = count_uses(graph);
   std::vector<Constant> values(graph.nodes.size());
+  std::map<std::string, Constant> updates;
   for (size_t at = 0; at < inputs.size(); ++at) values[index_of(graph.inputs[at].value)] = as_constant(inputs[at]);
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     const Node& node = graph.nodes[at];
-    if (std::holds_alternative<primitive::Input>(node.primitive)) continue;
+    if (const auto* state = as<primitive::State>(node)) values[at] = contents_of(*state, node.type, states);
+    if (is_any_of<primitive::Input, primitive::State>(node)) continue;
     std::vector<Constant> operands;
     for (const ValueId input : node.inputs) {
       operands.push_back(values[index_of(input)]);
       if (--uses_left[index_of(input)] == 0) values[index_of(input)] = {};
     }
     const auto* attention = std::get_if<primitive::CachedAttention>(&node.primitive);
-    values[at] = attention != nullptr ? caches[attention->cache].attend(node, operands) : evaluate(node, operands);
+    values[at] =
+        attention != nullptr ? states.caches[attention->cache].attend(node, operands) : evaluate(node, operands);
+    if (is_any_of<primitive::Update>(node)) updates[as<primitive::State>(graph[node.inputs[0]])->name] = values[at];
   }
+  for (auto& [name, value] : updates) states.named[name] = std::move(value);
   return collect_outputs(graph, values);
 }
 

@@ -27,11 +27,14 @@ struct Tensor {
 
 // Inputs and outputs are in the graph's order. An index out of range is an ErrorKind::Run.
 std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs);
-// The same, with caches that last from call to call, by their numbers.
-using Caches = std::map<int32_t, KeyValueCache>;
-std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, Caches& caches);
+// The same, with states that last from call to call.
+struct States {
+  std::map<std::string, Constant> named;
+  std::map<int32_t, KeyValueCache> caches;
+};
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, States& states);
 
-// The result of any node but an Input or a CachedAttention. Views share their operand's bytes.
+// The result of any node but an Input, a State or a CachedAttention. Views share their operand's bytes.
 Constant evaluate(const Node& node, std::span<const Constant> operands);
 
 }  // namespace tilecast

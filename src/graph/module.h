@@ -1,4 +1,4 @@
-// Graphs that become the entry points of one executable. They share their Constant sources and their caches.
+// Graphs that become the entry points of one executable. They share their Constant sources and their states.
 #pragma once
 
 #include <string>
@@ -16,5 +16,8 @@ struct Module {
 
   std::vector<Entry> entries;  // the first chooses how weights are sharded
 };
+
+// Refuses (ErrorKind::Model) entries that disagree about a state.
+void check_states(const Module& module);
 
 }  // namespace tilecast

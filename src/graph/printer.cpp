@@ -12,8 +12,9 @@ namespace {
 
 constexpr int64_t kMaxPrintedElements = 4;
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
-    {"input", "literal", "", "reshape", "transpose", "slice", "broadcast", "concat", "pad", "gather", "reduce_",
-     "matmul", "conv", "pool_", "attention", "cached_attention", "unpack", "host", "control"});
+    {"input",  "literal", "",        "reshape", "transpose", "slice", "broadcast", "concat",
+     "pad",    "gather",  "reduce_", "matmul",  "conv",      "pool_", "attention", "cached_attention",
+     "unpack", "host",    "control", "scatter", "state",     "update"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 std::string window_text(const SlidingWindow& window) {
@@ -43,6 +44,8 @@ std::string attributes_text(const Primitive& primitive) {
           [](const Concat& p) { return fmt::format(" axis={}", p.axis); },
           [](const Pad& p) { return fmt::format(" before={} fill={}", shape_text(p.before), p.fill); },
           [](const Gather& p) { return fmt::format(" axis={}", p.axis); },
+          [](const Scatter& p) { return fmt::format(" axis={}", p.axis); },
+          [](const State& p) { return fmt::format(" \"{}\"", printable(p.name)); },
           [](const Reduce& p) { return " axes=" + shape_text(p.axes); },
           [](const Conv& p) { return fmt::format("{} groups={}", window_text(p.window), p.groups); },
           [](const Pool& p) { return " kernel=" + shape_text(p.kernel) + window_text(p.window); },

@@ -11,6 +11,15 @@ std::vector<int32_t> count_uses(const Graph& graph) {
   return uses;
 }
 
+std::vector<ValueId> results_of(const Graph& graph) {
+  std::vector<ValueId> results;
+  for (const Graph::Port& port : graph.outputs) results.push_back(port.value);
+  for (size_t at = 0; at < graph.nodes.size(); ++at) {
+    if (is_any_of<primitive::Update>(graph.nodes[at])) results.push_back(static_cast<ValueId>(at));
+  }
+  return results;
+}
+
 std::vector<bool> find_needed(const Graph& graph, const std::vector<ValueId>& roots) {
   std::vector<bool> needed(graph.nodes.size());
   for (const ValueId root : roots) needed[index_of(root)] = true;

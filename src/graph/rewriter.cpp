@@ -8,9 +8,8 @@
 namespace tilecast {
 
 Graph remove_dead_nodes(Graph graph) {
-  std::vector<ValueId> roots;
+  std::vector<ValueId> roots = results_of(graph);
   for (const Graph::Port& port : graph.inputs) roots.push_back(port.value);
-  for (const Graph::Port& port : graph.outputs) roots.push_back(port.value);
   const std::vector<bool> live = find_needed(graph, roots);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   std::vector<ValueId> renumbered(nodes.size());
@@ -45,9 +44,6 @@ Graph Rewriter::run(const Graph& graph, const Rule& rule) {
   for (const Graph::Port& port : graph.outputs) builder.output(port.name, rewriter[port.value]);
   Graph result = builder.finish();
   result.counts = graph.counts;
-  result.reads_variables = graph.reads_variables;
-  result.writes_variables = graph.writes_variables;
-  result.variable_layers = graph.variable_layers;
   return remove_dead_nodes(std::move(result));
 }
 

@@ -143,6 +143,32 @@ class Rules {
     gives(result);
   }
 
+  void operator()(const primitive::Scatter& scatter) const {
+    require(node_.inputs.size() == 3 && type(0) == node_.type && type(2).format == node_.type.format,
+            "it takes a table, indices, and rows of the table's type");
+    require(!is_float(type(1).format) && type(1).format != Format::Bool && shape(1).size() == 1,
+            "the indices must be a list of integers");
+    require(scatter.axis >= 0 && scatter.axis < rank_, "the axis is out of range");
+    Shape rows = shape_;
+    rows[scatter.axis] = shape(1)[0];
+    require(shape(2) == rows, "there must be one row for each index");
+  }
+
+  void operator()(const primitive::State& state) const {
+    takes(0);
+    require(!state.name.empty(), "it must have a name");
+    require(!state.spread_axis || all_within({*state.spread_axis}, 0, rank_ - 1), "the axis is out of range");
+    require(!state.storage || (is_float(*state.storage) && is_float(node_.type.format)),
+            "only floats choose a storage");
+    if (state.initial) (*this)(primitive::Literal{*state.initial});
+  }
+
+  void operator()(const primitive::Update& /*update*/) const {
+    takes(2);
+    require(is_any_of<primitive::State>(graph_[node_.inputs[0]]), "only a state can be updated");
+    require(shape(0) == shape_ && shape(1) == shape_, "the value must have the state's shape");
+  }
+
   void operator()(const primitive::Reduce& reduce) const {
     takes(1);
     require(can_reduce(reduce.op), "this operation cannot reduce");
@@ -358,10 +384,14 @@ void verify(const Graph& graph) {
     ensure(index_of(port.value) < ports.size(), "output '{}' has no node", port.name);
   }
   std::unordered_set<int32_t> caches;
+  std::unordered_set<ValueId> updated;
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     verify_node(graph, at);
     if (const auto* attention = std::get_if<primitive::CachedAttention>(&graph.nodes[at].primitive)) {
       ensure(caches.insert(attention->cache).second, "%{} uses cache {} again", at, attention->cache);
+    }
+    if (is_any_of<primitive::Update>(graph.nodes[at])) {
+      ensure(updated.insert(graph.nodes[at].inputs[0]).second, "%{} updates a state again", at);
     }
     const bool is_input = std::holds_alternative<primitive::Input>(graph.nodes[at].primitive);
     ensure(ports[at] == (is_input ? 1 : 0), "%{} is listed as an input {} times", at, ports[at]);

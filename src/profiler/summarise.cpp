@@ -85,7 +85,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
                   .devices = executable.devices,
                   .calls = static_cast<int32_t>(timeline.calls.size()),
                   .in_flight = timeline.in_flight,
-                  .driver_us = executable.target.host.call_us};
+                  .driver_us = driver_us(executable, timeline.calls.front().entry)};
   summarise_calls(executable, timeline, summary);
   summarise_commands(executable, timeline, summary);
   summarise_layers(executable, timeline, summary);

@@ -38,7 +38,7 @@ class Runtime {
                     std::span<const std::span<std::byte>> outputs, const std::function<void()>& poll = {},
                     std::vector<Shape>* shapes = nullptr);
 
-  // Zeroes the state, as at the start.
+  // Gives every state its initial value again.
   void reset_state();
 
  private:

@@ -25,7 +25,12 @@ Interval bytes_of(const Port& port) {
 Written written_at_call(const Executable& executable, const Entry& entry) {
   Written written;
   for (int32_t chiplet = 0; chiplet < std::ssize(executable.chiplets); ++chiplet) {
-    written[{Space::Dram, chiplet}] = hazards::byte_set({{0, executable.chiplets[chiplet].work_offset}});
+    const DramLayout& dram = executable.chiplets[chiplet];
+    std::vector<Interval> kept = {{0, dram.states.empty() ? dram.work_offset : dram.state_offset}};
+    for (const StatePlace& state : dram.states) {
+      if (state.outlasts_call) kept.push_back({state.address, state.address + state.size_bytes});
+    }
+    written[{Space::Dram, chiplet}] = hazards::byte_set(kept);
   }
   std::vector<Interval> inputs;
   for (const Port& port : entry.inputs) inputs.push_back(bytes_of(port));

@@ -138,6 +138,6 @@ std::span<std::byte> ValueSimulator::host_memory() { return state_->memories.hos
 
 ControlRecord ValueSimulator::run(int32_t entry, const std::function<void()>& poll) { return state_->run(entry, poll); }
 
-void ValueSimulator::reset_state() { state_->memories.zero_dram(); }
+void ValueSimulator::reset_state() { state_->memories.reset_state(); }
 
 }  // namespace tilecast

@@ -29,7 +29,7 @@ def reference_of(config):
 def test_the_description_is_right_before_any_compiling(tmp_path, family):
     config, shape = decoder_config(FAMILIES[family]), _core.DecoderSizes(2, 64, 8)
     weights = read_weights(open_source(str(write_checkpoint(tmp_path, FAMILIES[family]))))
-    module, caches = _core.describe_decoder(config, shape, weights), _core.Caches()
+    module, caches = _core.describe_decoder(config, shape, weights), _core.States()
 
     def interpret(call):
         graph = module.graph(call.entry)

@@ -34,27 +34,38 @@ int64_t place_programs(std::span<MemoryPlan> plans, DramImage& image) {
   return round_up(end, kBufferAlignmentBytes);
 }
 
-// Gives buffers with the same chiplet and key one address, and appends the others at the chiplet's `end`.
-template <typename Key>
-class Shelf {
- public:
-  Shelf(DramImage& image, int64_t DramLayout::*end) : image_(image), end_(end) {}
-
-  // Returns whether it is the first with its key.
-  bool place(MemoryPlan& plan, BufferId id, Key key) {
-    const Buffer& buffer = plan.list[id];
-    int64_t& end = image_.chiplets[buffer.chiplet].*end_;
-    const auto [entry, is_new] = addresses_.try_emplace({buffer.chiplet, std::move(key)}, end);
-    if (is_new) end += round_up(buffer.size_bytes, kBufferAlignmentBytes);
-    plan.allocation.addresses[index_of(id)] = entry->second;
-    return is_new;
+// A constant that several graphs read in the same layout is stored once.
+void place_weights(std::span<MemoryPlan> plans, DramImage& image) {
+  std::map<std::pair<int32_t, ConstantKey>, int64_t> addresses;
+  for (auto& [list, allocation] : plans) {
+    for (const auto& [id, format, constant] : list.weights) {
+      const Buffer& buffer = list[id];
+      int64_t& end = image.chiplets[buffer.chiplet].state_offset;
+      const auto [entry, is_new] = addresses.try_emplace({buffer.chiplet, key_of(constant, format)}, end);
+      allocation.addresses[index_of(id)] = entry->second;
+      if (!is_new || buffer.size_bytes == 0) continue;
+      image.weights.push_back({buffer.chiplet, end, format, constant});
+      end += round_up(buffer.size_bytes, kBufferAlignmentBytes);
+    }
   }
+}
 
- private:
-  DramImage& image_;
-  int64_t DramLayout::*end_;
-  std::map<std::pair<int32_t, Key>, int64_t> addresses_;
-};
+// Those with initial values come first, so that the values continue the weights.
+void place_states(std::span<MemoryPlan> plans, bool with_initial_values, DramImage& image) {
+  for (auto& [list, allocation] : plans) {
+    for (const auto& [id, format, state] : list.states) {
+      if (state->initial.has_value() != with_initial_values) continue;
+      const Buffer& buffer = list[id];
+      DramLayout& layout = image.chiplets[buffer.chiplet];
+      const auto [entry, is_new] = image.state_addresses.try_emplace({buffer.chiplet, state->name}, layout.work_offset);
+      allocation.addresses[index_of(id)] = entry->second;
+      if (!is_new) continue;
+      layout.states.push_back({state->name, entry->second, buffer.size_bytes, state->outlasts_call});
+      if (state->initial) image.weights.push_back({buffer.chiplet, entry->second, format, *state->initial});
+      layout.work_offset += round_up(buffer.size_bytes, kBufferAlignmentBytes);
+    }
+  }
+}
 
 void place_work(MemoryPlan& plan, DramImage& image) {
   for (size_t index = 0; index < plan.list.buffers.size(); ++index) {
@@ -77,19 +88,10 @@ DramImage lay_out_dram(std::span<MemoryPlan> plans, std::vector<Program> first) 
   image.chiplets.assign(plans.front().allocation.work_bytes.size(),
                         {.weights_offset = program_bytes, .state_offset = program_bytes});
 
-  Shelf<ConstantKey> weights(image, &DramLayout::state_offset);
-  for (MemoryPlan& plan : plans) {
-    for (const auto& [buffer, format, constant] : plan.list.weights) {
-      if (!weights.place(plan, buffer, key_of(constant, format)) || plan.list[buffer].size_bytes == 0) continue;
-      image.weights.push_back(
-          {plan.list[buffer].chiplet, plan.allocation.addresses[index_of(buffer)], format, constant});
-    }
-  }
+  place_weights(plans, image);
   for (DramLayout& layout : image.chiplets) layout.work_offset = layout.state_offset;
-  Shelf<std::string> states(image, &DramLayout::work_offset);
-  for (MemoryPlan& plan : plans) {
-    for (const auto& [buffer, name] : plan.list.states) states.place(plan, buffer, name);
-  }
+  place_states(plans, true, image);
+  place_states(plans, false, image);
   for (MemoryPlan& plan : plans) place_work(plan, image);
   return image;
 }

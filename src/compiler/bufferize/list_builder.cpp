@@ -49,9 +49,9 @@ BufferId ListBuilder::home(TensorId id) {
   } else if (tensor.constant) {
     home = new_buffer(Space::Dram, tensor.chiplet, tensor.bytes(), Buffer::Role::Weights);
     list_.weights.push_back({*home, tensor.format, *tensor.constant});
-  } else if (!tensor.state.empty()) {
+  } else if (tensor.state && !tensor.state->name.empty()) {
     home = new_buffer(Space::Dram, tensor.chiplet, tensor.bytes(), Buffer::Role::State);
-    list_.states.push_back({*home, tensor.state});
+    list_.states.push_back({*home, tensor.format, tensor.state});
   } else {
     const Space in_dram = meets_host_[index_of(id)] ? Space::Slot : Space::Dram;
     home = new_buffer(pieces_.resident[index_of(id)] ? Space::Shared : in_dram, tensor.chiplet, tensor.bytes());

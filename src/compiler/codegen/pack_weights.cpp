@@ -1,5 +1,6 @@
 #include "compiler/codegen/pack_weights.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "compiler/ir/convert_constant.h"
@@ -17,8 +18,13 @@ constexpr int64_t kBytesPerThread = 1 << 20;
 void pack_weights(const std::vector<DramImage::Weights>& all, std::vector<DramLayout>& chiplets) {
   std::vector<std::byte*> images;
   int64_t total_bytes = 0;
+  std::vector<int64_t> ends;
+  for (const DramLayout& layout : chiplets) ends.push_back(layout.state_offset);
+  for (const auto& [chiplet, address, format, constant] : all) {
+    ends[chiplet] = std::max(ends[chiplet], address + element_count(constant.view.shape) * size_bytes(format));
+  }
   for (DramLayout& layout : chiplets) {
-    const auto bytes = static_cast<size_t>(layout.state_offset - layout.weights_offset);
+    const auto bytes = static_cast<size_t>(ends[images.size()] - layout.weights_offset);
     const auto image = std::make_shared<const Reservation>(static_cast<int64_t>(bytes));
     images.push_back(image->bytes().data());
     layout.weights = {{images.back(), bytes}, image};

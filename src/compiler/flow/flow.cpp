@@ -12,14 +12,26 @@ namespace {
 using Names = std::vector<std::string>;
 using Control = primitive::Control;
 
+// Shorter axes would leave chiplets idle, or give them copies.
+constexpr int64_t kLeastSpreadExtent = 64;
+
+// A model's inputs and outputs in DRAM are spread over the chiplets, so that all their memories serve.
+constexpr std::string_view kPortPrefix = "port ";
+
+ValueId variable(GraphBuilder& builder, const std::string& name, const TensorType& type) {
+  primitive::State state{.name = name, .outlasts_call = false};
+  const auto axis = std::ranges::find_if(type.shape, [](int64_t extent) { return extent >= kLeastSpreadExtent; });
+  if (name.starts_with(kPortPrefix) && axis != type.shape.end()) state.spread_axis = axis - type.shape.begin();
+  return builder.state(std::move(state), type);
+}
+
 // Cuts one graph at each branch or loop. The nodes between two cuts are a *stretch*.
 class Stretches {
  public:
   // Without names, the graph's inputs come from the host.
   Stretches(const Graph& graph, const Names* inputs, std::string prefix)
       : graph_(graph), prefix_(std::move(prefix)), stretch_(graph.nodes.size()), last_read_(graph.nodes.size()) {
-    std::vector<ValueId> roots;
-    for (const Graph::Port& port : graph.outputs) roots.push_back(port.value);
+    const std::vector<ValueId> roots = results_of(graph);
     const std::vector<bool> needed = find_needed(graph, roots);
     for (size_t at = 0; at < graph.nodes.size(); ++at) {
       const auto* control = std::get_if<Control>(&graph.nodes[at].primitive);
@@ -30,10 +42,12 @@ class Stretches {
       if (!needed[at]) continue;
       stretch_[at] = std::holds_alternative<primitive::Input>(graph.nodes[at].primitive) ? 0 : calls_.size();
       if (control != nullptr) variables_[static_cast<ValueId>(at)] = result_name(calls_.size() - 1, control->result);
+      if (is_any_of<primitive::Update>(graph.nodes[at])) updates_.push_back(static_cast<ValueId>(at));
       if (is_view(graph.nodes[at])) continue;
       for (const ValueId input : graph.nodes[at].inputs) note_read(input, calls_.size() - (control != nullptr ? 1 : 0));
     }
-    for (const ValueId root : roots) note_read(root, calls_.size());
+    for (const Graph::Port& port : graph.outputs) note_read(port.value, calls_.size());
+    for (const ValueId update : updates_) note_read(graph[update].inputs[1], calls_.size());
     for (size_t at = 0; inputs != nullptr && at < inputs->size(); ++at)
       variables_[graph.inputs[at].value] = (*inputs)[at];
     takes_from_host_ = inputs == nullptr;
@@ -52,56 +66,57 @@ class Stretches {
     return name;
   }
 
-  // The stretch as a graph, which also keeps whatever later stretches read.
-  Graph take(size_t stretch, std::vector<Graph::Port> writes, const std::vector<int32_t>& layers) {
+  // The stretch as a graph, which also keeps whatever later stretches read. A write of a value that has no layer counts
+  // under `layers`. Only the last stretch updates states, so that all the others can read them.
+  Graph take(size_t stretch, std::vector<Graph::Port> writes, const std::vector<int32_t>& layers, bool gives_to_host) {
     for (size_t at = 0; at < graph_.nodes.size(); ++at) {
-      if (stretch_[at] != stretch || last_read_[at] <= stretch || constant_of(graph_.nodes[at]) != nullptr) continue;
-      variable_for(static_cast<ValueId>(at), writes);
+      if (stretch_[at] != stretch || last_read_[at] <= stretch) continue;
+      if (!is_any_of<primitive::Literal, primitive::State>(graph_.nodes[at]))
+        variable_for(static_cast<ValueId>(at), writes);
     }
-    Graph result = copy(writes, takes_from_host_ && stretch == 0);
-    result.variable_layers = layers;
+    std::vector<ValueId> roots = stretch == calls() ? updates_ : std::vector<ValueId>();
+    for (const Graph::Port& port : writes) roots.push_back(port.value);
+    GraphBuilder builder(graph_.layer_names);
+    const std::map<ValueId, ValueId> copies = copy(std::move(roots), takes_from_host_ && stretch == 0, builder);
+    for (const auto& [name, value] : writes) {
+      const Node& node = graph_[value];
+      builder.set_layers(node.layers.empty() ? layers : node.layers);
+      gives_to_host ? builder.output(name, copies.at(value))
+                    : builder.update(variable(builder, name, node.type), copies.at(value));
+    }
     variables_.merge(written_);
-    return result;
+    return builder.finish();
   }
 
  private:
-  // Views and constants are made again wherever they are read.
+  // Views, constants and states are made again wherever they are read.
   void note_read(ValueId value, size_t stretch) {
     size_t& last = last_read_[index_of(behind_views(graph_, value))];
     last = std::max(last, stretch);
   }
 
-  Graph copy(const std::vector<Graph::Port>& writes, bool takes_from_host) const {
-    GraphBuilder builder(graph_.layer_names);
+  std::map<ValueId, ValueId> copy(std::vector<ValueId> pending, bool takes_from_host, GraphBuilder& builder) const {
     std::map<ValueId, ValueId> copies;
     for (size_t at = 0; takes_from_host && at < graph_.inputs.size(); ++at) {
       copies[graph_.inputs[at].value] = builder.input(graph_.inputs[at].name, graph_[graph_.inputs[at].value].type);
     }
-    std::vector<ValueId> pending;
-    for (const Graph::Port& port : writes) pending.push_back(port.value);
     while (!pending.empty()) {
       const ValueId value = pending.back();
       pending.pop_back();
       if (!copies.try_emplace(value).second || variables_.contains(value)) continue;
       pending.insert(pending.end(), graph_[value].inputs.begin(), graph_[value].inputs.end());
     }
-    std::map<std::string, ValueId> read;
     for (auto& [value, copy] : copies) {
       Node node = graph_[value];
-      if (const auto variable = variables_.find(value); variable != variables_.end()) {
-        if (!read.contains(variable->second)) read[variable->second] = builder.input(variable->second, node.type);
-        copy = read[variable->second];
+      if (const auto name = variables_.find(value); name != variables_.end()) {
+        copy = variable(builder, name->second, node.type);
       } else if (!std::holds_alternative<primitive::Input>(node.primitive)) {
         for (ValueId& input : node.inputs) input = copies.at(input);
         builder.set_layers(node.layers);
         copy = builder.add(node.primitive, node.inputs, node.type);
       }
     }
-    for (const Graph::Port& port : writes) builder.output(port.name, copies.at(port.value));
-    Graph result = builder.finish();
-    result.reads_variables = !takes_from_host;
-    result.writes_variables = true;
-    return result;
+    return copies;
   }
 
   const Graph& graph_;
@@ -110,6 +125,7 @@ class Stretches {
   std::vector<size_t> stretch_;
   std::vector<size_t> last_read_;
   std::vector<const Node*> calls_;
+  std::vector<ValueId> updates_;
   std::map<ValueId, std::string> variables_;  // those that exist before the current stretch
   std::map<ValueId, std::string> written_;    // those that it adds
 };
@@ -119,10 +135,29 @@ class FlowWriter {
   explicit FlowWriter(std::string prefix) : prefix_(std::move(prefix)) {}
 
   Flow write(const Graph& model) {
+    add_graph(model, nullptr, nullptr, 0);
+    return std::move(flow_);
+  }
+
+  // The model works from variables to variables. Steps before and after it, which are not timed, reach the host.
+  Flow write_between_variables(const Graph& model) {
+    GraphBuilder before;
+    GraphBuilder after;
+    Names inputs;
     Names outputs;
-    for (const Graph::Port& port : model.outputs) outputs.push_back(port.name);
-    add_graph(model, nullptr, outputs, 0);
-    std::get<Graph>(flow_.steps.back().work).writes_variables = false;
+    for (const auto& [name, value] : model.inputs) {
+      inputs.push_back(fmt::format("{}{}.in{}", kPortPrefix, prefix_, inputs.size()));
+      before.set_layer(name);
+      before.update(variable(before, inputs.back(), model[value].type), before.input(name, model[value].type));
+    }
+    for (const auto& [name, value] : model.outputs) {
+      outputs.push_back(fmt::format("{}{}.out{}", kPortPrefix, prefix_, outputs.size()));
+      after.output(name, variable(after, outputs.back(), model[value].type));
+    }
+    add_step(before.finish(), 0);
+    add_graph(model, &inputs, &outputs, 0);
+    add_step(after.finish(), 0);
+    flow_.steps.front().is_timed = flow_.steps.back().is_timed = false;
     return std::move(flow_);
   }
 
@@ -135,7 +170,8 @@ class FlowWriter {
   }
   void jump_here(size_t decision) { std::get<Flow::Decision>(flow_.steps[decision].work).jump = flow_.steps.size(); }
 
-  void add_graph(const Graph& graph, const Names* inputs, const Names& outputs, int64_t depth) {
+  // The names are of variables. Without them, the graph's ports are on the host.
+  void add_graph(const Graph& graph, const Names* inputs, const Names* outputs, int64_t depth) {
     Stretches stretches(graph, inputs, fmt::format("{}.{}.", prefix_, graphs_++));
     for (size_t number = 0; number < stretches.calls(); ++number) {
       const Node& call = stretches.call(number);
@@ -153,16 +189,17 @@ class FlowWriter {
       for (size_t at = 0; at < operands.size(); ++at) {
         if (operands[at].empty()) operands[at] = stretches.variable_for(call.inputs[at], writes);
       }
-      Graph before = stretches.take(number, std::move(writes), call.layers);
-      if (!before.outputs.empty() || flow_.steps.empty()) add_step(std::move(before), depth);
+      Graph before = stretches.take(number, std::move(writes), call.layers, false);
+      if (!results_of(before).empty() || flow_.steps.empty()) add_step(std::move(before), depth);
       const std::string layer = call.layers.empty() ? "control" : graph.layer_names[call.layers.front()];
       (this->*(control.is_loop() ? &FlowWriter::add_loop : &FlowWriter::add_branch))(control, layer, operands, results,
                                                                                      depth);
     }
     std::vector<Graph::Port> writes = graph.outputs;
-    for (size_t at = 0; at < writes.size(); ++at) writes[at].name = outputs[at];
+    for (size_t at = 0; outputs != nullptr && at < writes.size(); ++at) writes[at].name = (*outputs)[at];
     // A body's first layer is its branch's or its loop's.
-    add_step(stretches.take(stretches.calls(), std::move(writes), {0}), depth);
+    const std::vector<int32_t> first_layer(graph.layer_names.empty() ? 0 : 1, 0);
+    add_step(stretches.take(stretches.calls(), std::move(writes), first_layer, outputs == nullptr), depth);
   }
 
   void add_branch(const Control& control, const std::string& layer, const Names& operands, const Names& results,
@@ -171,32 +208,21 @@ class FlowWriter {
     const Names then_inputs(operands.begin() + 1, others);
     const Names other_inputs(others, operands.end());
     const size_t decision = add_step(Flow::Decision{Kind::If, layer, operands[0]}, depth);
-    add_graph(*control.bodies[1], &other_inputs, results, depth + 1);
+    add_graph(*control.bodies[1], &other_inputs, &results, depth + 1);
     const size_t end_of_other = flow_.steps.size() - 1;
     jump_here(decision);
-    add_graph(*control.bodies[0], &then_inputs, results, depth + 1);
+    add_graph(*control.bodies[0], &then_inputs, &results, depth + 1);
     flow_.steps[end_of_other].next = flow_.steps.size();
   }
 
-  // The body writes variables of its own, since it may still be reading the old values. A last step copies them.
   void add_loop(const Control& control, const std::string& layer, const Names& operands, const Names& results,
                 int64_t depth) {
-    const Graph& body = *control.bodies[0];
     if (control.max_trips) add_step(Flow::Decision{Kind::StartLoop, layer, "", depth}, depth);
     const size_t head = add_step(
         Flow::Decision{Kind::NextTrip, layer, control.may_stop ? results.back() : "", depth, control.max_trips}, depth);
     jump_here(head);
-    Names next;
-    GraphBuilder copier({layer});
-    for (size_t at = 0; at < results.size(); ++at) {
-      next.push_back(results[at] + ".next");
-      copier.output(results[at], copier.input(next.back(), body[body.outputs[at].value].type));
-    }
-    add_graph(body, &operands, next, depth + 1);
-    Graph copy = copier.finish();
-    copy.reads_variables = copy.writes_variables = true;
-    copy.variable_layers = {0};
-    flow_.steps[add_step(std::move(copy), depth + 1)].next = head;
+    add_graph(*control.bodies[0], &operands, &results, depth + 1);
+    flow_.steps.back().next = head;
     flow_.steps[head].next = flow_.steps.size();
   }
 
@@ -207,11 +233,13 @@ class FlowWriter {
 
 }  // namespace
 
-std::vector<Flow> lay_out_flows(const Module& module) {
+std::vector<Flow> lay_out_flows(const Module& module, Io io) {
   std::vector<Flow> flows;
   for (const auto& [name, graph] : module.entries) {
     const bool is_straight = std::ranges::none_of(graph.nodes, is_any_of<Control>);
-    Flow& flow = flows.emplace_back(is_straight ? Flow{{{graph, 1}}} : FlowWriter(name).write(graph));
+    Flow& flow = flows.emplace_back(io == Io::Device ? FlowWriter(name).write_between_variables(graph)
+                                    : is_straight    ? Flow{{{graph, 1}}}
+                                                     : FlowWriter(name).write(graph));
     flow.name = name;
     flow.counts = graph.counts;
   }

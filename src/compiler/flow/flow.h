@@ -1,7 +1,7 @@
 // A graph with its branches and loops laid out as steps.
 //
 // A step is a graph without control flow, or a decision by the Command Processor. Values pass from step to step in
-// *variables*: tensors in the first chiplet's DRAM, named by the graphs' ports.
+// *variables*: states that need not outlast the call.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/options.h"
 #include "graph/module.h"
 
 namespace tilecast {
@@ -35,6 +36,7 @@ struct Flow {
     std::variant<Graph, Decision> work;
     size_t next = 0;  // one past the last step is the return
     bool always_runs = true;
+    bool is_timed = true;
   };
 
   // The first takes the model's inputs, and the last gives its outputs.
@@ -46,6 +48,6 @@ struct Flow {
 };
 
 // One for each entry.
-std::vector<Flow> lay_out_flows(const Module& module);
+std::vector<Flow> lay_out_flows(const Module& module, Io io);
 
 }  // namespace tilecast

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/ir/allocation.h"
 #include "compute_library/programs.h"
 
 namespace tilecast {
@@ -29,8 +28,8 @@ void bind_counts(const std::vector<Graph::Count>& counts, Entry& entry) {
 
 class Joiner {
  public:
-  Joiner(const Flow& flow, const Target& target)
-      : flow_(flow), branch_word_(target.control_bytes() - kFlowControlBytes) {}
+  Joiner(const Flow& flow, const DramImage& dram, const Target& target)
+      : flow_(flow), dram_(dram), branch_word_(target.control_bytes() - kFlowControlBytes) {}
 
   Entry join(std::span<Entry> parts) {
     entry_.inputs = parts.front().inputs;
@@ -40,6 +39,7 @@ class Joiner {
       const auto* decision = std::get_if<Flow::Decision>(&step.work);
       if (decision == nullptr && step.always_runs) entry_.compulsory_bytes += part->compulsory_bytes;
       entry_.blocks.push_back(decision != nullptr ? block_of(*decision) : block_of(*part++));
+      entry_.blocks.back().is_timed = step.is_timed;
       entry_.blocks.back().next = block_number(step.next);
     }
     return std::move(entry_);
@@ -65,13 +65,12 @@ class Joiner {
     }
     entry_.collectives.insert(entry_.collectives.end(), part.collectives.begin(), part.collectives.end());
     entry_.host_bytes = std::max(entry_.host_bytes, part.host_bytes);
-    for (const Port& port : part.outputs) addresses_[port.name] = port.address;
     return block;
   }
 
   Block block_of(const Flow::Decision& decision) {
     ControlProgram work{static_cast<int32_t>(program_for(decision)), std::vector<int64_t>(kBranchWord + 1)};
-    work.parameters[kFlagAddress] = decision.flag.empty() ? 0 : addresses_.at(decision.flag);
+    work.parameters[kFlagAddress] = decision.flag.empty() ? 0 : dram_.state_addresses.at({0, decision.flag});
     work.parameters[kMostTrips] = decision.max_trips.value_or(0);
     work.parameters[kCounterWord] = branch_word_ + int64_t{sizeof(int64_t)} * (1 + decision.depth);
     work.parameters[kBranchWord] = branch_word_;
@@ -83,10 +82,10 @@ class Joiner {
   }
 
   const Flow& flow_;
+  const DramImage& dram_;
   int64_t branch_word_;
   Entry entry_;
   std::map<std::string, int32_t> layer_numbers_;
-  std::map<std::string, int64_t> addresses_;  // of the variables
 };
 
 }  // namespace
@@ -100,13 +99,14 @@ std::vector<Program> decision_programs(std::span<const Flow> flows) {
   return programs;
 }
 
-std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, const Target& target) {
+std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, const DramImage& dram,
+                              const Target& target) {
   std::vector<Entry> entries;
   for (const Flow& flow : flows) {
     const auto count = static_cast<size_t>(std::ranges::count_if(
         flow.steps, [](const Flow::Step& step) { return std::holds_alternative<Graph>(step.work); }));
     Entry& entry = entries.emplace_back(flow.is_straight() ? std::move(parts.front())
-                                                           : Joiner(flow, target).join(parts.first(count)));
+                                                           : Joiner(flow, dram, target).join(parts.first(count)));
     entry.name = flow.name;
     bind_counts(flow.counts, entry);
     parts = parts.subspan(count);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/flow/flow.h"
+#include "compiler/ir/allocation.h"
 #include "executable/executable.h"
 
 namespace tilecast {
@@ -13,6 +14,7 @@ namespace tilecast {
 std::vector<Program> decision_programs(std::span<const Flow> flows);
 
 // One entry for each flow. `parts` has an entry of one block for each graph of each flow.
-std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, const Target& target);
+std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, const DramImage& dram,
+                              const Target& target);
 
 }  // namespace tilecast

@@ -44,6 +44,7 @@ class Regions {
       const Op merged = merge_ops(graph_.ops, members);
       const Kernel& kernel = *merged.kernel();
       if (kernel.inputs.size() > kMaxKernelInputs || kernel.body.size() > kMaxKernelSteps) continue;
+      if (reads_too_late(members_[index], root) || overwrites_own_input(merged)) continue;
       if (kernel.folds_rows() && !fits_whole_rows(kernel, library_)) continue;
       for (size_t member : members) root_[member] = root;
       members_[root] = std::move(members);
@@ -64,9 +65,33 @@ class Regions {
            });
   }
 
+  // Whether ops, if they ran as late as `root`, would read a state that has changed since.
+  bool reads_too_late(const std::vector<size_t>& ops, size_t root) const {
+    for (const size_t op : ops) {
+      for (const TensorId input : graph_.ops[op].inputs) {
+        if (!graph_[input].state) continue;
+        const std::vector<size_t>& writers = writers_[index_of(input)];
+        const auto next = std::ranges::upper_bound(writers, op);
+        if (next != writers.end() && *next < root) return true;
+      }
+    }
+    return false;
+  }
+
+  // An op can update a state from itself only element by element.
+  static bool overwrites_own_input(const Op& op) {
+    const Kernel& kernel = *op.kernel();
+    for (size_t at = 0; at < op.inputs.size(); ++at) {
+      if (op.inputs[at] == op.outputs[0] && (at < kernel.core_inputs || kernel.inputs[at] != kernel.output))
+        return true;
+    }
+    return false;
+  }
+
   size_t sole_reader_region(size_t index) const {
     const Op& op = graph_.ops[index];
     if (members_[index].empty() || op.kernel() == nullptr || op.kernel()->body.empty()) return kNone;
+    if (graph_[op.outputs[0]].state) return kNone;
     const std::vector<size_t>& readers = readers_[index_of(op.outputs[0])];
     if (readers.empty() || writers_[index_of(op.outputs[0])].size() > 1) return kNone;
     const size_t root = root_[readers[0]];

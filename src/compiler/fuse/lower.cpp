@@ -5,6 +5,7 @@
 #include "compiler/fuse/host_side.h"
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/ports.h"
+#include "compiler/fuse/updates.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -136,6 +137,7 @@ bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library) {
 LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& library) {
   OpBuilder builder(graph, precision);
   HostSide host(builder, graph);
+  Updates updates(builder, graph);
   lower_inputs(builder, host, graph);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
@@ -146,13 +148,19 @@ LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& l
             lower_reduce(builder, node, primitive, library);
           } else if constexpr (std::is_same_v<Kind, primitive::HostOp>) {
             host.lower(static_cast<ValueId>(index), primitive);
-          } else if constexpr (!std::is_same_v<Kind, primitive::Input> && !std::is_same_v<Kind, primitive::Literal>) {
+          } else if constexpr (std::is_same_v<Kind, primitive::State>) {
+            updates.lower(node, primitive);
+          } else if constexpr (std::is_same_v<Kind, primitive::Scatter>) {
+            updates.lower(static_cast<ValueId>(index), primitive);
+          } else if constexpr (!std::is_same_v<Kind, primitive::Update> && !std::is_same_v<Kind, primitive::Input> &&
+                               !std::is_same_v<Kind, primitive::Literal>) {
             lower_node(builder, graph, node, primitive);
           }
         },
         node.primitive);
   }
   lower_outputs(builder, host, graph);
+  updates.lower_updates();
   return builder.finish();
 }
 

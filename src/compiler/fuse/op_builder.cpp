@@ -120,13 +120,13 @@ Op OpBuilder::copy_into(TensorId tensor, const View& place, ValueId value, const
   return op;
 }
 
-Stored OpBuilder::copy(ValueId value) {
+Stored OpBuilder::copy(ValueId value, std::optional<Format> format) {
   const Shape& shape = source_[value].type.shape;
   const TensorId result = new_tensor(shape);
   Op op = copy_into(result, View::dense(at_least_one_axis(shape)), value, natural_order(shape.size()));
   // The copy is of the value, whatever node it is made for.
-  const Format format = op.inputs.empty() ? formats_[index_of(value)] : graph()[op.inputs[0]].format;
-  graph().tensors[index_of(result)].format = op.kernel()->output.format = format;
+  if (!format) format = op.inputs.empty() ? formats_[index_of(value)] : graph()[op.inputs[0]].format;
+  graph().tensors[index_of(result)].format = op.kernel()->output.format = *format;
   emit(std::move(op), "copy");
   return {result, View::dense(shape)};
 }

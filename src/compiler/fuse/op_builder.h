@@ -30,7 +30,6 @@ class OpBuilder {
   void begin(ValueId value);
   void define(Stored stored);
   Format result_format() const { return formats_[index_of(current_)]; }
-  Format variable_format(Format format) const { return is_float(format) ? precision_ : format; }
 
   bool is_literal(ValueId value) const;
   // A literal's view is its source's.
@@ -51,7 +50,7 @@ class OpBuilder {
   // An op that copies a value, walking its axes in `order`, to a place in a tensor.
   Op copy_into(TensorId tensor, const View& place, ValueId value, const Shape& order);
   // A dense copy of a value, with its axes in their natural order.
-  Stored copy(ValueId value);
+  Stored copy(ValueId value, std::optional<Format> format = std::nullopt);
 
   OpGraph& graph() { return result_.graph; }
   LoweredGraph finish() { return std::move(result_); }

@@ -4,7 +4,8 @@
 
 namespace tilecast {
 
-// Finishes one branch of the graph before starting the next, the longest first, and drops ops that no output needs.
+// Finishes one branch of the graph before starting the next, the longest first, and drops ops that nothing needs.
+// An op that only updates a state comes as early as the others allow.
 OpGraph order_depth_first(OpGraph graph);
 
 }  // namespace tilecast

@@ -36,7 +36,9 @@ void convert_on_host(OpBuilder& builder, const Stored& from, const Stored& to, c
   builder.emit(host_op_on(builder.graph(), {std::string(HostOp::kConvert)}, {from}, {to}), kind, {name});
 }
 
-void take_from_host(OpBuilder& builder, HostSide& host, const Graph& graph) {
+}  // namespace
+
+void lower_inputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
   const std::vector<std::optional<Shape>> orders = wanted_orders(graph);
   for (const Graph::Port& port : graph.inputs) {
     const Shape& shape = graph[port.value].type.shape;
@@ -52,7 +54,7 @@ void take_from_host(OpBuilder& builder, HostSide& host, const Graph& graph) {
   }
 }
 
-void give_to_host(OpBuilder& builder, HostSide& host, const Graph& graph) {
+void lower_outputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
   for (const Graph::Port& port : graph.outputs) {
     const Shape& shape = graph[port.value].type.shape;
     const Stored taken{add_port(builder, graph, port, builder.graph().outputs), View::dense(shape)};
@@ -60,45 +62,6 @@ void give_to_host(OpBuilder& builder, HostSide& host, const Graph& graph) {
     builder.begin(port.value);
     convert_on_host(builder, host.output(port.value), taken, "output", port.name);
   }
-}
-
-TensorId add_variable(OpBuilder& builder, const Graph& graph, const Graph::Port& port,
-                      std::vector<OpGraph::Port>& ports) {
-  const TensorType& type = graph[port.value].type;
-  const DenseTensor variable{.format = builder.variable_format(type.format), .shape = type.shape, .state = port.name};
-  return ports.emplace_back(OpGraph::Port{port.name, type.shape, builder.graph().add(variable)}).tensor;
-}
-
-void read_variables(OpBuilder& builder, const Graph& graph) {
-  for (const Graph::Port& port : graph.inputs) {
-    builder.begin(port.value);
-    builder.define(
-        {add_variable(builder, graph, port, builder.graph().inputs), View::dense(graph[port.value].type.shape)});
-  }
-}
-
-// Each is a copy, which fusion joins to the op that makes the value.
-void write_variables(OpBuilder& builder, const Graph& graph) {
-  for (const Graph::Port& port : graph.outputs) {
-    const TensorType& type = graph[port.value].type;
-    if (element_count(type.shape) == 0) continue;
-    builder.begin(port.value);
-    Op op = builder.copy_into(add_variable(builder, graph, port, builder.graph().outputs),
-                              View::dense(at_least_one_axis(type.shape)), port.value, natural_order(type.shape.size()));
-    const std::vector<int32_t>& layers =
-        graph[port.value].layers.empty() ? graph.variable_layers : graph[port.value].layers;
-    builder.emit(std::move(op), "copy", {layers.empty() ? "copy" : graph.layer_names[layers.front()]});
-  }
-}
-
-}  // namespace
-
-void lower_inputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
-  graph.reads_variables ? read_variables(builder, graph) : take_from_host(builder, host, graph);
-}
-
-void lower_outputs(OpBuilder& builder, HostSide& host, const Graph& graph) {
-  graph.writes_variables ? write_variables(builder, graph) : give_to_host(builder, host, graph);
 }
 
 }  // namespace tilecast

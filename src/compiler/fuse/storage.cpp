@@ -79,6 +79,10 @@ std::vector<Format> choose_storage(const Graph& graph, Format precision) {
     const bool is_square = is_arithmetic(node, Arithmetic::Mul) && node.inputs[0] == node.inputs[1];
     const bool is_wide = !of.feeds_macs && (of.is_statistic || of.is_huge || (is_square && of.feeds_sum));
     const bool is_fixed = !is_float(node.type.format) || node.type.format == Format::F8;
+    if (const auto* state = as<primitive::State>(node); state != nullptr && !is_fixed) {
+      formats.push_back(state->storage.value_or(precision));
+      continue;
+    }
     formats.push_back(is_fixed ? node.type.format : is_wide ? Format::F32 : precision);
   }
   return formats;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,8 +48,9 @@ struct DramImage {
   };
 
   std::vector<Program> programs;
-  std::vector<Weights> weights;
-  std::vector<DramLayout> chiplets;  // without the weights' bytes
+  std::vector<Weights> weights;                                        // and the states' initial values
+  std::map<std::pair<int32_t, std::string>, int64_t> state_addresses;  // by chiplet and name
+  std::vector<DramLayout> chiplets;                                    // without the weights' bytes
 
   // Of the fullest chiplet, with one call in flight.
   int64_t size_bytes() const;

@@ -10,7 +10,7 @@
 
 #include "compute_library/kernel.h"
 #include "executable/executable.h"
-#include "graph/constant.h"
+#include "graph/graph.h"
 
 namespace tilecast {
 
@@ -81,7 +81,8 @@ struct CommandList {
   };
   struct State {
     BufferId buffer{};
-    std::string name;
+    Format format = Format::F32;
+    std::shared_ptr<const primitive::State> state;
   };
   struct BoundPort {
     Port port;

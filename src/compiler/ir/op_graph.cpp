@@ -7,6 +7,7 @@
 
 #include "support/error.h"
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace {
@@ -17,8 +18,9 @@ std::string name_of(const OpGraph& graph, TensorId id) {
 
 std::string declaration(const OpGraph& graph, TensorId id) {
   const DenseTensor& tensor = graph[id];
-  return fmt::format("{}: {}{} on {}", name_of(graph, id), name_of(tensor.format), shape_text(tensor.shape),
-                     tensor.chiplet == kHost ? "host" : std::to_string(tensor.chiplet));
+  return fmt::format("{}: {}{} on {}{}", name_of(graph, id), name_of(tensor.format), shape_text(tensor.shape),
+                     tensor.chiplet == kHost ? "host" : std::to_string(tensor.chiplet),
+                     tensor.state ? fmt::format(", state \"{}\"", printable(tensor.state->name)) : "");
 }
 
 void append_identity(const Constant& constant, std::vector<int64_t>& key) {
@@ -79,21 +81,25 @@ ConstantKey key_of(const Constant& constant, Format format) {
 
 int64_t compulsory_bytes(const OpGraph& graph) {
   std::vector<int64_t> bytes(graph.tensors.size());
+  int64_t sum = 0;
+  const auto is_kept = [](const DenseTensor& tensor) { return tensor.state && tensor.state->outlasts_call; };
   for (const Op& op : graph.ops) {
+    if (const DenseTensor& written = graph[op.outputs[0]]; is_kept(written)) {
+      sum += element_count(op.kernel()->parallel_extents()) * size_bytes(written.format);
+    }
     for (size_t at = 0; at < op.inputs.size(); ++at) {
       const DenseTensor& tensor = graph[op.inputs[at]];
       const Kernel* kernel = op.kernel();
       int64_t& total = bytes[index_of(op.inputs[at])];
       if (kernel == nullptr) {
         if (tensor.chiplet != kHost) total = tensor.bytes();
-      } else if (tensor.constant || tensor.chiplet == kHost) {
+      } else if (tensor.constant || tensor.chiplet == kHost || is_kept(tensor)) {
         const bool is_table = kernel->core == Core::Gather && at == 0;
         const int64_t read = is_table ? graph[op.outputs[0]].bytes() : kernel->inputs[at].patch_bytes(kernel->extents);
         total = std::min(total + read, tensor.bytes());
       }
     }
   }
-  int64_t sum = 0;
   for (int64_t part : bytes) sum += part;
   return sum;
 }
@@ -142,7 +148,7 @@ void verify(const OpGraph& graph) {
   for (const Op& op : graph.ops) {
     if (const Kernel* kernel = op.kernel()) verify_kernel(graph, op, *kernel);
     for (TensorId id : op.inputs) {
-      ensure(is_written[index_of(id)] || graph[id].constant || !graph[id].state.empty() || graph[id].bytes() == 0,
+      ensure(is_written[index_of(id)] || graph[id].constant || graph[id].state || graph[id].bytes() == 0,
              "{} reads tensor {} before it is written", graph.layers[op.layer].name, index_of(id));
     }
     for (TensorId id : op.outputs) is_written[index_of(id)] = true;

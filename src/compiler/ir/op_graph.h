@@ -28,7 +28,9 @@ struct DenseTensor {
   Shape shape;
   int32_t chiplet = 0;
   std::optional<Constant> constant;
-  std::string state;             // if not empty, its name in the DRAM that outlasts a call, the same in every entry
+  // Set if ops update it in place, so that their order matters. It then has a fixed home in DRAM. Without a name, it is
+  // this graph's alone.
+  std::shared_ptr<const primitive::State> state;
   std::optional<ValueId> value;  // the first of the graph's values that is stored in it
 
   int64_t bytes() const { return element_count(shape) * size_bytes(format); }
@@ -89,7 +91,8 @@ Op restricted(const Op& op, const Box& box);
 using ConstantKey = std::vector<int64_t>;
 ConstantKey key_of(const Constant& constant, Format format);
 
-// Of a graph that is not yet sharded: weights, inputs and outputs, once each; of a table, only the rows gathered.
+// Of a graph that is not yet sharded: weights, inputs and outputs once each, and states once each way; of a table, only
+// the rows gathered or scattered.
 int64_t compulsory_bytes(const OpGraph& graph);
 
 std::string to_text(const OpGraph& graph, const Op& op);

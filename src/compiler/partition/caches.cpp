@@ -45,7 +45,8 @@ class CacheExpander {
                        .shape = {use_.capacity + 1, kernel_.extents[kHeads],
                                  kernel_.extents[input == kKey ? kKeyWidth : kValueWidth]},
                        .chiplet = chiplet_,
-                       .state = fmt::format("{} {}", input == kKey ? "keys" : "values", use_.cache)});
+                       .state = std::make_shared<primitive::State>(
+                           primitive::State{fmt::format("{} {}", input == kKey ? "keys" : "values", use_.cache)})});
   }
 
   Op over_cache(Op op) const {

@@ -49,6 +49,12 @@ DistributionId ShardingOptions::intern(Distribution distribution) {
   return entry->second;
 }
 
+DistributionId ShardingOptions::home(const DenseTensor& state) {
+  Distribution boxes = home_of(state, chiplets_);
+  boxes.resize(chiplets_, empty_box(state.shape.size()));
+  return intern(std::move(boxes));
+}
+
 std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few) const {
   if (kernel.cache) return {by_heads(kernel, chiplets_)};
   std::set<std::pair<Shape, int32_t>> found = {{kernel.extents, 1}, {kernel.extents, chiplets_}};
@@ -107,9 +113,9 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
     option.stored_bytes += first.inputs[input].patch_bytes(first.extents);
     option.weight_bytes += (is_table ? first.output : first.inputs[input]).patch_bytes(first.extents);
   }
-  option.engine_ns = first.core == Core::Gather ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
-                                                      real(option.weight_bytes) / dram_bytes_per_ns(target_)
-                                                : library_.spread(first).time_ns;
+  option.engine_ns = !first.runs_on_engines() ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
+                                                    real(option.weight_bytes) / dram_bytes_per_ns(target_)
+                                              : library_.spread(first).time_ns;
   return option;
 }
 
@@ -169,9 +175,16 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
     key.insert(key.end(), shapes[index].begin(), shapes[index].end());
     key.push_back(graph_[op.operand(index)].constant ? -1 : -2);
   }
+  // A scatter runs wherever its table lives.
+  std::vector<Sharding> fixed;
+  if (kernel.core == Core::Scatter) {
+    fixed = {spread_along(kernel.extents, graph_[op.outputs[0]].state->spread_axis, chiplets_)};
+    key.insert(key.end(), fixed[0].part.begin(), fixed[0].part.end());
+    key.push_back(fixed[0].copies);
+  }
   auto [entry, is_new] = options_.try_emplace(std::move(key));
   if (!is_new) return entry->second;
-  for (const Sharding& sharding : shardings(kernel, false)) {
+  for (const Sharding& sharding : fixed.empty() ? shardings(kernel, false) : fixed) {
     if (partials_shape(kernel, sharding).front() > 1) {
       add_reduced(op, sharding, entry->second);
     } else {

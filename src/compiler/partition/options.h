@@ -38,6 +38,7 @@ class ShardingOptions {
   // What the chiplets hold once they have fetched, or written, `added` too.
   DistributionId joined(DistributionId held, DistributionId added);
 
+  DistributionId home(const DenseTensor& state);
   DistributionId intern(Distribution distribution);
   const Distribution& operator[](DistributionId id) const { return *distributions_[static_cast<size_t>(id)]; }
 

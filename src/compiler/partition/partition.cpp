@@ -13,17 +13,22 @@ namespace tilecast {
 namespace {
 
 // A *copy* is a box of one of the model's tensors, held by one chiplet or the host. Ops are first placed in the
-// coordinates of the whole tensors, since a copy's box grows with each op that needs more of it.
+// coordinates of the whole tensors, since a copy's box grows with each op that needs more of it. A state's
+// *home* is those copies of it that are the state. They never grow, and every write reaches them all.
 class Partitioner {
  public:
-  Partitioner(const OpGraph& graph, const Target& target)
-      : source_(graph), target_(target), wholes_(graph.tensors), holdings_(graph.tensors.size()) {
+  Partitioner(const OpGraph& graph, const Target& target, int32_t devices)
+      : source_(graph),
+        target_(target),
+        chiplets_(devices * static_cast<int32_t>(target.chiplets)),
+        wholes_(graph.tensors),
+        holdings_(graph.tensors.size()) {
     result_.layers = graph.layers;
   }
 
   OpGraph run(const std::vector<ShardingChoice>& choices) {
-    for (const auto* ports : {&source_.inputs, &source_.outputs}) {
-      for (const OpGraph::Port& port : *ports) settle_variable(port.tensor);
+    for (size_t index = 0; index < source_.tensors.size(); ++index) {
+      if (source_.tensors[index].state) settle(static_cast<TensorId>(index));
     }
     for (OpGraph::Port port : source_.inputs) {
       port.tensor = produce(port.tensor, source_[port.tensor].chiplet, Box::whole(source_[port.tensor].shape));
@@ -59,6 +64,7 @@ class Partitioner {
     std::map<int32_t, std::vector<TensorId>> copies;  // by chiplet
     std::map<int64_t, std::vector<Part>> valid;       // by device
     std::vector<Part> produced;
+    std::vector<Part> home;  // by chiplet
   };
   struct Need {
     int32_t chiplet = 0;
@@ -77,6 +83,7 @@ class Partitioner {
 
   // A copy grows to take in the box, unless most of what it would then span is of no use to this chiplet.
   TensorId copy_for(TensorId tensor, int32_t chiplet, const Box& box, bool always_grow) {
+    if (const std::optional<TensorId> home = home_with(tensor, chiplet, box)) return *home;
     std::vector<TensorId>& copies = holdings_[index_of(tensor)].copies[chiplet];
     for (TensorId id : copies) {
       Box& held = copies_[index_of(id)].box;
@@ -88,12 +95,29 @@ class Partitioner {
     return copies.emplace_back(new_copy(tensor, chiplet, box));
   }
 
-  // Of a variable's copies, only the first on its own chiplet is the variable.
-  void settle_variable(TensorId tensor) {
-    DenseTensor& whole = wholes_[index_of(tensor)];
-    if (whole.state.empty()) return;
-    copy_for(tensor, whole.chiplet, Box::whole(whole.shape), true);
-    whole.state.clear();
+  void settle(TensorId state) {
+    std::vector<Part>& home = holdings_[index_of(state)].home;
+    for (const Box& box : home_of(source_[state], chiplets_)) {
+      home.push_back({new_copy(state, static_cast<int32_t>(home.size()), box), box});
+    }
+    wholes_[index_of(state)].state = nullptr;
+    keep_only_home(state);
+  }
+
+  std::optional<TensorId> home_with(TensorId tensor, int32_t chiplet, const Box& box) const {
+    const std::vector<Part>& home = holdings_[index_of(tensor)].home;
+    if (chiplet == kHost || chiplet >= std::ssize(home) || hull(home[chiplet].box, box) != home[chiplet].box) return {};
+    return home[chiplet].copy;
+  }
+
+  void forget_copies(TensorId state) {
+    Holdings& holdings = holdings_[index_of(state)];
+    holdings = {.home = std::move(holdings.home)};
+  }
+
+  void keep_only_home(TensorId state) {
+    forget_copies(state);
+    for (const Part& part : holdings_[index_of(state)].home) produce(state, chiplet_of(part.copy), part.box);
   }
 
   int32_t writers_layer(TensorId tensor) const {
@@ -142,8 +166,9 @@ class Partitioner {
     std::vector<TensorId> copies;
     std::vector<Part> spread;
     for (const Need& need : needs) {
-      const TensorId copy = is_table && !is_constant ? new_copy(tensor, need.chiplet, need.box)
-                                                     : copy_for(tensor, need.chiplet, need.box, need.chiplet == kHost);
+      const bool is_apart = is_table && !is_constant && !home_with(tensor, need.chiplet, need.box);
+      const TensorId copy = is_apart ? new_copy(tensor, need.chiplet, need.box)
+                                     : copy_for(tensor, need.chiplet, need.box, need.chiplet == kHost);
       copies.push_back(copy);
       if (is_constant || volume(need.box) == 0) continue;
       std::vector<Part>& on_device = holdings.valid[device_of(need.chiplet)];
@@ -187,10 +212,17 @@ class Partitioner {
           provide(first.inputs[input], needs, first.layer, input == 0 && first.kernel()->core == Core::Gather);
       for (size_t at = 0; at < shards.size(); ++at) shards[at].op.inputs[input] = copies[at];
     }
+    const TensorId result = first.outputs[0];
+    std::vector<Need> home;
+    for (const Part& part : holdings_[index_of(result)].home) home.push_back({chiplet_of(part.copy), part.box});
+    if (!home.empty()) forget_copies(result);
     for (Shard& shard : shards) {
-      shard.op.outputs[0] = produce(first.outputs[0], shard.chiplet, box_of(shard, first.inputs.size()));
+      shard.op.outputs[0] = produce(result, shard.chiplet, box_of(shard, first.inputs.size()));
       result_.ops.push_back(std::move(shard.op));
     }
+    if (home.empty()) return;
+    provide(result, home, first.layer);
+    keep_only_home(result);
   }
 
   void place(const Op& op, const ShardingChoice& choice) {
@@ -226,6 +258,11 @@ class Partitioner {
       DenseTensor& tensor = result_.tensors[index];
       tensor.shape = copies_[index].box.extents;
       if (tensor.constant) tensor.constant = sliced(*tensor.constant, copies_[index].box);
+      if (!tensor.state || !tensor.state->initial) continue;
+      primitive::State part = *tensor.state;
+      part.initial =
+          sliced(reshaped(*part.initial, wholes_[index_of(copies_[index].whole)].shape).value(), copies_[index].box);
+      tensor.state = std::make_shared<primitive::State>(std::move(part));
     }
     for (Op& op : result_.ops) {
       const auto copy_of = [&](size_t operand) -> const Copy& { return copies_[index_of(op.operand(operand))]; };
@@ -246,6 +283,7 @@ class Partitioner {
 
   const OpGraph& source_;
   const Target& target_;
+  int32_t chiplets_;
   std::vector<DenseTensor> wholes_;  // the graph's tensors, then the partial sums
   std::vector<Holdings> holdings_;
   std::vector<Copy> copies_;  // one for each tensor of the result
@@ -255,7 +293,8 @@ class Partitioner {
 }  // namespace
 
 OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
-  return expand_caches(Partitioner(graph, library.target()).run(choose_shardings(graph, library, context)));
+  return expand_caches(
+      Partitioner(graph, library.target(), context.devices).run(choose_shardings(graph, library, context)));
 }
 
 }  // namespace tilecast

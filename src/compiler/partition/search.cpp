@@ -46,6 +46,10 @@ class Search {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
       for (TensorId input : graph.ops[index].inputs) last_use_[index_of(input)] = index;
     }
+    for (size_t index = 0; index < graph.tensors.size(); ++index) {
+      if (graph.tensors[index].state)
+        settled_[index] = homes_[static_cast<TensorId>(index)] = options_.home(graph.tensors[index]);
+    }
   }
 
   // Returns the best score.
@@ -113,6 +117,10 @@ class Search {
       const ShardingOptions::Fetch fetch = options_.fetch(held[slots[input]], option.needs[input], tensor.format);
       exchange_ns += fetch.time_ns;
       held[slots[input]] = fetch.held_after;
+    }
+    if (const auto home = homes_.find(op.outputs[0]); home != homes_.end()) {
+      held[slots.back()] = home->second;
+      return exchange_ns + options_.fetch(option.gives, home->second, graph_[op.outputs[0]].format).time_ns;
     }
     held[slots.back()] = options_.joined(held[slots.back()], option.gives);
     return exchange_ns;
@@ -182,6 +190,7 @@ class Search {
   ShardingContext& context_;
   std::vector<size_t> last_use_;
   std::vector<DistributionId> settled_;
+  std::map<TensorId, DistributionId> homes_;  // of the states
   std::vector<TensorId> tracked_;
   std::vector<State> beam_{State{}};
   std::vector<std::vector<std::pair<int32_t, int32_t>>> steps_;  // after each op, each state's parent and option
@@ -195,7 +204,10 @@ std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrar
     const double score_ns = on_all.run();
     // Cheap early ops can lure the beam onto devices whose links then cost more than they gain.
     const auto has_cache = [](const Op& op) { return op.kernel() != nullptr && op.kernel()->cache.has_value(); };
-    if (context.devices == 1 || context.spare_dram || std::ranges::any_of(graph.ops, has_cache)) return on_all.commit();
+    const auto is_spread = [](const DenseTensor& tensor) { return tensor.state && tensor.state->spread_axis; };
+    if (context.devices == 1 || context.spare_dram || std::ranges::any_of(graph.tensors, is_spread) ||
+        std::ranges::any_of(graph.ops, has_cache))
+      return on_all.commit();
     Search on_one(graph, library, 1, context);
     return (on_one.run() < score_ns ? on_one : on_all).commit();
   }

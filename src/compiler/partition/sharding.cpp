@@ -4,6 +4,20 @@
 
 namespace tilecast {
 
+Sharding spread_along(Shape extents, std::optional<int64_t> axis, int32_t chiplets) {
+  if (!axis) return {extents};
+  const int64_t whole = std::exchange(extents[*axis], ceil_div(extents[*axis], chiplets));
+  const auto copies = static_cast<int32_t>(chiplets / ceil_div(whole, extents[*axis]));
+  return {extents, copies};
+}
+
+std::vector<Box> home_of(const DenseTensor& state, int32_t chiplets) {
+  const Sharding sharding = spread_along(state.shape, state.state->spread_axis, chiplets);
+  std::vector<Box> boxes;
+  for (const Box& box : cover(state.shape, sharding.part)) boxes.insert(boxes.end(), sharding.copies, box);
+  return boxes;
+}
+
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding) {
   Shape shape = kernel.parallel_extents();
   int64_t parts = 1;

@@ -31,6 +31,11 @@ struct Shard {
   Op op;
 };
 
+// Along one axis, if any, and in copies where that axis is too short for all the chiplets.
+Sharding spread_along(Shape extents, std::optional<int64_t> axis, int32_t chiplets);
+// The box of a state that each chiplet holds, for as many chiplets as hold one.
+std::vector<Box> home_of(const DenseTensor& state, int32_t chiplets);
+
 // Partial sums go to the tensor `partials`, of the shape that partials_shape gives.
 std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId partials = {});
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding);

@@ -43,7 +43,7 @@ class GroupPlanner {
       // A gather's transfer reads DRAM.
       const Op& op = op_at(position);
       const bool is_table = op.kernel() != nullptr && op.kernel()->core == Core::Gather && tensor == op.inputs[0];
-      entry->second.needs_dram |= is_table || !graph[tensor].state.empty();
+      entry->second.needs_dram |= is_table || graph[tensor].state != nullptr;
     }
   }
 
@@ -192,7 +192,9 @@ class GroupPlanner {
       const TensorId result = op.outputs[0];
       const Life& life = lives_.at(result);
       if (back > 0 && (life.last > last || life.needs_dram || !tracer.needs().contains(result))) return;
-      if (back > 0 && result == op_at(last).outputs[0]) return;
+      // An update in place would overtake the reads of later passes.
+      const TensorId end_result = op_at(last).outputs[0];
+      if (back > 0 && (result == end_result || std::ranges::count(op.inputs, end_result) > 0)) return;
       if (back > 0 && inside.insert(result).second) {
         earliest_writer = std::min(earliest_writer, life.first);
         const int64_t bytes = volume(tracer.needs().at(result)) * size_bytes(graph_[result].format);

@@ -1,5 +1,7 @@
 #include "simulator/hazards/block.h"
 
+#include <algorithm>
+
 #include "executable/structure.h"
 #include "isa/access.h"
 #include "isa/scalar_core.h"
@@ -38,9 +40,19 @@ class BlockChecker : EngineListener, ControlPort {
     history_.begin(actor_, clock_);
   }
 
+  // An entry that lays the states out otherwise than the rest would spoil them for later calls.
+  void check_stays_in_one_state(const Memory& memory, Interval bytes) const {
+    const DramLayout& dram = executable_.chiplets[memory.chiplet];
+    if (dram.states.empty() || bytes.begin >= dram.work_offset || bytes.begin >= bytes.end) return;
+    const auto next = std::ranges::upper_bound(dram.states, bytes.begin, {}, &StatePlace::address);
+    if (next != dram.states.begin() && bytes.end <= std::prev(next)->address + std::prev(next)->size_bytes) return;
+    fail(ErrorKind::Hazard, "it touches {}, which do not lie within one state", place_text(memory, bytes));
+  }
+
   void touch(const Memory& memory, Access access, const Footprint& footprint) {
     // Nothing writes the programs and weights, so reading them is always safe.
     if (memory.space == Space::Dram && footprint.end() <= executable_.chiplets[memory.chiplet].state_offset) return;
+    if (memory.space == Space::Dram) check_stays_in_one_state(memory, {footprint.address, footprint.end()});
     try {
       shadows_.try_emplace(memory, &pool_).first->second.touch(history_, access, footprint);
     } catch (const Conflict& conflict) {

@@ -90,7 +90,7 @@ Itinerary lay_out_calls(const Executable& executable, std::span<const RecordedCa
     const int32_t first_command = next_command();
     for (const ControlRecord::Visit& visit : calls[call]->record.visits) {
       const Block& block = executable.entries[calls[call]->entry].blocks[visit.block];
-      if (block.commands.empty()) continue;
+      if (block.commands.empty() || !block.is_timed) continue;
       itinerary.visits.push_back({&prepare_block(block, itinerary), &visit});
       timeline.visits.push_back({call, &block, next_command()});
       for (const Command& command : block.commands) {

@@ -97,7 +97,7 @@ class Simulation {
 
   double next_ns() const { return std::min(events_.empty() ? kNever : events_.top().time_ns, network_.next_ns()); }
   bool is_due(double time_ns) const { return time_ns <= now_ns_ + kSameInstantNs; }
-  double half_driver_ns() const { return target_.host.call_us * 1000 / 2; }
+  double half_driver_ns(int32_t call) const { return driver_us(executable_, timeline_.calls[call].entry) * 1000 / 2; }
 
   void prepare_visit(size_t visit) {
     const TimedVisit& timed = timeline_.visits[visit];
@@ -128,12 +128,13 @@ class Simulation {
 
   void make_call() {
     timeline_.calls[next_call_].start_ns = now_ns_;
-    events_.push({now_ns_ + half_driver_ns(), Event::CallEnters, next_call_++});
+    events_.push({now_ns_ + half_driver_ns(next_call_), Event::CallEnters, next_call_});
+    ++next_call_;
   }
 
   void enter_visit(int32_t call, int32_t visit) {
     if (visit == itinerary_.first_visits[call + 1]) {
-      events_.push({now_ns_ + half_driver_ns(), Event::CallReturns, call});
+      events_.push({now_ns_ + half_driver_ns(call), Event::CallReturns, call});
       return;
     }
     const TimedVisit& timed = timeline_.visits[visit];

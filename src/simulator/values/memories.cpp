@@ -24,10 +24,11 @@ Memories::Memories(const Executable& executable)
   }
   const Target& target = executable.target;
   for (const DramLayout& dram : executable.chiplets) {
-    chiplets_.push_back({Reservation(dram.slots_offset), Reservation(dram.slot_bytes),
-                         Reservation(target.shared_bytes()), Reservation(target.engines() * target.scratchpad_bytes()),
+    chiplets_.push_back({Reservation(0), Reservation(dram.slot_bytes), Reservation(target.shared_bytes()),
+                         Reservation(target.engines() * target.scratchpad_bytes()),
                          Reservation(target.control_bytes())});
   }
+  reset_state();
 }
 
 std::span<std::byte> Memories::whole(const Place& place) const {
@@ -64,7 +65,7 @@ std::span<const std::byte> Memories::readable(const Place& place, int64_t begin,
   if (place.space != Space::Dram || begin >= dram.state_offset) return bytes;
   std::span<const std::byte> piece;
   if (begin >= dram.weights_offset) {
-    piece = dram.weights.data.subspan(begin - dram.weights_offset);
+    piece = dram.weights.data.subspan(begin - dram.weights_offset, dram.state_offset - begin);
   } else if (begin < std::ssize(programs_)) {
     piece = std::span(programs_).subspan(begin);
   } else {
@@ -106,8 +107,13 @@ void Memories::poison_sram() {
 }
 
 // A new reservation also gives back the pages that the old state had touched.
-void Memories::zero_dram() {
-  for (Chiplet& chiplet : chiplets_) chiplet.dram = Reservation(std::ssize(chiplet.dram.bytes()));
+void Memories::reset_state() {
+  for (size_t chiplet = 0; chiplet < chiplets_.size(); ++chiplet) {
+    const DramLayout& layout = executable_.chiplets[chiplet];
+    Reservation& dram = chiplets_[chiplet].dram = Reservation(layout.slots_offset);
+    std::ranges::copy(layout.weights.data.subspan(layout.state_offset - layout.weights_offset),
+                      dram.bytes().begin() + layout.state_offset);
+  }
 }
 
 }  // namespace tilecast::values

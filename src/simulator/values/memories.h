@@ -41,7 +41,7 @@ class Memories {
 
   // Fills with bytes that are NaN in every float format.
   void poison_sram();
-  void zero_dram();
+  void reset_state();
 
  private:
   struct Chiplet {

@@ -44,7 +44,9 @@ class Optimise : public testing::Test {
   }
 
   // Runs the pass on the graph built so far, and checks that the numbers stay the same.
-  void run(const std::vector<Value>& outputs, Graph (*pass)(const Graph&) = optimise) {
+  void run(
+      const std::vector<Value>& outputs,
+      Graph (*pass)(const Graph&) = [](const Graph& graph) { return optimise(graph); }) {
     for (const Value& output : outputs) b.output("y", output);
     const Graph before = b.finish();
     result = pass(before);
