@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
@@ -44,6 +45,11 @@ void bind_compiler(nb::module_& module) {
       .def_rw("grouping", &Optimisations::grouping)
       .def_rw("prefetch", &Optimisations::prefetch);
 
+  module.def("module_of", [](const std::vector<std::pair<std::string, const Graph*>>& graphs) {
+    Module made;
+    for (const auto& [name, graph] : graphs) made.entries.push_back({name, *graph});
+    return made;
+  });
   module.def(
       "compile",
       [](std::variant<const Graph*, const Module*> graph, const Target& target,

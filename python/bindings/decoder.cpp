@@ -54,9 +54,9 @@ void bind_decoder(nb::module_& module) {
             new (self) Constant(dense_constant(format_of(dtype), shape, borrow_array(data).bytes));
           },
           "dtype"_a, "shape"_a, "data"_a, "Borrows an array of bytes at any alignment.");
-  nb::class_<Module>(module, "Module").def("graph", [](const Module& self, size_t entry) {
-    return self.entries.at(entry).graph;
-  });
+  nb::class_<Module>(module, "Module")
+      .def_prop_ro("entry_count", [](const Module& self) { return self.entries.size(); })
+      .def("graph", [](const Module& self, size_t entry) { return self.entries.at(entry).graph; });
   module.def("describe_decoder", &describe_decoder, "config"_a, "sizes"_a, "weights"_a.none(), WithoutGil());
   module.def("ring_rows", &ring_rows);
 }

@@ -1,17 +1,30 @@
 #include "executable/executable.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "bindings.h"
+#include "executable/entries.h"
 #include "simulator/hazards.h"
 #include "support/file.h"
 
 namespace nb = nanobind;
 
 namespace tilecast {
+namespace {
+
+Executable with_only(const Executable& executable, std::string_view entry) {
+  Executable narrowed = executable;
+  narrowed.entries.clear();
+  for (const int32_t bucket : find_buckets(executable, entry)) narrowed.entries.push_back(executable.entries[bucket]);
+  return narrowed;
+}
+
+}  // namespace
 
 void bind_executable(nb::module_& module) {
   nb::class_<Port>(module, "Port")
@@ -34,10 +47,20 @@ void bind_executable(nb::module_& module) {
           "target", [](const Executable& self) { return self.target; }, nb::rv_policy::move)
       .def_ro("devices", &Executable::devices)
       .def_prop_ro("precision", [](const Executable& self) { return std::string(precision_name(self.precision)); })
+      .def_prop_ro("entry_names", &entry_names)
+      .def("find_buckets", &find_buckets, nb::arg("name").none())
+      .def("choose_bucket", [](const Executable& self, const std::vector<int32_t>& buckets,
+                               const std::vector<Shape>& shapes) { return choose_bucket(self, buckets, shapes); })
+      .def("name", [](const Executable& self, size_t entry) { return self.entries.at(entry).name; })
       .def("inputs", [](const Executable& self, size_t entry) { return self.entries.at(entry).inputs; })
       .def("outputs", [](const Executable& self, size_t entry) { return self.entries.at(entry).outputs; })
       .def("save", &save_executable, WithoutGil())
-      .def("describe", &describe, WithoutGil())
+      .def(
+          "describe",
+          [](const Executable& self, bool full, std::optional<std::string_view> entry) {
+            return entry ? describe(with_only(self, *entry), full) : describe(self, full);
+          },
+          nb::arg("full"), nb::arg("entry").none() = nb::none(), WithoutGil())
       .def(
           "verify", [](const Executable& self) { verify(self); }, WithoutGil());
 

@@ -1,12 +1,15 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <nanobind/typing.h>
 
 #include "bindings.h"
 #include "profiler/json.h"
+#include "runtime/recording.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -39,19 +42,15 @@ void bind_profiler(nb::module_& module) {
       .def_prop_ro("target", &Profile::target, nb::rv_policy::copy)
       .def("save_trace", &Profile::save_trace, WithoutGil());
 
-  module.def(
-      "time_calls",
-      [](const Shared& executable, int64_t calls, int64_t in_flight) { return Profile(executable, calls, in_flight); },
-      WithoutGil());
+  module.def("time_calls", &Profile::of_entry, "executable"_a, "entry"_a.none(), "calls"_a, "in_flight"_a,
+             WithoutGil());
   module.def(
       "time_planned_calls",
       [](const Shared& executable, const std::vector<PlannedCall>& calls) { return Profile(executable, calls, 1); },
       WithoutGil());
   module.def(
       "time_recorded_calls",
-      [](const Shared& executable, const std::vector<RecordedCall>& calls, int64_t in_flight) {
-        return Profile(executable, calls, in_flight);
-      },
+      [](const Recording& recording, int64_t in_flight) { return Profile(recording.calls(), in_flight); },
       WithoutGil());
 }
 

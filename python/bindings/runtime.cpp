@@ -1,7 +1,6 @@
 #include "runtime/runtime.h"
 
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,8 +8,9 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "runtime/call_queue.h"
+#include "runtime/recording.h"
 #include "signal_poller.h"
-#include "simulator/timing.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -18,14 +18,43 @@ using namespace nb::literals;
 namespace tilecast {
 namespace {
 
+using Arrays = std::vector<nb::object>;
+
 class PythonRuntime {
  public:
-  PythonRuntime(const std::shared_ptr<const Executable>& executable, int threads, std::optional<uint64_t> shuffle_seed)
-      : executable_(executable), runtime_(executable, {threads, shuffle_seed}) {}
+  PythonRuntime(const std::shared_ptr<const Executable>& executable, int threads, std::optional<uint64_t> shuffle_seed,
+                bool is_recorded)
+      : runtime(executable, {threads, shuffle_seed, is_recorded}), executable_(executable) {}
 
   // The inputs have their ports' types and shapes. `check` may raise to abandon the call, as a signal handler may.
-  std::pair<std::vector<nb::object>, RecordedCall> run(int32_t entry, const std::vector<nb::object>& inputs,
-                                                       const nb::callable& check) {
+  Arrays run(int32_t entry, const Arrays& inputs, const nb::callable& check) {
+    return call([this](auto&&... arguments) { runtime.run(arguments...); }, entry, inputs, check);
+  }
+
+  // When its turn comes, `job` is called with a function like `run`.
+  void submit(const nb::callable& job) {
+    const auto release = [](const std::pair<nb::object, nb::object>* objects) {
+      const nb::gil_scoped_acquire acquire;
+      delete objects;
+    };
+    const std::shared_ptr<std::pair<nb::object, nb::object>> held(
+        new std::pair<nb::object, nb::object>(job, nb::find(this)), release);
+    runtime.submit([this, held](const Runtime::Run& run) {
+      const nb::gil_scoped_acquire acquire;
+      try {
+        held->first(nb::cpp_function([&](int32_t entry, const Arrays& inputs, const nb::callable& check) {
+          return call(run, entry, inputs, check);
+        }));
+      } catch (nb::python_error& error) {
+        error.discard_as_unraisable(held->first);
+      }
+    });
+  }
+
+  Runtime runtime;
+
+ private:
+  Arrays call(const Runtime::Run& run, int32_t entry, const Arrays& inputs, const nb::callable& check) const {
     std::vector<Bytes> borrowed;
     std::vector<std::span<const std::byte>> input_bytes;
     for (const nb::object& input : inputs) {
@@ -39,7 +68,10 @@ class PythonRuntime {
       output_bytes.push_back(output.bytes);
     }
     std::vector<Shape> shapes;
-    RecordedCall call = run_without_gil(entry, input_bytes, output_bytes, check, shapes);
+    {
+      const nb::gil_scoped_release release;
+      run(entry, input_bytes, output_bytes, SignalPoller(check), &shapes);
+    }
     for (size_t at = 0; at < outputs.size(); ++at) {
       const Port& port = executable_->entries[entry].outputs[at];
       if (!port.count) continue;
@@ -47,30 +79,39 @@ class PythonRuntime {
       std::ranges::copy(output_bytes[at].first(cut.bytes.size()), cut.bytes.begin());
       outputs[at] = cut.array;
     }
-    return {std::move(outputs), std::move(call)};
-  }
-
- private:
-  RecordedCall run_without_gil(int32_t entry, std::span<const std::span<const std::byte>> inputs,
-                               std::span<const std::span<std::byte>> outputs, const nb::callable& check,
-                               std::vector<Shape>& shapes) {
-    const nb::gil_scoped_release release;
-    return {entry, runtime_.run(entry, inputs, outputs, SignalPoller(check), &shapes)};
+    return outputs;
   }
 
   std::shared_ptr<const Executable> executable_;
-  Runtime runtime_;
 };
 
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
-  nb::class_<RecordedCall>(module, "RecordedCall").def_ro("entry", &RecordedCall::entry);
-
   nb::class_<PythonRuntime>(module, "Runtime")
-      .def(nb::init<const std::shared_ptr<const Executable>&, int, std::optional<uint64_t>>(), "executable"_a,
-           "threads"_a, "shuffle_seed"_a.none())
-      .def("run", &PythonRuntime::run, "entry"_a, "inputs"_a, "check"_a);
+      .def(nb::init<const std::shared_ptr<const Executable>&, int, std::optional<uint64_t>, bool>(), "executable"_a,
+           "threads"_a, "shuffle_seed"_a.none(), "is_recorded"_a = true)
+      .def("run", &PythonRuntime::run, "entry"_a, "inputs"_a, "check"_a)
+      .def("submit", &PythonRuntime::submit)
+      .def(
+          "wait", [](PythonRuntime& self) { self.runtime.wait(SignalPoller()); }, WithoutGil())
+      .def(
+          "reset", [](PythonRuntime& self) { self.runtime.reset_state(SignalPoller()); }, WithoutGil());
+  module.def(
+      "wait_for_all_calls", [] { CallQueue::wait_for_all(SignalPoller()); }, WithoutGil());
+  module.def("wait_for_call_threads", &CallQueue::wait_for_threads, WithoutGil());
+  module.def("end_job_early", &CallQueue::end_job_early);
+
+  nb::class_<Recording>(module, "Recording")
+      .def(
+          "__init__",
+          [](Recording* self, const PythonRuntime* only) {
+            new (self) Recording(only != nullptr ? &only->runtime : nullptr);
+          },
+          "only"_a.none())
+      .def("stop", &Recording::stop)
+      .def_prop_ro("call_count", &Recording::call_count)
+      .def_prop_ro("has_submitted_call", &Recording::has_submitted_call);
 }
 
 }  // namespace tilecast

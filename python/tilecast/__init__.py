@@ -17,7 +17,7 @@ from tilecast._errors import (
 )
 from tilecast._executable import Executable, load, verify
 from tilecast._llm.model import LLM
-from tilecast._profile import Profile, profile
+from tilecast._profile import Profile, profile, record
 from tilecast._runtime import Runtime
 from tilecast._target import Target, target
 
@@ -42,6 +42,7 @@ __all__ = [
     "compile",
     "load",
     "profile",
+    "record",
     "target",
     "verify",
 ]

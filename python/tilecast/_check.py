@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_number
+from tilecast._calibration import check_samples
 from tilecast._compile import NARROW_PRECISIONS, compile_graph, with_compile_options
 from tilecast._executable import Port
-from tilecast._frontends import import_model
-from tilecast._inputs import arguments_of, bind_inputs
+from tilecast._frontends.entries import import_entries, module_of
+from tilecast._inputs import Binder, arguments_of
 from tilecast._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -94,35 +95,14 @@ def _one_per_name(results: Sequence[LayerCheck]) -> list[LayerCheck]:
     return list(by_name.values())
 
 
-@with_compile_options
-def check(
-    model: Model,
-    target: PathLike | _target.Target = "atom",
-    *,
-    inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None,
-    tolerance: float | None = None,
-    **options: Any,
-) -> Check:
-    """Runs a model on the simulated chip and in fp32, and compares the two after every layer.
-
-    It takes the arguments of `tilecast.compile`, and two more.
-
-    Args:
-        inputs: Arrays by name or in order; by default, seeded random ones. They stand in for missing calibration data.
-        tolerance: The relative error beyond which a layer drifts; by default, one that suits the precision.
-    """
-    tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
-    chip, graph = _target.target(target), import_model(model, options.pop("shapes"), options.pop("example_inputs"))
-    for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
-    ports = compile_graph(lambda: graph, chip, **for_ports).inputs
-    arrays = _seeded(ports) if inputs is None else bind_inputs(ports, arguments_of(inputs), copy=False)
+def _check_graph(
+    graph: _core.Graph, chip: _target.Target, arrays: list[NDArray[Any]], tolerance: float, options: dict[str, Any]
+) -> list[LayerCheck]:
     is_narrow = options["precision"] in NARROW_PRECISIONS
     if is_narrow and options["calibration"] is None:
         options["calibration"] = [arrays]
     exposed = _core.expose_layers(graph, chip._core, None if is_narrow else options["precision"])
     executable = compile_graph(lambda: exposed.graph, chip, **options)
-    if tolerance is None:
-        tolerance = _TOLERANCES.get(options["weights"] or executable.precision, _COARSE_TOLERANCE)
     actual = Runtime(executable).run(*arrays)
     # The outputs' reference is the model as it was imported, so that the optimiser is checked too.
     with ThreadPoolExecutor() as pool:
@@ -136,4 +116,47 @@ def check(
         _compare(f"output {name}", result, reference, math.inf, tolerance)
         for name, result, reference in zip(graph.output_names, actual[:count], of_outputs, strict=True)
     ]
-    return Check(executable.precision, tolerance, _one_per_name(layers) + outputs)
+    return _one_per_name(layers) + outputs
+
+
+@with_compile_options
+def check(
+    model: Model | Mapping[str, Model],
+    target: PathLike | _target.Target = "atom",
+    *,
+    inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None,
+    tolerance: float | None = None,
+    entry: str | None = None,
+    **options: Any,
+) -> Check:
+    """Runs a model on the simulated chip and in fp32, and compares the two after every layer.
+
+    It takes the arguments of `tilecast.compile`, and three more.
+
+    Args:
+        inputs: Arrays by name or in order; by default, seeded random ones. They stand in for missing calibration data.
+        tolerance: The relative error beyond which a layer drifts; by default, one that suits the precision.
+        entry: The entry or bucket to check. By default every one, or with `inputs` the first entry.
+    """
+    tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
+    chip = _target.target(target)
+    graphs = import_entries(model, options.pop("shapes"), options.pop("example_inputs"), options.pop("buckets"))
+    for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
+    whole = compile_graph(lambda: module_of(graphs), chip, **for_ports)
+    if inputs is None:
+        names = graphs if entry is None else whole.buckets_of(entry)
+        calls = {name: _seeded(whole.inputs_of(name)) for name in names}
+    else:
+        bucket, arrays = Binder(whole._core).bind(entry, arguments_of(inputs), copy=False)
+        calls = {whole._core.name(bucket): arrays}
+    if tolerance is None:
+        tolerance = _TOLERANCES.get(options["weights"] or whole.precision, _COARSE_TOLERANCE)
+    if len(graphs) > 1 and options["calibration"] is not None:
+        check_samples(options["calibration"])
+        options["calibration"] = list(options["calibration"])
+    layers = [
+        replace(layer, name=f"{name}: {layer.name}") if len(graphs) > 1 else layer
+        for name, arrays in calls.items()
+        for layer in _check_graph(graphs[name], chip, arrays, tolerance, options | {"shares_samples": len(graphs) > 1})
+    ]
+    return Check(whole.precision, tolerance, layers)

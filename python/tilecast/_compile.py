@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
-from tilecast._calibration import Samples, calibration_on
+from tilecast._calibration import Samples, calibration_on, check_samples
 from tilecast._executable import Executable
 from tilecast._frontends import import_model
+from tilecast._frontends.buckets import Buckets
+from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.shapes import Shapes
 
 if TYPE_CHECKING:
@@ -24,12 +26,13 @@ NARROW_PRECISIONS = ("int8", "fp8")
 PRECISIONS = ("dlf16", "f16", "bf16", "f32", *NARROW_PRECISIONS)
 WEIGHT_FORMATS = ("int8", "int4", "fp8")
 HOST_USES = {use.name.lower(): use for use in _core.HostUse}
+IO_PLACES = {place.name.lower(): place for place in _core.Io}
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
 def compile(
-    model: Model,
+    model: Model | Mapping[str, Model],
     target: PathLike | _target.Target = "atom",
     *,
     precision: str | None = None,
@@ -37,33 +40,42 @@ def compile(
     calibration: Samples | None = None,
     devices: int = 1,
     shapes: Shapes | None = None,
+    buckets: Buckets | None = None,
     example_inputs: Any = None,
     host: str = "needed",
+    io: str = "host",
     dump: PathLike | None = None,
 ) -> Executable:
     """Compiles a model.
 
     Args:
         model: The path of an .onnx or .pt2 file, an `onnx.ModelProto`, a `torch.nn.Module` or an `ExportedProgram`.
+            Or a dict of these by name, which become entries that share their weights and state.
         target: "atom", "rebel100", or anything that `tilecast.target` takes or returns.
         precision: "dlf16", "f16", "bf16", "f32", "int8" or "fp8". By default, the chip's own 16-bit type.
         weights: "int8", "int4" or "fp8", to store only the weights of matmuls and convolutions narrow.
         calibration: For "int8" and "fp8", an iterable of input dicts. Without it the result can only be timed.
         devices: How many devices to spread the model over.
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
-        example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords.
+        buckets: Several sizes for a dimension, `{"batch": [1, 4, 8]}`, or shapes for an input. Each is compiled, over
+            one copy of the weights, and a call's inputs choose among them.
+        example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords. For a dict of
+            modules: a dict of those, by entry.
         host: Which ops run on the host: "never", "needed" (those that the engines lack), or "faster" (also small
             work where the cost model favours the host).
+        io: Where inputs and outputs lie when a call is timed: on the "host", or in the DRAM of the "device", as in a
+            kernel benchmark. Values are the same.
         dump: A folder that receives one text file per stage.
     """
     return compile_graph(
-        lambda: import_model(model, shapes, example_inputs),
+        lambda: module_of(import_entries(model, shapes, example_inputs, buckets)),
         target,
         precision=precision,
         weights=weights,
         calibration=calibration,
         devices=devices,
         host=host,
+        io=io,
         dump=dump,
     )
 
@@ -100,8 +112,10 @@ def compile_graph(
     calibration: Samples | None = None,
     devices: int = 1,
     host: str = "needed",
+    io: str = "host",
     dump: PathLike | None = None,
     timing_only: bool = False,
+    shares_samples: bool = False,
     without: Iterable[str] = (),
 ) -> Executable:
     """Checks the options before it makes the graph, which is slower."""
@@ -112,12 +126,17 @@ def compile_graph(
     check_choice("precision", precision, PRECISIONS)
     check_choice("weights", weights, WEIGHT_FORMATS)
     check_choice("host", str(host), tuple(HOST_USES))
-    calibrate = None if calibration is None else calibration_on(calibration)
+    check_choice("io", str(io), tuple(IO_PLACES))
+    if calibration is not None:
+        check_samples(calibration)
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
+    graphs = make_graph()
+    is_shared = shares_samples or (isinstance(graphs, _core.Module) and graphs.entry_count > 1)
+    calibrate = None if calibration is None else calibration_on(calibration, is_shared=is_shared)
     return Executable(
         _core.compile(
-            make_graph(),
+            graphs,
             chip._core,
             precision,
             devices,
@@ -127,5 +146,6 @@ def compile_graph(
             weights,
             calibrate,
             HOST_USES[host],
+            IO_PLACES[io],
         )
     )

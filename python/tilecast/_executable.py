@@ -1,5 +1,6 @@
 """A compiled model, and its file."""
 
+import reprlib
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,8 +10,6 @@ from tilecast import _core
 from tilecast._arguments import PathLike, checked_instance, checked_path
 from tilecast._errors import InputError
 from tilecast._target import Target
-
-MAIN_ENTRY = 0
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,13 @@ class Port:
         return f"{self.name!r} ({self.dtype.name} {list(self.shape)})"
 
 
-def _ports(ports: list[_core.Port]) -> list[Port]:
+def checked_entry(entry: object) -> str | None:
+    if entry is not None and not isinstance(entry, str):
+        raise InputError(f"entry must be one of the names in executable.entries, not {reprlib.repr(entry)}")
+    return None if entry is None else entry.encode(errors="backslashreplace").decode()
+
+
+def ports_of(ports: list[_core.Port]) -> list[Port]:
     return [Port(port.name, tuple(port.shape), cast("np.dtype[Any]", port.dtype)) for port in ports]
 
 
@@ -38,12 +43,28 @@ class Executable:
         self._core = core
 
     @property
+    def entries(self) -> list[str]:
+        """The names that `entry=` takes. The first is the default, and a single model's is "main"."""
+        return self._core.entry_names
+
+    def buckets_of(self, entry: str | None = None) -> list[str]:
+        """A name for each shape that an entry was compiled for, such as "main[batch=4]". `entry=` takes these too."""
+        return list(map(self._core.name, self._core.find_buckets(checked_entry(entry))))
+
+    def inputs_of(self, entry: str | None = None) -> list[Port]:
+        """Of an entry, or of a bucket. An entry with buckets shows its first."""
+        return ports_of(self._core.inputs(self._core.find_buckets(checked_entry(entry))[0]))
+
+    def outputs_of(self, entry: str | None = None) -> list[Port]:
+        return ports_of(self._core.outputs(self._core.find_buckets(checked_entry(entry))[0]))
+
+    @property
     def inputs(self) -> list[Port]:
-        return _ports(self._core.inputs(MAIN_ENTRY))
+        return self.inputs_of()
 
     @property
     def outputs(self) -> list[Port]:
-        return _ports(self._core.outputs(MAIN_ENTRY))
+        return self.outputs_of()
 
     @property
     def target(self) -> Target:
@@ -61,9 +82,12 @@ class Executable:
         """Writes a .tcast file, whole or not at all."""
         self._core.save(checked_path("path", path))
 
-    def describe(self, *, full: bool = False) -> str:
-        """The target, ports and memory use as text; with `full`, every command and engine program too."""
-        return self._core.describe(bool(full))
+    def describe(self, *, full: bool = False, entry: str | None = None) -> str:
+        """The target, ports and memory use as text; with `full`, every command and engine program too.
+
+        `entry` leaves the other entries out.
+        """
+        return self._core.describe(bool(full), checked_entry(entry))
 
     def __repr__(self) -> str:
         return f"<tilecast.Executable for {self.devices} x {self.target.name!r} in {self.precision}>"

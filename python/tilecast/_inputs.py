@@ -1,23 +1,48 @@
 """Matches a call's arguments to an executable's inputs."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast import _core
 from tilecast._errors import InputError
-from tilecast._executable import Port
+from tilecast._executable import Port, checked_entry, ports_of
 from tilecast._tensors import array_of, is_torch
 
 
 def bind_inputs(ports: Sequence[Port], arguments: Sequence[object], *, copy: bool) -> list[NDArray[Any]]:
     """One dense array per port, of the port's type. `arguments` is one dict by name, or the arrays in order."""
+    arrays = arrays_for(ports, arguments)
+    return [_converted(port, array, copy=copy) for port, array in zip(ports, arrays, strict=True)]
+
+
+def arrays_for(ports: Sequence[Port], arguments: Sequence[object]) -> list[NDArray[Any]]:
+    """One array per port, of the right kind of number, but of any shape."""
     if len(arguments) == 1 and isinstance(arguments[0], Mapping):
         arguments = _in_port_order(ports, arguments[0])
     elif len(arguments) != len(ports):
         raise InputError(f"got {len(arguments)} input(s), but {_expected(ports)}; pass them in order, or as one dict")
-    return [_converted(port, _array(port, value), copy=copy) for port, value in zip(ports, arguments, strict=True)]
+    return [_array(port, value) for port, value in zip(ports, arguments, strict=True)]
+
+
+class Binder:
+    """Chooses the bucket that a call's inputs fit."""
+
+    def __init__(self, executable: _core.Executable) -> None:
+        self._executable = executable
+        self._ports = functools.cache(lambda bucket: ports_of(executable.inputs(bucket)))
+
+    def bind(self, entry: str | None, arguments: Sequence[object], *, copy: bool) -> tuple[int, list[NDArray[Any]]]:
+        """The bucket's number among the executable's entries, and its inputs."""
+        buckets = self._executable.find_buckets(checked_entry(entry))
+        bucket = buckets[0]
+        if len(buckets) > 1:
+            arguments = arrays = arrays_for(self._ports(bucket), arguments)
+            bucket = self._executable.choose_bucket(buckets, [array.shape for array in arrays])
+        return bucket, bind_inputs(self._ports(bucket), arguments, copy=copy)
 
 
 def arguments_of(sample: Any) -> Sequence[Any]:
@@ -59,15 +84,15 @@ def _array(port: Port, value: object) -> NDArray[Any]:
         raise InputError(
             f"input {port.name!r} has type {seen}, but the model takes {port.dtype.name}; convert it first"
         )
+    return array
+
+
+def _converted(port: Port, array: NDArray[Any], *, copy: bool) -> NDArray[Any]:
     if array.shape != port.shape:
         raise InputError(
             f"input {port.name!r} has shape {list(array.shape)}, but the model was compiled for {list(port.shape)}; "
             "pass an array of that shape, or compile again with other shapes"
         )
-    return array
-
-
-def _converted(port: Port, array: NDArray[Any], *, copy: bool) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         result = array.astype(port.dtype, order="C", copy=copy)
     if np.can_cast(array.dtype, port.dtype):

@@ -1,16 +1,20 @@
 """The simulated timing of calls."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_integer, checked_path
 from tilecast._errors import InputError
-from tilecast._executable import Executable, core_of
+from tilecast._executable import Executable, checked_entry, core_of
+
+_SUBMITTED_IN_FLIGHT = 2
 
 
 class Profile:
-    """The simulated timing of some calls, from `tilecast.profile` or `Runtime.profile`."""
+    """The simulated timing of some calls, from `tilecast.profile`, `tilecast.record` or `Runtime.profile`."""
 
     def __init__(self, timing: Callable[[], _core.Profile]) -> None:
         if not callable(timing):
@@ -47,9 +51,47 @@ class Profile:
         return framed(report_page(self._timing()))
 
 
-def profile(executable: Executable, calls: int = 1, in_flight: int = 1) -> Profile:
-    """Times `calls` calls, at most `in_flight` of them at once, without inputs and without computing values."""
+def profile(executable: Executable, calls: int = 1, in_flight: int = 1, *, entry: str | None = None) -> Profile:
+    """Times `calls` calls, at most `in_flight` of them at once, without inputs and without computing values.
+
+    `entry` names an entry or one of its buckets; by default, the first.
+    """
     timing = _core.time_calls(
-        core_of(executable), checked_integer("calls", calls, 1), checked_integer("in_flight", in_flight, 1)
+        core_of(executable),
+        checked_entry(entry),
+        checked_integer("calls", calls, 1),
+        checked_integer("in_flight", in_flight, 1),
     )
     return Profile(lambda: timing)
+
+
+def record(in_flight: int | None = None) -> AbstractContextManager[Profile]:
+    """Times every call made inside the `with` block, by any Runtime on any thread: those of `torch.compile` and of
+    `LLM.generate` too. The block's end waits for calls that were submitted.
+
+    Calls are timed in the order in which they were made. Those of one executable overlap, `in_flight` at a time: by
+    default 2 if any was submitted, and otherwise 1.
+    """
+    return recording(None, in_flight)
+
+
+@contextmanager
+def recording(runtime: _core.Runtime | None, in_flight: int | None) -> Iterator[Profile]:
+    limit = None if in_flight is None else checked_integer("in_flight", in_flight, 1)
+    calls = _core.Recording(runtime)
+
+    @functools.lru_cache(maxsize=1)
+    def timing(count: int) -> _core.Profile:
+        if count == 0:
+            raise InputError("this profile holds no call; use runtime.run or runtime.submit inside its `with` block")
+        # How many were pending at once depends on this machine's speed, and simulated time must not.
+        return _core.time_recorded_calls(calls, limit or (_SUBMITTED_IN_FLIGHT if calls.has_submitted_call else 1))
+
+    try:
+        yield Profile(lambda: timing(calls.call_count))
+    finally:
+        calls.stop()
+    if runtime is None:
+        _core.wait_for_all_calls()
+    else:
+        runtime.wait()

@@ -8,6 +8,8 @@ set_source_files_properties(status.cpp PROPERTIES COMPILE_DEFINITIONS TILECAST_V
 add_library(tilecast SHARED $<TARGET_OBJECTS:tilecast_c_api>)
 target_link_libraries(tilecast PRIVATE tilecast_c_api)
 target_link_options(tilecast PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# A call queue's thread may still be ending when the library is unloaded.
+target_link_options(tilecast PRIVATE LINKER:-z,nodelete)
 target_include_directories(tilecast INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Later releases only add to the API, so the ABI's number stays and any newer version will do.
 set_target_properties(tilecast PROPERTIES SOVERSION 1)

@@ -1,15 +1,27 @@
 // Running a model, at once or in the background.
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <future>
 
 #include "c_api/handles.h"
 #include "c_api/status.h"
+#include "executable/entries.h"
+#include "support/per_process.h"
 
 using namespace tilecast;
 using namespace tilecast::c_api;
 
+struct tilecast_call {
+  // What the call throws is moved to the waiter, so that no two threads ever share an exception.
+  std::future<std::exception_ptr> thrown;
+  uint64_t forks = fork_count();
+};
+
 namespace {
 
 struct Buffers {
+  int32_t entry = 0;
   std::vector<std::span<const std::byte>> inputs;
   std::vector<std::span<std::byte>> outputs;
   std::vector<int64_t*> shapes;
@@ -27,24 +39,33 @@ std::vector<std::span<Byte>> spans_of(const Buffer* buffers, size_t count, std::
   return spans;
 }
 
-Buffers checked_buffers(const tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
-                        const tilecast_output* outputs, size_t output_count) {
-  Buffers buffers{spans_of<const std::byte>(inputs, input_count, "inputs"),
-                  spans_of<std::byte>(outputs, output_count, "outputs")};
-  check_buffers(required(runtime, "runtime")->executable->entries[kMainEntry], buffers.inputs, buffers.outputs);
+int32_t bucket_for(const Executable& executable, const char* name, Runtime::Inputs inputs) {
+  const std::vector<int32_t> buckets = find_buckets(executable, entry_name(name));
+  if (buckets.size() == 1) return buckets.front();
+  std::vector<int64_t> sizes;
+  for (const std::span<const std::byte> input : inputs) sizes.push_back(std::ssize(input));
+  const auto bytes_of = [](const Port& port) { return element_count(port.shape) * size_bytes(port.format); };
+  return choose_bucket(
+      executable, buckets, [&](const Entry& entry) { return std::ranges::equal(entry.inputs, sizes, {}, bytes_of); },
+      [&] { return fmt::format("{} bytes", fmt::join(sizes, ", ")); });
+}
+
+Buffers checked_buffers(const tilecast_runtime* runtime, const char* entry, const tilecast_input* inputs,
+                        size_t input_count, const tilecast_output* outputs, size_t output_count) {
+  Buffers buffers{.inputs = spans_of<const std::byte>(inputs, input_count, "inputs"),
+                  .outputs = spans_of<std::byte>(outputs, output_count, "outputs")};
+  buffers.entry = bucket_for(*required(runtime, "runtime")->executable, entry, buffers.inputs);
+  check_buffers(runtime->executable->entries[buffers.entry], buffers.inputs, buffers.outputs);
   for (size_t at = 0; at < output_count; ++at) buffers.shapes.push_back(outputs[at].shape);
   return buffers;
 }
 
-Outcome enqueue(tilecast_runtime* runtime, Buffers buffers) {
-  return runtime->worker.add([runtime, buffers = std::move(buffers)] {
-    std::vector<Shape> shapes;
-    ControlRecord record = runtime->runtime.run(kMainEntry, buffers.inputs, buffers.outputs, {}, &shapes);
-    for (size_t at = 0; at < shapes.size(); ++at) {
-      if (buffers.shapes[at] != nullptr) std::ranges::copy(shapes[at], buffers.shapes[at]);
-    }
-    if (runtime->recording) runtime->recording->push_back({kMainEntry, std::move(record)});
-  });
+void make_call(const Runtime::Run& run, const Buffers& buffers) {
+  std::vector<Shape> shapes;
+  run(buffers.entry, buffers.inputs, buffers.outputs, {}, &shapes);
+  for (size_t at = 0; at < shapes.size(); ++at) {
+    if (buffers.shapes[at] != nullptr) std::ranges::copy(shapes[at], buffers.shapes[at]);
+  }
 }
 
 }  // namespace
@@ -57,26 +78,63 @@ tilecast_status tilecast_runtime_create(const tilecast_executable* executable, i
   });
 }
 
-void tilecast_runtime_free(tilecast_runtime* runtime) { delete runtime; }
+void tilecast_runtime_free(tilecast_runtime* runtime) {
+  if (runtime != nullptr) runtime->runtime.wait();
+  delete runtime;
+}
+
+tilecast_status tilecast_runtime_reset(tilecast_runtime* runtime) {
+  return guarded([&] { required(runtime, "runtime")->runtime.reset_state(); });
+}
 
 tilecast_status tilecast_run(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
                              const tilecast_output* outputs, size_t output_count) {
-  return guarded(
-      [&] { enqueue(runtime, checked_buffers(runtime, inputs, input_count, outputs, output_count)).wait(); });
+  return tilecast_run_entry(runtime, nullptr, inputs, input_count, outputs, output_count);
+}
+
+tilecast_status tilecast_run_entry(tilecast_runtime* runtime, const char* entry, const tilecast_input* inputs,
+                                   size_t input_count, const tilecast_output* outputs, size_t output_count) {
+  return guarded([&] {
+    make_call([&](auto&&... arguments) { runtime->runtime.run(arguments...); },
+              checked_buffers(runtime, entry, inputs, input_count, outputs, output_count));
+  });
 }
 
 tilecast_status tilecast_submit(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
                                 const tilecast_output* outputs, size_t output_count, tilecast_call** call) {
+  return tilecast_submit_entry(runtime, nullptr, inputs, input_count, outputs, output_count, call);
+}
+
+tilecast_status tilecast_submit_entry(tilecast_runtime* runtime, const char* entry, const tilecast_input* inputs,
+                                      size_t input_count, const tilecast_output* outputs, size_t output_count,
+                                      tilecast_call** call) {
   return give(call, "call", [&] {
-    Buffers buffers = checked_buffers(runtime, inputs, input_count, outputs, output_count);
+    Buffers buffers = checked_buffers(runtime, entry, inputs, input_count, outputs, output_count);
     for (std::span<const std::byte>& input : buffers.inputs) {
       input = buffers.copies.emplace_back(Bytes::own(std::vector(input.begin(), input.end()))).data;
     }
-    return new tilecast_call{enqueue(runtime, std::move(buffers))};
+    const auto outcome = std::make_shared<std::promise<std::exception_ptr>>();
+    auto made = std::make_unique<tilecast_call>(tilecast_call{outcome->get_future()});
+    runtime->runtime.submit([outcome, buffers = std::move(buffers)](const Runtime::Run& run) {
+      std::exception_ptr thrown;
+      try {
+        make_call(run, buffers);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      outcome->set_value(std::move(thrown));
+    });
+    return made.release();
   });
 }
 
 tilecast_status tilecast_wait(tilecast_call* call) {
   const std::unique_ptr<tilecast_call> owned(call);
-  return guarded([&] { required(call, "call")->outcome.wait(); });
+  return guarded([&] {
+    const bool is_inherited = required(call, "call")->forks != fork_count();
+    if (is_inherited && call->thrown.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+      fail(ErrorKind::Input, "this call was submitted before the process forked, and runs only in the parent");
+    }
+    if (const std::exception_ptr thrown = call->thrown.get()) std::rethrow_exception(thrown);
+  });
 }

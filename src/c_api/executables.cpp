@@ -1,8 +1,9 @@
-// Loading an executable, and asking for its ports.
+// Loading an executable, and asking for its entries and ports.
 #include <array>
 
 #include "c_api/handles.h"
 #include "c_api/status.h"
+#include "executable/entries.h"
 #include "support/text.h"
 
 using namespace tilecast;
@@ -34,47 +35,85 @@ tilecast_dtype dtype_of(const Port& port) {
        printable(port.name), name_of(port.format));
 }
 
-// The results point into `ports`.
-std::vector<tilecast_port> described(const std::vector<Port>& ports) {
-  std::vector<tilecast_port> results;
+const tilecast_port* const* describe_ports(const std::vector<Port>& ports, tilecast_executable& owner) {
+  std::vector<const tilecast_port*>& list = owner.port_lists.emplace_back();
   for (const Port& port : ports) {
-    results.push_back({port.name.c_str(), dtype_of(port), port.shape.size(), port.shape.data(),
-                       static_cast<size_t>(element_count(port.shape) * size_bytes(port.format))});
+    owner.ports.push_back({port.name.c_str(), dtype_of(port), port.shape.size(), port.shape.data(),
+                           static_cast<size_t>(element_count(port.shape) * size_bytes(port.format))});
+    list.push_back(&owner.ports.back());
   }
-  return results;
+  return list.data();
 }
 
-const tilecast_port* port_at(const std::vector<tilecast_port>& ports, size_t index, std::string_view kind) {
-  if (index >= ports.size()) {
-    fail(ErrorKind::Input, "there is no {} {}: the model has {}, counted from 0", kind, index, ports.size());
+size_t checked_index(size_t index, size_t count, std::string_view kind) {
+  if (index >= count) fail(ErrorKind::Input, "there is no {} {}: the model has {}, counted from 0", kind, index, count);
+  return index;
+}
+
+std::vector<Shape> shapes_of(std::span<const tilecast_shape> given) {
+  std::vector<Shape> shapes;
+  for (const tilecast_shape& shape : given) {
+    if (shape.rank > 0) required(shape.sizes, fmt::format("shapes[{}].sizes", shapes.size()));
+    shapes.emplace_back(shape.sizes, shape.sizes + shape.rank);
   }
-  return &ports[index];
+  return shapes;
 }
 
 }  // namespace
 
 tilecast_status tilecast_load(const char* path, tilecast_executable** executable) {
   return give(executable, "executable", [&] {
-    const auto shared = std::make_shared<const Executable>(load_executable(required(path, "path")));
-    const Entry& entry = shared->entries.at(kMainEntry);
-    return new tilecast_executable{shared, described(entry.inputs), described(entry.outputs)};
+    auto loaded = std::make_unique<tilecast_executable>();
+    loaded->shared = std::make_shared<const Executable>(load_executable(required(path, "path")));
+    for (const Entry& entry : loaded->shared->entries) {
+      loaded->entries.push_back({entry.name.c_str(), entry.inputs.size(), describe_ports(entry.inputs, *loaded),
+                                 entry.outputs.size(), describe_ports(entry.outputs, *loaded)});
+    }
+    return loaded.release();
   });
 }
 
 void tilecast_executable_free(tilecast_executable* executable) { delete executable; }
 
 size_t tilecast_input_count(const tilecast_executable* executable) {
-  return executable == nullptr ? 0 : executable->inputs.size();
+  return executable == nullptr ? 0 : executable->entries[0].input_count;
 }
 
 size_t tilecast_output_count(const tilecast_executable* executable) {
-  return executable == nullptr ? 0 : executable->outputs.size();
+  return executable == nullptr ? 0 : executable->entries[0].output_count;
 }
 
 tilecast_status tilecast_input_port(const tilecast_executable* executable, size_t index, const tilecast_port** port) {
-  return give(port, "port", [&] { return port_at(required(executable, "executable")->inputs, index, "input"); });
+  return give(port, "port", [&] {
+    const tilecast_entry& entry = required(executable, "executable")->entries[0];
+    return entry.inputs[checked_index(index, entry.input_count, "input")];
+  });
 }
 
 tilecast_status tilecast_output_port(const tilecast_executable* executable, size_t index, const tilecast_port** port) {
-  return give(port, "port", [&] { return port_at(required(executable, "executable")->outputs, index, "output"); });
+  return give(port, "port", [&] {
+    const tilecast_entry& entry = required(executable, "executable")->entries[0];
+    return entry.outputs[checked_index(index, entry.output_count, "output")];
+  });
+}
+
+size_t tilecast_entry_count(const tilecast_executable* executable) {
+  return executable == nullptr ? 0 : executable->entries.size();
+}
+
+tilecast_status tilecast_entry_at(const tilecast_executable* executable, size_t index, const tilecast_entry** entry) {
+  return give(entry, "entry", [&] {
+    const std::vector<tilecast_entry>& entries = required(executable, "executable")->entries;
+    return &entries[checked_index(index, entries.size(), "entry")];
+  });
+}
+
+tilecast_status tilecast_entry_find(const tilecast_executable* executable, const char* name,
+                                    const tilecast_shape* shapes, size_t shape_count, const tilecast_entry** entry) {
+  return give(entry, "entry", [&] {
+    const Executable& shared = *required(executable, "executable")->shared;
+    const std::vector<int32_t> buckets = find_buckets(shared, entry_name(name));
+    if (shapes == nullptr) return &executable->entries[buckets.front()];
+    return &executable->entries[choose_bucket(shared, buckets, shapes_of({shapes, shape_count}))];
+  });
 }

@@ -1,32 +1,37 @@
 // What the handles of tilecast.h hold. Each shares the executable, so they can be freed in any order.
 #pragma once
 
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "c_api/tilecast.h"
-#include "c_api/worker.h"
+#include "runtime/recording.h"
 #include "runtime/runtime.h"
-#include "simulator/timing.h"
 
 namespace tilecast::c_api {
-inline constexpr int32_t kMainEntry = 0;
+
+inline std::optional<std::string_view> entry_name(const char* name) {
+  if (name == nullptr) return std::nullopt;
+  return name;
 }
+
+}  // namespace tilecast::c_api
 
 struct tilecast_executable {
   std::shared_ptr<const tilecast::Executable> shared;
-  std::vector<tilecast_port> inputs;
-  std::vector<tilecast_port> outputs;
+  std::vector<tilecast_entry> entries;
+  // What the entries point to.
+  std::deque<tilecast_port> ports;
+  std::deque<std::vector<const tilecast_port*>> port_lists;
 };
 
 struct tilecast_runtime {
   std::shared_ptr<const tilecast::Executable> executable;
   tilecast::Runtime runtime;
-  std::optional<std::vector<tilecast::RecordedCall>> recording;  // only the worker touches it
-  tilecast::c_api::Worker worker;                                // last, so that it ends while the rest is alive
-};
-
-struct tilecast_call {
-  tilecast::c_api::Outcome outcome;
+  std::mutex recording_mutex;
+  std::optional<tilecast::Recording> recording;
 };

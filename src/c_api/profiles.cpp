@@ -6,6 +6,7 @@
 #include "c_api/handles.h"
 #include "c_api/status.h"
 #include "profiler/json.h"
+#include "runtime/call_queue.h"
 #include "support/text.h"
 
 using namespace tilecast;
@@ -24,35 +25,57 @@ struct tilecast_profile {
   std::map<std::string, double> figures;
 };
 
+struct tilecast_recording {
+  Recording calls;
+};
+
 tilecast_status tilecast_profile_create(const tilecast_executable* executable, int64_t calls, int64_t in_flight,
                                         tilecast_profile** profile) {
+  return tilecast_profile_create_entry(executable, nullptr, calls, in_flight, profile);
+}
+
+tilecast_status tilecast_profile_create_entry(const tilecast_executable* executable, const char* entry, int64_t calls,
+                                              int64_t in_flight, tilecast_profile** profile) {
   return give(profile, "profile", [&] {
-    return new tilecast_profile(Profile(required(executable, "executable")->shared, calls, in_flight));
+    return new tilecast_profile(
+        Profile::of_entry(required(executable, "executable")->shared, entry_name(entry), calls, in_flight));
   });
 }
 
 tilecast_status tilecast_profile_begin(tilecast_runtime* runtime) {
-  const auto begin = [runtime] {
+  return guarded([&] {
+    const std::scoped_lock lock(required(runtime, "runtime")->recording_mutex);
     if (runtime->recording) fail(ErrorKind::Input, "a profile has already begun: call tilecast_profile_end first");
-    runtime->recording.emplace();
-  };
-  return guarded([&] { required(runtime, "runtime")->worker.add(begin).wait(); });
-}
-
-tilecast_status tilecast_profile_end(tilecast_runtime* runtime, int64_t in_flight, tilecast_profile** profile) {
-  std::unique_ptr<tilecast_profile> result;
-  // After a failure the recording goes on, so that no call is lost.
-  const auto end = [&] {
-    if (!runtime->recording) fail(ErrorKind::Input, "no profile has begun: call tilecast_profile_begin first");
-    if (runtime->recording->empty()) fail(ErrorKind::Input, "this profile holds no call: run or submit one first");
-    result = std::make_unique<tilecast_profile>(Profile(runtime->executable, *runtime->recording, in_flight));
-    runtime->recording.reset();
-  };
-  return give(profile, "profile", [&] {
-    required(runtime, "runtime")->worker.add(end).wait();
-    return result.release();
+    runtime->recording.emplace(&runtime->runtime);
   });
 }
+
+// After a failure the recording goes on, so that no call is lost.
+tilecast_status tilecast_profile_end(tilecast_runtime* runtime, int64_t in_flight, tilecast_profile** profile) {
+  return give(profile, "profile", [&] {
+    const std::scoped_lock lock(required(runtime, "runtime")->recording_mutex);
+    if (!runtime->recording) fail(ErrorKind::Input, "no profile has begun: call tilecast_profile_begin first");
+    runtime->runtime.wait();
+    auto* result = new tilecast_profile(Profile(runtime->recording->calls(), in_flight));
+    runtime->recording.reset();
+    return result;
+  });
+}
+
+tilecast_status tilecast_recording_create(tilecast_recording** recording) {
+  return give(recording, "recording", [] { return new tilecast_recording(); });
+}
+
+tilecast_status tilecast_recording_profile(const tilecast_recording* recording, int64_t in_flight,
+                                           tilecast_profile** profile) {
+  return give(profile, "profile", [&] {
+    const Recording& calls = required(recording, "recording")->calls;
+    CallQueue::wait_for_all();
+    return new tilecast_profile(Profile(calls.calls(), in_flight));
+  });
+}
+
+void tilecast_recording_free(tilecast_recording* recording) { delete recording; }
 
 void tilecast_profile_free(tilecast_profile* profile) { delete profile; }
 

@@ -45,9 +45,10 @@ typedef enum tilecast_dtype {
 typedef struct tilecast_executable tilecast_executable;
 typedef struct tilecast_runtime tilecast_runtime;
 typedef struct tilecast_call tilecast_call;
+typedef struct tilecast_recording tilecast_recording;
 typedef struct tilecast_profile tilecast_profile;
 
-/* Such as "0.1.0". */
+/* Such as "0.2.0". */
 const char* tilecast_version(void);
 
 /* The message of this thread's latest failure, or "". It lasts until the thread's next failure. */
@@ -68,12 +69,37 @@ typedef struct tilecast_port {
 tilecast_status tilecast_load(const char* path, tilecast_executable** executable);
 void tilecast_executable_free(tilecast_executable* executable);
 
+/* The ports of the first entry, which is the only one of most executables. */
 size_t tilecast_input_count(const tilecast_executable* executable);
 size_t tilecast_output_count(const tilecast_executable* executable);
 tilecast_status tilecast_input_port(const tilecast_executable* executable, size_t index, const tilecast_port** port);
 tilecast_status tilecast_output_port(const tilecast_executable* executable, size_t index, const tilecast_port** port);
 
-/* Calls. They take one buffer for each port, in the ports' order, of exactly the port's size_bytes. */
+/* A way to call the executable. An entry that was compiled for several shapes appears once for each of these buckets,
+ * under a name such as "step[batch=4]". The executable owns it, and later versions may add fields at its end.
+ *
+ * Wherever a function takes an entry's name, that may be "step" or "step[batch=4]", or NULL for the first entry. */
+typedef struct tilecast_entry {
+  const char* name;
+  size_t input_count;
+  const tilecast_port* const* inputs;
+  size_t output_count;
+  const tilecast_port* const* outputs;
+} tilecast_entry;
+
+typedef struct tilecast_shape {
+  size_t rank;
+  const int64_t* sizes;
+} tilecast_shape;
+
+size_t tilecast_entry_count(const tilecast_executable* executable);
+tilecast_status tilecast_entry_at(const tilecast_executable* executable, size_t index, const tilecast_entry** entry);
+/* The entry's bucket whose inputs have these shapes, or with NULL for the shapes its first. */
+tilecast_status tilecast_entry_find(const tilecast_executable* executable, const char* name,
+                                    const tilecast_shape* shapes, size_t shape_count, const tilecast_entry** entry);
+
+/* Calls. They take one buffer for each port, in the ports' order, of exactly the port's size_bytes. The inputs' sizes
+ * choose among an entry's buckets. Where two buckets have equal sizes, name the one that tilecast_entry_find gives. */
 
 typedef struct tilecast_input {
   const void* data;
@@ -90,15 +116,22 @@ typedef struct tilecast_output {
 tilecast_status tilecast_runtime_create(const tilecast_executable* executable, int threads, tilecast_runtime** runtime);
 /* First waits for the calls that were submitted. */
 void tilecast_runtime_free(tilecast_runtime* runtime);
+/* Each runtime has its own state. This puts it back as it was at the start, after the calls that were submitted. */
+tilecast_status tilecast_runtime_reset(tilecast_runtime* runtime);
 
 /* A runtime's calls run one at a time, in the order in which they were made. One that fails does not stop the next. */
 tilecast_status tilecast_run(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
                              const tilecast_output* outputs, size_t output_count);
+tilecast_status tilecast_run_entry(tilecast_runtime* runtime, const char* entry, const tilecast_input* inputs,
+                                   size_t input_count, const tilecast_output* outputs, size_t output_count);
 
 /* Checks the buffers, copies the inputs and returns at once. The memory that the outputs point to must stay until
  * tilecast_wait returns. */
 tilecast_status tilecast_submit(tilecast_runtime* runtime, const tilecast_input* inputs, size_t input_count,
                                 const tilecast_output* outputs, size_t output_count, tilecast_call** call);
+tilecast_status tilecast_submit_entry(tilecast_runtime* runtime, const char* entry, const tilecast_input* inputs,
+                                      size_t input_count, const tilecast_output* outputs, size_t output_count,
+                                      tilecast_call** call);
 /* Returns the call's status once it has ended, and frees it. Every call must be waited for, once. */
 tilecast_status tilecast_wait(tilecast_call* call);
 
@@ -107,10 +140,19 @@ tilecast_status tilecast_wait(tilecast_call* call);
 /* Times `calls` calls without inputs and without computing values. */
 tilecast_status tilecast_profile_create(const tilecast_executable* executable, int64_t calls, int64_t in_flight,
                                         tilecast_profile** profile);
+tilecast_status tilecast_profile_create_entry(const tilecast_executable* executable, const char* entry, int64_t calls,
+                                              int64_t in_flight, tilecast_profile** profile);
 /* Times the real calls made between these two. The second waits for those that were submitted. */
 tilecast_status tilecast_profile_begin(tilecast_runtime* runtime);
 tilecast_status tilecast_profile_end(tilecast_runtime* runtime, int64_t in_flight, tilecast_profile** profile);
 void tilecast_profile_free(tilecast_profile* profile);
+
+/* A recording collects the calls of every runtime in the process until it is freed. */
+tilecast_status tilecast_recording_create(tilecast_recording** recording);
+/* Times those made so far, in order, once the submitted ones have ended. Only calls of one executable overlap. */
+tilecast_status tilecast_recording_profile(const tilecast_recording* recording, int64_t in_flight,
+                                           tilecast_profile** profile);
+void tilecast_recording_free(tilecast_recording* recording);
 
 /* The summary as JSON, with the keys that `tilecast profile --json` prints. The profile owns the text. */
 tilecast_status tilecast_profile_summary(const tilecast_profile* profile, const char** json);

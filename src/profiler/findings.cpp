@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "profiler/summarise.h"
 #include "support/error.h"
 #include "support/thread_pool.h"
 
@@ -20,7 +19,7 @@ struct Experiment {
   std::vector<std::string> keys;
 };
 
-std::vector<Experiment> experiments_for(const Executable& executable) {
+std::vector<Experiment> experiments_for(std::span<const Stretch> stretches) {
   std::vector<Experiment> experiments = {
       {"Waiting for DRAM", "twice the DRAM rate", 2, {"dram.gb_per_s"}},
       {"Arithmetic in the engines", "twice the clock", 2, {"clock_ghz"}},
@@ -38,10 +37,10 @@ std::vector<Experiment> experiments_for(const Executable& executable) {
       {"Work on the host", "a host twice as fast", 2, {"host.gb_per_s", "host.ops_per_ns"}},
       {"The driver", "half its fixed cost per call", 0.5, {"host.call_us"}},
   };
-  if (executable.target.chiplets > 1) {
+  if (std::ranges::any_of(stretches, [](const Stretch& each) { return each.executable->target.chiplets > 1; })) {
     experiments.push_back({"Copies between chiplets", "twice the die link's rate", 2, {"die_link.gb_per_s"}});
   }
-  if (executable.devices > 1) {
+  if (std::ranges::any_of(stretches, [](const Stretch& each) { return each.executable->devices > 1; })) {
     experiments.push_back({"Copies between devices", "twice the device link's rate", 2, {"device_link.gb_per_s"}});
     experiments.push_back({"Round trips between devices", "half the link's latency", 0.5, {"device_link.latency_ns"}});
   }
@@ -83,14 +82,19 @@ std::optional<Target> changed_target(const Target& target, const std::map<std::s
   }
 }
 
-Finding measure(const Executable& executable, std::span<const RecordedCall* const> calls, const Summary& before,
-                const Experiment& experiment) {
-  Finding finding{experiment.cause, experiment.change, overrides_for(executable.target, experiment)};
-  std::optional<Target> target = changed_target(executable.target, finding.overrides);
-  if (!target || before.latency_us <= 0) return finding;
-  Executable changed = executable;
-  changed.target = std::move(*target);
-  const Summary after = summarise(changed, simulate_timing(changed, calls, before.in_flight));
+Finding measure(std::vector<Stretch> stretches, const Summary& before, const Experiment& experiment) {
+  Finding finding{experiment.cause, experiment.change, overrides_for(stretches[0].executable->target, experiment)};
+  if (before.latency_us <= 0) return finding;
+  std::map<const Executable*, Executable> changed;
+  for (Stretch& stretch : stretches) {
+    const auto [copy, is_new] = changed.try_emplace(stretch.executable, *stretch.executable);
+    stretch.executable = &copy->second;
+    if (!is_new) continue;
+    std::optional<Target> target = changed_target(copy->second.target, overrides_for(copy->second.target, experiment));
+    if (!target) return finding;
+    copy->second.target = std::move(*target);
+  }
+  const Summary after = summarise(time_stretches(stretches, before.in_flight));
   finding.latency_us = after.latency_us;
   finding.gain = 1 - after.latency_us / before.latency_us;
   finding.layer = layer_that_gains_most(before, after);
@@ -99,15 +103,15 @@ Finding measure(const Executable& executable, std::span<const RecordedCall* cons
 
 }  // namespace
 
-std::vector<Finding> measure_findings(const Executable& executable, std::span<const RecordedCall* const> calls,
-                                      const Summary& summary) {
-  const std::vector<Experiment> experiments = experiments_for(executable);
+std::vector<Finding> measure_findings(std::span<const Stretch> stretches, const Summary& summary) {
+  const std::vector<Experiment> experiments = experiments_for(stretches);
   std::vector<Finding> findings(experiments.size());
   // Each thread holds a copy of the commands and a timeline.
   constexpr int kMostThreads = 4;
   ThreadPool pool(std::min(available_threads(), kMostThreads));
-  pool.for_each(std::ssize(experiments),
-                [&](int64_t index) { findings[index] = measure(executable, calls, summary, experiments[index]); });
+  pool.for_each(std::ssize(experiments), [&](int64_t index) {
+    findings[index] = measure({stretches.begin(), stretches.end()}, summary, experiments[index]);
+  });
   std::erase_if(findings, [](const Finding& finding) { return finding.gain < kLeastGain; });
   std::ranges::stable_sort(findings, std::greater<>(), &Finding::gain);
   return findings;

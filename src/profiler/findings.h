@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "profiler/summary.h"
-#include "simulator/timing.h"
+#include "profiler/parts.h"
 
 namespace tilecast {
 
@@ -22,9 +21,8 @@ struct Finding {
 
 namespace profiler {
 
-// `summary` is that of the calls on the executable's own target. The largest gain is first; none is below 1%.
-std::vector<Finding> measure_findings(const Executable& executable, std::span<const RecordedCall* const> calls,
-                                      const Summary& summary);
+// `summary` is that of the calls on the executables' own targets. The largest gain is first; none is below 1%.
+std::vector<Finding> measure_findings(std::span<const Stretch> stretches, const Summary& summary);
 
 }  // namespace profiler
 }  // namespace tilecast

@@ -10,7 +10,9 @@ const std::string& layer_name(const Executable& executable, const Timeline& time
   return executable.entries[timeline.calls[command.call].entry].layers[command.command->layer].name;
 }
 
-std::vector<std::string> command_names(const Executable& executable, const Timeline& timeline) {
+std::vector<std::string> command_names(const Part& part) {
+  const Executable& executable = *part.executable;
+  const Timeline& timeline = part.timeline;
   std::vector<std::string> names(timeline.commands.size());
   for (const TimedCall& call : timeline.calls) {
     std::unordered_map<std::string_view, int64_t> counts;
@@ -19,8 +21,8 @@ std::vector<std::string> command_names(const Executable& executable, const Timel
       if (timed.skipped) continue;
       const std::string& layer = layer_name(executable, timeline, timed);
       names[index] = has_chiplet_layout(executable.target) && timed.queue.kind != CommandKind::Host
-                         ? fmt::format("{0}_W{0}_{1}_{2}", timed.call, layer, counts[layer]++)
-                         : fmt::format("{}_{}_{}", timed.call, layer, counts[layer]++);
+                         ? fmt::format("{0}_W{0}_{1}_{2}", part.call_numbers[timed.call], layer, counts[layer]++)
+                         : fmt::format("{}_{}_{}", part.call_numbers[timed.call], layer, counts[layer]++);
     }
   }
   return names;

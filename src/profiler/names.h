@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "simulator/timing.h"
+#include "profiler/parts.h"
 
 namespace tilecast::profiler {
 
@@ -14,6 +14,6 @@ inline bool has_chiplet_layout(const Target& target) { return target.chiplets > 
 const std::string& layer_name(const Executable& executable, const Timeline& timeline, const TimedCommand& command);
 
 // One for each of the timeline's commands; empty for those that were skipped.
-std::vector<std::string> command_names(const Executable& executable, const Timeline& timeline);
+std::vector<std::string> command_names(const Part& part);
 
 }  // namespace tilecast::profiler

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "executable/entries.h"
 #include "profiler/names.h"
 #include "profiler/sram.h"
-#include "profiler/summarise.h"
 #include "profiler/trace.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace {
@@ -25,93 +26,123 @@ std::vector<bool> find_critical(const Timeline& timeline) {
   return critical;
 }
 
-}  // namespace
-
-Profile::Profile(std::shared_ptr<const Executable> executable, int64_t calls, int64_t in_flight,
-                 const PlannedCall& call)
-    : executable_(std::move(executable)) {
-  if (calls < 1 || calls > kMaxCalls) fail(ErrorKind::Input, "calls is {}; it must be from 1 to {}", calls, kMaxCalls);
-  DerivedCall derived = derive_call(*executable_, call.entry, call.inputs);
-  assumptions_ = std::move(derived.assumptions);
-  recorded_.push_back(std::move(derived.call));
-  timeline_ = simulate_timing(*executable_, calls_to_time(calls), in_flight);
-}
-
-Profile::Profile(std::shared_ptr<const Executable> executable, const std::vector<PlannedCall>& calls, int64_t in_flight)
-    : executable_(std::move(executable)) {
-  for (const PlannedCall& call : calls) {
-    DerivedCall derived = derive_call(*executable_, call.entry, call.inputs);
-    recorded_.push_back(std::move(derived.call));
-    for (std::string& sentence : derived.assumptions) {
-      if (std::ranges::find(assumptions_, sentence) == assumptions_.end()) assumptions_.push_back(std::move(sentence));
-    }
-  }
-  timeline_ = simulate_timing(*executable_, calls_to_time(calls.size()), in_flight);
-}
-
-Profile::Profile(std::shared_ptr<const Executable> executable, const std::vector<RecordedCall>& calls,
-                 int64_t in_flight)
-    : executable_(std::move(executable)), recorded_(calls) {
-  timeline_ = simulate_timing(*executable_, calls_to_time(calls.size()), in_flight);
-}
-
-std::vector<const RecordedCall*> Profile::calls_to_time(size_t calls) const {
-  std::vector<const RecordedCall*> pointers;
-  pointers.reserve(calls);
-  for (size_t call = 0; call < calls; ++call) pointers.push_back(&recorded_[call % recorded_.size()]);
-  return pointers;
-}
-
-Summary Profile::summary() const {
-  Summary summary = profiler::summarise(*executable_, timeline_);
-  summary.assumptions = assumptions_;
-  return summary;
-}
-
-std::vector<ProfiledCommand> Profile::commands() const {
-  std::vector<std::string> names = profiler::command_names(*executable_, timeline_);
-  const std::vector<bool> critical = find_critical(timeline_);
-  std::vector<ProfiledCommand> commands;
+void list_commands(const profiler::Part& part, std::vector<ProfiledCommand>& commands) {
+  std::vector<std::string> names = profiler::command_names(part);
+  const std::vector<bool> critical = find_critical(part.timeline);
   for (size_t index = 0; index < names.size(); ++index) {
-    const TimedCommand& timed = timeline_.commands[index];
+    const TimedCommand& timed = part.timeline.commands[index];
     if (timed.skipped) continue;
-    commands.push_back({.call = timed.call,
+    commands.push_back({.call = part.call_numbers[timed.call],
                         .name = std::move(names[index]),
                         .kind = timed.queue.kind,
                         .chiplet = timed.queue.chiplet,
-                        .layer = profiler::layer_name(*executable_, timeline_, timed),
+                        .layer = profiler::layer_name(*part.executable, part.timeline, timed),
                         .start_us = microseconds(timed.start_ns),
                         .duration_us = microseconds(timed.end_ns - timed.start_ns),
                         .bytes = timed.bytes,
                         .macs = timed.macs,
                         .critical = critical[index]});
   }
+}
+
+}  // namespace
+
+Profile::Profile(const std::shared_ptr<const Executable>& executable, int64_t calls, int64_t in_flight,
+                 const PlannedCall& call) {
+  if (calls < 1 || calls > kMaxCalls) fail(ErrorKind::Input, "calls is {}; it must be from 1 to {}", calls, kMaxCalls);
+  add_planned(executable, call);
+  time(calls, in_flight);
+}
+
+Profile::Profile(const std::shared_ptr<const Executable>& executable, const std::vector<PlannedCall>& calls,
+                 int64_t in_flight) {
+  for (const PlannedCall& call : calls) add_planned(executable, call);
+  time(calls.size(), in_flight);
+}
+
+Profile::Profile(const std::shared_ptr<const Executable>& executable, const std::vector<RecordedCall>& calls,
+                 int64_t in_flight) {
+  for (const RecordedCall& call : calls) recorded_.emplace_back(executable, call);
+  time(calls.size(), in_flight);
+}
+
+Profile::Profile(std::vector<Call> calls, int64_t in_flight) : recorded_(std::move(calls)) {
+  time(recorded_.size(), in_flight);
+}
+
+Profile Profile::of_entry(const std::shared_ptr<const Executable>& executable, std::optional<std::string_view> name,
+                          int64_t calls, int64_t in_flight) {
+  const std::vector<int32_t> buckets = find_buckets(*executable, name);
+  Profile profile(executable, calls, in_flight, {buckets.front()});
+  if (buckets.size() > 1) {
+    profile.assume(
+        fmt::format("The inputs are those of {}, the first of {} buckets. To time another, name it as the entry.",
+                    printable(executable->entries[buckets.front()].name), buckets.size()));
+  }
+  return profile;
+}
+
+void Profile::assume(std::string sentence) {
+  if (std::ranges::find(assumptions_, sentence) == assumptions_.end()) assumptions_.push_back(std::move(sentence));
+}
+
+void Profile::add_planned(const std::shared_ptr<const Executable>& executable, const PlannedCall& call) {
+  DerivedCall derived = derive_call(*executable, call.entry, call.inputs);
+  recorded_.emplace_back(executable, std::move(derived.call));
+  for (std::string& sentence : derived.assumptions) assume(std::move(sentence));
+}
+
+void Profile::time(size_t calls, int64_t in_flight) {
+  if (calls == 0) fail(ErrorKind::Input, "this profile holds no call: run or submit one first");
+  parts_ = profiler::time_stretches(stretches(calls), in_flight);
+}
+
+std::vector<profiler::Stretch> Profile::stretches(size_t calls) const {
+  std::vector<profiler::Stretch> stretches;
+  for (size_t at = 0; at < calls; ++at) {
+    const auto& [executable, call] = recorded_[at % recorded_.size()];
+    if (stretches.empty() || stretches.back().executable != executable.get()) stretches.push_back({executable.get()});
+    stretches.back().calls.push_back(&call);
+  }
+  return stretches;
+}
+
+Summary Profile::summary() const {
+  Summary summary = profiler::summarise(parts_);
+  summary.assumptions = assumptions_;
+  return summary;
+}
+
+std::vector<ProfiledCommand> Profile::commands() const {
+  std::vector<ProfiledCommand> commands;
+  for (const profiler::Part& part : parts_) list_commands(part, commands);
+  if (parts_.size() > 1) std::ranges::stable_sort(commands, {}, &ProfiledCommand::call);
   return commands;
 }
 
 std::vector<ProfiledBlock> Profile::sram_blocks() const {
   std::vector<ProfiledBlock> blocks;
-  profiler::visit_sram_blocks(*executable_, timeline_, [&](const profiler::SramBlock& block) {
-    if (block.engine > 0) return;
-    blocks.push_back({.chiplet = block.chiplet,
-                      .shared = block.engine == profiler::kSharedMemory,
-                      .layer = profiler::layer_name(*executable_, timeline_, *block.writer),
-                      .address = block.address,
-                      .bytes = block.bytes,
-                      .start_us = microseconds(block.start_ns),
-                      .duration_us = microseconds(block.end_ns - block.start_ns)});
-  });
+  for (const profiler::Part& part : parts_) {
+    profiler::visit_sram_blocks(*part.executable, part.timeline, [&](const profiler::SramBlock& block) {
+      if (block.engine > 0) return;
+      blocks.push_back({.chiplet = block.chiplet,
+                        .shared = block.engine == profiler::kSharedMemory,
+                        .layer = profiler::layer_name(*part.executable, part.timeline, *block.writer),
+                        .address = block.address,
+                        .bytes = block.bytes,
+                        .start_us = microseconds(block.start_ns),
+                        .duration_us = microseconds(block.end_ns - block.start_ns)});
+    });
+  }
   return blocks;
 }
 
 std::vector<Finding> Profile::findings() const {
+  const Summary before = summary();
   // Repeats of a call that do not overlap all take the same time.
-  const size_t calls = timeline_.in_flight == 1 ? recorded_.size() : timeline_.calls.size();
-  return profiler::measure_findings(*executable_, calls_to_time(calls), summary());
+  return profiler::measure_findings(stretches(before.in_flight == 1 ? recorded_.size() : before.calls), before);
 }
 
-void Profile::save_trace(const std::filesystem::path& path) const {
-  write_file(path, profiler::encode_trace(*executable_, timeline_));
-}
+void Profile::save_trace(const std::filesystem::path& path) const { write_file(path, profiler::encode_trace(parts_)); }
 
 }  // namespace tilecast

@@ -1,4 +1,4 @@
-// The simulated timing of some calls of an executable, as a summary, a list of commands and a Perfetto trace.
+// The simulated timing of some calls as a summary, a list of commands and a Perfetto trace.
 #pragma once
 
 #include <cstdint>
@@ -47,12 +47,22 @@ struct ProfiledBlock {
 // Constructors run the timing simulator. Bad arguments are ErrorKind::Input.
 class Profile {
  public:
+  using Call = std::pair<std::shared_ptr<const Executable>, RecordedCall>;
+
   // Timing only: `calls` calls like `call`, at most `in_flight` of them at a time.
-  Profile(std::shared_ptr<const Executable> executable, int64_t calls, int64_t in_flight, const PlannedCall& call = {});
+  Profile(const std::shared_ptr<const Executable>& executable, int64_t calls, int64_t in_flight,
+          const PlannedCall& call = {});
+  // Likewise of the entry or bucket of this name, by default the first.
+  static Profile of_entry(const std::shared_ptr<const Executable>& executable, std::optional<std::string_view> name,
+                          int64_t calls, int64_t in_flight);
   // Timing only, of calls that differ.
-  Profile(std::shared_ptr<const Executable> executable, const std::vector<PlannedCall>& calls, int64_t in_flight);
+  Profile(const std::shared_ptr<const Executable>& executable, const std::vector<PlannedCall>& calls,
+          int64_t in_flight);
   // Of calls that ran with values. A RecordedCall is {entry, ControlRecord}.
-  Profile(std::shared_ptr<const Executable> executable, const std::vector<RecordedCall>& calls, int64_t in_flight);
+  Profile(const std::shared_ptr<const Executable>& executable, const std::vector<RecordedCall>& calls,
+          int64_t in_flight);
+  // Of calls of any executables. Each waits for the earlier calls of other executables.
+  Profile(std::vector<Call> calls, int64_t in_flight);
 
   Summary summary() const;
   // By call, then in the executable's order. Commands that a predicate skipped are left out.
@@ -60,17 +70,20 @@ class Profile {
   std::vector<ProfiledBlock> sram_blocks() const;
   // Times the calls again, about ten times.
   std::vector<Finding> findings() const;
-  const Target& target() const { return executable_->target; }
+  // The first call's.
+  const Target& target() const { return recorded_[0].first->target; }
   void save_trace(const std::filesystem::path& path) const;
 
  private:
   // `recorded_`, as many times over as makes `calls` calls.
-  std::vector<const RecordedCall*> calls_to_time(size_t calls) const;
+  std::vector<profiler::Stretch> stretches(size_t calls) const;
+  void add_planned(const std::shared_ptr<const Executable>& executable, const PlannedCall& call);
+  void assume(std::string sentence);
+  void time(size_t calls, int64_t in_flight);
 
-  std::shared_ptr<const Executable> executable_;
   std::vector<std::string> assumptions_;
-  std::vector<RecordedCall> recorded_;
-  Timeline timeline_;
+  std::vector<Call> recorded_;
+  std::vector<profiler::Part> parts_;
 };
 
 }  // namespace tilecast

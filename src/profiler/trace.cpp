@@ -31,75 +31,96 @@ std::string side_text(const Target& target, const Transfer& transfer, bool sourc
   return text;
 }
 
-class TraceBuilder {
- public:
-  TraceBuilder(const Executable& executable, const Timeline& timeline)
-      : executable_(executable), target_(executable.target), timeline_(timeline) {}
+bool shows_collectives(const Part& part) {
+  return part.executable->target.device_link.collectives &&
+         std::ranges::any_of(part.timeline.commands, [](const TimedCommand& timed) {
+           return timed.command->collective >= 0 && !timed.skipped;
+         });
+}
 
-  std::string encode() && {
-    const bool collectives =
-        target_.device_link.collectives && std::ranges::any_of(timeline_.commands, [](const TimedCommand& timed) {
-          return timed.command->collective >= 0 && !timed.skipped;
-        });
-    for (int32_t device = 0; device < executable_.devices; ++device) add_device(device, collectives);
-    add_commands();
-    add_flows();
-    for (int32_t call = 0; call < std::ssize(timeline_.calls); ++call) add_call(call);
+struct DeviceTracks {
+  TrackId host = kNoTrack;
+  TrackId workload = kNoTrack;
+  TrackId ccl_workload = kNoTrack;
+  TrackId ccl_command = kNoTrack;
+};
+
+struct ChipletTracks {
+  std::array<TrackId, kCommandKindCount> commands{};
+  TrackId shared_use = kNoTrack;
+  TrackId scratchpad_use = kNoTrack;
+  TrackId dram_rate = kNoTrack;
+};
+
+// Devices of one kind, which all the parts for that target share.
+struct System {
+  std::vector<const Part*> parts;
+  std::vector<DeviceTracks> devices;
+  std::vector<ChipletTracks> chiplets;
+
+  const Target& target() const { return parts[0]->executable->target; }
+};
+
+ChipletTracks add_chiplet(PerfettoWriter& writer, TrackId group, TrackId host) {
+  ChipletTracks tracks;
+  for (int index = 0; index < kCommandKindCount; ++index) {
+    const auto kind = static_cast<CommandKind>(index);
+    tracks.commands[index] = kind == CommandKind::Host ? host : writer.add_track(group, std::string(name_of(kind)));
+  }
+  tracks.shared_use = writer.add_counter(group, "SRAM in use (shared memory)", "bytes");
+  tracks.scratchpad_use = writer.add_counter(group, "SRAM in use (scratchpads)", "bytes");
+  tracks.dram_rate = writer.add_counter(group, "DRAM bandwidth", "GB/s");
+  return tracks;
+}
+
+void add_devices(PerfettoWriter& writer, const std::string& suffix, System& system) {
+  int32_t devices = 0;
+  bool collectives = false;
+  for (const Part* part : system.parts) {
+    devices = std::max(devices, part->executable->devices);
+    collectives |= shows_collectives(*part);
+  }
+  const bool grouped = has_chiplet_layout(system.target());
+  for (int32_t device = 0; device < devices; ++device) {
+    const TrackId group = writer.add_track(kNoTrack, fmt::format("Device {}{}", device, suffix));
+    DeviceTracks& tracks = system.devices.emplace_back();
+    tracks.host = writer.add_track(group, std::string(name_of(CommandKind::Host)));
+    tracks.workload = grouped ? writer.add_track(group, "Device Workload") : tracks.host;
     if (collectives) {
+      tracks.ccl_workload = writer.add_track(group, "CCL Workload");
+      tracks.ccl_command = writer.add_track(writer.add_track(group, "CCL"), "CCL Command");
+    }
+    for (int64_t chiplet = 0; chiplet < system.target().chiplets; ++chiplet) {
+      const TrackId parent = grouped ? writer.add_track(group, fmt::format("Chiplet {}", chiplet)) : group;
+      system.chiplets.push_back(add_chiplet(writer, parent, tracks.host));
+    }
+  }
+}
+
+class SliceBuilder {
+ public:
+  SliceBuilder(const Part& part, const System& system)
+      : part_(part),
+        executable_(*part.executable),
+        target_(executable_.target),
+        timeline_(part.timeline),
+        devices_(std::span(system.devices).first(executable_.devices)),
+        chiplets_(system.chiplets) {}
+
+  // `flows` counts those of the whole trace.
+  std::vector<Slice> build(uint64_t& flows) && {
+    add_commands();
+    add_flows(flows);
+    for (int32_t call = 0; call < std::ssize(timeline_.calls); ++call) add_call(call);
+    if (shows_collectives(part_)) {
       for (const TimedVisit& visit : timeline_.visits) add_collectives(visit);
     }
     std::erase_if(slices_, [](const Slice& slice) { return slice.track == kNoTrack; });
-    std::ranges::stable_sort(slices_, {}, &Slice::start_ns);
-    for (const Slice& slice : slices_) writer_.add_slice(slice);
-
-    SramUse sram = trace_sram_use(executable_, timeline_);
-    write_counter(&ChipletTracks::shared_use, std::move(sram.shared));
-    write_counter(&ChipletTracks::scratchpad_use, std::move(sram.scratchpads));
-    write_counter(&ChipletTracks::dram_rate, timeline_.dram_gb_per_s);
-    return std::move(writer_).finish();
+    return std::move(slices_);
   }
 
  private:
-  struct DeviceTracks {
-    TrackId host = kNoTrack;
-    TrackId workload = kNoTrack;
-    TrackId ccl_workload = kNoTrack;
-    TrackId ccl_command = kNoTrack;
-  };
-  struct ChipletTracks {
-    std::array<TrackId, kCommandKindCount> commands{};
-    TrackId shared_use = kNoTrack;
-    TrackId scratchpad_use = kNoTrack;
-    TrackId dram_rate = kNoTrack;
-  };
-
   int64_t device_of(const TimedCommand& timed) const { return timed.queue.chiplet / target_.chiplets; }
-
-  void add_device(int32_t device, bool collectives) {
-    const TrackId group = writer_.add_track(kNoTrack, fmt::format("Device {}", device));
-    const bool grouped = has_chiplet_layout(target_);
-    DeviceTracks& tracks = devices_.emplace_back();
-    tracks.host = writer_.add_track(group, std::string(name_of(CommandKind::Host)));
-    tracks.workload = grouped ? writer_.add_track(group, "Device Workload") : tracks.host;
-    if (collectives) {
-      tracks.ccl_workload = writer_.add_track(group, "CCL Workload");
-      tracks.ccl_command = writer_.add_track(writer_.add_track(group, "CCL"), "CCL Command");
-    }
-    for (int64_t chiplet = 0; chiplet < target_.chiplets; ++chiplet) {
-      add_chiplet(grouped ? writer_.add_track(group, fmt::format("Chiplet {}", chiplet)) : group, tracks.host);
-    }
-  }
-
-  void add_chiplet(TrackId group, TrackId host) {
-    ChipletTracks& tracks = chiplets_.emplace_back();
-    for (int index = 0; index < kCommandKindCount; ++index) {
-      const auto kind = static_cast<CommandKind>(index);
-      tracks.commands[index] = kind == CommandKind::Host ? host : writer_.add_track(group, std::string(name_of(kind)));
-    }
-    tracks.shared_use = writer_.add_counter(group, "SRAM in use (shared memory)", "bytes");
-    tracks.scratchpad_use = writer_.add_counter(group, "SRAM in use (scratchpads)", "bytes");
-    tracks.dram_rate = writer_.add_counter(group, "DRAM bandwidth", "GB/s");
-  }
 
   Slice& add_slice(TrackId track, const Period& period, std::string name, std::string_view category) {
     return slices_.emplace_back(
@@ -108,7 +129,7 @@ class TraceBuilder {
 
   // Slice i is command i. A skipped command's slice has no track.
   void add_commands() {
-    std::vector<std::string> names = command_names(executable_, timeline_);
+    std::vector<std::string> names = command_names(part_);
     for (size_t index = 0; index < names.size(); ++index) {
       const TimedCommand& timed = timeline_.commands[index];
       const TrackId track = chiplets_[timed.queue.chiplet].commands[static_cast<size_t>(timed.queue.kind)];
@@ -128,8 +149,7 @@ class TraceBuilder {
     }
   }
 
-  void add_flows() {
-    uint64_t flow = 0;
+  void add_flows(uint64_t& flow) {
     for (const TimedVisit& visit : timeline_.visits) {
       const timing::Dependencies dependencies(*visit.block);
       for (int32_t index = 0; index < std::ssize(visit.block->commands); ++index) {
@@ -156,7 +176,8 @@ class TraceBuilder {
     }
     for (size_t device = 0; device < devices_.size(); ++device) {
       if (!windows[device].empty()) {
-        add_slice(devices_[device].workload, windows[device], fmt::format("Device Workload_{}", call), "Workload");
+        add_slice(devices_[device].workload, windows[device],
+                  fmt::format("Device Workload_{}", part_.call_numbers[call]), "Workload");
       }
       add_overhead(devices_[device].host, timed_call.end_ns, commands[device] * kProfileBytesPerCommand);
     }
@@ -190,40 +211,77 @@ class TraceBuilder {
     const Entry& entry = executable_.entries[timeline_.calls[visit.call].entry];
     for (const auto& [key, part] : parts) {
       const auto [collective, device] = key;
-      const std::string name = fmt::format("{}_{}", visit.call, entry.collectives[collective]);
+      const std::string name = fmt::format("{}_{}", part_.call_numbers[visit.call], entry.collectives[collective]);
       add_slice(devices_[device].ccl_workload, wholes[collective], name, "CCL Workload");
       add_slice(devices_[device].ccl_command, part, name, "CCL Command");
     }
   }
 
-  void write_counter(TrackId ChipletTracks::*track, std::vector<LevelChange> changes) {
-    for (const ChipletTracks& chiplet : chiplets_) writer_.set_counter(chiplet.*track, 0, 0);
-    const auto place = [](const LevelChange& change) { return std::pair(change.chiplet, whole_ns(change.time_ns)); };
-    std::ranges::stable_sort(changes, {},
-                             [](const LevelChange& change) { return std::pair(change.chiplet, change.time_ns); });
-    std::vector<double> levels(chiplets_.size());
-    for (size_t at = 0; at < changes.size(); ++at) {
-      const auto [chiplet, time_ns] = place(changes[at]);
-      levels[chiplet] += changes[at].change;
-      if (at + 1 < changes.size() && place(changes[at + 1]) == place(changes[at])) continue;
-      // Three decimals hide what rounding has left in the running sum.
-      writer_.set_counter(chiplets_[chiplet].*track, time_ns, std::max(0.0, std::round(levels[chiplet] * 1e3) / 1e3));
-    }
-  }
-
+  const Part& part_;
   const Executable& executable_;
   const Target& target_;
   const Timeline& timeline_;
-  PerfettoWriter writer_;
-  std::vector<DeviceTracks> devices_;
-  std::vector<ChipletTracks> chiplets_;
+  std::span<const DeviceTracks> devices_;
+  std::span<const ChipletTracks> chiplets_;
   std::vector<Slice> slices_;
 };
 
+void write_counter(PerfettoWriter& writer, const System& system, TrackId ChipletTracks::*track,
+                   std::vector<LevelChange> changes) {
+  for (const ChipletTracks& chiplet : system.chiplets) writer.set_counter(chiplet.*track, 0, 0);
+  const auto place = [](const LevelChange& change) { return std::pair(change.chiplet, whole_ns(change.time_ns)); };
+  std::ranges::stable_sort(changes, {},
+                           [](const LevelChange& change) { return std::pair(change.chiplet, change.time_ns); });
+  std::vector<double> levels(system.chiplets.size());
+  for (size_t at = 0; at < changes.size(); ++at) {
+    const auto [chiplet, time_ns] = place(changes[at]);
+    levels[chiplet] += changes[at].change;
+    if (at + 1 < changes.size() && place(changes[at + 1]) == place(changes[at])) continue;
+    // Three decimals hide what rounding has left in the running sum.
+    writer.set_counter(system.chiplets[chiplet].*track, time_ns,
+                       std::max(0.0, std::round(levels[chiplet] * 1e3) / 1e3));
+  }
+}
+
+template <typename T>
+void append(std::vector<T> from, std::vector<T>& to) {
+  if (to.empty()) return to.swap(from);
+  std::ranges::move(from, std::back_inserter(to));
+}
+
+void write_system(PerfettoWriter& writer, const System& system, uint64_t& flows) {
+  std::vector<Slice> slices;
+  for (const Part* part : system.parts) append(SliceBuilder(*part, system).build(flows), slices);
+  std::ranges::stable_sort(slices, {}, &Slice::start_ns);
+  for (const Slice& slice : slices) writer.add_slice(slice);
+
+  SramUse sram;
+  std::vector<LevelChange> dram_gb_per_s;
+  for (const Part* part : system.parts) {
+    SramUse use = trace_sram_use(*part->executable, part->timeline);
+    append(std::move(use.shared), sram.shared);
+    append(std::move(use.scratchpads), sram.scratchpads);
+    append(part->timeline.dram_gb_per_s, dram_gb_per_s);
+  }
+  write_counter(writer, system, &ChipletTracks::shared_use, std::move(sram.shared));
+  write_counter(writer, system, &ChipletTracks::scratchpad_use, std::move(sram.scratchpads));
+  write_counter(writer, system, &ChipletTracks::dram_rate, std::move(dram_gb_per_s));
+}
+
 }  // namespace
 
-std::string encode_trace(const Executable& executable, const Timeline& timeline) {
-  return TraceBuilder(executable, timeline).encode();
+std::string encode_trace(std::span<const Part> parts) {
+  std::map<std::pair<std::string, int64_t>, System> systems;
+  for (const Part& part : parts) {
+    systems[{part.executable->target.name, part.executable->target.chiplets}].parts.push_back(&part);
+  }
+  PerfettoWriter writer;
+  uint64_t flows = 0;
+  for (auto& [key, system] : systems) {
+    add_devices(writer, systems.size() == 1 ? "" : fmt::format(" ({})", key.first), system);
+    write_system(writer, system, flows);
+  }
+  return std::move(writer).finish();
 }
 
 }  // namespace tilecast::profiler

@@ -1,12 +1,12 @@
-// A timeline as a Perfetto trace, in the layout that docs/traces.md describes.
+// Timed calls as a Perfetto trace, in the layout that docs/traces.md describes.
 #pragma once
 
 #include <string>
 
-#include "simulator/timing.h"
+#include "profiler/parts.h"
 
 namespace tilecast::profiler {
 
-std::string encode_trace(const Executable& executable, const Timeline& timeline);
+std::string encode_trace(std::span<const Part> parts);
 
 }  // namespace tilecast::profiler

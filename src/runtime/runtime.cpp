@@ -6,9 +6,12 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/call_queue.h"
 #include "runtime/host_ops.h"
+#include "runtime/recording.h"
 #include "simulator/values.h"
 #include "support/error.h"
+#include "support/per_process.h"
 #include "support/text.h"
 #include "support/thread_pool.h"
 
@@ -67,29 +70,38 @@ Shape take_output(const Port& port, const std::byte* host, std::span<std::byte> 
   return shape;
 }
 
-// A caller's exclusive use of the simulator.
+bool has_state(const Executable& executable) {
+  return std::ranges::any_of(executable.chiplets,
+                             [](const DramLayout& dram) { return dram.work_offset > dram.state_offset; });
+}
+
+struct Machine {
+  std::shared_ptr<ValueSimulator> simulator;
+  bool has_lost_state = false;
+  std::timed_mutex mutex;
+  std::atomic<std::thread::id> holder;
+};
+
+// A caller's exclusive use of the machine.
 class Turn {
  public:
-  struct Gate {
-    std::timed_mutex mutex;
-    std::atomic<std::thread::id> holder;
-  };
-
-  Turn(Gate& gate, const std::function<void()>& poll) : gate_(gate), lock_(gate.mutex, std::defer_lock) {
+  Turn(Machine& machine, const CallQueue& queue, const Runtime::Poll& poll)
+      : machine_(machine), lock_(machine.mutex, std::defer_lock) {
     // `poll` can run a signal handler, and a call from there would wait for ever.
-    if (gate.holder == std::this_thread::get_id()) {
+    if (machine.holder == std::this_thread::get_id()) {
       fail(ErrorKind::Input, "the runtime was called from inside one of its own calls: let that call end first");
     }
+    queue.wait(poll);
     while (!lock_.try_lock_until(std::chrono::system_clock::now() + kPollInterval)) {
       if (poll) poll();
     }
-    gate.holder = std::this_thread::get_id();
+    machine.holder = std::this_thread::get_id();
   }
 
-  ~Turn() { gate_.holder = std::thread::id(); }
+  ~Turn() { machine_.holder = std::thread::id(); }
 
  private:
-  Gate& gate_;
+  Machine& machine_;
   std::unique_lock<std::timed_mutex> lock_;
 };
 
@@ -102,46 +114,84 @@ void check_buffers(const Entry& entry, std::span<const std::span<const std::byte
 }
 
 struct Runtime::State {
-  State(std::shared_ptr<const Executable> held, const RuntimeOptions& options)
-      : executable(std::move(held)),
-        simulator(runnable(*executable), {thread_count(options), options.shuffle_seed, run_host_op}) {}
-
   const std::shared_ptr<const Executable> executable;
-  ValueSimulator simulator;
-  Turn::Gate gate;
+  const RuntimeOptions options;
+  const CallQueue queue;
+  PerProcess<Machine> machines;
+
+  // A forked child takes over its parent's simulator, unless the fork caught that in the middle of a call.
+  Machine& machine() {
+    return machines.get([&](const Machine* inherited) {
+      auto made = std::make_unique<Machine>();
+      if (inherited != nullptr && inherited->holder == std::thread::id()) {
+        made->simulator = inherited->simulator;
+        made->has_lost_state = inherited->has_lost_state;
+      } else {
+        made->simulator = std::make_shared<ValueSimulator>(
+            runnable(*executable), ValueOptions{thread_count(options), options.shuffle_seed, run_host_op});
+        made->has_lost_state = inherited != nullptr && has_state(*executable);
+      }
+      return made;
+    });
+  }
+
+  Recording::Place place(const Runtime& runtime, bool submitted) const {
+    return options.is_recorded ? Recording::Place(runtime, submitted) : Recording::Place();
+  }
+
+  ControlRecord run(const Recording::Place& place, int32_t entry_index, Inputs inputs, Outputs outputs,
+                    const Poll& poll, std::vector<Shape>* shapes) {
+    if (entry_index < 0 || entry_index >= std::ssize(executable->entries)) {
+      fail(ErrorKind::Input, "there is no entry {}: the executable has {}", entry_index, executable->entries.size());
+    }
+    const Entry& entry = executable->entries[entry_index];
+    check_buffers(entry, inputs, outputs);
+
+    Machine& own = machine();
+    const Turn turn(own, queue, poll);
+    if (own.has_lost_state) {
+      fail(ErrorKind::Input,
+           "this process was forked during a call, which left the state half written: reset the runtime");
+    }
+    std::byte* host = own.simulator->host_memory().data();
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      std::ranges::copy(inputs[index], host + entry.inputs[index].address);
+    }
+    ControlRecord record = own.simulator->run(entry_index, poll);
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      Shape shape = take_output(entry.outputs[index], host, outputs[index]);
+      if (shapes != nullptr) shapes->push_back(std::move(shape));
+    }
+    place.fill(executable, entry_index, record);
+    return record;
+  }
 };
 
 Runtime::Runtime(std::shared_ptr<const Executable> executable, const RuntimeOptions& options)
-    : state_(std::make_unique<State>(std::move(executable), options)) {}
+    : state_(new State{std::move(executable), options}) {
+  state_->machine();
+}
 
 Runtime::~Runtime() = default;
 
-ControlRecord Runtime::run(int32_t entry_index, std::span<const std::span<const std::byte>> inputs,
-                           std::span<const std::span<std::byte>> outputs, const std::function<void()>& poll,
+ControlRecord Runtime::run(int32_t entry, Inputs inputs, Outputs outputs, const Poll& poll,
                            std::vector<Shape>* shapes) {
-  const std::vector<Entry>& entries = state_->executable->entries;
-  if (entry_index < 0 || entry_index >= std::ssize(entries)) {
-    fail(ErrorKind::Input, "there is no entry {}: the executable has {}", entry_index, entries.size());
-  }
-  const Entry& entry = entries[entry_index];
-  check_buffers(entry, inputs, outputs);
-
-  const Turn turn(state_->gate, poll);
-  std::byte* host = state_->simulator.host_memory().data();
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    std::ranges::copy(inputs[index], host + entry.inputs[index].address);
-  }
-  ControlRecord record = state_->simulator.run(entry_index, poll);
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    Shape shape = take_output(entry.outputs[index], host, outputs[index]);
-    if (shapes != nullptr) shapes->push_back(std::move(shape));
-  }
-  return record;
+  return state_->run(state_->place(*this, false), entry, inputs, outputs, poll, shapes);
 }
 
-void Runtime::reset_state() {
-  const Turn turn(state_->gate, {});
-  state_->simulator.reset_state();
+void Runtime::submit(std::function<void(const Run&)> job) {
+  state_->queue.add([state = state_.get(), place = state_->place(*this, true), job = std::move(job)] {
+    job([&](auto&&... arguments) { state->run(place, arguments...); });
+  });
+}
+
+void Runtime::wait(const Poll& poll) { state_->queue.wait(poll); }
+
+void Runtime::reset_state(const Poll& poll) {
+  Machine& machine = state_->machine();
+  const Turn turn(machine, state_->queue, poll);
+  machine.simulator->reset_state();
+  machine.has_lost_state = false;
 }
 
 }  // namespace tilecast

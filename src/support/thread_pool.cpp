@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "support/per_process.h"
+
 namespace tilecast {
 namespace {
 
@@ -42,10 +44,24 @@ class Signal {
   std::condition_variable changed_;
 };
 
-}  // namespace
-
 // The caller waits only for workers that have joined its loop, never for one that is still waking up.
-struct ThreadPool::State {
+struct Crew {
+  explicit Crew(int threads) {
+    for (int worker = 1; worker < threads; ++worker) {
+      try {
+        workers.emplace_back(&Crew::work, this);
+      } catch (const std::system_error&) {
+        break;  // the system allows no more, and fewer threads give the same results
+      }
+    }
+  }
+
+  ~Crew() {
+    stopping = true;
+    started.notify();
+    for (std::thread& worker : workers) worker.join();
+  }
+
   const std::function<void(int64_t)>* body = nullptr;
   int64_t count = 0;
   std::atomic<int64_t> next = 0;
@@ -84,6 +100,13 @@ struct ThreadPool::State {
   }
 };
 
+}  // namespace
+
+struct ThreadPool::State {
+  int threads = 1;
+  PerProcess<Crew> crew;
+};
+
 int available_threads() {
 #ifdef __linux__
   cpu_set_t allowed;
@@ -92,36 +115,24 @@ int available_threads() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) {
-  for (int worker = 1; worker < threads; ++worker) {
-    try {
-      state_->workers.emplace_back(&State::work, state_.get());
-    } catch (const std::system_error&) {
-      break;  // the system allows no more, and fewer threads give the same results
-    }
-  }
-}
+ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) { state_->threads = threads; }
 
-ThreadPool::~ThreadPool() {
-  state_->stopping = true;
-  state_->started.notify();
-  for (std::thread& worker : state_->workers) worker.join();
-}
+ThreadPool::~ThreadPool() = default;
 
 void ThreadPool::for_each(int64_t count, const std::function<void(int64_t)>& body) {
-  State& state = *state_;
-  state.body = &body;
-  state.count = count;
-  state.next = 0;
-  if (count > 1 && !state.workers.empty()) {
-    state.open = true;
-    ++state.loops_started;
-    state.started.notify();
+  Crew& crew = state_->crew.get([&](const Crew* /*inherited*/) { return std::make_unique<Crew>(state_->threads); });
+  crew.body = &body;
+  crew.count = count;
+  crew.next = 0;
+  if (count > 1 && !crew.workers.empty()) {
+    crew.open = true;
+    ++crew.loops_started;
+    crew.started.notify();
   }
-  state.run_iterations();
-  state.open = false;
-  state.left.wait([&] { return state.joined == 0; });
-  if (state.failure) std::rethrow_exception(std::exchange(state.failure, nullptr));
+  crew.run_iterations();
+  crew.open = false;
+  crew.left.wait([&] { return crew.joined == 0; });
+  if (crew.failure) std::rethrow_exception(std::exchange(crew.failure, nullptr));
 }
 
 }  // namespace tilecast

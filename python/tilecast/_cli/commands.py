@@ -1,20 +1,21 @@
 """One function per command. Its docstring is the command's help."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import tilecast
 from tilecast import _core
-from tilecast._cli.array_files import read_array, write_arrays
+from tilecast._cli.array_files import in_order, input_files, read_inputs, write_arrays
 from tilecast._cli.check import report_check
 from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
 from tilecast._cli.demo import run_demo
 from tilecast._cli.fit import fit
 from tilecast._cli.language_models import estimate, generate
-from tilecast._cli.options import Inputs, Model, Overrides, Report, Source, Trace, assignments, chosen_target
+from tilecast._cli.options import Entry, Inputs, Model, Overrides, Report, Source, Trace, chosen_target
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.summary import print_summary, print_target
 from tilecast._cli.sweep import sweep
@@ -27,14 +28,6 @@ def _print_version(asked: bool) -> None:
     if asked:
         print_line(f"tilecast {tilecast.__version__}")
         raise typer.Exit
-
-
-def _input_files(inputs: list[str] | None) -> dict[str, str]:
-    return dict(assignments("--input", "image=x.npy", inputs))
-
-
-def _read_inputs(inputs: list[str] | None) -> dict[str, Any]:
-    return {name: read_array(path) for name, path in _input_files(inputs).items()}
 
 
 def _save_views(timing: tilecast.Profile, trace: Path | None, report: Path | None) -> None:
@@ -87,6 +80,7 @@ def run(
     model: Model,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .npz file for the outputs.")],
     inputs: Inputs = None,
+    entry: Entry = None,
     trace: Trace = None,
     report: Report = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one per core.")] = None,
@@ -95,15 +89,18 @@ def run(
     flags: CompileFlags,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
-    refuse_overwriting([model, *flags.files(), *_input_files(inputs).values()], output, trace, report)
-    arrays = _read_inputs(inputs)
+    refuse_overwriting([model, *flags.files(), *(path for _, path in input_files(inputs))], output, trace, report)
+    arrays = read_inputs(inputs)
     executable = flags.load_or_compile(model)
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
-        outputs = runtime.run(arrays)
+        outputs = runtime.run(*in_order(arrays), entry=entry)
     _save_views(timing, trace, report)
-    write_arrays(output, {port.name: array for port, array in zip(executable.outputs, outputs, strict=True)})
-    print_line(f"Wrote {output}, with {', '.join(map(str, executable.outputs))}")
+    ports = [
+        replace(port, shape=array.shape) for port, array in zip(executable.outputs_of(entry), outputs, strict=True)
+    ]
+    write_arrays(output, {port.name: array for port, array in zip(ports, outputs, strict=True)})
+    print_line(f"Wrote {output}, with {', '.join(map(str, ports))}")
 
 
 @app.command()
@@ -115,13 +112,14 @@ def profile(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
     calls: Annotated[int, typer.Option(metavar="N", help="How many calls to time.")] = 1,
     in_flight: Annotated[int, typer.Option(metavar="N", help="How many of them may be under way at once.")] = 1,
+    entry: Entry = None,
     *,
     flags: CompileFlags,
 ) -> None:
     """Time a model on the simulated chip, without inputs."""
     refuse_overwriting([model, *flags.files()], trace, report)
     executable = flags.load_or_compile(model)
-    timing = tilecast.profile(executable, calls, in_flight)
+    timing = tilecast.profile(executable, calls, in_flight, entry=entry)
     _save_views(timing, trace, report)
     if as_json:
         print(json.dumps(timing.summary(), indent=2))
@@ -134,11 +132,12 @@ def profile(
 def inspect(
     model: Model,
     full: Annotated[bool, typer.Option("--full", help="Also list every command and engine program.")] = False,
+    entry: Entry = None,
     *,
     flags: CompileFlags,
 ) -> None:
-    """Show an executable's target, ports and memory use."""
-    print_listing(flags.load_or_compile(model).describe(full=full))
+    """Show an executable's target, entries, ports and memory use."""
+    print_listing(flags.load_or_compile(model).describe(full=full, entry=entry))
 
 
 @app.command()
@@ -159,6 +158,7 @@ app.command()(fit)
 def check(
     model: Source,
     inputs: Inputs = None,
+    entry: Entry = None,
     tolerance: Annotated[
         float | None, typer.Option(metavar="X", help="The relative error allowed; by default it suits the precision.")
     ] = None,
@@ -167,7 +167,9 @@ def check(
 ) -> None:
     """Find the first layer that drifts from the fp32 reference, overflows or turns NaN."""
     refuse_compiled(model)
-    result = tilecast.check(model, inputs=_read_inputs(inputs) or None, tolerance=tolerance, **flags.arguments())
+    result = tilecast.check(
+        model, inputs=in_order(read_inputs(inputs)) or None, tolerance=tolerance, entry=entry, **flags.arguments()
+    )
     if not inputs:
         print_line("The inputs are seeded random numbers. Give real ones with --input NAME=FILE.")
     report_check(result)

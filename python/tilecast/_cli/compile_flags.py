@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import tilecast
-from tilecast._cli.array_files import read_arrays
-from tilecast._cli.options import Overrides, Shapes, TargetName, chosen_target, read_shapes
+from tilecast._cli.array_files import in_order, read_arrays
+from tilecast._cli.options import Buckets, Io, Overrides, Shapes, TargetName, chosen_target, read_buckets, read_shapes
 from tilecast._cli.paths import already_compiled, is_executable
 from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
 
@@ -29,6 +29,7 @@ class CompileFlags:
     ] = None
     devices: Annotated[int | None, typer.Option(metavar="N", help="Spread the model over N devices.")] = None
     shapes: Shapes = None
+    buckets: Buckets = None
     dump: Annotated[Path | None, typer.Option(metavar="DIR", help="Write one text file per compiler stage.")] = None
     weights: Annotated[
         str | None, typer.Option(metavar="W", help=f"Store only the weights narrow: {', '.join(WEIGHT_FORMATS)}.")
@@ -39,6 +40,7 @@ class CompileFlags:
     host: Annotated[
         str | None, typer.Option(metavar="WHEN", help=f"Ops on the host: {', '.join(HOST_USES)}; by default needed.")
     ] = None
+    io: Io = None
 
     def arguments(self) -> dict[str, Any]:
         """The target, and the flags that were given, as keywords of `tilecast.compile`."""
@@ -46,7 +48,8 @@ class CompileFlags:
             "target": chosen_target(self.target, self.overrides),
             "overrides": None,
             "shapes": read_shapes(self.shapes) or None,
-            "calibration": map(read_arrays, self.calibration) if self.calibration else None,
+            "buckets": read_buckets(self.buckets) or None,
+            "calibration": map(in_order, map(read_arrays, self.calibration)) if self.calibration else None,
         }
         return {name: value for name, value in values.items() if value is not None}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,26 @@ Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=1,3,224,224", help="Fix an input's shape, or a named dimension (batch=1)."),
 ]
-Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE", help="An .npy file.")]
+Buckets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--buckets",
+        "--bucket",
+        metavar="NAME=1,4,8",
+        help="Compile several sizes of a dimension, or shapes of an input (x=1x8,2x16).",
+    ),
+]
+Io = Annotated[
+    str | None,
+    typer.Option("--io", metavar="WHERE", help="Time with inputs and outputs on the host (the default) or the device."),
+]
+Entry = Annotated[
+    str | None, typer.Option("--entry", metavar="NAME", help="An entry, or a bucket such as 'main[batch=4]'.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=FILE", help="An .npy file; or, without a name, an .npz file of inputs."),
+]
 Trace = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Write a Perfetto trace.")]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write a report, as one HTML file.")]
 
@@ -67,3 +86,17 @@ def _shape(name: str, text: str) -> int | tuple[int, ...]:
 
 def read_shapes(texts: list[str] | None) -> dict[str, int | tuple[int, ...]]:
     return {name: _shape(name, text) for name, text in assignments("--shape", "image=1,3,224,224", texts)}
+
+
+def _bucket_sizes(name: str, text: str) -> list[Any]:
+    try:
+        shapes = [tuple(map(int, part.split("x"))) for part in text.removesuffix(",").split(",")]
+    except ValueError:
+        raise tilecast.InputError(
+            f"cannot read --buckets {name}={text}; give sizes like 1,4,8, or an input's shapes like 1x8,2x16"
+        ) from None
+    return shapes if "x" in text else [size for (size,) in shapes]
+
+
+def read_buckets(texts: list[str] | None) -> dict[str, list[Any]]:
+    return {name: _bucket_sizes(name, text) for name, text in assignments("--buckets", "batch=1,4,8", texts)}

@@ -10,6 +10,28 @@ from tilecast._errors import InputError
 Shapes = Mapping[str, int | Sequence[int]]
 Declared = list[int | str] | None  # a dynamic dimension is its name, or ""; None if even the rank is unknown
 FIRST_AXIS = "<first axis>"  # as a name in Shapes: the batch, whatever the model calls it
+BATCH = "batch"
+
+
+class OfferedShapes(dict[str, int | Sequence[int]]):
+    """Shapes for several entries, of which each takes only the names that it has."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        super().__init__(shapes)
+        self.known: list[str] = []  # the names that the entry has
+
+    def taken_by(self, declared: Mapping[str, Declared]) -> Shapes:
+        """A dynamic first axis without a name, as PyTorch exports it, answers to "batch"."""
+        names = {name: name for name in [*declared, *_dimensions(declared)]}
+        if next((dims[0] for dims in declared.values() if dims), None) == "":
+            names.setdefault(BATCH, FIRST_AXIS)
+        self.known = list(names)
+        names[FIRST_AXIS] = FIRST_AXIS
+        return {names[name]: sizes for name, sizes in self.items() if name in names}
+
+
+def _dimensions(declared: Mapping[str, Declared]) -> list[str]:
+    return sorted({dim for dims in declared.values() for dim in dims or [] if isinstance(dim, str) and dim})
 
 
 def _text(declared: Declared) -> str:
@@ -27,7 +49,7 @@ def _sizes(name: str, given: Any) -> list[int]:
 
 
 def _check_names(shapes: Shapes, declared: Mapping[str, Declared]) -> None:
-    dimensions = sorted({dim for dims in declared.values() for dim in dims or [] if isinstance(dim, str) and dim})
+    dimensions = _dimensions(declared)
     for name in shapes:
         if name not in declared and name not in dimensions:
             close = difflib.get_close_matches(str(name), [*declared, *dimensions], n=1)
@@ -97,6 +119,9 @@ def _with_batch(declared: Mapping[str, Declared], shapes: Shapes) -> tuple[dict[
 def resolve_shapes(declared: Mapping[str, Declared], shapes: Shapes) -> dict[str, list[int]]:
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must map names to sizes, as in {{'input': (1, 3, 224, 224)}}, but is {shapes!r}")
+    offered = shapes
+    if isinstance(shapes, OfferedShapes):
+        shapes = shapes.taken_by(declared)
     if FIRST_AXIS in shapes:
         declared, shapes = _with_batch(declared, shapes)
     _check_names(shapes, declared)
@@ -113,5 +138,8 @@ def resolve_shapes(declared: Mapping[str, Declared], shapes: Shapes) -> dict[str
         else:
             missing[name] = known
     if missing:
+        for name in offered.keys() - declared.keys() - set(_dimensions(declared)):
+            if difflib.get_close_matches(str(name), _dimensions(missing)):
+                _check_names({name: offered[name]}, declared)
         raise _ask_for(missing)
     return resolved

@@ -15,11 +15,11 @@ import numpy as np
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_integer, checked_path
-from tilecast._call_queue import raise_if_exiting
 from tilecast._compile import NARROW_PRECISIONS, compile_graph
 from tilecast._errors import FileError, InputError
 from tilecast._executable import Executable, load
 from tilecast._files import read_json
+from tilecast._futures import raise_if_exiting
 from tilecast._llm.calls import Call, Decoder, Logits, Sizes
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.config import decoder_config, end_tokens
@@ -232,7 +232,7 @@ class LLM:
 
     def _run(self, call: Call) -> Logits:
         arrays: list[object] = [call.inputs[port.name] for port in self._executable._core.inputs(call.entry)]
-        outputs, _ = self._runtime.run(call.entry, arrays, raise_if_exiting)
+        outputs = self._runtime.run(call.entry, arrays, raise_if_exiting)
         return cast("Logits", outputs[0])
 
 
