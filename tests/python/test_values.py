@@ -5,6 +5,7 @@ import pytest
 
 import small_models
 import tilecast
+from onnx_text import parse
 from reference import SHARDED_SYSTEMS, SMALL_SRAM, assert_matches, assert_same_bits, reference_outputs
 from small_models import seeded_inputs
 from tilecast._compile import NARROW_PRECISIONS, PRECISIONS, compile_without
@@ -90,3 +91,20 @@ def test_a_loaded_executable_is_the_one_that_was_saved(model, tmp_path):
     assert tilecast.profile(loaded).summary() == tilecast.profile(compiled).summary()
     inputs = seeded_inputs(loaded, 1)
     assert_same_bits(tilecast.Runtime(loaded).run(inputs), tilecast.Runtime(compiled).run(inputs))
+
+
+def test_a_shard_that_reads_only_padding_beside_another_reader():
+    rng = np.random.default_rng(0)
+    model = parse(
+        """g (float[3, 1000, 65] x) => (y, z) {
+            padded = Pad(x, pads)  y = Conv(padded, w)  part = Slice(x, start, end)  z = MatMul(part, v) }""",
+        pads=np.array([1, 0, 0, 1, 0, 0]),
+        start=np.array([1]),
+        end=np.array([2]),
+        w=rng.standard_normal((64, 1000, 3), np.float32),
+        v=rng.standard_normal((65, 128), np.float32),
+    )
+    inputs = [{"x": rng.standard_normal((3, 1000, 65), np.float32)} for _ in range(2)]
+    executable = tilecast.compile(model, devices=5)
+    tilecast.verify(executable)
+    assert_matches(tilecast.Runtime(executable).run(inputs[0]), *reference_outputs(model, *inputs), "dlf16")

@@ -157,7 +157,8 @@ class Partitioner {
   }
 
   // Brings each chiplet its box. What a device lacks crosses to it once, and then spreads among its chiplets.
-  // A gather's table gets a copy of its own, since it may read anywhere in that.
+  // A gather's table gets a copy of its own, since it may read anywhere in that. So does a shard that reads only
+  // padding: it must not depend on a copy that later ops fill.
   std::vector<TensorId> provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer, bool is_table = false) {
     const bool is_constant = wholes_[index_of(tensor)].constant.has_value();
     Holdings& holdings = holdings_[index_of(tensor)];
@@ -166,7 +167,8 @@ class Partitioner {
     std::vector<TensorId> copies;
     std::vector<Part> spread;
     for (const Need& need : needs) {
-      const bool is_apart = is_table && !is_constant && !home_with(tensor, need.chiplet, need.box);
+      const bool reads_nothing = volume(need.box) == 0 && need.chiplet != kHost;
+      const bool is_apart = reads_nothing || (is_table && !is_constant && !home_with(tensor, need.chiplet, need.box));
       const TensorId copy = is_apart ? new_copy(tensor, need.chiplet, need.box)
                                      : copy_for(tensor, need.chiplet, need.box, need.chiplet == kHost);
       copies.push_back(copy);
