@@ -44,6 +44,13 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const StageRunner& ru
   return parts;
 }
 
+std::vector<const Graph*> graphs_of(const std::vector<Part>& parts) {
+  std::vector<const Graph*> graphs;
+  graphs.reserve(parts.size());
+  for (const Part& part : parts) graphs.push_back(&part.graph);
+  return graphs;
+}
+
 void check_options(const Module& module, const Target& target, const CompileOptions& options) {
   if (options.devices < 1 || options.devices > target.device_link.max_devices) {
     fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name,
@@ -74,14 +81,16 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options, compile);
   std::vector<Part> parts = parts_of(flows, runner);
+  const PreciseValues precise(graphs_of(parts));
 
   for (Part& part : parts) {
     const StageRunner& run = part.run;
     Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
-    graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph)); });
+    graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), precise); });
     graph = run("1a-to-host", [&] { return place_on_host(std::move(graph), options.host, target); });
-    part.fused =
-        run("1b-fuse", [&] { return fuse(graph, quantiser.float_precision(), library, options.optimisations.fusion); });
+    part.fused = run("1b-fuse", [&] {
+      return fuse(graph, quantiser.float_precision(), library, options.optimisations.fusion, precise);
+    });
   }
 
   // The parts share DRAM, so they fit or overflow together.

@@ -176,8 +176,9 @@ Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members) 
 
 }  // namespace
 
-OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge) {
-  const LoweredGraph lowered = lower(spell_out_wide_attention(graph, precision, library), precision, library);
+OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge,
+             const PreciseValues& precise) {
+  const LoweredGraph lowered = lower(spell_out_wide_attention(graph, precision, library), precision, precise, library);
   Regions regions(lowered.graph, library);
   if (merge) {
     regions.grow(false);

@@ -134,8 +134,8 @@ bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library) {
          staged_bytes <= target.shared_bytes() / 4;
 }
 
-LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& library) {
-  OpBuilder builder(graph, precision);
+LoweredGraph lower(const Graph& graph, Format precision, const PreciseValues& precise, const ComputeLibrary& library) {
+  OpBuilder builder(graph, precision, precise);
   HostSide host(builder, graph);
   Updates updates(builder, graph);
   lower_inputs(builder, host, graph);

@@ -6,7 +6,7 @@
 
 namespace tilecast {
 
-LoweredGraph lower(const Graph& graph, Format precision, const ComputeLibrary& library);
+LoweredGraph lower(const Graph& graph, Format precision, const PreciseValues& precise, const ComputeLibrary& library);
 
 // Whether the smallest piece of a kernel, which still has whole rows, fits the target's SRAM.
 bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library);

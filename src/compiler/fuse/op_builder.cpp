@@ -1,5 +1,7 @@
 #include "compiler/fuse/op_builder.h"
 
+#include <algorithm>
+
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/storage.h"
 #include "graph/elements.h"
@@ -24,8 +26,13 @@ Constant with_axes(const Constant& constant, const Shape& axes) {
 
 }  // namespace
 
-OpBuilder::OpBuilder(const Graph& graph, Format precision)
-    : source_(graph), precision_(precision), formats_(choose_storage(graph, precision)), stored_(graph.nodes.size()) {}
+OpBuilder::OpBuilder(const Graph& graph, Format precision, const PreciseValues& precise)
+    : source_(graph),
+      precision_(precision),
+
+      is_precise_(precise.find(graph)),
+      formats_(choose_storage(graph, precision, is_precise_)),
+      stored_(graph.nodes.size()) {}
 
 void OpBuilder::begin(ValueId value) { current_ = value; }
 
@@ -41,12 +48,12 @@ const View& OpBuilder::view_of(ValueId value) const {
   return is_literal(value) ? constant_of(source_[value])->view : stored_[index_of(value)].value().view;
 }
 
-Stored OpBuilder::pack(const Node& literal, const Shape& order) {
+Stored OpBuilder::pack(const Node& literal, const Shape& order, Format float_format) {
   const Shape axes = distinct_axes(*constant_of(literal), order);
   const Constant constant = with_axes(*constant_of(literal), axes);
   const Constant::Source& source = *constant.source;
   const bool is_fixed = !is_float(literal.type.format) || literal.type.format == Format::F8 || source.keeps_format;
-  const Format format = is_fixed ? source.format : precision_;
+  const Format format = is_fixed ? source.format : float_format;
   auto [entry, is_new] = packed_.try_emplace(key_of(constant, format));
   if (is_new) entry->second = graph().add({.format = format, .shape = constant.view.shape, .constant = constant});
 
@@ -56,8 +63,36 @@ Stored OpBuilder::pack(const Node& literal, const Shape& order) {
   return {entry->second, view};
 }
 
+bool OpBuilder::is_read_by_layer(ValueId value) const {
+  const Node& reader = source_[current_];
+  const auto operand = static_cast<size_t>(std::ranges::find(reader.inputs, value) - reader.inputs.begin());
+  return operand < multiplied_operands(reader) && !multiplies_precisely(reader, is_precise_);
+}
+
+// One pass of the vector unit costs less than multiplying in fp32.
+TensorId OpBuilder::rounded(TensorId tensor) {
+  const DenseTensor& wide = graph()[tensor];
+  if (wide.format != Format::F32 || precision_ == Format::F32 || wide.constant || wide.state) return tensor;
+  const auto [entry, is_new] = rounded_.try_emplace(tensor);
+  if (!is_new) return entry->second;
+  const Shape shape = wide.shape;
+  entry->second = graph().add({precision_, shape});
+  Op op{.work = Kernel{.extents = shape,
+                       .parallel_axes = static_cast<int>(shape.size()),
+                       .output = access_of(precision_, View::dense(shape)),
+                       .body = {{Arithmetic::Convert, Format::F32, {Term::input(0)}}}},
+        .outputs = {entry->second}};
+  add_input(op, tensor, access_of(Format::F32, View::dense(shape)));
+  emit(std::move(op), "copy");
+  return entry->second;
+}
+
 Stored OpBuilder::stored(ValueId value, const Shape& order) {
-  return is_literal(value) ? pack(source_[value], order) : stored_[index_of(value)].value();
+  const bool rounds = is_read_by_layer(value);
+  if (is_literal(value))
+    return pack(source_[value], order, is_precise_[index_of(value)] && !rounds ? Format::F32 : precision_);
+  const Stored whole = stored_[index_of(value)].value();
+  return {rounds ? rounded(whole.tensor) : whole.tensor, whole.view};
 }
 
 Stored OpBuilder::stored(ValueId value) { return stored(value, natural_order(source_[value].type.shape.size())); }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
+#include "compiler/ir/precise_values.h"
 #include "graph/queries.h"
 
 namespace tilecast {
@@ -24,7 +25,7 @@ struct Stored {
 
 class OpBuilder {
  public:
-  OpBuilder(const Graph& graph, Format precision);
+  OpBuilder(const Graph& graph, Format precision, const PreciseValues& precise);
 
   // Later calls are for this node.
   void begin(ValueId value);
@@ -34,7 +35,7 @@ class OpBuilder {
   bool is_literal(ValueId value) const;
   // A literal's view is its source's.
   const View& view_of(ValueId value) const;
-  // A literal is packed with its axes in `order`.
+  // A literal is packed with its axes in `order`. A layer gets its operands in the precision, even precise ones.
   Stored stored(ValueId value, const Shape& order);
   Stored stored(ValueId value);
 
@@ -56,14 +57,18 @@ class OpBuilder {
   LoweredGraph finish() { return std::move(result_); }
 
  private:
-  Stored pack(const Node& literal, const Shape& order);
+  bool is_read_by_layer(ValueId value) const;
+  Stored pack(const Node& literal, const Shape& order, Format float_format);
+  TensorId rounded(TensorId tensor);
 
   const Graph& source_;
   Format precision_;
+  std::vector<bool> is_precise_;
   std::vector<Format> formats_;
   ValueId current_{};
   std::vector<std::optional<Stored>> stored_;
   std::map<ConstantKey, TensorId> packed_;
+  std::map<TensorId, TensorId> rounded_;
   LoweredGraph result_;
 };
 

@@ -47,17 +47,20 @@ void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& tra
 void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    const bool multiplies =
-        is_any_of<primitive::MatMul, primitive::Conv, primitive::Attention, primitive::CachedAttention>(node);
     for (size_t at = 0; at < node.inputs.size(); ++at) {
       Traits& input = traits[index_of(node.inputs[at])];
       input.feeds_sum |= is_any_of<primitive::Reduce>(node) || (is_view(node) && traits[index].feeds_sum);
-      input.feeds_macs |= (multiplies && at < 3) || (is_view(node) && traits[index].feeds_macs);
+      input.feeds_macs |= at < multiplied_operands(node) || (is_view(node) && traits[index].feeds_macs);
     }
   }
 }
 
 }  // namespace
+
+size_t multiplied_operands(const Node& node) {
+  if (is_any_of<primitive::MatMul, primitive::Conv>(node)) return 2;
+  return is_any_of<primitive::Attention, primitive::CachedAttention>(node) ? 3 : 0;
+}
 
 const std::byte* sole_element(const Node& node) {
   if (constant_of(node) == nullptr) return nullptr;
@@ -68,7 +71,7 @@ const std::byte* sole_element(const Node& node) {
   return constant.source->bytes.data.data() + constant.view.offset * size_bytes(constant.source->format);
 }
 
-std::vector<Format> choose_storage(const Graph& graph, Format precision) {
+std::vector<Format> choose_storage(const Graph& graph, Format precision, const std::vector<bool>& is_precise) {
   std::vector<Traits> traits(graph.nodes.size());
   pass_forward(graph, precision, traits);
   pass_backward(graph, traits);
@@ -80,10 +83,10 @@ std::vector<Format> choose_storage(const Graph& graph, Format precision) {
     const bool is_wide = !of.feeds_macs && (of.is_statistic || of.is_huge || (is_square && of.feeds_sum));
     const bool is_fixed = !is_float(node.type.format) || node.type.format == Format::F8;
     if (const auto* state = as<primitive::State>(node); state != nullptr && !is_fixed) {
-      formats.push_back(state->storage.value_or(precision));
+      formats.push_back(state->storage.value_or(is_precise[index] ? Format::F32 : precision));
       continue;
     }
-    formats.push_back(is_fixed ? node.type.format : is_wide ? Format::F32 : precision);
+    formats.push_back(is_fixed ? node.type.format : is_wide || is_precise[index] ? Format::F32 : precision);
   }
   return formats;
 }

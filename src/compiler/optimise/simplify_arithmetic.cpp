@@ -16,10 +16,11 @@ constexpr int64_t kMaxInvertedElements = 1 << 16;
 constexpr double kMaxInvertedMagnitude = 1 << 14;
 
 bool is_step(const Node& node, Arithmetic op) {
-  return op == Floor || op == Round || op == Rem || is_comparison(op) || (op == Convert && !is_float(node.type.format));
+  return op == Floor || op == Round || op == Rem || op == Sin || op == Cos || is_comparison(op) ||
+         (op == Convert && !is_float(node.type.format));
 }
 
-// Values whose last bit can decide a rounding or a comparison, as in quantisation.
+// Values whose last bit can decide a rounding or a comparison, as in quantisation, or turn a large angle.
 std::vector<bool> find_values_before_steps(const Graph& graph) {
   std::vector<bool> before_step(graph.nodes.size());
   for (size_t at = graph.nodes.size(); at-- > 0;) {

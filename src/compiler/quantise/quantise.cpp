@@ -127,9 +127,9 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
   return scales;
 }
 
-Graph Quantiser::quantise(Graph optimised) {
+Graph Quantiser::quantise(Graph optimised, const PreciseValues& precise) {
   const Graph& graph = optimised;
-  QuantisationPlan plan{.activations = activations_.value_or(Format::I8)};
+  QuantisationPlan plan{.activations = activations_.value_or(Format::I8), .is_precise = precise.find(graph)};
   const std::vector<Product> products = find_products(graph);
   std::vector<Product> rest;
   const bool takes_own_scales = options_.precision.value_or(Format::I8) == Format::I8;
@@ -141,7 +141,7 @@ Graph Quantiser::quantise(Graph optimised) {
     }
     const bool is_symmetric = product.own_coding && product.own_coding->zero_point == 0;
     if (!is_symmetric || plan.activations != Format::I8) product.own_coding.reset();
-    if (is_real) rest.push_back(std::move(product));
+    if (is_real && !multiplies_precisely(graph[product.value], plan.is_precise)) rest.push_back(std::move(product));
   }
   // A model that is quantised already has chosen what stays wide, and needs no data.
   if (activations_ && (plan.choices.empty() || options_.calibration)) plan.scales = calibrate(graph, rest);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
+#include "compiler/ir/precise_values.h"
 #include "compiler/options.h"
 #include "compiler/quantise/rewrite.h"
 
@@ -21,7 +22,7 @@ class Quantiser {
   // Refuses formats that the target lacks. `compile_probe` makes what the calibration data runs through.
   Quantiser(const Target& target, const CompileOptions& options, Compiler compile_probe);
 
-  Graph quantise(Graph optimised);
+  Graph quantise(Graph optimised, const PreciseValues& precise = {});
 
   // Of the values that stay floats.
   Format float_precision() const;

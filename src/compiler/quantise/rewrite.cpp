@@ -42,7 +42,7 @@ Value redo(const Node& node, const Value& operand) {
 
 // A convolution's activations are stored once, as codes, for the residual too. Elsewhere what a product reads often has
 // outliers, and only the product gets codes.
-std::vector<bool> find_values_stored_only_as_codes(const Graph& graph) {
+std::vector<bool> find_values_stored_only_as_codes(const Graph& graph, const std::vector<bool>& is_precise) {
   std::vector<bool> follows_conv(graph.nodes.size());
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     const Node& node = graph.nodes[at];
@@ -53,13 +53,17 @@ std::vector<bool> find_values_stored_only_as_codes(const Graph& graph) {
                         std::ranges::any_of(node.inputs, [&](ValueId input) { return follows_conv[index_of(input)]; }));
   }
   for (const Graph::Port& port : graph.outputs) follows_conv[index_of(port.value)] = false;
+  for (size_t at = 0; at < graph.nodes.size(); ++at) follows_conv[at] = follows_conv[at] && !is_precise[at];
   return follows_conv;
 }
 
 class QuantisingRule {
  public:
   QuantisingRule(const Graph& graph, const QuantisationPlan& plan)
-      : graph_(graph), plan_(plan), uses_(count_uses(graph)), only_codes_(find_values_stored_only_as_codes(graph)) {
+      : graph_(graph),
+        plan_(plan),
+        uses_(count_uses(graph)),
+        only_codes_(find_values_stored_only_as_codes(graph, plan.is_precise)) {
     for (const auto& [value, choice] : plan.choices) {
       if (!choice.reads_codes || choice.product.own_coding) continue;
       for (ValueId on_path = graph[value].inputs[0];; on_path = graph[on_path].inputs[0]) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "compiler/quantise/products.h"
 #include "compiler/quantise/weights.h"
@@ -18,6 +19,7 @@ struct QuantisationPlan {
   Format activations = Format::I8;
   std::map<ValueId, double> scales;  // of the sources that get codes by calibration
   std::map<ValueId, Choice> choices;
+  std::vector<bool> is_precise;  // for each value
 };
 
 Graph apply_quantisation(const Graph& graph, const QuantisationPlan& plan);
