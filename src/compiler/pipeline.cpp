@@ -11,6 +11,7 @@
 #include "compiler/fuse/fuse.h"
 #include "compiler/host/place_on_host.h"
 #include "compiler/optimise/optimise.h"
+#include "compiler/optimise/share_constants.h"
 #include "compiler/partition/partition.h"
 #include "compiler/quantise/quantise.h"
 #include "compiler/retries.h"
@@ -19,6 +20,7 @@
 #include "compiler/split/split.h"
 #include "compiler/stage_runner.h"
 #include "compiler/tile/tile.h"
+#include "executable/entries.h"
 #include "graph/queries.h"
 
 namespace tilecast {
@@ -28,6 +30,7 @@ namespace {
 struct Part {
   const Graph& graph;
   StageRunner run;
+  std::string role;  // the same in each of an entry's buckets
   OpGraph fused;
 };
 
@@ -37,8 +40,9 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const StageRunner& ru
     const StageRunner run = flows.size() == 1 ? runner : runner.within(flow.name);
     for (size_t at = 0; at < flow.steps.size(); ++at) {
       const Graph* graph = std::get_if<Graph>(&flow.steps[at].work);
-      if (graph != nullptr)
-        parts.push_back({*graph, flow.is_straight() ? run : run.within(fmt::format("block-{}", at))});
+      if (graph == nullptr) continue;
+      parts.push_back({*graph, flow.is_straight() ? run : run.within(fmt::format("block-{}", at)),
+                       fmt::format("{}/{}", without_sizes(flow.name), at)});
     }
   }
   return parts;
@@ -80,12 +84,14 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options, compile);
+  ConstantPool constants;
   std::vector<Part> parts = parts_of(flows, runner);
   const PreciseValues precise(graphs_of(parts));
 
   for (Part& part : parts) {
     const StageRunner& run = part.run;
     Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
+    if (flows.size() > 1) graph = constants.share(std::move(graph), part.role);
     graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), precise); });
     graph = run("1a-to-host", [&] { return place_on_host(std::move(graph), options.host, target); });
     part.fused = run("1b-fuse", [&] {

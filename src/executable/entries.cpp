@@ -10,10 +10,6 @@
 namespace tilecast {
 namespace {
 
-std::string_view without_sizes(const Entry& entry) {
-  return std::string_view(entry.name).substr(0, entry.name.find('['));
-}
-
 std::string choices_text(const Executable& executable, std::span<const int32_t> buckets) {
   std::vector<std::string> choices;
   for (const int32_t bucket : buckets) {
@@ -29,25 +25,28 @@ std::string choices_text(const Executable& executable, std::span<const int32_t> 
 
 }  // namespace
 
+std::string_view without_sizes(std::string_view name) { return name.substr(0, name.find('[')); }
+
 std::vector<std::string> entry_names(const Executable& executable) {
   std::vector<std::string> names;
   for (const Entry& entry : executable.entries) {
-    if (std::ranges::find(names, without_sizes(entry)) == names.end()) names.emplace_back(without_sizes(entry));
+    if (std::ranges::find(names, without_sizes(entry.name)) == names.end())
+      names.emplace_back(without_sizes(entry.name));
   }
   return names;
 }
 
 std::vector<int32_t> find_buckets(const Executable& executable, std::optional<std::string_view> name) {
-  const std::string_view wanted = name.value_or(without_sizes(executable.entries.at(0)));
+  const std::string_view wanted = name.value_or(without_sizes(executable.entries.at(0).name));
   std::vector<int32_t> buckets;
   for (int32_t index = 0; index < std::ssize(executable.entries); ++index) {
     const Entry& entry = executable.entries[index];
-    if (entry.name == wanted || without_sizes(entry) == wanted) buckets.push_back(index);
+    if (entry.name == wanted || without_sizes(entry.name) == wanted) buckets.push_back(index);
   }
   if (!buckets.empty()) return buckets;
   std::vector<std::string> choices = entry_names(executable);
   for (const Entry& entry : executable.entries) {
-    if (entry.name != without_sizes(entry)) choices.push_back(entry.name);
+    if (entry.name != without_sizes(entry.name)) choices.push_back(entry.name);
   }
   for (std::string& choice : choices) choice = printable(choice);
   fail(ErrorKind::Input, "there is no entry '{}'; choose from '{}'", printable(wanted), fmt::join(choices, "', '"));

@@ -15,6 +15,9 @@
 
 namespace tilecast {
 
+// The entry's name in a bucket's.
+std::string_view without_sizes(std::string_view name);
+
 // Without their buckets' sizes, in order.
 std::vector<std::string> entry_names(const Executable& executable);
 
