@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -75,6 +76,30 @@ def test_a_callback_may_call_the_runtime(executable, calls):
     futures = [runtime.submit(inputs) for _ in range(20)]
     futures[10].add_done_callback(lambda _: chained.set_result(runtime.run(inputs)))
     assert_same_bits(chained.result(timeout=60), expected)
+
+
+def test_a_cancelled_call_is_skipped_and_a_slow_callback_holds_up_no_run(executable, calls):
+    runtime, entered, gate = tilecast.Runtime(executable), threading.Event(), threading.Event()
+    inputs, expected = calls[0]
+    main = threading.current_thread()
+
+    def block_the_queue(_):
+        if threading.current_thread() is not main:
+            entered.set()
+            gate.wait(60)
+
+    while not entered.is_set():
+        future = runtime.submit(inputs)
+        future.add_done_callback(block_the_queue)
+        future.result()
+        entered.wait(1)
+    assert_same_bits(runtime.run(inputs), expected)
+    with runtime.profile() as profile:
+        cancelled, kept = runtime.submit(inputs), runtime.submit(inputs)
+        assert cancelled.cancel()
+        gate.set()
+    assert_same_bits(kept.result(timeout=0), expected)
+    assert profile.summary()["calls"] == 1
 
 
 def assert_ctrl_c_reaches(work):

@@ -13,11 +13,13 @@ import typer
 import tilecast
 from tilecast import _core
 from tilecast._arguments import check_choice, checked_integer
-from tilecast._cli.options import DEFAULT_TARGET, Shapes, assignments, read_shapes, target_value
+from tilecast._cli.options import DEFAULT_TARGET, Buckets, Shapes, assignments, read_buckets, read_shapes, target_value
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.terminal import print_line
-from tilecast._compile import PRECISIONS, WEIGHT_FORMATS
-from tilecast._sweep.points import Chip, Lengths, Outcome, Point
+from tilecast._compile import IO_PLACES, PRECISIONS, WEIGHT_FORMATS
+from tilecast._frontends.buckets import bucket_name, expand
+from tilecast._frontends.entries import MAIN_ENTRY
+from tilecast._sweep.points import Bucket, Chip, Lengths, Outcome, Point
 from tilecast._sweep.subject import Subject, open_subject
 from tilecast._sweep.table import Table, cell
 from tilecast._target import TargetValue
@@ -66,6 +68,12 @@ def _lengths(prompt_tokens: list[str] | None, new_tokens: list[str] | None, max_
     replies = _counts("--new-tokens", new_tokens, _DEFAULT_TOKENS)
     room = None if max_len is None else checked_integer("--max-len", max_len, 2)
     return [Lengths(prompt, new, room or prompt + new) for prompt, new in itertools.product(prompts, replies)]
+
+
+def _buckets(texts: list[str]) -> list[Bucket]:
+    sizes = read_buckets(texts)
+    among = tuple((name, tuple(choices)) for name, choices in sizes.items())
+    return [Bucket(bucket_name(MAIN_ENTRY, bucket), among) for bucket in expand(sizes)]
 
 
 def _grid(chips: list[Chip], keys: list[list[tuple[str, Any]]], *others: Sequence[Any]) -> list[Point]:
@@ -122,6 +130,10 @@ def sweep(
     batches: Annotated[list[str] | None, _list_flag("--batch", "N", "Sizes of the inputs' first axis.")] = None,
     devices: Annotated[list[str] | None, _list_flag("--devices", "N", "Numbers of devices.")] = None,
     shapes: Shapes = None,
+    buckets: Buckets = None,
+    io: Annotated[
+        list[str] | None, _list_flag("--io", "WHERE", "Inputs and outputs on the host or the device.")
+    ] = None,
     prompt_tokens: Annotated[
         list[str] | None, _list_flag("--prompt-tokens", "N", "For an LLM; by default 128.")
     ] = None,
@@ -137,8 +149,8 @@ def sweep(
         raise tilecast.InputError("--jobs counts local processes, and cannot go with --scheduler; drop one of them")
     refuse_compiled(Path(model))
     subject = open_subject(model)
-    if shapes if subject.is_llm else prompt_tokens or new_tokens or max_len is not None:
-        flags = "--shape" if subject.is_llm else "--prompt-tokens, --new-tokens and --max-len"
+    if (shapes or buckets or io) if subject.is_llm else prompt_tokens or new_tokens or max_len is not None:
+        flags = "--shape, --buckets and --io" if subject.is_llm else "--prompt-tokens, --new-tokens and --max-len"
         raise tilecast.InputError(f"{model} is {'' if subject.is_llm else 'not '}an LLM's config; drop {flags}")
     plot = plot or output.parent / f"{output.stem}.html"
     names = _values("--target", targets, str, DEFAULT_TARGET)
@@ -153,6 +165,8 @@ def sweep(
         _counts("--devices", devices, 1),
         [tuple(read_shapes(shapes).items())],
         _lengths(prompt_tokens, new_tokens, max_len) if subject.is_llm else [None],
+        [place or "host" for place in _choices("--io", io, tuple(IO_PLACES))] if io else [None],
+        _buckets(buckets) if buckets else [None],
     )
     table, swept = Table(output, subject, points), _swept_columns(points)
     if not restart:

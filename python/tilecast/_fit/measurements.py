@@ -1,5 +1,6 @@
 """Reads a file of measurements. docs/calibration.md describes its format."""
 
+import json
 import math
 import reprlib
 from dataclasses import dataclass
@@ -46,8 +47,13 @@ class Measurements:
     points: tuple[Measurement, ...]
 
 
+def _with_whole_numbers(contents: dict[str, Any]) -> Any:
+    """JSON has one kind of number, and many programs write 1024 as 1024.0 or 1.024e3."""
+    return json.loads(json.dumps(contents), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x)
+
+
 def read_measurements(path: Path) -> Measurements:
-    contents = read_json(path)
+    contents = _with_whole_numbers(read_json(path))
     _check_fields(str(path), contents, {"measurements": list}, {"target": str, "fit": list})
     keys = contents.get("fit", _DEFAULT_KEYS)
     if not contents["measurements"] or not all(isinstance(key, str) for key in keys):

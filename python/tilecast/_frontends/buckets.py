@@ -55,9 +55,13 @@ def expand(buckets: Buckets | None) -> list[Bucket]:
     return [{name: size for part in parts for name, size in part.items()} for parts in itertools.product(*axes)]
 
 
+def size_text(size: int | tuple[int, ...]) -> str:
+    return "x".join(map(str, size)) if isinstance(size, tuple) else str(size)
+
+
 def bucket_name(entry: str, bucket: Bucket) -> str:
     """As src/executable/entries.h reads it."""
-    sizes = [f"{name}={'x'.join(map(str, s)) if isinstance(s, tuple) else s}" for name, s in bucket.items()]
+    sizes = [f"{name}={size_text(size)}" for name, size in bucket.items()]
     return f"{entry}[{','.join(sizes)}]" if sizes else entry
 
 

@@ -1,30 +1,23 @@
 """The data of a sweep's Pareto plot."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from tilecast._report.page import build_page
+from tilecast._sweep.sheet import number_in
 from tilecast._wording import printable
 
 # Where a key is a delay, the chip with more of it is the cheaper one.
 _MORE_IS_BETTER = ("samples_per_s", "tokens_per_s", "batch", "_ns", "_cycles", "call_us", "reserved_fraction")
 
 
-def _number(text: str) -> float | None:
-    try:
-        return float(text) if math.isfinite(float(text)) else None
-    except ValueError:
-        return None
-
-
 def pareto_page(model: str, rows: Sequence[Mapping[str, str]], swept: Sequence[str], figures: Sequence[str]) -> str:
     """`swept` names the columns that vary. The first figure is a time, and one is a rate."""
-    numeric = [column for column in swept if all(_number(row[column]) is not None for row in rows)]
+    numeric = [column for column in swept if all(number_in(row[column]) is not None for row in rows)]
     signs = {column: -1 if column.endswith(_MORE_IS_BETTER) else 1 for column in [*numeric, *figures]}
     points = [
         {
             "label": printable(", ".join(f"{column}={row[column]}" for column in swept) or model),
-            "values": {column: value for column in signs if (value := _number(row.get(column, ""))) is not None},
+            "values": {column: value for column in signs if (value := number_in(row.get(column, ""))) is not None},
         }
         for row in rows
     ]

@@ -6,16 +6,20 @@ import tempfile
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tilecast
 from tilecast._compile import compile_graph
 from tilecast._errors import explained
-from tilecast._frontends import import_model
+from tilecast._frontends.buckets import size_text
+from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.shapes import FIRST_AXIS
 from tilecast._sweep.subject import Subject, digest_of
 from tilecast._target import TargetValue
 
 _US_PER_S = 1e6
+# A file has these only if their flags were given.
+OPTIONAL_COLUMNS = ("io", "buckets", "entry")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,18 @@ class Lengths:
 
 
 @dataclass(frozen=True)
+class Bucket:
+    """One bucket of an executable that is compiled with all of `among`."""
+
+    entry: str
+    among: tuple[tuple[str, tuple[Any, ...]], ...]
+
+    def columns(self) -> dict[str, str]:
+        sizes = (f"{name}={'/'.join(map(size_text, choices))}" for name, choices in self.among)
+        return {"buckets": " ".join(sizes), "entry": self.entry}
+
+
+@dataclass(frozen=True)
 class Point:
     """None leaves the choice to the target or the model."""
 
@@ -57,9 +73,11 @@ class Point:
     devices: int
     shapes: tuple[tuple[str, int | tuple[int, ...]], ...] = ()
     lengths: Lengths | None = None  # for a language model
+    io: str | None = None
+    bucket: Bucket | None = None
 
     def columns(self) -> dict[str, TargetValue | None]:
-        shapes = (f"{name}={'x'.join(map(str, s)) if isinstance(s, tuple) else s}" for name, s in sorted(self.shapes))
+        shapes = (f"{name}={size_text(size)}" for name, size in sorted(self.shapes))
         return {
             "target": self.chip.label,
             **dict(self.overrides),
@@ -68,6 +86,8 @@ class Point:
             "batch": self.batch,
             "devices": self.devices,
             **(vars(self.lengths) if self.lengths else {"shapes": " ".join(shapes)}),
+            **({} if self.io is None else {"io": None if self.io == "host" else self.io}),
+            **(self.bucket.columns() if self.bucket else {}),
         }
 
 
@@ -79,16 +99,18 @@ class Outcome:
 
 def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, float]:
     shapes = dict(point.shapes) | ({} if point.batch is None else {FIRST_AXIS: point.batch})
+    entry, buckets = (point.bucket.entry, dict(point.bucket.among)) if point.bucket else (None, None)
     executable = compile_graph(
-        lambda: import_model(path, shapes, None),
+        lambda: module_of(import_entries(path, shapes, None, buckets)),
         target,
         precision=point.precision,
         devices=point.devices,
         weights=point.weights,
+        io=point.io or "host",
         timing_only=True,
     )
-    summary = tilecast.profile(executable).summary()
-    samples = next((port.shape[0] for port in executable.inputs if port.shape), 1)
+    summary = tilecast.profile(executable, entry=entry).summary()
+    samples = next((port.shape[0] for port in executable.inputs_of(entry) if port.shape), 1)
     return summary | {"samples_per_s": samples * _US_PER_S / summary["latency_us"]}
 
 

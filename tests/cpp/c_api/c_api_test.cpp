@@ -170,6 +170,76 @@ TEST_F(CApi, AProfileNeedsABeginningAndACall) {
   EXPECT_FAILS(tilecast_profile_end(runtime, 1, &profile), TILECAST_INPUT_ERROR, "no call");
 }
 
+TEST_F(CApi, ResetComesAfterTheSubmittedCalls) {
+  int64_t y = -1;
+  tilecast_call* call = submit(5, y);
+  EXPECT_EQ(tilecast_runtime_reset(runtime), TILECAST_OK);
+  EXPECT_EQ(run(6, y), TILECAST_OK);
+  EXPECT_EQ(tilecast_wait(call), TILECAST_OK);
+  EXPECT_EQ(y, 0);
+}
+
+// Buckets of "step" that differ in their input's shape and their output's name, and an entry "other".
+SmallExecutable with_buckets() {
+  SmallExecutable small = delay();
+  const Entry plain = small.entry();
+  small.executable.entries.clear();
+  for (const auto& [name, shape] : std::vector<std::pair<std::string, Shape>>{
+           {"step[x=8]", {8}}, {"step[x=1x4]", {1, 4}}, {"step[x=2x2]", {2, 2}}, {"other", {8}}}) {
+    Entry& entry = small.executable.entries.emplace_back(plain);
+    entry.name = name;
+    entry.inputs[0].format = Format::U8;
+    entry.inputs[0].shape = shape;
+  }
+  return small;
+}
+
+TEST_F(CApi, FindsEntriesAndBuckets) {
+  open(with_buckets());
+  const tilecast_entry* entry = nullptr;
+  EXPECT_EQ(tilecast_entry_count(executable), 4);
+  ASSERT_EQ(tilecast_entry_at(executable, 3, &entry), TILECAST_OK);
+  EXPECT_STREQ(entry->name, "other");
+  const int64_t sizes[] = {2, 2};
+  const tilecast_shape square{2, sizes};
+  ASSERT_EQ(tilecast_entry_find(executable, nullptr, &square, 1, &entry), TILECAST_OK);
+  EXPECT_STREQ(entry->name, "step[x=2x2]");
+  EXPECT_EQ(entry->inputs[0]->size_bytes, 4);
+  EXPECT_FAILS(tilecast_entry_find(executable, "other", &square, 1, &entry), TILECAST_INPUT_ERROR, "other takes");
+  EXPECT_FAILS(tilecast_entry_find(executable, "stop", nullptr, 0, &entry), TILECAST_INPUT_ERROR, "'step', 'other'");
+  EXPECT_FAILS(tilecast_entry_at(executable, 4, &entry), TILECAST_INPUT_ERROR, "no entry 4");
+  EXPECT_EQ(tilecast_profile_create_entry(executable, "other", 1, 1, &profile), TILECAST_OK);
+}
+
+TEST_F(CApi, TheInputsSizesChooseABucket) {
+  open(with_buckets());
+  int64_t y = 0;
+  const int64_t x = 7;
+  const tilecast_input half{&x, 4};
+  const tilecast_input odd{&x, 3};
+  const tilecast_output output{&y, sizeof y};
+  EXPECT_EQ(run(x, y), TILECAST_OK);
+  EXPECT_FAILS(tilecast_run(runtime, &half, 1, &output, 1), TILECAST_INPUT_ERROR, "several buckets");
+  EXPECT_FAILS(tilecast_run(runtime, &odd, 1, &output, 1), TILECAST_INPUT_ERROR, "3 bytes: step[x=8] takes");
+  EXPECT_EQ(tilecast_run_entry(runtime, "step[x=2x2]", &half, 1, &output, 1), TILECAST_OK);
+  EXPECT_EQ(y, x);
+}
+
+TEST_F(CApi, ARecordingHoldsTheCallsOfEveryRuntime) {
+  tilecast_recording* recording = nullptr;
+  int64_t y = 0;
+  EXPECT_EQ(run(1, y), TILECAST_OK);
+  ASSERT_EQ(tilecast_recording_create(&recording), TILECAST_OK);
+  EXPECT_FAILS(tilecast_recording_profile(recording, 1, &profile), TILECAST_INPUT_ERROR, "no call");
+  EXPECT_EQ(run(1, y), TILECAST_OK);
+  open(delay());
+  tilecast_call* call = submit(2, y);
+  ASSERT_EQ(tilecast_recording_profile(recording, 1, &profile), TILECAST_OK);
+  EXPECT_EQ(figure("calls"), 2);
+  EXPECT_EQ(tilecast_wait(call), TILECAST_OK);
+  tilecast_recording_free(recording);
+}
+
 TEST_F(CApi, BadArgumentsAreNamed) {
   int64_t word = 0;
   const tilecast_input good{&word, 8};
