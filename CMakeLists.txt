@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tilecast VERSION 0.1.0 LANGUAGES CXX)
+project(tilecast VERSION 0.2.0 LANGUAGES CXX)
 
 option(TILECAST_PYTHON "Build the Python extension" ON)
 option(TILECAST_TESTS "Build the C++ tests and benchmarks" OFF)
