@@ -1,5 +1,6 @@
 #include "executable/executable.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -11,6 +12,7 @@
 #include "executable/entries.h"
 #include "simulator/hazards.h"
 #include "support/file.h"
+#include "support/mapped_file.h"
 
 namespace nb = nanobind;
 
@@ -65,6 +67,12 @@ void bind_executable(nb::module_& module) {
           "verify", [](const Executable& self) { verify(self); }, WithoutGil());
 
   module.def("load_executable", &load_executable, WithoutGil());
+  nb::class_<MappedFile>(module, "MappedFile")
+      .def(nb::init<const std::filesystem::path&>())
+      .def_prop_ro("has_changed", &MappedFile::has_changed)
+      .def("bytes", [](const MappedFile& self) {
+        return nb::ndarray<nb::numpy, const uint8_t>(self.bytes().data(), {self.bytes().size()}, nb::find(self));
+      });
   module.def("write_file", [](const std::filesystem::path& path, const nb::bytes& contents) {
     write_file(path, std::string_view(contents.c_str(), contents.size()));
   });

@@ -54,6 +54,8 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace tilecast
 
 NB_MODULE(_core, module) {
+  // What a forked child inherits, and what a cycle of references holds at exit, would be reported to the user.
+  nb::set_leak_warnings(false);
   nb::register_exception_translator(tilecast::translate);
   module.attr("version") = TILECAST_VERSION;
   tilecast::bind_graph(module);

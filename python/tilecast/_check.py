@@ -17,6 +17,7 @@ from tilecast._calibration import check_samples
 from tilecast._compile import NARROW_PRECISIONS, compile_graph, with_compile_options
 from tilecast._executable import Port
 from tilecast._frontends.entries import import_entries, module_of
+from tilecast._frontends.files import unchanged_files
 from tilecast._inputs import Binder, arguments_of
 from tilecast._runtime import Runtime
 
@@ -120,6 +121,7 @@ def _check_graph(
 
 
 @with_compile_options
+@unchanged_files()
 def check(
     model: Model | Mapping[str, Model],
     target: PathLike | _target.Target = "atom",

@@ -14,6 +14,7 @@ from tilecast._executable import Executable
 from tilecast._frontends import import_model
 from tilecast._frontends.buckets import Buckets
 from tilecast._frontends.entries import import_entries, module_of
+from tilecast._frontends.files import unchanged_files
 from tilecast._frontends.shapes import Shapes
 
 if TYPE_CHECKING:
@@ -103,6 +104,7 @@ def compile_without(
     return compile_graph(lambda: import_model(model, shapes, None), "atom", without=optimisations, **options)
 
 
+@unchanged_files()
 def compile_graph(
     make_graph: Callable[[], _core.Graph | _core.Module],
     target: PathLike | _target.Target,

@@ -98,7 +98,7 @@ def core_of(executable: object) -> _core.Executable:
 
 
 def load(path: PathLike) -> Executable:
-    """Opens a .tcast file. Its weights are mapped, not read."""
+    """Opens a .tcast file. It is read whole, so the file may then be changed or removed."""
     return Executable(_core.load_executable(checked_path("path", path)))
 
 

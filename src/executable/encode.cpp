@@ -1,6 +1,7 @@
 #include "executable/encoding.h"
 #include "schema_generated.h"
 #include "support/error.h"
+#include "support/shape.h"
 
 namespace tilecast {
 namespace {
@@ -29,6 +30,8 @@ schema::RunTimeParameter flat(const EngineWork::RunTimeParameter& late) {
 // the bytes must not.
 class Encoder {
  public:
+  explicit Encoder(size_t max_bytes = kMaxDescriptionBytes) : max_bytes_(max_bytes) {}
+
   template <typename Root>
   std::vector<std::byte> finish(const Root& root) {
     builder_.Finish(write(root));
@@ -37,8 +40,18 @@ class Encoder {
   }
 
  private:
+  void make_room(size_t bytes) const {
+    if (builder_.GetSize() + bytes <= max_bytes_) return;
+    fail(ErrorKind::Capacity,
+         "the executable cannot be saved: its commands and text exceed {}, near FlatBuffers' limit of 2 GB. It can "
+         "still "
+         "be run and timed. To save it, compile fewer buckets, smaller shapes or for a larger scratchpad",
+         bytes_text(static_cast<int64_t>(max_bytes_)));
+  }
+
   template <typename Number>
   Offset<flatbuffers::Vector<Number>> numbers(const std::vector<Number>& values) {
+    make_room(values.size() * sizeof(Number));
     return values.empty() ? 0 : builder_.CreateVector(values);
   }
 
@@ -46,21 +59,24 @@ class Encoder {
   auto structs(const std::vector<Item>& items) {
     std::vector<decltype(flat(items[0]))> flats;
     for (const Item& item : items) flats.push_back(flat(item));
+    make_room(flats.size() * sizeof(flats[0]));
     return items.empty() ? 0 : builder_.CreateVectorOfStructs(flats);
   }
 
   template <typename Item>
   auto tables(const std::vector<Item>& items) {
-    constexpr size_t kMaxBytes = size_t{15} << 27;  // a FlatBuffer ends at 2 GiB
     std::vector<decltype(write(items[0]))> offsets;
     for (const Item& item : items) {
-      if (builder_.GetSize() > kMaxBytes) fail(ErrorKind::Capacity, "the commands exceed an executable's 2 GiB");
+      make_room(0);
       offsets.push_back(write(item));
     }
     return numbers(offsets);
   }
 
-  Offset<flatbuffers::String> write(const std::string& text) { return builder_.CreateString(text); }
+  Offset<flatbuffers::String> write(const std::string& text) {
+    make_room(text.size());
+    return builder_.CreateString(text);
+  }
 
   Offset<schema::Segment> write(const Segment& segment) {
     const schema::Address source = flat(segment.source);
@@ -151,6 +167,7 @@ class Encoder {
 
   Offset<schema::Program> write(const Program& program) {
     const std::vector<std::byte> words = encode(program);
+    make_room(words.size());
     return schema::CreateProgram(builder_,
                                  builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size()));
   }
@@ -174,12 +191,15 @@ class Encoder {
                                     programs, chiplets, tables(executable.entries), metadata);
   }
 
+  size_t max_bytes_;
   flatbuffers::FlatBufferBuilder builder_;
 };
 
 }  // namespace
 
-std::vector<std::byte> encode_description(const Executable& executable) { return Encoder().finish(executable); }
+std::vector<std::byte> encode_description(const Executable& executable, size_t max_bytes) {
+  return Encoder(max_bytes).finish(executable);
+}
 
 std::vector<std::byte> encode_command(const Command& command) { return Encoder().finish(command); }
 

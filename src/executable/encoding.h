@@ -13,9 +13,11 @@
 namespace tilecast {
 
 inline constexpr int64_t kFilePageBytes = 4096;
+// A FlatBuffer ends at 2 GiB, and past that its offsets wrap without a word.
+inline constexpr size_t kMaxDescriptionBytes = size_t{15} << 27;
 
-// The description is everything but the weights.
-std::vector<std::byte> encode_description(const Executable& executable);
+// The description is everything but the weights. One that is too large is ErrorKind::Capacity.
+std::vector<std::byte> encode_description(const Executable& executable, size_t max_bytes = kMaxDescriptionBytes);
 // `weights` holds each chiplet's in turn, each padded to whole pages.
 Executable decode_description(std::span<const std::byte> description, const Bytes& weights);
 

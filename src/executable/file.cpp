@@ -43,11 +43,14 @@ uint64_t checksum_of(std::span<const Part> parts) {
 
 uint64_t whole_pages(uint64_t bytes) { return round_up(static_cast<int64_t>(bytes), kFilePageBytes); }
 
-Header checked_header(Part file, const std::string& name) {
+void check_magic(Part file, const std::string& name) {
   if (file.empty()) fail(ErrorKind::File, "'{}' is empty, not a Tilecast executable. Compile the model again.", name);
   if (std::memcmp(file.data(), kMagic.data(), std::min(file.size(), kMagic.size())) != 0) {
     fail(ErrorKind::File, "'{}' is not a Tilecast executable. Make one with `tilecast compile`.", name);
   }
+}
+
+Header checked_header(Part file, const std::string& name) {
   Header header{.file_bytes = sizeof(Header)};
   if (file.size() >= sizeof header) std::memcpy(&header, file.data(), sizeof header);
   if (header.version > kFormatVersion) {
@@ -88,7 +91,8 @@ void save_executable(const Executable& executable, const std::filesystem::path& 
 
 Executable load_executable(const std::filesystem::path& path) {
   const std::string name = printable(path.string());
-  const Bytes file = map_file(path);
+  check_magic(read_file(path, kMagic.size()).data, name);  // before a large file of another kind is read
+  const Bytes file = read_file(path);
   const Header header = checked_header(file.data, name);
   const Bytes weights{file.data.subspan(whole_pages(sizeof header + header.description_bytes)), file.owner};
   try {

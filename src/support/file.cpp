@@ -1,15 +1,17 @@
 #include "support/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <system_error>
 
 #include "support/error.h"
+#include "support/held_signals.h"
+#include "support/reservation.h"
 #include "support/text.h"
 
 namespace tilecast {
@@ -17,6 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using Parts = std::span<const std::span<const std::byte>>;
+
+// Few enough that a held signal soon has its way.
+constexpr size_t kBytesPerWrite = 16 << 20;
 
 class Descriptor {
  public:
@@ -43,7 +48,8 @@ bool write_parts(Descriptor& file, Parts parts) {
   if (file.number() < 0) return false;
   for (std::span<const std::byte> rest : parts) {
     while (!rest.empty()) {
-      const ssize_t written = ::write(file.number(), rest.data(), rest.size());
+      const ssize_t written = ::write(file.number(), rest.data(), std::min(rest.size(), kBytesPerWrite));
+      if (HeldSignals::any_arrived()) return false;
       if (written < 0 && errno != EINTR) return false;
       if (written > 0) rest = rest.subspan(static_cast<size_t>(written));
     }
@@ -53,18 +59,21 @@ bool write_parts(Descriptor& file, Parts parts) {
 
 }  // namespace
 
-Bytes map_file(const fs::path& path) {
+Bytes read_file(const fs::path& path, size_t max_bytes) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a pipe must not hang
   struct stat status {};
   if (file.number() < 0 || ::fstat(file.number(), &status) != 0) cannot("read", path, system_reason());
   if (S_ISDIR(status.st_mode)) cannot("read", path, "it is a folder, not a file");
   if (!S_ISREG(status.st_mode)) cannot("read", path, "it is not a regular file");
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (start == MAP_FAILED) cannot("read", path, system_reason());
-  return {{static_cast<const std::byte*>(start), size},
-          std::shared_ptr<void>(start, [size](void* mapped) { ::munmap(mapped, size); })};
+  const auto copy = std::make_shared<const Reservation>(std::min(static_cast<size_t>(status.st_size), max_bytes));
+  size_t size = 0;
+  while (size < copy->bytes().size()) {
+    const ssize_t count = ::read(file.number(), copy->bytes().data() + size, copy->bytes().size() - size);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) cannot("read", path, system_reason());
+    if (count > 0) size += static_cast<size_t>(count);
+  }
+  return {copy->bytes().first(size), copy};
 }
 
 void write_file(const fs::path& path, Parts parts) {
@@ -79,6 +88,7 @@ void write_file(const fs::path& path, Parts parts) {
   static std::atomic<uint64_t> serial;
   const fs::path final_path = fs::exists(status) ? fs::canonical(path, ignored) : path;  // a link stays a link
   const fs::path temporary = final_path.parent_path() / fmt::format(".tilecast-{}-{}.tmp", ::getpid(), serial++);
+  const HeldSignals held;
   Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (file.number() < 0) cannot("write", path, errno == ENOENT ? "its folder does not exist" : system_reason());
   if (fs::exists(status)) fs::permissions(temporary, status.permissions(), ignored);  // a private file stays private

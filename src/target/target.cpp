@@ -155,7 +155,7 @@ Target read_target_file(const std::string& path) {
   }
   Bytes file;
   try {
-    file = map_file(path);
+    file = read_file(path, kMaxFileBytes + 1);
   } catch (const Error& error) {
     throw Error(ErrorKind::Target, error.what());
   }

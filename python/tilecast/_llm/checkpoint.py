@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tilecast import _core
 from tilecast._errors import FileError, UnsupportedError
 from tilecast._files import parse_json, reading
+from tilecast._frontends.files import map_file
 from tilecast._llm.source import Source
 
 _SINGLE = "model.safetensors"
@@ -46,7 +47,7 @@ def _shards(source: Source) -> list[Path]:
 def _read_file(path: Path) -> dict[str, _core.Constant]:
     try:
         with reading(path):
-            contents = np.memmap(path, np.uint8, "r")
+            contents = np.frombuffer(map_file(path, "the checkpoint") if path.stat().st_size else b"", np.uint8)
         header_bytes = int.from_bytes(contents[:_LENGTH_BYTES].tobytes(), "little")
         if header_bytes > min(len(contents) - _LENGTH_BYTES, _MAX_HEADER_BYTES):
             raise ValueError("its header does not fit in it")

@@ -19,6 +19,7 @@ from tilecast._compile import NARROW_PRECISIONS, compile_graph
 from tilecast._errors import FileError, InputError
 from tilecast._executable import Executable, load
 from tilecast._files import read_json
+from tilecast._frontends.files import unchanged_files
 from tilecast._futures import raise_if_exiting
 from tilecast._llm.calls import Call, Decoder, Logits, Sizes
 from tilecast._llm.checkpoint import read_weights
@@ -53,6 +54,7 @@ class LLM:
         timing_only: Reads the config alone, even if there are weights.
     """
 
+    @unchanged_files()
     def __init__(
         self,
         source: PathLike,
@@ -92,7 +94,7 @@ class LLM:
 
     @classmethod
     def load(cls, path: PathLike) -> LLM:
-        """Opens a file that `save` wrote. Its weights are mapped, not read."""
+        """Opens a file that `save` wrote."""
         llm = cls.__new__(cls)
         try:
             llm._adopt(load(path))

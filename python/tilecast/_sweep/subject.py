@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilecast._frontends.files import map_file
+from tilecast._frontends.files import map_file, unchanged_files
 
 MODEL_FIGURES = ("latency_us", "samples_per_s", "device_us", "host_us", "bound_us", "macs", "dram_bytes")
 LLM_FIGURES = ("ttft_ms", "decode_step_ms", "tokens_per_s", "device_bytes")
@@ -35,6 +35,7 @@ def digest_of(*paths: Path) -> str:
     return digest.hexdigest()[:_DIGEST_LENGTH]
 
 
+@unchanged_files()
 def open_subject(name: str) -> Subject:
     path, data_files = Path(name), []
     is_llm = not (path.suffix.lower() in (".onnx", ".pt2") or (path.is_file() and path.suffix.lower() != ".json"))

@@ -18,7 +18,7 @@ TEST(ExecutableFile, RoundTripsAndRefusesDamage) {
   const Executable loaded = load_executable(path);
   EXPECT_EQ(encode_description(loaded), encode_description(round_trip_executable()));
   EXPECT_EQ(loaded.chiplets[0].weights.data[63], std::byte{7});
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   const std::string good(reinterpret_cast<const char*>(file.data.data()), file.data.size());
   const auto error = [&](const std::string& contents) {
     write_file(path, contents);
@@ -34,6 +34,19 @@ TEST(ExecutableFile, RoundTripsAndRefusesDamage) {
   EXPECT_THAT(error(good.substr(0, 100)), HasSubstr("cut short"));
   EXPECT_THAT(error(std::string(good).replace(8, 1, "\2")), HasSubstr("newer"));
   std::filesystem::remove(path);
+}
+
+TEST(ExecutableFile, RefusesADescriptionPastTheLimit) {
+  constexpr size_t kLimit = 1 << 16;
+  Executable with_text = round_trip_executable();
+  EXPECT_LT(encode_description(with_text, kLimit).size(), kLimit);
+  with_text.metadata.resize(kLimit);
+  Executable with_commands = round_trip_executable();
+  std::vector<Command>& commands = with_commands.entries[0].blocks[0].commands;
+  commands.resize(kLimit / 8, Command(commands[0]));
+  for (const Executable& large : {with_text, with_commands}) {
+    EXPECT_THAT(error_text(ErrorKind::Capacity, [&] { encode_description(large, kLimit); }), HasSubstr("2 GB"));
+  }
 }
 
 void replay_mutations(void (*entry)(const std::vector<std::byte>&), const std::vector<std::byte>& seed) {

@@ -72,7 +72,7 @@ class ReadTrace {
   explicit ReadTrace(const Profile& profile) {
     const std::string path = testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name() + ".pb";
     profile.save_trace(path);
-    const Bytes bytes = map_file(path);
+    const Bytes bytes = read_file(path);
     protozero::pbf_reader trace(reinterpret_cast<const char*>(bytes.data.data()), bytes.data.size());
     while (trace.next(1)) read_packet(trace.get_message());
     std::filesystem::remove(path);

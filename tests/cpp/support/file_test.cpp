@@ -24,10 +24,10 @@ std::string text_of(const Bytes& bytes) {
 
 TEST_F(Files, ReplacingOneLeavesItsMappingAndNoTemporary) {
   write_file(path, "old");
-  const Bytes mapped = map_file(path);
+  const Bytes mapped = read_file(path);
   write_file(path, "newer");
   EXPECT_EQ(text_of(mapped), "old");
-  EXPECT_EQ(text_of(map_file(path)), "newer");
+  EXPECT_EQ(text_of(read_file(path)), "newer");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 
@@ -37,13 +37,13 @@ TEST_F(Files, ReplacingOneKeepsItsPermissionsAndLinks) {
   fs::permissions(path, kPrivate);
   fs::create_symlink(path, folder / "link");
   write_file(folder / "link", "new");
-  EXPECT_EQ(text_of(map_file(path)), "new");
+  EXPECT_EQ(text_of(read_file(path)), "new");
   EXPECT_EQ(fs::status(path).permissions(), kPrivate);
 }
 
 TEST_F(Files, ErrorsGiveTheCause) {
-  EXPECT_THAT(error_text(ErrorKind::File, [&] { map_file(path); }), HasSubstr("cannot read '" + path.string()));
-  EXPECT_THAT(error_text(ErrorKind::File, [&] { map_file(folder); }), HasSubstr("it is a folder"));
+  EXPECT_THAT(error_text(ErrorKind::File, [&] { read_file(path); }), HasSubstr("cannot read '" + path.string()));
+  EXPECT_THAT(error_text(ErrorKind::File, [&] { read_file(folder); }), HasSubstr("it is a folder"));
   EXPECT_THAT(error_text(ErrorKind::File, [&] { write_file(folder, "text"); }), HasSubstr("it is a folder"));
   EXPECT_THAT(error_text(ErrorKind::File, [&] { write_file(path / "a", "text"); }), HasSubstr("folder does not exist"));
 }
