@@ -12,7 +12,6 @@ void bind_executable(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_profiler(nanobind::module_& module);
 void bind_graph(nanobind::module_& module);
-void bind_decoder(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 
 }  // namespace tilecast

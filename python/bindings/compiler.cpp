@@ -45,6 +45,9 @@ void bind_compiler(nb::module_& module) {
       .def_rw("grouping", &Optimisations::grouping)
       .def_rw("prefetch", &Optimisations::prefetch);
 
+  nb::class_<Module>(module, "Module")
+      .def_prop_ro("entry_count", [](const Module& self) { return self.entries.size(); })
+      .def("graph", [](const Module& self, size_t entry) { return self.entries.at(entry).graph; });
   module.def("module_of", [](const std::vector<std::pair<std::string, const Graph*>>& graphs) {
     Module made;
     for (const auto& [name, graph] : graphs) made.entries.push_back({name, *graph});

@@ -13,6 +13,7 @@
 #include "bindings.h"
 #include "compiler/optimise/optimise.h"
 #include "compositions.h"
+#include "graph/elements.h"
 #include "graph/interpreter.h"
 #include "graph/queries.h"
 #include "graph/rules.h"
@@ -158,6 +159,8 @@ void bind_builder(nb::module_& module) {
           },
           "dtype"_a, "shape"_a, "data"_a.none(),
           "Borrows an array of bytes at any alignment. With None, the model can only be timed.")
+      .def("literal", [](GraphBuilder& builder, const Constant& constant,
+                         nb::handle dtype) { return Value(builder, builder.literal(constant, format_from(dtype))); })
       .def("broadcast_shape", &GraphBuilder::broadcast_shape);
 }
 
@@ -180,10 +183,29 @@ void bind_graph(nb::module_& module) {
           "optimised", [](const Graph& graph) { return optimise(graph); }, nb::call_guard<nb::gil_scoped_release>())
       .def("interpret", run_interpreter, "arrays"_a, "states"_a = nb::none(),
            "Runs the reference interpreter on arrays in the inputs' order.");
+  nb::class_<Constant>(module, "Constant")
+      .def(
+          "__init__",
+          [](Constant* self, nb::handle dtype, const Shape& shape, nb::handle data) {
+            check_shape(shape);
+            new (self) Constant(
+                dense_constant(format_from(dtype), shape, data.is_none() ? Bytes() : borrow_array(data).bytes));
+          },
+          "dtype"_a, "shape"_a, "data"_a.none(),
+          "Weights that several graphs can share. Borrows an array of bytes at any alignment; None is for timing only.")
+      .def_prop_ro("shape", [](const Constant& constant) { return constant.view.shape; });
   nb::class_<Value> value(module, "Value");
   bind_value(value);
   bind_builder(module);
   module.def("concat", concat);
+  module.def(
+      "paged_attention",
+      [](const std::vector<Value>& operands, double scale, double soft_cap, int64_t block_rows) {
+        const Value& queries = operands.at(0);
+        return queries.with(
+            queries.builder().paged_attention({scale, soft_cap, block_rows}, {operands.begin(), operands.end()}));
+      },
+      "operands"_a, "scale"_a, "soft_cap"_a, "block_rows"_a, "The operands are those of primitive::PagedAttention.");
   bind_compositions(module, value);
   bind_host_ops(module, value);
   bind_control_flow(module);

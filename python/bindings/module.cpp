@@ -59,7 +59,6 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(tilecast::translate);
   module.attr("version") = TILECAST_VERSION;
   tilecast::bind_graph(module);
-  tilecast::bind_decoder(module);
   tilecast::bind_target(module);
   tilecast::bind_executable(module);
   tilecast::bind_runtime(module);

@@ -8,6 +8,8 @@
 namespace tilecast {
 namespace {
 
+constexpr int32_t kStart = -1;  // in place of a label
+
 bool is_branch(Opcode opcode) { return opcode >= Opcode::BranchEqual && opcode <= Opcode::BranchGreaterEqual; }
 
 Opcode opposite(Opcode branch) {
@@ -64,11 +66,11 @@ Scalar Assembler::binary(Opcode opcode, Scalar left, Scalar right) {
   return {0, result};
 }
 
-Scalar Assembler::parameter(int32_t index) {
+Scalar Assembler::parameter(Scalar index) {
   uint8_t result = 0;
   in_prologue([&] {
     result = new_register();
-    emit({.opcode = Opcode::Parameter, .a = result, .immediate = index});
+    emit(Opcode::Parameter, result, 0, index);
   });
   return {0, result};
 }
@@ -137,6 +139,11 @@ void Assembler::repeat(Scalar count, const std::function<void(Scalar)>& body) {
   emit({.opcode = Opcode::BranchLess, .a = index, .b = end, .immediate = top});
 }
 
+void Assembler::restart_if(const Condition& condition) {
+  const size_t at = branch(condition.holds, condition.left, condition.right);
+  main_[at].immediate = kStart;
+}
+
 void Assembler::scoped(const Code& code) {
   const int saved = next_temporary_;
   code();
@@ -152,7 +159,10 @@ void Assembler::in_prologue(const Code& code) {
 Program Assembler::finish() {
   Program program = prologue_;
   for (Instruction instruction : main_) {
-    if (is_branch(instruction.opcode)) instruction.immediate += static_cast<int32_t>(prologue_.size());
+    if (is_branch(instruction.opcode)) {
+      instruction.immediate =
+          instruction.immediate == kStart ? 0 : instruction.immediate + static_cast<int32_t>(prologue_.size());
+    }
     program.push_back(instruction);
   }
   program.push_back({.opcode = Opcode::Halt});

@@ -41,7 +41,7 @@ class Assembler {
   Scalar min(Scalar left, Scalar right);
 
   // Loaded in the prologue.
-  Scalar parameter(int32_t index);
+  Scalar parameter(Scalar index);
   uint8_t new_register();
   uint8_t in_register(Scalar value);
 
@@ -52,6 +52,8 @@ class Assembler {
   void when(std::initializer_list<Condition> conditions, const Code& then, const Code& otherwise = {});
   // The count is at least 1.
   void repeat(Scalar count, const std::function<void(Scalar)>& body);
+  // Goes back to the start of the prologue if the condition holds. Registers keep their values.
+  void restart_if(const Condition& condition);
   // Registers taken inside are free again afterwards.
   void scoped(const Code& code);
   // The code runs once, before everything else, and keeps its registers. It cannot branch.

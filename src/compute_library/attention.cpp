@@ -21,7 +21,7 @@ class AttentionWriter {
         by_key_(rows_ + AxisList{kernel.parallel_axes}),
         by_width_(rows_ + AxisList{width_axis_}),
         scores_(loop_.new_buffer(Format::F32, by_key_, 2)),
-        weights_(loop_.new_buffer(kernel.inputs[kValue].format, by_key_, 2)),
+        weights_(loop_.new_buffer(weights_format(kernel), by_key_, 2)),
         maxima_(loop_.new_buffer(Format::F32, rows_, 3)),
         sums_(loop_.new_buffer(Format::F32, rows_, 3)),
         mixed_(loop_.new_buffer(Format::F32, by_width_, 2)),
@@ -73,7 +73,7 @@ class AttentionWriter {
     const uint8_t key = loop_.operand(kKey, turn);
     loop_.end_round();
     loop_.fold(Opcode::Mac, Arithmetic::Add, scores, query, key, false);
-    if (kernel_.core_inputs > kBias) loop_.load(kBias, turn);
+    for (size_t input = kBias; input < kernel_.core_inputs; ++input) loop_.load(input, turn);
   }
 
   void soften(const Turn& turn) {
@@ -84,12 +84,22 @@ class AttentionWriter {
     const uint8_t scores = loop_.tile(scores_, turn.number);
     const uint8_t maxima = loop_.tile(maxima_, turn.number);
     const uint8_t weights = loop_.tile(weights_, turn.number);
-    if (kernel_.scale != 1) loop_.map(Arithmetic::Mul, scores, {scores, number(kernel_.scale)});
-    if (kernel_.core_inputs > kBias) loop_.map(Arithmetic::Add, scores, {scores, loop_.operand(kBias, turn)});
+    const double cap = kernel_.soft_cap;
+    const double scale = cap > 0 ? kernel_.scale / cap : kernel_.scale;
+    if (kernel_.has_factors())
+      loop_.map(Arithmetic::Mul, scores, {scores, loop_.operand(kernel_.core_inputs - 2, turn)});
+    if (scale != 1) loop_.map(Arithmetic::Mul, scores, {scores, number(scale)});
+    if (cap > 0) {
+      loop_.map(Arithmetic::Tanh, scores, {scores});
+      loop_.map(Arithmetic::Mul, scores, {scores, number(cap)});
+    }
+    if (kernel_.has_bias()) loop_.map(Arithmetic::Add, scores, {scores, loop_.operand(kBias, turn)});
     loop_.fold(Opcode::Reduce, Arithmetic::Max, maxima, scores, std::nullopt, true);
     loop_.map(Arithmetic::Sub, scores, {scores, maxima});
     loop_.map(Arithmetic::Exp, weights, {scores});
     loop_.fold(Opcode::Reduce, Arithmetic::Add, loop_.tile(sums_, turn.number), weights, std::nullopt, false);
+    if (kernel_.has_factors())
+      loop_.map(Arithmetic::Mul, weights, {weights, loop_.operand(kernel_.core_inputs - 1, turn)});
     loop_.load(kValue, turn);
   }
 
@@ -188,6 +198,11 @@ class AttentionWriter {
 };
 
 }  // namespace
+
+Format weights_format(const Kernel& attention) {
+  const Format values = attention.inputs[kValue].format;
+  return size_bytes(values) > 1 ? values : attention.inputs[kQuery].format;
+}
 
 void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling) {
   AttentionWriter(kernel, overlap_units, tiling).write();

@@ -34,10 +34,47 @@ Program gather_program(Space index_space, Format index_format) {
 
 Program count_program(Space length_space, Format length_format) {
   Assembler code;
-  const Scalar length = read(code, length_space, length_format, code.parameter(kLengthAddress));
-  const Scalar count = code.min(code.sub(length, code.parameter(kFirstRow)), code.parameter(kMostRows));
-  code.emit(Opcode::Max, count.reg, count.reg, 0);
-  code.emit(Opcode::Write, count.reg, 0, code.parameter(kCountWord));
+  const Scalar address = code.parameter(kLengthAddress);
+  const Scalar word = code.parameter(kCountWords);
+  const Scalar sum{0, code.new_register()};
+  code.repeat(code.parameter(kLengthCount), [&](Scalar) {
+    const Scalar length = read(code, length_space, length_format, address);
+    const Scalar count = code.min(code.sub(length, code.parameter(kFirstKey)), code.parameter(kMostKeys));
+    code.emit(Opcode::Max, count.reg, count.reg, 0);
+    code.emit(Opcode::Write, count.reg, 0, word);
+    code.emit(Opcode::Add, sum.reg, sum.reg, count);
+    code.emit(Opcode::Add, address.reg, address.reg, code.parameter(kLengthStride));
+    code.emit(Opcode::Add, word.reg, word.reg, int64_t{sizeof(int64_t)});
+  });
+  code.emit(Opcode::Write, sum.reg, 0, word);
+  return code.finish();
+}
+
+// It has no branch on data, so that the words which it touches depend on its parameters alone.
+Program page_program(Space table_space, Format table_format) {
+  Assembler code;
+  const Scalar table = code.parameter(page::kTableAddress);
+  const Scalar count_word = code.parameter(page::kCountWords);
+  const Scalar word = code.parameter(page::kOffsetWords);
+  const Scalar block_rows = code.parameter(page::kBlockRows);
+  code.repeat(code.parameter(page::kSequences), [&](Scalar) {
+    const Scalar count = read(code, Space::Control, Format::I64, count_word);
+    code.repeat(code.parameter(page::kGranules), [&](Scalar granule) {
+      const Scalar skipped = code.mul(granule, code.parameter(page::kGranuleRows));
+      const Scalar is_live = code.min(code.sub(count, skipped), 1);
+      code.emit(Opcode::Max, is_live.reg, is_live.reg, 0);
+      const Scalar key = code.add(skipped, code.parameter(page::kFirstKey));
+      const Scalar entry = code.add(table, code.mul(code.div(key, block_rows), size_bytes(table_format)));
+      const Scalar block = code.mul(read(code, table_space, table_format, entry), is_live);
+      code.emit({Opcode::Check, block.reg, 0, code.parameter(page::kBlocks).reg});
+      const Scalar row = code.add(code.mul(block, block_rows), code.rem(key, block_rows));
+      const Scalar offset = code.mul(code.add(code.mul(row, code.parameter(page::kRowBytes)), 1), is_live);
+      code.emit(Opcode::Write, code.in_register(code.sub(offset, 1)), 0, word);
+      code.emit(Opcode::Add, word.reg, word.reg, int64_t{sizeof(int64_t)});
+    });
+    code.emit(Opcode::Add, table.reg, table.reg, code.parameter(page::kTableStride));
+    code.emit(Opcode::Add, count_word.reg, count_word.reg, int64_t{sizeof(int64_t)});
+  });
   return code.finish();
 }
 

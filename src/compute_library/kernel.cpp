@@ -99,7 +99,17 @@ bool Kernel::folds_rows() const { return std::ranges::any_of(body, &Step::folds_
 bool Kernel::is_staged_from_dram(size_t index) const {
   if (core == Core::Gather) return index == inputs.size();
   if (core == Core::Scatter) return index == 0;
-  return !operand(index).preloaded && !(first_key && index == core_inputs);
+  return !operand(index).preloaded && !(paging && (index == core_inputs || index == core_inputs + 1));
+}
+
+bool Kernel::reads_pool(size_t index) const {
+  return paging && index != attention::kQuery && index < core_inputs && !(index == attention::kBias && has_bias());
+}
+
+int64_t Paging::granule_rows(int64_t keys) const {
+  // A sequence's last granule is read whole, so longer ones would waste DRAM's time, as shorter ones do control words.
+  constexpr int64_t kMostRows = 32;
+  return std::gcd(std::gcd(kMostRows, block_rows), std::gcd(first_key, keys));
 }
 
 bool Kernel::can_cut(int axis) const {
@@ -139,7 +149,7 @@ Access restricted(Access access, const Box& box) {
 
 Kernel restricted(Kernel kernel, const Box& box) {
   kernel.extents = box.extents;
-  if (kernel.first_key) *kernel.first_key += box.begin[kernel.parallel_axes];
+  if (kernel.paging) kernel.paging->first_key += box.begin[kernel.parallel_axes];
   for (size_t index = 0; index < kernel.operands(); ++index) {
     kernel.operand(index) = restricted(std::move(kernel.operand(index)), box);
   }
@@ -164,7 +174,7 @@ std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
   const auto add = [&key](auto... fields) { (key.push_back(static_cast<int64_t>(fields)), ...); };
   add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
       std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.keeps_weights,
-      kernel.cache.has_value(), kernel.first_key.has_value(), kernel.operands());
+      std::bit_cast<int64_t>(kernel.soft_cap), kernel.paging ? kernel.paging->block_rows : 0, kernel.operands());
   key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
   for (size_t index = 0; index < kernel.operands(); ++index) {
     const Access& access = kernel.operand(index);

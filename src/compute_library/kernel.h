@@ -112,16 +112,22 @@ inline constexpr size_t kMaxKernelInputs = 8;
 inline constexpr size_t kMaxKernelSteps = 24;
 
 namespace attention {
-// The first four are its core's. The others come only with a cache: its length, the slots for the new rows, and perhaps
-// a bias for the cached keys.
-enum Input : uint8_t { kQuery, kKey, kValue, kBias, kLength, kSlots, kPastBias };
-enum CachedAxis : uint8_t { kQueries, kHeads, kGroup, kValueWidth, kKeys, kKeyWidth };
+// With factors for its keys and values, those are the core's last two inputs, after any bias.
+enum Input : uint8_t { kQuery, kKey, kValue, kBias };
+enum PagedAxis : uint8_t { kSequences, kQueries, kHeads, kGroup, kValueWidth, kKeys, kKeyWidth };
 }  // namespace attention
 
-// Attention that also sees the keys and values of earlier calls. The compiler rewrites it once it is sharded.
-struct CacheUse {
-  int32_t cache = 0;
-  int64_t capacity = 0;
+// Attention whose keys, values and factors lie in pools, reached through tables. The two inputs after its core's are
+// the tables and the lengths, which only the Command Processor reads. An access to a pool is to the dense tensor that a
+// transfer gathers from it. Each sequence has its own number of keys, known at run time and perhaps 0.
+//
+// Until it is sharded, the kernel is over the new keys, and its inputs are those of primitive::PagedAttention.
+struct Paging {
+  int64_t block_rows = 1;
+  int64_t first_key = 0;  // of each sequence, that this piece of the work starts at
+
+  // One control word places so many keys.
+  int64_t granule_rows(int64_t keys) const;
 };
 
 struct Kernel {
@@ -135,9 +141,8 @@ struct Kernel {
   bool resumes = false;        // attention's last input is a carry
   bool suspends = false;       // attention's output is a carry
   bool keeps_weights = false;  // for a group's later passes, so it pays to give no two engines the same ones
-  std::optional<CacheUse> cache;
-  // Attention whose keys end at a run-time length, the input after its core's: its first key's place in that length.
-  std::optional<int64_t> first_key;
+  double soft_cap = 0;         // of attention's scores, if not 0
+  std::optional<Paging> paging;
   std::vector<Access> inputs;
   Access output;
   std::vector<Step> body;  // the last step writes the output, in the output's format
@@ -149,6 +154,9 @@ struct Kernel {
   Access& operand(size_t index) { return index < inputs.size() ? inputs[index] : output; }
   Shape parallel_extents() const { return {extents.begin(), extents.begin() + parallel_axes}; }
   bool runs_on_engines() const { return core != Core::Gather && core != Core::Scatter; }
+  bool has_bias() const { return core_inputs % 2 == 0; }
+  bool has_factors() const { return core_inputs > attention::kBias + 1; }
+  bool reads_pool(size_t operand) const;
   // Whether an operand that lives in DRAM has to pass through shared memory.
   bool is_staged_from_dram(size_t operand) const;
   // A Mac whose weights are pairs of four bits, with their scales as a third input. Its last three axes are the groups,

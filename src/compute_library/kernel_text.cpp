@@ -28,7 +28,8 @@ std::string core_name(const Kernel& kernel) {
     case Core::Mac:
       return "mac";
     case Core::Attention:
-      return "attention";
+      if (!kernel.paging) return "attention";
+      return fmt::format("attention in blocks of {} from key {}", kernel.paging->block_rows, kernel.paging->first_key);
     case Core::Gather:
       return "gather";
     case Core::Scatter:

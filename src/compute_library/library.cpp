@@ -15,6 +15,8 @@ namespace {
 
 int64_t parameter_value(const ParameterSpec& spec, const Kernel& kernel, const Box& share) {
   if (spec.kind == ParameterSpec::Kind::Extent) return share.extents[spec.index];
+  if (spec.kind == ParameterSpec::Kind::FirstSequence) return share.begin[attention::kSequences];
+  if (spec.kind == ParameterSpec::Kind::Keys) return share.extents[attention::kKeys];
   const Access& access = kernel.operand(spec.operand);
   if (spec.kind == ParameterSpec::Kind::Address) {
     if (access.preloaded) return 0;

@@ -33,10 +33,10 @@ struct Spread {
 
 // What a program wants in one of its parameters.
 struct ParameterSpec {
-  enum class Kind : uint8_t { Extent, Address, Stride, WindowBegin, WindowEnd };
+  enum class Kind : uint8_t { Extent, Address, Stride, WindowBegin, WindowEnd, FirstSequence, Keys };
   Kind kind = Kind::Extent;
   size_t operand = 0;
-  size_t index = 0;  // an axis for Extent, else a dimension of the operand
+  size_t index = 0;  // an axis for Extent, a sequence of the piece for Keys, else a dimension of the operand
 
   bool operator==(const ParameterSpec&) const = default;
 };

@@ -12,6 +12,9 @@ namespace tilecast {
 void write_contraction(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 
+// In which attention multiplies its values by their weights.
+Format weights_format(const Kernel& attention);
+
 // Of a tile of four-bit weights, once it is unpacked.
 AxisList unpacked_axes(const Kernel& kernel);
 
@@ -33,9 +36,29 @@ enum GatherParameter : uint8_t { kIndexAddress, kIndexStride, kIndexCount, kRowC
 Program gather_program(Space index_space, Format index_format);
 double gather_program_ns(const Target& target, int64_t indices);
 
-// One that writes how many of the kMostRows rows from kFirstRow on lie within a length.
-enum CountParameter : uint8_t { kLengthAddress, kFirstRow, kMostRows, kCountWord };
+// One that writes, for each of a list of lengths, how many of the kMostKeys keys from kFirstKey on lie within it; and
+// after those, their sum.
+enum CountParameter : uint8_t { kLengthAddress, kLengthStride, kLengthCount, kFirstKey, kMostKeys, kCountWords };
 Program count_program(Space length_space, Format length_format);
+
+// One that turns such counts and block tables into the byte offset, in a pool, of each sequence's granules of keys. One
+// past the count gets -1.
+namespace page {
+enum Parameter : uint8_t {
+  kTableAddress,
+  kTableStride,
+  kSequences,
+  kCountWords,
+  kFirstKey,
+  kGranules,
+  kGranuleRows,
+  kBlockRows,
+  kBlocks,
+  kRowBytes,
+  kOffsetWords
+};
+}  // namespace page
+Program page_program(Space table_space, Format table_format);
 
 // Those that decide a branch, from a flag (a Bool in DRAM) and a loop's counter.
 enum class DecisionProgram : uint8_t { ZeroCounter, IfSet, IfClear, IfTripsLeft, IfTripsLeftAndClear };

@@ -238,7 +238,7 @@ double TileCostModel::excess(const Spread& spread, const Shape& tile) const {
   }
   if (kernel_.core == Core::Attention) {
     workspace += buffer(2, rows * tile[parallel], Format::F32) +
-                 buffer(2, rows * tile[parallel], kernel_.inputs[2].format) + buffer(7, rows, Format::F32) +
+                 buffer(2, rows * tile[parallel], weights_format(kernel_)) + buffer(7, rows, Format::F32) +
                  buffer(3, elements + rows * kCarriedStatistics, Format::F32);
   } else if (kernel_.core != Core::None) {
     workspace += buffer(2, elements, kernel_.accumulator);

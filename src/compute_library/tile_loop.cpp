@@ -19,15 +19,15 @@ uint8_t field(auto value) { return static_cast<uint8_t>(value); }
 TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Tiling& tiling)
     : kernel_(kernel), overlap_units_(overlap_units), tiling_(tiling), next_tile_register_(kImmediateRegisters) {
   code_.in_prologue([&] {
+    if (kernel.paging && tiling.spread.share[attention::kSequences] > 1) sequence_ = {0, code_.new_register()};
     for (int axis = kernel.rank(); axis-- > 0;) {
-      const int64_t share = tiling.spread.share[axis];
       const int64_t tile = tiling.tile[axis];
-      const bool is_run_time = kernel.first_key && axis == kernel.parallel_axes;
-      const Scalar extent = kernel.extents[axis] % share == 0 && !is_run_time
-                                ? Scalar(share)
-                                : parameter({ParameterSpec::Kind::Extent, 0, static_cast<size_t>(axis)});
+      const bool is_sequences = kernel.paging && axis == attention::kSequences;
+      const bool is_keys = kernel.paging && axis == attention::kKeys;
+      const Scalar extent = is_sequences ? 1 : is_keys ? keys_of_sequence() : extent_of_share(axis);
       share_.insert(share_.begin(), extent);
-      tile_counts_.insert(tile_counts_.begin(), tile == share ? 1 : code_.div(code_.add(extent, tile - 1), tile));
+      const bool is_one_tile = is_sequences || tile == tiling.spread.share[axis];
+      tile_counts_.insert(tile_counts_.begin(), is_one_tile ? 1 : code_.div(code_.add(extent, tile - 1), tile));
       turns_ = code_.mul(turns_, tile_counts_.front());
       if (axis == kernel.parallel_axes) turns_per_tile_ = turns_;
     }
@@ -35,12 +35,35 @@ TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Tiling& tiling)
   for (size_t index = 0; index < kernel.operands(); ++index) lay_out_operand(index);
 }
 
+Scalar TileLoop::extent_of_share(int axis) {
+  const int64_t share = tiling_.spread.share[axis];
+  return kernel_.extents[axis] % share == 0 ? share
+                                            : parameter({ParameterSpec::Kind::Extent, 0, static_cast<size_t>(axis)});
+}
+
+// Every engine is given the counts of all the piece's sequences.
+Scalar TileLoop::keys_of_sequence() {
+  const Scalar first = parameter({ParameterSpec::Kind::FirstSequence});
+  const auto counts = std::ssize(tiling_.parameters);
+  for (size_t at = 0; at < static_cast<size_t>(kernel_.extents[attention::kSequences]); ++at) {
+    tiling_.parameters.push_back({ParameterSpec::Kind::Keys, 0, at});
+    parameter_values_.emplace_back();
+  }
+  return code_.parameter(code_.add(code_.add(first, sequence_), counts));
+}
+
 Scalar TileLoop::parameter(const ParameterSpec& spec) {
   const auto index = static_cast<size_t>(std::ranges::find(tiling_.parameters, spec) - tiling_.parameters.begin());
-  if (index == tiling_.parameters.size()) {
-    tiling_.parameters.push_back(spec);
-    parameter_values_.push_back(code_.parameter(static_cast<int32_t>(index)));
-  }
+  if (index < tiling_.parameters.size()) return parameter_values_[index];
+  tiling_.parameters.push_back(spec);
+  parameter_values_.push_back(code_.parameter(static_cast<int64_t>(index)));
+  if (spec.kind != ParameterSpec::Kind::Address || sequence_.known()) return parameter_values_[index];
+  const std::vector<Dim>& dims = kernel_.operand(spec.operand).dims;
+  const auto dim = static_cast<size_t>(std::ranges::find(dims, attention::kSequences, &Dim::axis) - dims.begin());
+  if (dim == dims.size()) return parameter_values_[index];
+  const Scalar stride = parameter({ParameterSpec::Kind::Stride, spec.operand, dim});
+  code_.in_prologue(
+      [&] { parameter_values_[index] = code_.add(parameter_values_[index], code_.mul(sequence_, stride)); });
   return parameter_values_[index];
 }
 
@@ -260,7 +283,7 @@ void TileLoop::run_stage(const Stage& stage, Scalar number) {
   });
 }
 
-void TileLoop::run(const std::vector<Stage>& stages) {
+void TileLoop::run_rounds(const std::vector<Stage>& stages) {
   const int depth = std::ranges::max(stages, {}, &Stage::delay).delay;
   if (turns_.is(1)) {
     for (int round = 0; round <= depth; ++round) {
@@ -279,6 +302,14 @@ void TileLoop::run(const std::vector<Stage>& stages) {
             [&] { run_stage(stage, number); }, &stage == &stages.front() ? idle : Assembler::Code{});
       }
     });
+  }
+}
+
+void TileLoop::run(const std::vector<Stage>& stages) {
+  code_.when({is_less(0, kernel_.paging ? share_[attention::kKeys] : 1)}, [&] { run_rounds(stages); });
+  if (!sequence_.known()) {
+    code_.emit(Opcode::Add, sequence_.reg, sequence_.reg, 1);
+    code_.restart_if(is_less(sequence_, extent_of_share(attention::kSequences)));
   }
   tiling_.program = code_.finish();
 }

@@ -3,6 +3,8 @@
 // A *turn* is one tile of all the axes, the reduction axes changing fastest. In each round of the loop a stage with
 // delay d works on the turn that the first stage had d rounds before, and one wait separates the rounds. So stages
 // run side by side on their units, and a buffer needs one copy for each round that it is alive.
+//
+// With paging, the whole program runs once for each sequence of the share that has any keys.
 #pragma once
 
 #include <cstdint>
@@ -85,6 +87,8 @@ class TileLoop {
   };
 
   Scalar parameter(const ParameterSpec& spec);
+  Scalar extent_of_share(int axis);
+  Scalar keys_of_sequence();
   uint8_t new_tile_register();
   uint8_t describe(Format format, Scalar address, const std::vector<Scalar>& strides);
   void reserve(TileBuffer& buffer, int64_t bytes);
@@ -93,6 +97,7 @@ class TileLoop {
   uint8_t register_for(const TileBuffer& buffer);
   Route aim(size_t index, const Turn& turn);
   void locate(Turn& turn, Scalar number, int first_axis, int end_axis);
+  void run_rounds(const std::vector<Stage>& stages);
   void run_stage(const Stage& stage, Scalar number);
 
   const Kernel& kernel_;
@@ -102,6 +107,7 @@ class TileLoop {
   std::vector<Scalar> parameter_values_;
   std::vector<Scalar> share_;
   std::vector<Scalar> tile_counts_;
+  Scalar sequence_ = 0;  // within the share
   Scalar turns_per_tile_ = 1;
   Scalar turns_ = 1;
   std::vector<Operand> operands_;

@@ -70,6 +70,7 @@ TileCost priced(const TileCostModel& model, const Spread& spread, const Shape& t
 std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spread) {
   const auto merit = [](const TileCost& cost) { return cost.time_ns * std::max(cost.excess, 1.0); };
   Shape tile = spread.share;
+  if (model.kernel().paging) tile[attention::kSequences] = 1;
   TileCost cost = priced(model, spread, tile);
   while (true) {
     double best = cost.excess > 1 ? std::numeric_limits<double>::infinity() : merit(cost) * kWorthwhileGain;

@@ -84,7 +84,8 @@ class Decoder {
   static Segment read(const schema::Segment* stored) {
     Segment segment{read(stored->source()), read(stored->destination()), stored->run_bytes(), list(stored->loops()),
                     elements(stored->engines())};
-    if (const auto* late = stored->offsets()) segment.offsets = {late->words(), late->max_offset(), late->on_source()};
+    if (const auto* late = stored->offsets())
+      segment.offsets = {late->words(), late->max_offset(), late->on_source(), late->skips_negative()};
     segment.count_word = optional(stored->count_word());
     return segment;
   }

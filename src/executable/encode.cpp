@@ -84,8 +84,9 @@ class Encoder {
     const auto loops = structs(segment.loops);
     const auto engines = numbers(segment.engines);
     const auto& late = segment.offsets;
-    const auto offsets =
-        late ? schema::CreateRunTimeOffsets(builder_, late->words, late->max_offset, late->on_source) : 0;
+    const auto offsets = late ? schema::CreateRunTimeOffsets(builder_, late->words, late->max_offset, late->on_source,
+                                                             late->skips_negative)
+                              : 0;
     return schema::CreateSegment(builder_, &source, &destination, segment.run_bytes, loops, engines, offsets,
                                  optional(segment.count_word));
   }

@@ -319,9 +319,12 @@ ValueId GraphBuilder::attention(ValueId q, ValueId k, ValueId v, std::optional<V
   return add(primitive::Attention{scale}, std::move(operands), std::move(result));
 }
 
-ValueId GraphBuilder::cached_attention(primitive::CachedAttention attention, std::vector<ValueId> operands) {
-  require(!operands.empty(), "attention needs queries");
-  TensorType result = type(operands.front());
+ValueId GraphBuilder::paged_attention(primitive::PagedAttention attention, std::vector<ValueId> operands) {
+  using enum primitive::PagedAttention::Operand;
+  require(operands.size() > Values && !shape(operands[Queries]).empty() && !shape(operands[Values]).empty(),
+          "attention needs queries, keys and values");
+  TensorType result = type(operands[Queries]);
+  result.shape.back() = shape(operands[Values]).back() + 2;
   return add(attention, std::move(operands), std::move(result));
 }
 

@@ -61,8 +61,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   ValueId conv(ValueId x, ValueId weights, SlidingWindow window, const Shape& pads_after, int64_t groups = 1);
   ValueId pool(Arithmetic op, ValueId x, Shape kernel, SlidingWindow window, const Shape& pads_after);
   ValueId attention(ValueId q, ValueId k, ValueId v, std::optional<ValueId> bias, double scale);
-  // The operands are in the order of CachedAttention::Operand, and do not broadcast.
-  ValueId cached_attention(primitive::CachedAttention attention, std::vector<ValueId> operands);
+  // The operands are in the order of PagedAttention::Operand, and do not broadcast.
+  ValueId paged_attention(primitive::PagedAttention attention, std::vector<ValueId> operands);
   // Any primitive but Input, with its result's type spelt out.
   ValueId add(Primitive primitive, std::vector<ValueId> inputs, TensorType type);
 

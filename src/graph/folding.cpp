@@ -150,7 +150,7 @@ std::optional<Constant> fold_constants(const GraphBuilder& builder, const Node& 
 }  // namespace
 
 std::optional<ValueId> fold(GraphBuilder& builder, const Node& node) {
-  if (node.inputs.empty() || std::holds_alternative<primitive::CachedAttention>(node.primitive)) return std::nullopt;
+  if (node.inputs.empty()) return std::nullopt;
   if (element_count(node.type.shape) == 0) return builder.constant(node.type, {});
   if (std::holds_alternative<primitive::Control>(node.primitive)) return std::nullopt;
   if (std::holds_alternative<primitive::Unpack>(node.primitive)) return std::nullopt;

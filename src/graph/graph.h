@@ -97,26 +97,33 @@ struct Pool {
 struct Attention {
   double scale = 1;
 };
-// One sequence's attention over a cache that outlives the call, and over its Q new tokens. There are H heads of keys
-// and values, each with G heads of queries. The result has the queries' shape.
+// Attention for S sequences at once, each over its own rows of two *pools* and then over its Q new tokens. There are H
+// heads of keys and values, each with G heads of queries. A pool is a State that is spread along its heads, or the
+// first columns of one. Key i of sequence s lies in row tables[s][i / block_rows] * block_rows + i % block_rows.
 //
-// A query sees the cache's first min(length, capacity) rows, and the new keys. Afterwards new key and value i go to row
-// slots[i]. Row `capacity` is a spare one that takes padding; no other may be named twice. The length and the slots are
-// views of the graph's inputs, so that a run without values can follow them.
-struct CachedAttention {
+// The result is [S, Q, H, G, E + 2], and not yet normalised: the values weighted by exp(score - m), then m, the largest
+// score, and the sum of those weights.
+struct PagedAttention {
   enum Operand : size_t {
-    Queries,   // [Q, H, G, D]
-    Keys,      // [Q, H, D]
-    Values,    // [Q, H, D]
-    Bias,      // [Q, Q], on the scores of the new keys
-    Length,    // [1] of I32
-    Slots,     // [Q] of I32
-    PastBias,  // [Q, capacity], on the scores of the cached keys; optional
+    Queries,    // [S, Q, H, G, D]
+    Keys,       // [S, Q, H, D]
+    Values,     // [S, Q, H, E]
+    Bias,       // [S, Q, Q], on the scores of the new keys
+    KeyPool,    // [R, H, D], of floats or I8
+    ValuePool,  // [R, H, E], likewise
+    Tables,     // [S, B] of I32, where B * block_rows is at most R
+    Lengths,    // [S] of I32: how many rows each sequence sees
+    // Then perhaps a bias on the pooled keys' scores, [S, Q, B * block_rows], and perhaps two pools [R, H] of factors
+    // for the pooled keys and values.
+    Optional,
   };
 
   double scale = 1;
-  int32_t cache = 0;  // which of the module's caches; a graph uses each at most once
-  int64_t capacity = 0;
+  double soft_cap = 0;  // unless it is 0, a scaled score x becomes soft_cap * tanh(x / soft_cap)
+  int64_t block_rows = 1;
+
+  static bool has_pool_bias(size_t operands) { return (operands - Optional) % 2 == 1; }
+  static bool has_factors(size_t operands) { return operands >= Optional + 2; }
 };
 // Four-bit weights [..., K, N], for a MatMul or a Conv, from constant bytes [..., K / 2, N] and scales [..., G, N].
 // Each of the G groups of rows has its first half in its bytes' low halves, and the rest in their high halves.
@@ -160,7 +167,7 @@ using Primitive =
     std::variant<primitive::Input, primitive::Literal, primitive::Elementwise, primitive::Reshape, primitive::Transpose,
                  primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
                  primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention,
-                 primitive::CachedAttention, primitive::Unpack, primitive::HostOp, primitive::Control,
+                 primitive::PagedAttention, primitive::Unpack, primitive::HostOp, primitive::Control,
                  primitive::Scatter, primitive::State, primitive::Update>;
 
 struct Node {

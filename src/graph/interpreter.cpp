@@ -9,6 +9,7 @@
 #include "graph/control_flow.h"
 #include "graph/elements.h"
 #include "graph/host_ops.h"
+#include "graph/paged_attention.h"
 #include "graph/queries.h"
 #include "support/error.h"
 #include "support/scalar_arithmetic.h"
@@ -93,8 +94,8 @@ class Evaluator {
       : format_(node.type.format), shape_(node.type.shape), operands_(operands) {}
 
   Constant operator()(const primitive::Input& /*input*/) const { throw InternalError("an input has no value"); }
-  Constant operator()(const primitive::CachedAttention& /*attention*/) const {
-    throw InternalError("no cache is given");
+  Constant operator()(const primitive::PagedAttention& attention) const {
+    return store(working_format(format_), shape_, attend_by_pages(attention, operands_));
   }
   Constant operator()(const primitive::State& /*state*/) const { throw InternalError("no state is given"); }
   // The operand may be a view of an input, whose bytes are the caller's.
@@ -354,7 +355,7 @@ void check_inputs(const Graph& graph, std::span<const Tensor> inputs) {
 }
 
 Constant contents_of(const primitive::State& state, const TensorType& type, const States& states) {
-  if (const auto known = states.named.find(state.name); known != states.named.end()) return known->second;
+  if (const auto known = states.find(state.name); known != states.end()) return known->second;
   if (state.initial) return *state.initial;
   const Constant zero = store(working_format(type.format), {}, std::vector<int64_t>{0});
   return with_view(zero, [&](const View& view) { return view.broadcast(type.shape); });
@@ -425,12 +426,10 @@ std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs
       operands.push_back(values[index_of(input)]);
       if (--uses_left[index_of(input)] == 0) values[index_of(input)] = {};
     }
-    const auto* attention = std::get_if<primitive::CachedAttention>(&node.primitive);
-    values[at] =
-        attention != nullptr ? states.caches[attention->cache].attend(node, operands) : evaluate(node, operands);
+    values[at] = evaluate(node, operands);
     if (is_any_of<primitive::Update>(node)) updates[as<primitive::State>(graph[node.inputs[0]])->name] = values[at];
   }
-  for (auto& [name, value] : updates) states.named[name] = std::move(value);
+  for (auto& [name, value] : updates) states[name] = std::move(value);
   return collect_outputs(graph, values);
 }
 

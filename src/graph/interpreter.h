@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "graph/key_value_cache.h"
 
 namespace tilecast {
 
@@ -28,13 +27,10 @@ struct Tensor {
 // Inputs and outputs are in the graph's order. An index out of range is an ErrorKind::Run.
 std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs);
 // The same, with states that last from call to call.
-struct States {
-  std::map<std::string, Constant> named;
-  std::map<int32_t, KeyValueCache> caches;
-};
+using States = std::map<std::string, Constant>;
 std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, States& states);
 
-// The result of any node but an Input, a State or a CachedAttention. Views share their operand's bytes.
+// The result of any node but an Input or a State. Views share their operand's bytes.
 Constant evaluate(const Node& node, std::span<const Constant> operands);
 
 }  // namespace tilecast

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMaxPrintedElements = 4;
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
     {"input",  "literal", "",        "reshape", "transpose", "slice", "broadcast", "concat",
-     "pad",    "gather",  "reduce_", "matmul",  "conv",      "pool_", "attention", "cached_attention",
+     "pad",    "gather",  "reduce_", "matmul",  "conv",      "pool_", "attention", "paged_attention",
      "unpack", "host",    "control", "scatter", "state",     "update"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
@@ -50,8 +50,8 @@ std::string attributes_text(const Primitive& primitive) {
           [](const Conv& p) { return fmt::format("{} groups={}", window_text(p.window), p.groups); },
           [](const Pool& p) { return " kernel=" + shape_text(p.kernel) + window_text(p.window); },
           [](const Attention& p) { return fmt::format(" scale={}", p.scale); },
-          [](const CachedAttention& p) {
-            return fmt::format(" scale={} cache={} capacity={}", p.scale, p.cache, p.capacity);
+          [](const PagedAttention& p) {
+            return fmt::format(" scale={} soft_cap={} block_rows={}", p.scale, p.soft_cap, p.block_rows);
           },
           [](const HostOp& p) {
             return fmt::format(" {}[{}] result={}", p.name, fmt::join(p.attributes, ", "), p.result);

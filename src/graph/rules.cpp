@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -221,23 +222,32 @@ class Rules {
     gives(with_last_two(shape(0), queries, shape(2).back()));
   }
 
-  void operator()(const primitive::CachedAttention& attention) const {
-    using enum primitive::CachedAttention::Operand;
+  void operator()(const primitive::PagedAttention& attention) const {
+    using enum primitive::PagedAttention::Operand;
     const size_t count = node_.inputs.size();
-    require(count == PastBias || count == PastBias + 1, "the number of operands is wrong");
-    require(is_float(node_.type.format) && std::isfinite(attention.scale), "it takes floats and a finite scale");
-    require(attention.cache >= 0 && attention.capacity > 0, "the cache must have a number and at least one row");
-    require(rank_ == 4 && element_count(shape_) > 0 && type(Queries) == node_.type, "the queries must be [Q, H, G, D]");
-    const int64_t queries = shape_[0];
+    require(count >= Optional && count <= Optional + 3, "the number of operands is wrong");
+    require(is_float(node_.type.format) && std::isfinite(attention.scale) && attention.soft_cap >= 0,
+            "it takes floats, a finite scale and a cap that is not negative");
+    require(shape(Queries).size() == 5 && shape(Values).size() == 4 && shape(Tables).size() == 2 &&
+                shape(KeyPool).size() == 3 && element_count(shape(Queries)) > 0 && element_count(shape(Values)) > 0,
+            "an operand has the wrong rank, or is empty");
+    const auto [s, q, h, g, d] = std::tuple(shape(0)[0], shape(0)[1], shape(0)[2], shape(0)[3], shape(0)[4]);
+    const auto [e, rows, blocks] = std::tuple(shape(Values)[3], shape(KeyPool)[0], shape(Tables)[1]);
     const auto floats = [&](const Shape& shape) { return TensorType{node_.type.format, shape}; };
-    require(type(Keys) == floats({queries, shape_[1], shape_[3]}) && type(Values) == type(Keys),
-            "the keys and values must be [Q, H, D]");
-    require(type(Bias) == floats({queries, queries}), "the bias must be [Q, Q]");
-    require(count == PastBias || type(PastBias) == floats({queries, attention.capacity}),
-            "the past's bias must be [Q, capacity]");
-    require(type(Length) == TensorType{Format::I32, {1}} && type(Slots) == TensorType{Format::I32, {queries}},
-            "the length must be i32[1] and the slots i32[Q]");
-    require(views_input(Length) && views_input(Slots), "the length and the slots must be views of inputs");
+    require(type(Queries) == floats({s, q, h, g, d}) && type(Keys) == floats({s, q, h, d}) &&
+                type(Values) == floats({s, q, h, e}) && type(Bias) == floats({s, q, q}),
+            "the new tokens' operands do not fit each other");
+    require(is_pool(KeyPool, {rows, h, d}) && is_pool(ValuePool, {rows, h, e}),
+            "each pool must be a state of [rows, heads, width] that is spread along its heads");
+    require(type(Tables) == TensorType{Format::I32, {s, blocks}} && type(Lengths) == TensorType{Format::I32, {s}},
+            "each sequence needs a table and a length, of i32");
+    require(blocks > 0 && attention.block_rows > 0 && attention.block_rows <= rows / blocks,
+            "the pools must hold a whole table's blocks");
+    require(!attention.has_pool_bias(count) || type(Optional) == floats({s, q, blocks * attention.block_rows}),
+            "the pooled keys' bias has the wrong type");
+    require(!attention.has_factors(count) || (is_pool(count - 2, {rows, h}) && is_pool(count - 1, {rows, h})),
+            "the factors must be pools of [rows, heads]");
+    gives({s, q, h, g, e + 2});
   }
 
   void operator()(const primitive::Unpack& /*unpack*/) const {
@@ -271,8 +281,16 @@ class Rules {
   }
 
  private:
-  bool views_input(size_t input) const {
-    return is_any_of<primitive::Input>(graph_[behind_views(graph_, node_.inputs[input])]);
+  bool is_pool(size_t input, const Shape& wanted) const {
+    const Node* pool = &graph_[node_.inputs[input]];
+    if (const auto* slice = as<primitive::Slice>(*pool)) {
+      if (!all_within(slice->starts, 0, 0) || !all_within(slice->steps, 1, 1)) return false;
+      pool = &graph_[pool->inputs[0]];
+    }
+    const auto* state = as<primitive::State>(*pool);
+    return state != nullptr && state->spread_axis == 1 && shape(input) == wanted &&
+           std::equal(wanted.begin(), wanted.begin() + 2, pool->type.shape.begin()) &&
+           (is_float(pool->type.format) || pool->type.format == Format::I8);
   }
 
   const TensorType& type(size_t input) const { return graph_[node_.inputs[input]].type; }
@@ -383,13 +401,9 @@ void verify(const Graph& graph) {
   for (const Graph::Port& port : graph.outputs) {
     ensure(index_of(port.value) < ports.size(), "output '{}' has no node", port.name);
   }
-  std::unordered_set<int32_t> caches;
   std::unordered_set<ValueId> updated;
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     verify_node(graph, at);
-    if (const auto* attention = std::get_if<primitive::CachedAttention>(&graph.nodes[at].primitive)) {
-      ensure(caches.insert(attention->cache).second, "%{} uses cache {} again", at, attention->cache);
-    }
     if (is_any_of<primitive::Update>(graph.nodes[at])) {
       ensure(updated.insert(graph.nodes[at].inputs[0]).second, "%{} updates a state again", at);
     }

@@ -30,8 +30,9 @@ std::string segment_text(const Segment& segment) {
   }
   if (!segment.engines.empty()) text += fmt::format(" engines [{}]", fmt::join(segment.engines, ", "));
   if (segment.offsets) {
-    text += fmt::format(" {} offsets control@{} <= {}", segment.offsets->on_source ? "source" : "destination",
-                        segment.offsets->words, segment.offsets->max_offset);
+    text += fmt::format(" {} offsets{} control@{} <= {}", segment.offsets->on_source ? "source" : "destination",
+                        segment.offsets->skips_negative ? " or skips" : "", segment.offsets->words,
+                        segment.offsets->max_offset);
   }
   if (segment.count_word) text += fmt::format(" count control@{}", *segment.count_word);
   return text;

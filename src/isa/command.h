@@ -63,6 +63,7 @@ struct Segment {
     int64_t words = 0;
     int64_t max_offset = 0;
     bool on_source = true;
+    bool skips_negative = false;  // a negative word leaves its iteration out, rather than trap
   };
 
   Address source;

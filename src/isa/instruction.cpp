@@ -33,7 +33,7 @@ constexpr auto kForms = [] {
   const auto branch = [](std::string_view name) { return Form{name, {Scalar, Scalar, Zero, Label}, "{a}, {b}, {i}"}; };
   return std::to_array<Form>({
       {"halt", {}, ""},
-      {"parameter", {Scalar, Zero, Zero, Index}, "{a}, {i}"},
+      {"parameter", {Scalar, Zero, Scalar, Index}, "{a}, {v}"},
       scalar("add"),
       scalar("sub"),
       scalar("mul"),

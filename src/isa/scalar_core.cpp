@@ -49,8 +49,8 @@ int64_t interpret(std::span<const Instruction> program, std::span<const int64_t>
     switch (word.opcode) {
       case Opcode::Halt: return cycle;
       case Opcode::Parameter:
-        if (bits(word.immediate) >= parameters.size()) trap(at, "parameter {} was not given", word.immediate);
-        a = parameters[word.immediate];
+        if (bits(value) >= parameters.size()) trap(at, "parameter {} was not given", value);
+        a = parameters[value];
         break;
       case Opcode::Add: a = wrapped(bits(b) + bits(value)); break;
       case Opcode::Sub: a = wrapped(bits(b) - bits(value)); break;

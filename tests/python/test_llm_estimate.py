@@ -63,7 +63,7 @@ def test_sampled_positions_agree_with_timing_every_call(tmp_path):
     llm = tilecast.LLM(write_config(tmp_path, SMALL), batch=2, chunk=32)
     figures = llm.estimate(1000, 200)
     prefill, whole = (llm.profile(1000, new_tokens).summary() for new_tokens in (1, 200))
-    assert (prefill["calls"], whole["calls"]) == (32, 32 + 199)
+    assert (prefill["calls"], whole["calls"]) == (2 * 32, 2 * 32 + 199)
     assert prefill["assumptions"] == []
     prefill_ms, whole_ms = (each["calls"] * each["latency_us"] / 1000 for each in (prefill, whole))
     assert figures["ttft_ms"] == pytest.approx(prefill_ms, rel=0.02)

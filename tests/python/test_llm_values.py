@@ -15,9 +15,10 @@ from language_models import (
     write_checkpoint,
 )
 from tilecast import _core
-from tilecast._llm.calls import Decoder, Sizes
+from tilecast._llm.calls import Decoder, Sizes, ring_rows
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.config import decoder_config
+from tilecast._llm.decoder import describe_decoder
 from tilecast._llm.source import open_source
 
 
@@ -27,9 +28,10 @@ def reference_of(config):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_description_is_right_before_any_compiling(tmp_path, family):
-    config, shape = decoder_config(FAMILIES[family]), _core.DecoderSizes(2, 64, 8)
+    config = decoder_config(FAMILIES[family])
+    sizes = Sizes(2, 64, 8, ring_rows(config.window, 64), config.vocabulary, block_size=5)
     weights = read_weights(open_source(str(write_checkpoint(tmp_path, FAMILIES[family]))))
-    module, caches = _core.describe_decoder(config, shape, weights), _core.States()
+    module, caches = describe_decoder(config, sizes, weights), _core.States()
 
     def interpret(call):
         graph = module.graph(call.entry)
@@ -37,7 +39,7 @@ def test_the_description_is_right_before_any_compiling(tmp_path, family):
         return graph.interpret([call.inputs[name] for name in graph.input_names], caches)[0]
 
     prompts = seeded_prompts(29, 3)
-    decoder = Decoder(Sizes(2, 64, 8, _core.ring_rows(config, shape), config.vocabulary), interpret)
+    decoder = Decoder(sizes, interpret)
     steps = list(decoder.steps(prompts, 6, np.argmax, []))
     for row, prompt in enumerate(prompts):
         wanted = reference_of(FAMILIES[family])(prompt + [step.tokens[row] for step in steps[:-1]])[-6:]
@@ -75,7 +77,17 @@ def test_seeded_shapes_windows_and_chunks(tmp_path, seed):
     weights = seeded_weights(config, pick(np.float16, np.float32))
     target, devices = pick("atom", "rebel100"), pick(1, 2, 3)
     folder = write_checkpoint(tmp_path, config, weights)
-    llm = tilecast.LLM(folder, target, devices, batch, max_len, "f32", chunk=pick(1, 5, 16, 128))
+    llm = tilecast.LLM(
+        folder,
+        target,
+        devices,
+        batch,
+        max_len,
+        "f32",
+        chunk=pick(1, 5, 16, 128),
+        block_size=pick(1, 7, 16, 128),
+        decode_batches=[1, batch],
+    )
     tilecast.verify(llm.executable)
     lengths = [max_len - 4, *random.integers(1, max_len - 4, batch).tolist()]  # one more than a batch
     assert_generates_like(llm, partial(reference_logits, config, weights), seeded_prompts(*lengths), 4)

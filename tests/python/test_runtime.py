@@ -14,9 +14,10 @@ from command_line import run_python
 from language_models import LLAMA_70B
 from reference import assert_same_bits
 from small_models import seeded_inputs
-from tilecast import _core
 from tilecast._compile import compile_graph
+from tilecast._llm.calls import Sizes
 from tilecast._llm.config import decoder_config
+from tilecast._llm.decoder import describe_decoder
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +128,7 @@ def test_ctrl_c_reaches_a_running_call(slow_executable):
 
 
 def test_ctrl_c_reaches_the_compiler():
-    module = _core.describe_decoder(decoder_config(LLAMA_70B), _core.DecoderSizes(1, 2048, 128), None)
+    module = describe_decoder(decoder_config(LLAMA_70B), Sizes(1, 2048, 128, 0, LLAMA_70B["vocab_size"], 128), None)
     assert_ctrl_c_reaches(lambda: compile_graph(lambda: module, "atom", devices=16))
 
 

@@ -1,88 +1,156 @@
-"""The calls that take sequences through a compiled decoder. src/graph/decoder/decoder.h describes their inputs."""
+"""What a compiled decoder's ports mean, and the calls that take sequences through it.
+
+The entries are `decode` for the largest batch, `prefill` for one chunk of one sequence, and a `decode_N` for each
+smaller batch. One takes Q new tokens of each of S sequences, and gives `logits` [S, vocabulary] after the last of each.
+It has those of these inputs, all int32, that its model reads:
+
+    tokens, positions  [S, Q]   0 for padding
+    last_rows          [S]      each sequence's last real token, among the S * Q
+    tables, lengths    [S, B], [S]   its blocks of the pools, and how many of its tokens they hold
+    slots              [S * Q]  the pools' row for each new token; the spare row for padding
+    places             [S]      which ring is the sequence's; `batch` for an idle row
+    ring_lengths, ring_slots    as lengths and slots, for the rings of sliding layers
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 DECODE, PREFILL = 0, 1
+GRANULE_ROWS = 32  # the cache is read in these, so blocks of a multiple are the fastest
 Logits = NDArray[np.float32]
+
+
+class Work(NamedTuple):
+    """The next tokens of the sequence that has a place in the batch."""
+
+    place: int
+    start: int
+    tokens: Sequence[int]
 
 
 class Call(NamedTuple):
     entry: int
     inputs: dict[str, NDArray[np.int32]]
+    rows: list[int]  # of the logits, for each piece of work
+
+
+class Ports(Protocol):
+    """One version of the ports."""
+
+    @property
+    def batch(self) -> int: ...
+    @property
+    def max_len(self) -> int: ...
+    @property
+    def chunk(self) -> int: ...
+    @property
+    def vocabulary(self) -> int: ...
+    @property
+    def prefill_batch(self) -> int: ...
+    def call(self, phase: int, work: Sequence[Work]) -> Call: ...
+
+
+def ring_rows(window: int, max_len: int) -> int:
+    """The newest token of a window is never in the cache, so a decode step sees the whole ring and needs no mask."""
+    return max(window - 1, 1) if 0 < window < max_len else 0
 
 
 @dataclass(frozen=True)
 class Sizes:
+    VERSION: ClassVar[int] = 2
+
     batch: int
     max_len: int
     chunk: int
     ring_rows: int
     vocabulary: int
+    block_size: int
+    smaller_batches: Sequence[int] = ()  # of decode, ascending
 
-    def call(self, entry: int, starts: Sequence[int], new_tokens: Sequence[Sequence[int]]) -> Call:
-        """Sequence i takes `new_tokens[i]` from position `starts[i]` on. One without tokens is idle."""
-        width = self.chunk if entry == PREFILL else 1
-        tokens = np.zeros((self.batch, width), np.int32)
-        positions = np.full_like(tokens, self.max_len)
-        ring_slots = np.full_like(tokens, self.ring_rows)
-        lengths = np.zeros(self.batch, np.int32)
-        last_rows = np.arange(self.batch, dtype=np.int32) * width
-        for row, (start, new) in enumerate(zip(starts, new_tokens, strict=True)):
-            count = len(new)
-            if count == 0:
-                continue
-            tokens[row, :count] = new
-            positions[row, :count] = np.arange(start, start + count)
-            lengths[row] = start
-            last_rows[row] += count - 1
+    @property
+    def prefill_batch(self) -> int:
+        return 1
+
+    @property
+    def table_blocks(self) -> int:
+        return -(-self.max_len // self.block_size)
+
+    @property
+    def spare_row(self) -> int:
+        return self.batch * self.table_blocks * self.block_size
+
+    @property
+    def ring_block_rows(self) -> int:
+        """A ring, and at least one spare row."""
+        return (self.ring_rows // GRANULE_ROWS + 1) * GRANULE_ROWS
+
+    @property
+    def entries(self) -> list[tuple[str, int, int]]:
+        """Each one's name, sequences and new tokens a sequence."""
+        smaller = [(f"decode_{batch}", batch, 1) for batch in self.smaller_batches]
+        return [("decode", self.batch, 1), ("prefill", 1, self.chunk), *smaller]
+
+    def call(self, phase: int, work: Sequence[Work]) -> Call:
+        holding = (2 + at for at, batch in enumerate(self.smaller_batches) if batch >= len(work))
+        entry = PREFILL if phase == PREFILL else next(holding, DECODE)
+        _, sequences, queries = self.entries[entry]
+        inputs = {name: np.zeros(sequences, np.int32) for name in ("lengths", "ring_lengths")}
+        inputs |= {name: np.zeros((sequences, queries), np.int32) for name in ("tokens", "positions")}
+        inputs["last_rows"] = np.arange(sequences, dtype=np.int32) * queries
+        inputs["tables"] = np.zeros((sequences, self.table_blocks), np.int32)
+        inputs["places"] = np.full(sequences, self.batch, np.int32)
+        slots = np.full((sequences, queries), self.spare_row, np.int32)
+        ring_slots = np.full_like(slots, self.ring_rows)
+        for row, (place, start, tokens) in enumerate(work):
+            count = len(tokens)
+            positions = np.arange(start, start + count)
+            table = np.arange(self.table_blocks) + place * self.table_blocks
+            inputs["tokens"][row, :count], inputs["positions"][row, :count] = tokens, positions
+            inputs["last_rows"][row] += count - 1
+            inputs["tables"][row], inputs["lengths"][row], inputs["places"][row] = table, start, place
+            slots[row, :count] = table[positions // self.block_size] * self.block_size + positions % self.block_size
             if self.ring_rows:
                 kept = slice(max(count - self.ring_rows, 0), count)
-                ring_slots[row, kept] = positions[row, kept] % self.ring_rows
-        inputs = {"tokens": tokens, "positions": positions, "lengths": lengths}
-        if self.ring_rows:
-            inputs["ring_slots"] = ring_slots
-        if width > 1:
-            inputs["last_rows"] = last_rows
-        return Call(entry, inputs)
+                inputs["ring_lengths"][row] = min(start, self.ring_rows)
+                ring_slots[row, kept] = place * self.ring_block_rows + positions[kept] % self.ring_rows
+        return Call(entry, inputs | {"slots": slots.ravel(), "ring_slots": ring_slots.ravel()}, list(range(len(work))))
+
+
+def prefill_calls(ports: Ports, prompts: Sequence[Sequence[int]]) -> Iterator[list[Work]]:
+    for first in range(0, len(prompts), ports.prefill_batch):
+        group = prompts[first : first + ports.prefill_batch]
+        for start in range(0, max(map(len, group)), ports.chunk):
+            chunks = enumerate((prompt[start : start + ports.chunk] for prompt in group), first)
+            yield [Work(place, start, chunk) for place, chunk in chunks if chunk]
 
 
 class Step(NamedTuple):
-    tokens: dict[int, int]  # by row, for the sequences that had not ended
-    logits: Logits  # [batch, vocabulary]
+    tokens: dict[int, int]  # by place, for the sequences that had not ended
+    logits: dict[int, Logits]
 
 
 @dataclass(frozen=True)
 class Decoder:
-    sizes: Sizes
+    ports: Ports
     run: Callable[[Call], Logits]
 
     def steps(
         self, prompts: Sequence[Sequence[int]], count: int, choose: Callable[[Logits], int], end_tokens: Sequence[int]
     ) -> Iterator[Step]:
         """Continues at most a batch of prompts, each by `count` tokens or up to one of `end_tokens`."""
-        rows = range(len(prompts))
-        tokens = dict.fromkeys(rows, 0)
+        phase, calls = PREFILL, list(prefill_calls(self.ports, prompts))
         for made in range(count):
-            if made == 0:
-                logits = self._prefill(prompts)
-            else:
-                starts = [len(prompt) + made - 1 for prompt in prompts]
-                logits = self.run(self.sizes.call(DECODE, starts, [[tokens[r]] if r in tokens else [] for r in rows]))
-            tokens = {row: choose(logits[row]) for row in tokens}
+            logits: dict[int, Logits] = {}
+            for work in calls:
+                call = self.ports.call(phase, work)
+                logits.update(zip((each.place for each in work), self.run(call)[call.rows], strict=True))
+            tokens = {place: choose(row) for place, row in logits.items()}
             yield Step(tokens, logits)
-            tokens = {row: token for row, token in tokens.items() if token not in end_tokens}
-            if not tokens:
+            going = [Work(at, len(prompts[at]) + made, [t]) for at, t in tokens.items() if t not in end_tokens]
+            if not going:
                 return
-
-    def _prefill(self, prompts: Sequence[Sequence[int]]) -> Logits:
-        logits = np.zeros((self.sizes.batch, self.sizes.vocabulary), np.float32)
-        for start in range(0, max(map(len, prompts)), self.sizes.chunk):
-            chunks = [prompt[start : start + self.sizes.chunk] for prompt in prompts]
-            busy = [row for row, chunk in enumerate(chunks) if chunk]
-            logits[busy] = self.run(self.sizes.call(PREFILL, [start] * len(prompts), chunks))[busy]
-        return logits
+            phase, calls = DECODE, [going]

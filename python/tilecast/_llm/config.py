@@ -3,8 +3,8 @@
 import reprlib
 from typing import Any
 
-from tilecast import _core
 from tilecast._errors import ModelError, UnsupportedError
+from tilecast._llm.description import DecoderConfig, RotaryBand, RotaryConfig
 
 Settings = dict[str, Any]
 
@@ -35,11 +35,11 @@ _FIXED: dict[str, tuple[object, ...]] = {
 _LAYER_TYPES = ("full_attention", "sliding_attention")
 
 
-def decoder_config(given: Settings) -> _core.DecoderConfig:
+def decoder_config(given: Settings) -> DecoderConfig:
     family = _family(given)
     settings = _FAMILIES[family][1] | given
     _refuse_others(settings, _FIXED | ({"sliding_window": ()} if family == "llama" else {}))
-    config = _core.DecoderConfig()
+    config = DecoderConfig()
     config.vocabulary = _size(settings, "vocab_size")
     config.hidden = _size(settings, "hidden_size")
     config.intermediate = _size(settings, "intermediate_size")
@@ -118,7 +118,7 @@ def _flag(settings: Settings, key: str) -> bool:
     return bool(value)
 
 
-def _rotary(settings: Settings) -> _core.RotaryConfig:
+def _rotary(settings: Settings) -> RotaryConfig:
     """Before version 5, transformers wrote rope_theta and rope_scaling; since then, rope_parameters."""
     key = "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
     rope = settings.get(key) or {}
@@ -130,9 +130,9 @@ def _rotary(settings: Settings) -> _core.RotaryConfig:
     theta = _positive(rope, "rope_theta", _positive(settings, "rope_theta", 10000))
     if kind == "llama3":
         keys = ("original_max_position_embeddings", "low_freq_factor", "high_freq_factor")
-        band = _core.RotaryBand(*(_positive(rope, each) for each in keys))
-        return _core.RotaryConfig(theta, _positive(rope, "factor"), band)
-    return _core.RotaryConfig(theta, _positive(rope, "factor") if kind == "linear" else 1)
+        band = RotaryBand(*(_positive(rope, each) for each in keys))
+        return RotaryConfig(theta, _positive(rope, "factor"), band)
+    return RotaryConfig(theta, _positive(rope, "factor") if kind == "linear" else 1)
 
 
 def _sliding_layers(settings: Settings, window: int) -> list[bool]:

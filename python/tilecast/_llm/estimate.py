@@ -1,23 +1,33 @@
 """Speed and memory, from timing the compiled commands without values."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilecast import _core
-from tilecast._llm.calls import DECODE, PREFILL, Sizes
+from tilecast._llm.calls import DECODE, PREFILL, Ports, Work, prefill_calls
 
 # How many calls of each phase are timed.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _TOKENS_PER_SAMPLE = 3, 8, 256
 _US_PER_MS = 1000
 
 
+def timed(executable: _core.Executable, ports: Ports, calls: Iterable[tuple[int, Sequence[Work]]]) -> _core.Profile:
+    """Each call is a phase and its work. Of the inputs, only the lengths decide a time."""
+    planned = []
+    for phase, work in calls:
+        entry, inputs, _ = ports.call(phase, work)
+        lengths = [port.name for port in executable.inputs(entry) if port.name.endswith("lengths")]
+        planned.append(_core.PlannedCall(entry, {name: inputs[name].tolist() for name in lengths}))
+    return _core.time_planned_calls(executable, planned)
+
+
 class Run:
     """A whole batch of equally long prompts, and their new tokens. The first of those comes from the prefill."""
 
-    def __init__(self, executable: _core.Executable, sizes: Sizes, prompt_tokens: int, new_tokens: int) -> None:
+    def __init__(self, executable: _core.Executable, sizes: Ports, prompt_tokens: int, new_tokens: int) -> None:
         self._executable = executable
         self._sizes = sizes
         self._prompt_tokens = prompt_tokens
@@ -26,7 +36,9 @@ class Run:
         self._steps = range(prompt_tokens, prompt_tokens + new_tokens - 1)
 
     def profile(self) -> _core.Profile:
-        return self._timed([*((PREFILL, start) for start in self._chunks), *((DECODE, at) for at in self._steps)])
+        prefills = prefill_calls(self._sizes, [[0] * self._prompt_tokens] * self._sizes.batch)
+        calls = [*((PREFILL, work) for work in prefills), *((DECODE, self._work(DECODE, at)) for at in self._steps)]
+        return timed(self._executable, self._sizes, calls)
 
     def estimate(self) -> dict[str, Any]:
         steps = self._steps or range(self._prompt_tokens, self._prompt_tokens + 1)
@@ -51,15 +63,11 @@ class Run:
             "memory": memory,
         }
 
-    def _timed(self, calls: Iterable[tuple[int, int]]) -> _core.Profile:
-        planned = []
-        for entry, start in calls:
-            count = min(self._sizes.chunk, self._prompt_tokens - start) if entry == PREFILL else 1
-            call = self._sizes.call(entry, [start] * self._sizes.batch, [[0] * count] * self._sizes.batch)
-            planned.append(
-                _core.PlannedCall(entry, {name: each.ravel().tolist() for name, each in call.inputs.items()})
-            )
-        return _core.time_planned_calls(self._executable, planned)
+    def _work(self, phase: int, start: int) -> list[Work]:
+        if phase == DECODE:
+            return [Work(place, start, [0]) for place in range(self._sizes.batch)]
+        count = min(self._sizes.chunk, self._prompt_tokens - start)
+        return [Work(place, start, [0] * count) for place in range(self._sizes.prefill_batch)]
 
     def _ms_by_limit(self, entry: int, starts: range) -> dict[str, float]:
         """The total over calls at these positions. Between sampled calls, time is taken to change evenly."""
@@ -68,7 +76,9 @@ class Run:
         total_ms: dict[str, float] = defaultdict(float)
         for sample in samples:
             calls = float(np.interp(np.arange(len(starts)), samples, samples == sample).sum())
-            summary = self._timed([(entry, starts[sample])]).summary()
+            work = self._work(entry, starts[sample])
+            calls *= self._sizes.batch // len(work)
+            summary = timed(self._executable, self._sizes, [(entry, work)]).summary()
             total_ms["driver"] += calls * summary["driver_us"] / _US_PER_MS
             for layer in summary["layers"]:
                 total_ms[layer["limit"]] += calls * layer["time_us"] / _US_PER_MS

@@ -14,17 +14,20 @@ from typing import Any, cast
 import numpy as np
 
 from tilecast import _core, _target
-from tilecast._arguments import PathLike, checked_integer, checked_path
+from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
 from tilecast._compile import NARROW_PRECISIONS, compile_graph
-from tilecast._errors import FileError, InputError
+from tilecast._errors import FileError, InputError, UnsupportedError
 from tilecast._executable import Executable, load
 from tilecast._files import read_json
 from tilecast._frontends.files import unchanged_files
 from tilecast._futures import raise_if_exiting
-from tilecast._llm.calls import Call, Decoder, Logits, Sizes
+from tilecast._llm.cache import KV_PRECISIONS
+from tilecast._llm.calls import DECODE, PREFILL, Call, Decoder, Logits, Ports, Sizes, Work, ring_rows
+from tilecast._llm.calls_v1 import SizesV1
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.config import decoder_config, end_tokens
-from tilecast._llm.estimate import Run
+from tilecast._llm.decoder import describe_decoder
+from tilecast._llm.estimate import Run, timed
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.prompts import Prompt, as_batch, read_prompt
 from tilecast._llm.sampling import Sampler
@@ -37,6 +40,8 @@ DEFAULT_MAX_LEN = 2048
 _MAX_BATCH = 1024
 _MAX_LEN = 1 << 24
 _MAX_CHUNK = 4096
+_DEFAULT_BLOCK_SIZE = 128
+_PORTS: dict[int, Callable[..., Ports]] = {1: SizesV1, Sizes.VERSION: Sizes}
 
 
 class LLM:
@@ -51,6 +56,9 @@ class LLM:
         precision: As for `tilecast.compile`. By default, the chip's own 16-bit type.
         weights: "int8", "int4" or "fp8", to store the matrices narrow, the output head included.
         chunk: How many tokens of each prompt one prefill call takes.
+        block_size: How many tokens a block of the cache holds. By default 128.
+        decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
+        kv_precision: "fp8" or "int8", to store the cache narrow.
         timing_only: Reads the config alone, even if there are weights.
     """
 
@@ -66,24 +74,34 @@ class LLM:
         weights: str | None = None,
         *,
         chunk: int = 128,
+        block_size: int | None = None,
+        decode_batches: Sequence[int] | None = None,
+        kv_precision: str | None = None,
         timing_only: bool = False,
     ) -> None:
         chip = _target.target(target)
         batch = checked_integer("batch", batch, 1, _MAX_BATCH)
         max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
         chunk = min(checked_integer("chunk", chunk, 1, _MAX_CHUNK), max_len)
+        block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
+        block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
+        smaller_batches = sorted(set(_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
+        _check_kv_precision(kv_precision, chip)
         files = open_source(checked_path("source", source))
         settings = read_json(files.config)
-        config, shape = decoder_config(settings), _core.DecoderSizes(batch, max_len, chunk)
+        config = decoder_config(settings)
+        ring = ring_rows(config.window if any(config.sliding) else 0, max_len)
+        sizes = Sizes(batch, max_len, chunk, ring, config.vocabulary, block_size, smaller_batches)
         tensors = None if timing_only else read_weights(files)
         metadata = {
-            "sizes": asdict(Sizes(batch, max_len, chunk, _core.ring_rows(config, shape), config.vocabulary)),
+            "ports": sizes.VERSION,
+            "sizes": asdict(sizes),
             "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
             "end_tokens": end_tokens(files.json("generation_config.json"), settings) if tensors else [],
         }
         with progress_bar("Compiling"):
             executable = compile_graph(
-                lambda: _core.describe_decoder(config, shape, tensors),
+                lambda: describe_decoder(config, sizes, tensors, kv_precision),
                 chip,
                 precision=precision,
                 weights=weights,
@@ -105,7 +123,7 @@ class LLM:
     def _adopt(self, executable: Executable) -> None:
         metadata = json.loads(executable._core.metadata)["llm"]
         self._executable = executable
-        self._sizes = Sizes(**metadata["sizes"])
+        self._sizes = _PORTS[metadata.get("ports", 1)](**metadata["sizes"])
         self._tokenizer = Tokenizer(**metadata["tokenizer"])
         self._end_tokens: list[int] = metadata["end_tokens"]
         self._turn = threading.RLock()
@@ -190,6 +208,19 @@ class LLM:
         timing = self._planned_run(prompt_tokens, new_tokens).profile()
         return Profile(lambda: timing)
 
+    def profile_step(self, contexts: Sequence[int], tokens: int | None = None) -> Profile:
+        """Times a decode step of sequences with so many cached tokens each, or a prefill chunk of `tokens`."""
+        sizes = self._sizes
+        count = 1 if tokens is None else checked_integer("tokens", tokens, 1, sizes.chunk)
+        starts = _integers("contexts", contexts, 0, sizes.max_len - count)
+        if tokens is not None and len(starts) > 1:
+            raise InputError(f"a prefill chunk is of one sequence, but {len(starts)} contexts were given")
+        if len(starts) > sizes.batch:
+            raise InputError(f"{len(starts)} contexts do not fit batch={sizes.batch}. Compile with a larger batch")
+        work = [Work(place, start, [0] * count) for place, start in enumerate(starts)]
+        timing = timed(self._executable._core, sizes, [(DECODE if tokens is None else PREFILL, work)])
+        return Profile(lambda: timing)
+
     def __repr__(self) -> str:
         return f"<tilecast.LLM of batch {self._sizes.batch} and max_len {self._sizes.max_len}: {self._executable!r}>"
 
@@ -236,6 +267,21 @@ class LLM:
         arrays: list[object] = [call.inputs[port.name] for port in self._executable._core.inputs(call.entry)]
         outputs = self._runtime.run(call.entry, arrays, raise_if_exiting)
         return cast("Logits", outputs[0])
+
+
+def _integers(name: str, given: Any, lowest: int, highest: int) -> list[int]:
+    if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str) or len(given) == 0:
+        raise InputError(f"{name} must be a list of one or more whole numbers, not {reprlib.repr(given)}")
+    return [checked_integer(f"each of {name}", each, lowest, highest) for each in given]
+
+
+def _check_kv_precision(precision: str | None, chip: _target.Target) -> None:
+    check_choice("kv_precision", precision, KV_PRECISIONS)
+    if precision is not None and not chip.settings[f"engine.{precision}_rate"].value:
+        raise UnsupportedError(
+            f"kv_precision is {precision}, but {chip.name} has no {precision} (engine.{precision}_rate is 0). "
+            "Choose another format or target"
+        )
 
 
 class _Reply:

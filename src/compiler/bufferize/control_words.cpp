@@ -10,8 +10,8 @@ namespace {
 constexpr int64_t kWordBytes = sizeof(int64_t);
 
 // The program's first parameter is the address of one of the op's inputs, and its last that of the words.
-BufferId add_program(ListBuilder& builder, const Op& op, size_t input, Program (*write)(Space, Format),
-                     std::vector<int64_t> parameters, int64_t words) {
+Task program_task(ListBuilder& builder, const Op& op, size_t input, Program (*write)(Space, Format),
+                  std::vector<int64_t> parameters, int64_t words) {
   const Access& access = op.kernel()->inputs[input];
   const End source = builder.end_of(op.inputs[input], access);
   const Buffer memory = builder.list()[source.buffer];
@@ -24,8 +24,17 @@ BufferId add_program(ListBuilder& builder, const Op& op, size_t input, Program (
   task.uses = {{source.buffer, false, source.box}, {result, true}};
   task.relocations = {{Relocation::Field::Parameter, 0, source.buffer}, {Relocation::Field::Parameter, last, result}};
   task.program_ns = gather_program_ns(builder.target(), words);
+  return task;
+}
+
+BufferId emit_program(ListBuilder& builder, Task task) {
+  const BufferId result = task.uses[1].buffer;
   builder.emit(std::move(task));
   return result;
+}
+
+int64_t sequence_stride_bytes(const Access& access) {
+  return access.dims.empty() ? 0 : access.dims[0].stride * size_bytes(access.format);
 }
 
 void bind(BufferId word, Relocation::Field field, size_t index, Task& task) {
@@ -42,30 +51,85 @@ BufferId add_row_offsets(ListBuilder& builder, const Op& op, const Access& table
   parameters[kIndexCount] = indices.dims[0].size;
   parameters[kRowCount] = table.dims[0].size;
   parameters[kRowStride] = table.dims[0].stride * size_bytes(table.format);
-  return add_program(builder, op, 1, gather_program, std::move(parameters), indices.dims[0].size);
+  return emit_program(builder,
+                      program_task(builder, op, 1, gather_program, std::move(parameters), indices.dims[0].size));
 }
 
-BufferId add_key_count(ListBuilder& builder, const Op& op) {
+PageWords::PageWords(ListBuilder& builder, double eagerness)
+    : builder_(builder), room_bytes_(static_cast<int64_t>(eagerness * real(builder.target().control_bytes()) / 2)) {}
+
+template <typename Add>
+BufferId PageWords::remembered(const Op& op, size_t input, std::vector<int64_t> key, const Add& add) {
+  key.insert(key.end(), {static_cast<int64_t>(index_of(op.inputs[input])), op.kernel()->inputs[input].offset});
+  if (const auto known = kept_.find(key); known != kept_.end()) return known->second;
+  const BufferId words = add();
+  const int64_t bytes = round_up(builder_.list()[words].size_bytes, kBufferAlignmentBytes);
+  // A state may change before the next layer.
+  if (bytes <= room_bytes_ && !builder_.graph()[op.inputs[input]].state) {
+    room_bytes_ -= bytes;
+    kept_.emplace(std::move(key), words);
+  }
+  return words;
+}
+
+BufferId PageWords::counts(const Op& op) {
   const Kernel& kernel = *op.kernel();
-  std::vector<int64_t> parameters(kCountWord + 1);
-  parameters[kFirstRow] = kernel.first_key.value();
-  parameters[kMostRows] = kernel.extents[kernel.parallel_axes];
-  return add_program(builder, op, kernel.core_inputs, count_program, std::move(parameters), 1);
+  const size_t lengths = kernel.core_inputs + 1;
+  const int64_t sequences = kernel.extents[attention::kSequences];
+  std::vector<int64_t> parameters(kCountWords + 1);
+  parameters[kLengthStride] = sequence_stride_bytes(kernel.inputs[lengths]);
+  parameters[kLengthCount] = sequences;
+  parameters[kFirstKey] = kernel.paging.value().first_key;
+  parameters[kMostKeys] = kernel.extents[attention::kKeys];
+  return remembered(op, lengths, parameters, [&] {
+    return emit_program(builder_, program_task(builder_, op, lengths, count_program, parameters, sequences + 1));
+  });
 }
 
-void take_count_from(BufferId word, Task& task) {
+BufferId PageWords::offsets(const Op& op, size_t pool, BufferId counts) {
+  const Kernel& kernel = *op.kernel();
+  const Paging& paging = kernel.paging.value();
+  const DenseTensor& tensor = builder_.graph()[op.inputs[pool]];
+  const int64_t keys = kernel.extents[attention::kKeys];
+  std::vector<int64_t> parameters(page::kOffsetWords + 1);
+  parameters[page::kTableStride] = sequence_stride_bytes(kernel.inputs[kernel.core_inputs]);
+  parameters[page::kSequences] = kernel.extents[attention::kSequences];
+  parameters[page::kFirstKey] = paging.first_key;
+  parameters[page::kGranuleRows] = paging.granule_rows(keys);
+  parameters[page::kGranules] = keys / parameters[page::kGranuleRows];
+  parameters[page::kBlockRows] = paging.block_rows;
+  parameters[page::kBlocks] = tensor.shape[0] / paging.block_rows;
+  parameters[page::kRowBytes] = tensor.bytes() / tensor.shape[0];
+  std::vector<int64_t> key = parameters;
+  key.push_back(static_cast<int64_t>(index_of(counts)));
+  return remembered(op, kernel.core_inputs, std::move(key), [&] {
+    const int64_t words = parameters[page::kSequences] * parameters[page::kGranules];
+    Task task = program_task(builder_, op, kernel.core_inputs, page_program, parameters, words);
+    task.uses[0].box = {};  // the access names only each table's first entry
+    bind(counts, Relocation::Field::Parameter, page::kCountWords, task);
+    skip_without_keys(counts, kernel, task);
+    return emit_program(builder_, std::move(task));
+  });
+}
+
+void take_offsets_from(BufferId words, const Segment::RunTimeOffsets& offsets, Task& task) {
   std::vector<Segment>& segments = std::get<Transfer>(task.command.work).segments;
-  segments.back().count_word = 0;
-  bind(word, Relocation::Field::CountWord, segments.size() - 1, task);
+  segments.back().offsets = offsets;
+  bind(words, Relocation::Field::OffsetWords, segments.size() - 1, task);
 }
 
-void take_keys_from(BufferId word, const Tiling& tiling, const Kernel& kernel, Task& task) {
-  const ParameterSpec keys{ParameterSpec::Kind::Extent, 0, static_cast<size_t>(kernel.parallel_axes)};
-  const auto parameter = static_cast<int32_t>(std::ranges::find(tiling.parameters, keys) - tiling.parameters.begin());
-  std::get<EngineWork>(task.command.work).run_time_parameters = {{parameter, 0, 1, kernel.extents[keys.index]}};
-  bind(word, Relocation::Field::ParameterWord, 0, task);
+void take_keys_from(BufferId counts, const Tiling& tiling, const Kernel& kernel, Task& task) {
+  auto& late = std::get<EngineWork>(task.command.work).run_time_parameters;
+  for (int32_t parameter = 0; parameter < std::ssize(tiling.parameters); ++parameter) {
+    if (tiling.parameters[parameter].kind != ParameterSpec::Kind::Keys) continue;
+    late.push_back({parameter, std::ssize(late) * kWordBytes, 0, kernel.extents[attention::kKeys]});
+  }
+  bind(counts, Relocation::Field::ParameterWords, 0, task);
 }
 
-void skip_if_zero(BufferId word, Task& task) { bind(word, Relocation::Field::Predicate, 0, task); }
+void skip_without_keys(BufferId counts, const Kernel& kernel, Task& task) {
+  task.command.predicate = kernel.extents[attention::kSequences] * kWordBytes;
+  bind(counts, Relocation::Field::Predicate, 0, task);
+}
 
 }  // namespace tilecast

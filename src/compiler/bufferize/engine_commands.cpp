@@ -4,8 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "compiler/bufferize/control_words.h"
-
 namespace tilecast {
 namespace {
 
@@ -105,27 +103,66 @@ BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, 
   return buffer;
 }
 
-Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch,
-                                std::optional<BufferId> count) {
+Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch) {
   const End home = builder_.end_of(tensor, access);
   if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, false, home.box};
   const Shape sizes = sizes_of(access);
   const auto [buffer, is_new] = copy_of(key_of(tensor, access), Space::Shared, stored_bytes(access), piece);
   if (is_new) {
     builder_.add_segment(fetch, home, ListBuilder::dense_end(buffer, sizes, access.format), sizes,
-                         size_bytes(access.format), count.has_value());
-    if (count) take_count_from(*count, fetch);
+                         size_bytes(access.format));
   }
   pack(access);
   return {buffer, false};
 }
 
-Use EngineCommands::place_output(TensorId tensor, Access& access, Task& write_back) {
+// Gives a use for each of the core's inputs, though only those of the pools mean anything.
+std::vector<Use> EngineCommands::gather_pools(const Op& op, Kernel& kernel, BufferId counts, Task& fetch) {
+  using namespace attention;
+  const int64_t keys = kernel.extents[kKeys];
+  const int64_t granule = kernel.paging.value().granule_rows(keys);
+  std::vector<Use> uses(kernel.core_inputs);
+  std::map<int64_t, BufferId> offsets;  // by the bytes of a row
+  for (size_t at = 0; at < kernel.core_inputs; ++at) {
+    if (!kernel.reads_pool(at)) continue;
+    Access& access = kernel.inputs[at];
+    // Values that are the first columns of the keys come with them.
+    if (at == kValue && op.inputs[at] == op.inputs[kKey] && access.dims.size() == kernel.inputs[kKey].dims.size() &&
+        kernel.extents[kValueWidth] <= kernel.extents[kKeyWidth]) {
+      access.offset = 0;
+      for (size_t dim = 0; dim < access.dims.size(); ++dim)
+        access.dims[dim].stride = kernel.inputs[kKey].dims[dim].stride;
+      uses[at] = uses[kKey];
+      continue;
+    }
+    const DenseTensor& pool = builder_.graph()[op.inputs[at]];
+    const int64_t bytes = size_bytes(access.format);
+    const int64_t row_bytes = pool.bytes() / pool.shape[0];
+    End source{builder_.home(op.inputs[at]), access.offset * bytes % row_bytes, {0, row_bytes}};
+    Shape sizes = {kernel.extents[kSequences] * keys / granule, granule};
+    for (const Dim& dim : access.dims) {
+      if (dim.axis == kSequences || dim.axis == kKeys) continue;
+      sizes.push_back(dim.size);
+      source.strides.push_back(dim.stride * bytes);
+    }
+    if (!offsets.contains(row_bytes)) offsets[row_bytes] = page_words_.offsets(op, at, counts);
+    uses[at] = {builder_.new_buffer(Space::Shared, chiplet_, stored_bytes(access), Buffer::Role::Fetched)};
+    builder_.add_segment(fetch, source, ListBuilder::dense_end(uses[at].buffer, sizes, access.format), sizes, bytes,
+                         true);
+    take_offsets_from(offsets[row_bytes], {0, (pool.shape[0] - granule) * row_bytes, true, true}, fetch);
+    pack(access);
+  }
+  skip_without_keys(counts, kernel, fetch);
+  return uses;
+}
+
+Use EngineCommands::place_output(TensorId tensor, Access& access, Task& write_back, std::optional<BufferId> staged) {
   std::erase_if(copies_, [&](const auto& copy) { return copy.first[0] == static_cast<int64_t>(index_of(tensor)); });
   const End home = builder_.end_of(tensor, access);
   if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, true, home.box};
   const Shape sizes = sizes_of(access);
-  const BufferId buffer = builder_.new_buffer(Space::Shared, chiplet_, stored_bytes(access), Buffer::Role::Outgoing);
+  const BufferId buffer =
+      staged ? *staged : builder_.new_buffer(Space::Shared, chiplet_, stored_bytes(access), Buffer::Role::Outgoing);
   builder_.add_segment(write_back, ListBuilder::dense_end(buffer, sizes, access.format), home, sizes,
                        size_bytes(access.format));
   pack(access);
@@ -167,18 +204,20 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   Kernel kernel = *op.kernel();
   const std::vector<Box> shares = cover(kernel.extents, tiling.spread.share);
   reuse_an_input(op);
-  const std::optional<BufferId> key_count =
-      kernel.first_key ? std::optional(add_key_count(builder_, op)) : std::nullopt;
+  Task gather = builder_.new_task_dma(chiplet_, Channel::Fetch);
+  const std::optional<BufferId> counts = kernel.paging ? std::optional(page_words_.counts(op)) : std::nullopt;
+  const std::vector<Use> pools = counts ? gather_pools(op, kernel, *counts, gather) : std::vector<Use>();
   for (size_t at = 0; at < kernel.operands(); ++at) {
     Access& access = kernel.operand(at);
-    // An input that is all padding reads nothing, and a length is for the Command Processor.
-    if (stored_bytes(access) == 0 || (key_count && at == kernel.core_inputs)) continue;
-    const bool is_by_keys = !access.dims.empty() && access.dims[0].axis == kernel.parallel_axes;
+    // An input that is all padding reads nothing, and tables and lengths are for the Command Processor.
+    if (stored_bytes(access) == 0 || (!access.preloaded && !kernel.is_staged_from_dram(at))) continue;
     const TensorId tensor = op.operand(at);
-    run.uses.push_back(at == op.inputs.size() ? place_output(tensor, access, write_back)
-                       : access.preloaded
-                           ? Use{preload_weights(tensor, access, shares, piece, preload), false}
-                           : stage_input(tensor, access, piece, fetch, is_by_keys ? key_count : std::nullopt));
+    // A sequence without keys leaves its carry as it came, so the result must take the carry's place.
+    const auto carry = [&] { return counts ? std::optional(run.uses.back().buffer) : std::nullopt; };
+    run.uses.push_back(at == op.inputs.size()  ? place_output(tensor, access, write_back, carry())
+                       : kernel.reads_pool(at) ? pools[at]
+                       : access.preloaded      ? Use{preload_weights(tensor, access, shares, piece, preload), false}
+                                               : stage_input(tensor, access, piece, fetch));
     const auto address = std::ranges::find(tiling.parameters, ParameterSpec{ParameterSpec::Kind::Address, at});
     if (address == tiling.parameters.end()) continue;
     run.relocations.push_back({Relocation::Field::Parameter, static_cast<size_t>(address - tiling.parameters.begin()),
@@ -189,13 +228,14 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   run.command.macs = op.macs;
   run.program_ns = tiling.spread.time_ns;
   run.follows = last_engine_task_;
-  if (key_count) {
-    take_keys_from(*key_count, tiling, kernel, run);
-    skip_if_zero(*key_count, run);
-    skip_if_zero(*key_count, write_back);
+  if (counts) {
+    take_keys_from(*counts, tiling, kernel, run);
+    skip_without_keys(*counts, kernel, run);
+    skip_without_keys(*counts, kernel, write_back);
   }
 
   emit_transfer(std::move(preload));
+  emit_transfer(std::move(gather));
   emit_transfer(std::move(fetch));
   last_engine_task_ = builder_.emit(std::move(run));
   emit_transfer(std::move(write_back));
@@ -231,10 +271,8 @@ void EngineCommands::add_indexed_transfer(const Op& op, const Piece& piece) {
     if (axis != index_axis) add_loop(axis);
   }
   Task transfer = builder_.new_task_dma(chiplet_, gathers ? Channel::Fetch : Channel::WriteBack);
-  builder_.add_segment(transfer, gathers ? table_end : rows_end, gathers ? rows_end : table_end, counts, bytes, true)
-      .offsets = Segment::RunTimeOffsets{0, (table.dims[0].size - 1) * table.dims[0].stride * bytes, gathers};
-  transfer.relocations.push_back({Relocation::Field::OffsetWords, 0, words});
-  transfer.uses.push_back({words, false});
+  builder_.add_segment(transfer, gathers ? table_end : rows_end, gathers ? rows_end : table_end, counts, bytes, true);
+  take_offsets_from(words, {0, (table.dims[0].size - 1) * table.dims[0].stride * bytes, gathers}, transfer);
   if (!gathers) std::swap(transfer, staging);
   emit_transfer(std::move(transfer));
   emit_transfer(std::move(staging));

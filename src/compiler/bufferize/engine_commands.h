@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/bufferize/bufferize.h"
+#include "compiler/bufferize/control_words.h"
 #include "compiler/bufferize/list_builder.h"
 #include "compiler/bufferize/resident_programs.h"
 
@@ -14,7 +15,11 @@ namespace tilecast {
 class EngineCommands {
  public:
   EngineCommands(ListBuilder& builder, int32_t chiplet, const BufferingLimits& limits)
-      : builder_(builder), chiplet_(chiplet), limits_(limits), resident_(builder, chiplet, limits.eagerness) {}
+      : builder_(builder),
+        chiplet_(chiplet),
+        limits_(limits),
+        resident_(builder, chiplet, limits.eagerness),
+        page_words_(builder, limits.eagerness) {}
 
   // Every piece is announced before the first is added.
   void expect(const Op& op, const Piece& piece);
@@ -35,8 +40,9 @@ class EngineCommands {
   End preload_program(int32_t program, const Piece& piece, Task& fetch);
   BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
                            Task& fetch);
-  Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch, std::optional<BufferId> count = {});
-  Use place_output(TensorId tensor, Access& access, Task& write_back);
+  Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch);
+  std::vector<Use> gather_pools(const Op& op, Kernel& kernel, BufferId counts, Task& fetch);
+  Use place_output(TensorId tensor, Access& access, Task& write_back, std::optional<BufferId> staged = {});
   void reuse_an_input(const Op& op);
   void emit_transfer(Task task);
   void add_engine_piece(const Op& op, const Piece& piece);
@@ -50,6 +56,7 @@ class EngineCommands {
   int64_t kept_bytes_ = 0;
   std::map<const Tiling*, int32_t> programs_;
   ResidentPrograms resident_;
+  PageWords page_words_;
   std::optional<int32_t> last_engine_task_;
 };
 

@@ -9,7 +9,7 @@ namespace tilecast {
 namespace {
 
 constexpr double kScratchpadShare = 1.0 / 128;
-constexpr int64_t kLeastLoads = 3;
+constexpr int64_t kLeastLoads = 2;
 
 }  // namespace
 

@@ -21,14 +21,11 @@ void relocate(Command& command, const Relocation& relocation, int64_t address) {
     case Relocation::Field::OffsetWords:
       std::get<Transfer>(work).segments[index].offsets.value().words += address;
       break;
-    case Relocation::Field::CountWord:
-      std::get<Transfer>(work).segments[index].count_word = address;
-      break;
     case Relocation::Field::Predicate:
-      command.predicate = address;
+      command.predicate.value() += address;
       break;
-    case Relocation::Field::ParameterWord:
-      std::get<EngineWork>(work).run_time_parameters[index].word = address;
+    case Relocation::Field::ParameterWords:
+      for (auto& parameter : std::get<EngineWork>(work).run_time_parameters) parameter.word += address;
       break;
     case Relocation::Field::ProgramAddress:
       std::get<EngineWork>(work).program_address += address;

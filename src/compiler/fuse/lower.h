@@ -16,7 +16,7 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Conv& conv);
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Pool& pool);
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Attention& attention);
-void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::CachedAttention& attention);
+void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::PagedAttention& attention);
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Gather& gather);
 void lower_reduce(OpBuilder& builder, const Node& node, const primitive::Reduce& reduce, const ComputeLibrary& library);
 

@@ -3,6 +3,7 @@
 
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/lower.h"
+#include "compiler/ir/reduction.h"
 
 namespace tilecast {
 namespace {
@@ -216,28 +217,39 @@ void lower_reduce(OpBuilder& builder, const Node& node, const primitive::Reduce&
   emit_core(builder, node, std::move(op), Core::Reduce, reduce.op, "reduce");
 }
 
-void lower_node(OpBuilder& builder, const Graph&, const Node& node, const primitive::CachedAttention& attention) {
-  using enum tilecast::attention::CachedAxis;
-  Op op = builder.new_op(node.type.shape, {node.type.shape.front(), node.type.shape.back()});
-  const std::vector<AxisList> axes = {{kQueries, kHeads, kGroup, kKeyWidth},
-                                      {kKeys, kHeads, kKeyWidth},
-                                      {kKeys, kHeads, kValueWidth},
-                                      {kQueries, kKeys},
-                                      {kNoAxis},
-                                      {kNoAxis},
-                                      {kQueries, kNoAxis}};
-  for (size_t at = 0; at < node.inputs.size(); ++at) {
-    const Stored input = builder.stored(node.inputs[at]);
-    Access access = builder.access(input, axes[at]);
-    // The Command Processor walks the length and the slots, however few there are.
-    if (axes[at].size() == 1) access.dims = {{.size = input.view.shape[0], .stride = input.view.strides[0]}};
-    builder.add_input(op, input.tensor, std::move(access));
-  }
+void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::PagedAttention& attention) {
+  using enum tilecast::attention::PagedAxis;
+  using Paged = primitive::PagedAttention;
+  std::vector<AxisList> axes = {{kSequences, kQueries, kHeads, kGroup, kKeyWidth},
+                                {kSequences, kKeys, kHeads, kKeyWidth},
+                                {kSequences, kKeys, kHeads, kValueWidth},
+                                {kSequences, kQueries, kKeys},
+                                {kNoAxis, kHeads, kKeyWidth},
+                                {kNoAxis, kHeads, kValueWidth},
+                                {kSequences, kNoAxis},
+                                {kSequences}};
+  if (Paged::has_pool_bias(node.inputs.size())) axes.push_back({kSequences, kQueries, kNoAxis});
+  axes.resize(node.inputs.size(), {kNoAxis, kHeads});
+
+  const Shape& queries = graph[node.inputs[Paged::Queries]].type.shape;
+  Op op = builder.new_op(node.type.shape, {queries[kQueries], queries.back()});
   Kernel& kernel = *op.kernel();
+  kernel.extents[kValueWidth] -= kCarriedStatistics;
   kernel.core = Core::Attention;
-  kernel.core_inputs = 4;
+  kernel.core_inputs = Paged::KeyPool;
   kernel.scale = attention.scale;
-  kernel.cache = CacheUse{attention.cache, attention.capacity};
+  kernel.soft_cap = attention.soft_cap;
+  kernel.paging = Paging{.block_rows = attention.block_rows};
+  kernel.suspends = true;
+  kernel.output = partial_access(kernel, node.type.shape);
+  builder.graph().tensors[index_of(op.outputs[0])].format = kernel.output.format;
+  for (size_t at = 0; at < node.inputs.size(); ++at) {
+    Stored input = builder.stored(node.inputs[at]);
+    // The Command Processor walks a table entry by entry.
+    if (at == Paged::Tables && input.view.shape[1] > 1 && input.view.strides[1] != 1)
+      input = builder.copy(node.inputs[at]);
+    add_input(builder, op, input, axes[at]);
+  }
   builder.define({op.outputs[0], View::dense(node.type.shape)});
   builder.emit(std::move(op), "attention");
 }

@@ -59,7 +59,7 @@ void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
 
 size_t multiplied_operands(const Node& node) {
   if (is_any_of<primitive::MatMul, primitive::Conv>(node)) return 2;
-  return is_any_of<primitive::Attention, primitive::CachedAttention>(node) ? 3 : 0;
+  return is_any_of<primitive::Attention, primitive::PagedAttention>(node) ? 3 : 0;
 }
 
 const std::byte* sole_element(const Node& node) {

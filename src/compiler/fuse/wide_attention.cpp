@@ -40,11 +40,11 @@ Value spelt_out(Rewriter& rewriter, const Node& node, double scale) {
 
 Graph spell_out_wide_attention(const Graph& graph, Format precision, const ComputeLibrary& library) {
   const auto is_too_wide = [&](const Node& node) {
-    const bool is_cached = as<primitive::CachedAttention>(node) != nullptr;
-    if (!is_cached && as<primitive::Attention>(node) == nullptr) return false;
+    const bool is_paged = as<primitive::PagedAttention>(node) != nullptr;
+    if (!is_paged && as<primitive::Attention>(node) == nullptr) return false;
     const int64_t key_width = graph[node.inputs[0]].type.shape.back();
-    if (fits(key_width, node.type.shape.back(), precision, library)) return false;
-    if (!is_cached) return true;
+    if (fits(key_width, graph[node.inputs[2]].type.shape.back(), precision, library)) return false;
+    if (!is_paged) return true;
     fail(ErrorKind::Capacity,
          "an attention head of width {} does not fit this target's SRAM. Raise engine.scratchpad_kib and "
          "shared_memory.size_kib",

@@ -45,9 +45,8 @@ struct Relocation {
     Source,
     Destination,
     OffsetWords,
-    CountWord,
     Predicate,
-    ParameterWord,
+    ParameterWords,
     Parameter,
     ProgramAddress,
     HostTensor

@@ -46,7 +46,8 @@ void verify_kernel(const OpGraph& graph, const Op& op, const Kernel& kernel) {
   for (size_t index = 0; index < op.operands(); ++index) {
     const DenseTensor& tensor = graph[op.operand(index)];
     ensure(kernel.operand(index).format == tensor.format, "operand {} of {} has the wrong format", index, layer);
-    ensure(lies_inside(kernel.operand(index), tensor), "operand {} of {} leaves its tensor", index, layer);
+    ensure(kernel.reads_pool(index) || lies_inside(kernel.operand(index), tensor), "operand {} of {} leaves its tensor",
+           index, layer);
   }
   for (size_t index = 0; index < kernel.body.size(); ++index) {
     for (const Term& term : kernel.body[index].sources) {
@@ -93,7 +94,7 @@ int64_t compulsory_bytes(const OpGraph& graph) {
       int64_t& total = bytes[index_of(op.inputs[at])];
       if (kernel == nullptr) {
         if (tensor.chiplet != kHost) total = tensor.bytes();
-      } else if (tensor.constant || tensor.chiplet == kHost || is_kept(tensor)) {
+      } else if (tensor.constant || tensor.chiplet == kHost || (is_kept(tensor) && !kernel->paging)) {
         const bool is_table = kernel->core == Core::Gather && at == 0;
         const int64_t read = is_table ? graph[op.outputs[0]].bytes() : kernel->inputs[at].patch_bytes(kernel->extents);
         total = std::min(total + read, tensor.bytes());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/partition/paged_attention.h"
 #include "compute_library/programs.h"
 #include "isa/cost.h"
 
@@ -23,14 +24,15 @@ int64_t held_volume(const Box& box, std::span<const Box> held) {
   return std::min(total, volume(box));
 }
 
-// A cache stays where it is, so every entry must shard it alike: by KV heads, and then by their query heads.
-Sharding by_heads(const Kernel& kernel, int64_t chiplets) {
-  Shape part = kernel.extents;
-  for (const int axis : {attention::kHeads, attention::kGroup}) {
-    part[axis] = ceil_div(part[axis], chiplets);
-    chiplets /= ceil_div(kernel.extents[axis], part[axis]);
-  }
-  return {part};
+// It runs where its pools live. Chiplets that hold the same heads share out their queries, as far as those divide.
+Sharding by_heads(const Kernel& kernel, int32_t chiplets) {
+  Sharding sharding = spread_along(kernel.extents, attention::kHeads, chiplets);
+  const int64_t group = kernel.extents[attention::kGroup];
+  int32_t parts = sharding.copies;
+  while (sharding.copies % parts != 0 || ceil_div(group, ceil_div(group, parts)) != parts) --parts;
+  sharding.part[attention::kGroup] = ceil_div(group, parts);
+  sharding.copies /= parts;
+  return sharding;
 }
 
 }  // namespace
@@ -56,7 +58,7 @@ DistributionId ShardingOptions::home(const DenseTensor& state) {
 }
 
 std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few) const {
-  if (kernel.cache) return {by_heads(kernel, chiplets_)};
+  if (kernel.paging) return {by_heads(kernel, chiplets_)};
   std::set<std::pair<Shape, int32_t>> found = {{kernel.extents, 1}, {kernel.extents, chiplets_}};
   const auto cut = [](Shape part, int axis, int64_t parts) {
     part[axis] = ceil_div(part[axis], parts);
@@ -115,7 +117,7 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
   }
   option.engine_ns = !first.runs_on_engines() ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
                                                     real(option.weight_bytes) / dram_bytes_per_ns(target_)
-                                              : library_.spread(first).time_ns;
+                                              : library_.spread(first.paging ? over_new_keys(first) : first).time_ns;
   return option;
 }
 

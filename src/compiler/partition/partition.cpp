@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "compiler/partition/caches.h"
+#include "compiler/partition/paged_attention.h"
 #include "graph/elements.h"
 #include "isa/cost.h"
 #include "support/error.h"
@@ -295,7 +295,7 @@ class Partitioner {
 }  // namespace
 
 OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
-  return expand_caches(
+  return expand_paged_attention(
       Partitioner(graph, library.target(), context.devices).run(choose_shardings(graph, library, context)));
 }
 

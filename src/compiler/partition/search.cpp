@@ -203,10 +203,8 @@ std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrar
     Search on_all(graph, library, context.devices, context);
     const double score_ns = on_all.run();
     // Cheap early ops can lure the beam onto devices whose links then cost more than they gain.
-    const auto has_cache = [](const Op& op) { return op.kernel() != nullptr && op.kernel()->cache.has_value(); };
     const auto is_spread = [](const DenseTensor& tensor) { return tensor.state && tensor.state->spread_axis; };
-    if (context.devices == 1 || context.spare_dram || std::ranges::any_of(graph.tensors, is_spread) ||
-        std::ranges::any_of(graph.ops, has_cache))
+    if (context.devices == 1 || context.spare_dram || std::ranges::any_of(graph.tensors, is_spread))
       return on_all.commit();
     Search on_one(graph, library, 1, context);
     return (on_one.run() < score_ns ? on_one : on_all).commit();

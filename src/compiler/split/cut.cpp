@@ -41,7 +41,7 @@ class Cutter {
     while (true) {
       Trial best;
       for (int axis = 0; axis < kernel_.rank(); ++axis) {
-        if (!kernel_.can_cut(axis)) continue;
+        if (!kernel_.can_cut(axis) || waits_for_keys(axis, current.cut.part, model)) continue;
         Shape part = current.cut.part;
         const int64_t size = part[axis];
         // Cutting the last parallel axis should leave every engine a whole share of it.
@@ -60,6 +60,12 @@ class Cutter {
   }
 
  private:
+  // Most sequences are far shorter than they may be. Cut along the keys, they fill a few pieces and skip the rest.
+  bool waits_for_keys(int axis, const Shape& part, const TileCostModel& model) const {
+    using namespace attention;
+    return kernel_.paging && part[kSequences] > 1 && axis != kKeys && part[kKeys] > model.alignment(kKeys);
+  }
+
   // Consecutive pieces share an operand's copy for as long as the axes that it uses stand still.
   double fetches(const Access& access, const Shape& part, const Shape& order) const {
     double pieces = 1;
@@ -99,6 +105,11 @@ class Cutter {
       const Spread& spread = library_.spread(piece);
       piece_ns = spread.time_ns;
       excess = real(spread.preloaded_bytes) / real(preload_limit_bytes(target_));
+      if (piece.paging) {
+        const int64_t keys = part[attention::kKeys];
+        const int64_t words = part[attention::kSequences] * (keys / piece.paging->granule_rows(keys) + 1);
+        excess = real(8 * words * int64_t{sizeof(int64_t)}) / real(target_.control_bytes());
+      }
       if (!std::equal(part.begin() + kernel_.parallel_axes, part.end(),
                       kernel_.extents.begin() + kernel_.parallel_axes)) {
         const int64_t partial =

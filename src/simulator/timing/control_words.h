@@ -26,7 +26,13 @@ class ControlWords {
   // These two clamp, because a word that was computed from assumed data may lie outside its range.
   int64_t outer_count(int32_t chiplet, const Segment& segment) const {
     const int64_t most = segment.loops.front().count;
-    return segment.count_word ? std::clamp<int64_t>(read(chiplet, *segment.count_word), 0, most) : most;
+    const int64_t count = segment.count_word ? std::clamp<int64_t>(read(chiplet, *segment.count_word), 0, most) : most;
+    if (!segment.offsets || !segment.offsets->skips_negative) return count;
+    int64_t kept = 0;
+    for (int64_t at = 0; at < count; ++at) {
+      if (read(chiplet, segment.offsets->words + at * int64_t{sizeof(int64_t)}) >= 0) ++kept;
+    }
+    return kept;
   }
   int64_t parameter(int32_t chiplet, const EngineWork::RunTimeParameter& parameter) const {
     return std::clamp(read(chiplet, parameter.word), parameter.min, parameter.max);

@@ -46,7 +46,7 @@ int32_t TransferStarter::start(int32_t command, const Transfer& transfer) {
 }
 
 const Segment& TransferStarter::at_run_time(const Segment& segment, int32_t chiplet) {
-  if (!segment.count_word) return segment;
+  if (!segment.count_word && !segment.offsets) return segment;
   shortened_ = segment;
   shortened_.loops.front().count = words_.outer_count(chiplet, segment);
   return shortened_;

@@ -78,8 +78,9 @@ void resolve_segment(const Memories& memories, int32_t chiplet, const Segment& s
   const auto inner = std::span(segment.loops).subspan(1);
   if (segment.count_word) outer.count = memories.word_within(chiplet, *segment.count_word, 0, outer.count, "count");
   if (!segment.offsets) return resolver.add(from.offset, to.offset, segment.run_bytes, outer, inner);
-  const auto [words, max_offset, on_source] = *segment.offsets;
+  const auto [words, max_offset, on_source, skips_negative] = *segment.offsets;
   for (int64_t i = 0; i < outer.count; ++i) {
+    if (skips_negative && memories.word(chiplet, words + i * kControlWordBytes) < 0) continue;
     const int64_t offset = memories.word_within(chiplet, words + i * kControlWordBytes, 0, max_offset, "offset");
     resolver.add(from.offset + i * outer.source_stride + (on_source ? offset : 0),
                  to.offset + i * outer.destination_stride + (on_source ? 0 : offset), segment.run_bytes, inner);
