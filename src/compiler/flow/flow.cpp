@@ -95,6 +95,11 @@ class Stretches {
     last = std::max(last, stretch);
   }
 
+  // A body gets a copy of a state, but it is the state itself that an update must reach.
+  bool is_in_variable(ValueId value) const {
+    return variables_.contains(value) && !is_any_of<primitive::State>(graph_[value]);
+  }
+
   std::map<ValueId, ValueId> copy(std::vector<ValueId> pending, bool takes_from_host, GraphBuilder& builder) const {
     std::map<ValueId, ValueId> copies;
     for (size_t at = 0; takes_from_host && at < graph_.inputs.size(); ++at) {
@@ -103,13 +108,13 @@ class Stretches {
     while (!pending.empty()) {
       const ValueId value = pending.back();
       pending.pop_back();
-      if (!copies.try_emplace(value).second || variables_.contains(value)) continue;
+      if (!copies.try_emplace(value).second || is_in_variable(value)) continue;
       pending.insert(pending.end(), graph_[value].inputs.begin(), graph_[value].inputs.end());
     }
     for (auto& [value, copy] : copies) {
       Node node = graph_[value];
-      if (const auto name = variables_.find(value); name != variables_.end()) {
-        copy = variable(builder, name->second, node.type);
+      if (is_in_variable(value)) {
+        copy = variable(builder, variables_.at(value), node.type);
       } else if (!std::holds_alternative<primitive::Input>(node.primitive)) {
         for (ValueId& input : node.inputs) input = copies.at(input);
         builder.set_layers(node.layers);
