@@ -1,4 +1,4 @@
-// Small seeded graphs that cover every primitive, and inputs for them.
+// Small seeded graphs of the primitives that compute, and inputs for them.
 //
 // They are numerically tame, so that a 16-bit run stays close to the interpreter: floats stay near 1, and steps
 // (floor, comparisons, conversion to integers) act only on numbers that every precision holds exactly.
@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/control_flow.h"
 #include "graph/interpreter.h"
 #include "graph/value.h"
 
@@ -31,25 +32,17 @@ class RandomGraphMaker {
   RandomGraphMaker(uint64_t seed, const RandomGraphOptions& options) : random_(seed), options_(options) {}
 
   Graph make() {
-    using Self = RandomGraphMaker;
-    constexpr std::array kSteps{&Self::unary,     &Self::binary, &Self::residual,  &Self::affine,    &Self::reshape,
-                                &Self::transpose, &Self::slice,  &Self::broadcast, &Self::join,      &Self::pad,
-                                &Self::gather,    &Self::reduce, &Self::matmul,    &Self::matmul,    &Self::conv,
-                                &Self::conv,      &Self::pool,   &Self::attention, &Self::normalise, &Self::integers,
-                                &Self::staircase};
-    Shape shape(between(1, 4));
-    for (int64_t& size : shape) size = extent();
-    values_.push_back(cut_down(input(Format::F32, shape)));
+    values_.push_back(first_input());
     for (int step = 0; step < options_.steps; ++step) {
-      builder_.set_layer("step" + std::to_string(step));
-      values_.push_back(cut_down((this->*pick(kSteps))(values_.back())));
+      builder().set_layer("step" + std::to_string(step));
+      values_.push_back(plain_step(values_.back()));
     }
     output(values_.back());
     if (one_in(3)) output(pick(values_));
-    return builder_.finish();
+    return builder().finish();
   }
 
- private:
+ protected:
   using enum Arithmetic;
 
   // Each draw is a statement of its own wherever the order of evaluation is open, so compilers agree on the graph.
@@ -62,15 +55,42 @@ class RandomGraphMaker {
     return list[between(0, std::ssize(list) - 1)];
   }
 
-  Value input(Format format, const Shape& shape) {
-    return {builder_, builder_.input("x" + std::to_string(builder_.graph().inputs.size()), {format, shape})};
+  GraphBuilder& builder() { return bodies_.empty() ? outermost_ : *bodies_.back()->builder(); }
+  Value captured(Value outermost) {
+    for (Body* body : bodies_) outermost = body->capture(outermost);
+    return outermost;
   }
-  void output(const Value& x) { builder_.output("y" + std::to_string(builder_.graph().outputs.size()), x); }
+  Value input(Format format, const Shape& shape) {
+    const std::string name = "x" + std::to_string(outermost_.graph().inputs.size());
+    return captured({outermost_, outermost_.input(name, {format, shape})});
+  }
+  void output(const Value& x) {
+    if (bodies_.empty()) builder().output("y" + std::to_string(builder().graph().outputs.size()), x);
+  }
 
-  Value weights(const Shape& shape, double magnitude = 1) {
+  Value first_input() {
+    Shape shape(between(1, 4));
+    for (int64_t& size : shape) size = extent();
+    return cut_down(input(Format::F32, shape));
+  }
+
+  Value plain_step(const Value& x) {
+    using Self = RandomGraphMaker;
+    constexpr std::array kSteps{&Self::unary,     &Self::binary, &Self::residual,  &Self::affine,    &Self::reshape,
+                                &Self::transpose, &Self::slice,  &Self::broadcast, &Self::join,      &Self::pad,
+                                &Self::gather,    &Self::reduce, &Self::matmul,    &Self::matmul,    &Self::conv,
+                                &Self::conv,      &Self::pool,   &Self::attention, &Self::normalise, &Self::integers,
+                                &Self::staircase};
+    return cut_down((this->*pick(kSteps))(x));
+  }
+
+  std::vector<double> numbers(const Shape& shape, double magnitude) {
     std::vector<double> values(element_count(shape));
     for (double& value : values) value = magnitude * static_cast<double>(between(-1500, 1500)) / 1000;
-    return {builder_, builder_.floats({Format::F32, shape}, values)};
+    return values;
+  }
+  Value weights(const Shape& shape, double magnitude = 1) {
+    return {builder(), builder().floats({Format::F32, shape}, numbers(shape, magnitude))};
   }
   Value operand(const Shape& shape, double magnitude = 1) {
     if (!one_in(3)) return weights(shape, magnitude);
@@ -180,7 +200,7 @@ class RandomGraphMaker {
     for (Shape* amounts : {&before, &after}) {
       for (int64_t& amount : *amounts) amount = one_in(2) ? 0 : between(0, 2);
     }
-    return x.with(builder_.pad(x, before, after, one_in(2) ? 0 : -0.75));
+    return x.with(builder().pad(x, before, after, one_in(2) ? 0 : -0.75));
   }
 
   Value gather(const Value& x) {
@@ -215,7 +235,7 @@ class RandomGraphMaker {
     const int64_t depth = x.extent(-1);
     shape.insert(shape.end(), {transposed ? columns : depth, transposed ? depth : columns});
     const Value right = operand(shape, inverse_root(depth));
-    return x.with(builder_.matmul(x, transposed ? right.move_axis(-1, -2) : right));
+    return x.with(builder().matmul(x, transposed ? right.move_axis(-1, -2) : right));
   }
 
   Value matmul(const Value& x) {
@@ -262,7 +282,7 @@ class RandomGraphMaker {
     const double magnitude = inverse_root(element_count(shape));
     shape.push_back(groups * (groups == 1 ? extent() : between(1, 2)));
     const Value filters = one_in(6) ? operand(shape, magnitude) : weights(shape, magnitude);
-    Value result = x.with(builder_.conv(image, filters, slide.window, slide.pads_after, groups));
+    Value result = x.with(builder().conv(image, filters, slide.window, slide.pads_after, groups));
     if (channels_first) result = result.move_axis(-1, 1);
     return one_in(2) ? affine(result).apply(Max, 0) : result;
   }
@@ -271,7 +291,7 @@ class RandomGraphMaker {
     const Value image = with_rank(x, between(3, 4), 5);
     const Arithmetic op = one_in(2) ? Max : Add;
     const Sliding slide = sliding(image);
-    const Value result = x.with(builder_.pool(op, image, slide.kernel, slide.window, slide.pads_after));
+    const Value result = x.with(builder().pool(op, image, slide.kernel, slide.window, slide.pads_after));
     return op == Max ? result : result / static_cast<double>(element_count(slide.kernel));
   }
 
@@ -286,7 +306,7 @@ class RandomGraphMaker {
       const Value masked = q.scalar(-std::numeric_limits<double>::infinity());
       bias = select(input(Format::Bool, thinned(q.shape_with(-1, keys))), *bias, masked);
     }
-    return x.with(builder_.attention(q, k, v, bias, inverse_root(q.extent(-1))));
+    return x.with(builder().attention(q, k, v, bias, inverse_root(q.extent(-1))));
   }
 
   Value normalise(const Value& x) {
@@ -309,7 +329,7 @@ class RandomGraphMaker {
     if (one_in(4)) result = result.reduce(Max, {axis_of(x)});
     if (one_in(4) && x.rank() >= 2) {
       const Value right = input(format, {x.extent(-1), 2}).convert(Format::I32);
-      output(x.with(builder_.matmul(a.convert(Format::I32), right)));
+      output(x.with(builder().matmul(a.convert(Format::I32), right)));
     }
     // Beyond 2^24, where a detour through fp32 would show.
     if (one_in(3)) output((result.convert(Format::I64) * 1'000'000'007.0).reduce(Add, {axis_of(x)}));
@@ -329,7 +349,8 @@ class RandomGraphMaker {
 
   std::mt19937_64 random_;
   RandomGraphOptions options_;
-  GraphBuilder builder_;
+  GraphBuilder outermost_;
+  std::vector<Body*> bodies_;  // those being built, from the outside in
   std::vector<Value> values_;
 };
 

@@ -9,7 +9,7 @@
 #include "compiled.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/quantise/quantise.h"
-#include "random_graph.h"
+#include "random_module.h"
 #include "simulator/hazards.h"
 #include "support/error.h"
 
@@ -69,19 +69,53 @@ void check_seed(uint64_t seed, bool is_sharded) {
   EXPECT_GE(summary.device_us, summary.bound_us);
 }
 
-void check_seeds(uint64_t count, bool is_sharded) {
+// Calls the entries in a random order, so that each meets the states as the others leave them.
+void check_module(uint64_t seed, bool is_sharded) {
+  Case made = random_case(seed, is_sharded);
+  made.graph.steps = std::min(made.graph.steps, 6);
+  made.graph.max_elements = std::min<int64_t>(made.graph.max_elements, 8192);
+  if (is_sharded) made.options.devices = std::array{2, 3, 5, 7}.at(seed % 4);
+  if (seed % 3 == 0) made.options.host = HostUse::Faster;
+  if (seed % 5 == 0) made.options.io = Io::Device;
+  const Module module = random_module(seed, made.graph);
+  const auto executable = std::make_shared<const Executable>(compile(module, made.target, made.options));
+  verify(*executable);
+
+  Runtime runtime(executable, {.threads = 1, .shuffle_seed = seed});
+  States states;
+  std::mt19937_64 random(seed);
+  for (size_t call = 0; call <= 2 * module.entries.size(); ++call) {
+    const auto entry = static_cast<int32_t>(random() % module.entries.size());
+    const Graph& graph = module.entries[entry].graph;
+    const std::vector<Tensor> inputs = random_inputs(graph, random());
+    const std::vector<Tensor> expected = interpret(graph, inputs, states);
+    const std::vector<Tensor> actual = run(executable, runtime, entry, inputs);
+    for (size_t at = 0; at < expected.size(); ++at) {
+      ASSERT_LE(relative_error(actual[at], expected[at]), made.options.precision == Format::F32 ? 1e-4 : 2e-2)
+          << "output " << at << " of call " << call << ", to " << module.entries[entry].name;
+    }
+  }
+  const Summary summary = summary_of(executable);
+  EXPECT_GE(summary.device_us, summary.bound_us);
+}
+
+void check_seeds(uint64_t count, bool is_sharded, void (*check)(uint64_t, bool) = check_seed) {
   uint64_t first = 0;
   char colon = 0;
   if (const char* chosen = std::getenv("TILECAST_SEEDS")) std::istringstream(chosen) >> first >> colon >> count;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    EXPECT_NO_THROW(check_seed(seed, is_sharded));
+    EXPECT_NO_THROW(check(seed, is_sharded));
   }
 }
 
 TEST(RandomCompile, MatchesTheInterpreterOnOneChiplet) { check_seeds(200, false); }
 
 TEST(RandomCompile, MatchesTheInterpreterOnChipletsAndDevices) { check_seeds(200, true); }
+
+TEST(RandomCompile, ModulesMatchTheInterpreterOnOneChiplet) { check_seeds(60, false, check_module); }
+
+TEST(RandomCompile, ModulesMatchTheInterpreterOnChipletsAndDevices) { check_seeds(60, true, check_module); }
 
 // The interpreter gets the quantised graph, so the two round the same weights.
 TEST(RandomCompile, MatchesTheInterpreterWithNarrowWeights) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/queries.h"
+#include "random_module.h"
 
 namespace tilecast {
 namespace {
@@ -26,8 +27,14 @@ TEST(RandomGraph, IsValidTameAndCoversEverything) {
       for (const double value : output.floats()) ASSERT_LT(std::abs(value), 100);
     }
   }
-  // Cached attention, four-bit weights, host ops and control flow have tests of their own.
-  constexpr size_t kTestedElsewhere = 4;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    for (const Module::Entry& entry : random_module(seed).entries) {
+      verify(entry.graph);
+      for (const Node& node : entry.graph.nodes) primitives.insert(node.primitive.index());
+    }
+  }
+  // Attention over a cache and four-bit weights have tests of their own.
+  constexpr size_t kTestedElsewhere = 2;
   EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - kTestedElsewhere);
   EXPECT_EQ(operations.size(), kArithmetic.size());
 }
