@@ -5,6 +5,7 @@
 #include "compiler/allocate/allocate.h"
 #include "compiler/allocate/dram.h"
 #include "compiler/bufferize/bufferize.h"
+#include "compiler/check_size.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/dependencies/dependencies.h"
 #include "compiler/flow/join_steps.h"
@@ -48,11 +49,11 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const StageRunner& ru
   return parts;
 }
 
-std::vector<const Graph*> graphs_of(const std::vector<Part>& parts) {
-  std::vector<const Graph*> graphs;
-  graphs.reserve(parts.size());
-  for (const Part& part : parts) graphs.push_back(&part.graph);
-  return graphs;
+template <typename Of>
+auto each(const std::vector<Part>& parts, const Of& of) {
+  std::vector<decltype(of(parts.front()))> results(parts.size());
+  std::ranges::transform(parts, results.begin(), of);
+  return results;
 }
 
 void check_options(const Module& module, const Target& target, const CompileOptions& options) {
@@ -86,7 +87,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   Quantiser quantiser(target, options, compile);
   ConstantPool constants;
   std::vector<Part> parts = parts_of(flows, runner);
-  const PreciseValues precise(graphs_of(parts));
+  const PreciseValues precise(each(parts, [](const Part& part) { return &part.graph; }));
 
   for (Part& part : parts) {
     const StageRunner& run = part.run;
@@ -100,6 +101,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   }
 
   // The parts share DRAM, so they fit or overflow together.
+  check_size(each(parts, [](const Part& part) { return &part.fused; }), target, options.devices);
   std::vector<MemoryPlan> plans;
   DramImage dram;
   DramRetries dram_retry(target, options.devices);

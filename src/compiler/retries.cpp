@@ -1,8 +1,9 @@
 #include "compiler/retries.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
+
+#include "compiler/check_size.h"
 
 namespace tilecast {
 namespace {
@@ -34,29 +35,14 @@ bool SramRetries::is_needed(const Allocation& allocation) {
 }
 
 bool DramRetries::is_needed(const DramImage& dram) {
-  const int64_t usable = target_.usable_dram_bytes() * target_.chiplets;
-  const int64_t needed = dram.size_bytes() * target_.chiplets;
-  if (needed <= usable) {
-    if (!is_refusing()) return false;
-    fail(ErrorKind::Capacity, "{0} It fits on {1} devices: compile with devices={1} (--devices {1})", refusal_,
-         devices_);
+  if (dram.size_bytes() <= target_.usable_dram_bytes()) {
+    if (is_refusing()) refuse_for_dram(target_, refused_bytes_, devices_, true);
+    return false;
   }
   // The fastest sharding may keep a copy of the weights on every chiplet.
   if (!std::exchange(spares_dram_, true) && devices_ * target_.chiplets > 1) return true;
-  int64_t next = devices_ + 1;
-  if (!is_refusing()) {
-    refusal_ = fmt::format("the model does not fit DRAM: it needs {} ({} bytes) on each device, and {} has {} usable.",
-                           bytes_text(needed), needed, target_.name, bytes_text(usable));
-    // Fewer devices than hold an even split of the weights and the state need not be tried.
-    int64_t lasting_bytes = 0;
-    for (const DramLayout& layout : dram.chiplets) lasting_bytes += layout.work_offset - layout.weights_offset;
-    next = std::max(next, lasting_bytes / std::max<int64_t>(usable, 1));
-  }
-  if (next > target_.device_link.max_devices) {
-    fail(ErrorKind::Capacity, "{} Not even {} devices would do: raise dram.size_gib", refusal_,
-         target_.device_link.max_devices);
-  }
-  devices_ = static_cast<int32_t>(next);
+  if (!is_refusing()) refused_bytes_ = dram.size_bytes();
+  if (++devices_ > target_.device_link.max_devices) refuse_for_dram(target_, refused_bytes_, devices_, true);
   return true;
 }
 

@@ -38,14 +38,14 @@ class DramRetries {
 
   ShardingContext sharding() const { return {devices_, spares_dram_}; }
   // The attempt is made only for the refusal's advice.
-  bool is_refusing() const { return !refusal_.empty(); }
+  bool is_refusing() const { return refused_bytes_ > 0; }
   bool is_needed(const DramImage& dram);
 
  private:
   const Target& target_;
   int32_t devices_;
   bool spares_dram_ = false;
-  std::string refusal_;
+  int64_t refused_bytes_ = 0;
 };
 
 }  // namespace tilecast

@@ -8,9 +8,14 @@
 
 #include "compiler/ir/reduction.h"
 #include "compiler/split/cut.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace {
+
+// Each takes up to four commands, and some kilobytes while it is compiled.
+constexpr int64_t kMaxPieces = int64_t{1} << 20;
 
 class Splitter {
  public:
@@ -27,6 +32,7 @@ class Splitter {
         groups[last] = std::move(group);
       }
     }
+    check_count(groups);
     // A group takes the place of its last op.
     for (size_t index = 0; index < source_.ops.size(); ++index) {
       const Op& op = source_.ops[index];
@@ -60,7 +66,34 @@ class Splitter {
     return by_chiplet;
   }
 
+  // Before any piece is made. A pass is counted as one piece of each op, which is its least.
+  void check_count(const std::vector<Group>& groups) {
+    const auto count = [](const Shape& extents, const Shape& part) {
+      double boxes = 1;
+      for (size_t axis = 0; axis < part.size(); ++axis) boxes *= real(ceil_div(extents[axis], part[axis]));
+      return boxes;
+    };
+    double pieces = 0;
+    for (size_t index = 0; index < groups.size(); ++index) {
+      const Op& op = source_.ops[index];
+      const Group& group = groups[index];
+      if (op.kernel() == nullptr || group.ops.empty()) continue;
+      pieces += real(std::ssize(group.ops)) *
+                count(op.kernel()->extents, group.ops.size() == 1 ? cut_for(op, group.staging_bytes).part : group.band);
+      if (pieces > kMaxPieces) refuse(op);
+    }
+    started_.clear();
+  }
+
+  [[noreturn]] void refuse(const Op& op) const {
+    fail(ErrorKind::Capacity,
+         "by layer '{}', the model takes more than the limit of {} engine commands. Use smaller inputs, or raise "
+         "engine.scratchpad_kib and shared_memory.size_kib",
+         printable(source_.layers[op.layer].name), kMaxPieces);
+  }
+
   void add(Op op, const Piece& piece) {
+    if (std::ssize(result_.pieces) >= kMaxPieces + std::ssize(source_.ops)) refuse(op);
     result_.graph.ops.push_back(std::move(op));
     result_.pieces.push_back(piece);
   }

@@ -1,0 +1,19 @@
+// Refuses a model that cannot fit DRAM from its sizes alone, since planning one so large takes long.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "compiler/ir/op_graph.h"
+#include "target/target.h"
+
+namespace tilecast {
+
+// The graphs are fused, and share DRAM. A model that passes may still overflow once it is planned.
+void check_size(std::span<const OpGraph* const> graphs, const Target& target, int32_t devices);
+
+// `chiplet_bytes` is what the fullest chiplet needs. With more `devices` than the target takes, none would do.
+// `is_sure` tells whether they are known to be enough, or only that fewer are not.
+[[noreturn]] void refuse_for_dram(const Target& target, int64_t chiplet_bytes, int64_t devices, bool is_sure);
+
+}  // namespace tilecast
