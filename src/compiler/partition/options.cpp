@@ -242,8 +242,10 @@ ShardingOptions::Fetch ShardingOptions::fetch(DistributionId held, DistributionI
   if (held == needed) return {0, held};
   auto [entry, is_new] = fetches_.try_emplace(pair_key(held, needed) * kFormatCount + static_cast<uint64_t>(format));
   if (is_new) {
-    entry->second = {price(held == DistributionId::OnHost ? nullptr : &(*this)[held], (*this)[needed], format),
-                     joined(held, needed)};
+    // An op that reads only padding has brought nothing from the host.
+    const auto is_empty = [](const Box& box) { return volume(box) == 0; };
+    const bool is_on_host = held == DistributionId::OnHost || std::ranges::all_of((*this)[held], is_empty);
+    entry->second = {price(is_on_host ? nullptr : &(*this)[held], (*this)[needed], format), joined(held, needed)};
   }
   return entry->second;
 }
