@@ -16,17 +16,19 @@ function(tilecast_require)
   foreach(variable ${ARGN})
     if(NOT ${variable})
       string(REGEX REPLACE "_(FOUND|INCLUDE_DIR)$" "" name ${variable})
-      message(FATAL_ERROR "${name} was not found. On Debian or Ubuntu, this installs all that the build needs:\n"
+      message(FATAL_ERROR "${name} was not found, or is too old. On Debian 12, Ubuntu 24.04 or later, this "
+                          "installs all that the build needs:\n"
                           "  sudo apt-get install ${packages}\n")
     endif()
   endforeach()
 endfunction()
 
 find_package(Threads REQUIRED)
-find_package(fmt QUIET)
-find_package(hwy QUIET)
-find_package(nlohmann_json QUIET)
-find_package(tomlplusplus QUIET)
+# The versions are those of Debian 12, the oldest that are tested.
+find_package(fmt 9.1 QUIET)
+find_package(hwy 1.0 QUIET)
+find_package(nlohmann_json 3.11 QUIET)
+find_package(tomlplusplus 3.3 QUIET)
 # These are used through their headers alone.
 find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp)

@@ -68,7 +68,7 @@ def test_compile_flags_reach_the_compiler(files, tmp_path):
     target = tilecast.target("rebel100", {"dram.gb_per_s": 100})
     executable = tilecast.compile(files / "dynamic.onnx", target, precision="bf16", devices=2, shapes={"batch": 5})
     assert json.loads(printed) == tilecast.profile(executable, 3, 2).summary()
-    stages = list((tmp_path / "dump").iterdir())
+    stages = [path for path in (tmp_path / "dump").rglob("*") if path.is_file()]
     assert len(stages) >= 9
     assert all(stage.read_text() for stage in stages)
 
@@ -102,6 +102,12 @@ def test_names_stay_text(files, command):
     printed = run_tilecast(command, "hostile.onnx", cwd=files)
     assert re.search(r"\[/bold\]\[red\]\\\w+\[2J\\\w+:smile:", printed)
     assert not re.search(r"[\x00-\x09\x0b-\x1f]", printed)
+
+
+def test_a_malformed_command_line_is_named(tmp_path):
+    result = run_python("-m", "tilecast", "profile", cwd=tmp_path)
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, "Error: Missing argument 'MODEL'.")
+    assert " [default: 1]" in run_tilecast("profile", "--help", cwd=tmp_path)
 
 
 def test_the_demo_needs_no_extra(tmp_path):

@@ -1,5 +1,6 @@
 """Each way to install Tilecast, in a new environment outside the checkout."""
 
+import ast
 import os
 import re
 import subprocess
@@ -13,6 +14,24 @@ import pytest
 pytestmark = pytest.mark.packaging
 
 ROOT = Path(__file__).parents[2]
+# Between them these use every dependency: the command line, ONNX files, reports and a Dask cluster.
+QUICK_TESTS = [
+    "test_command_line.py",
+    "test_inputs.py",
+    "test_onnx_files.py",
+    "test_onnx_ops.py::test_value_from_the_standard",
+    "test_ordinary_files.py",
+    "test_sweep.py::test_a_cluster_that_loses_a_worker_gives_the_same_rows",
+]
+
+
+def lowest(*keys):
+    """The requirements under these keys of pyproject.toml, each pinned to its lower bound."""
+    text = (ROOT / "pyproject.toml").read_text()
+    lists = [re.search(rf"^{key} = (\[.*?\])$", text, re.MULTILINE | re.DOTALL)[1] for key in keys]
+    requirements = [each for found in lists for each in ast.literal_eval(found)]
+    assert all(">=" in each for each in requirements), "each needs a lower bound"
+    return [each.replace(">=", "==") for each in requirements]
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +51,10 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def dist(run, tmp_path_factory):
-    """An sdist, and a wheel built from it."""
+    """An sdist, and a wheel built from it, by the oldest build tools. Installing from source uses the newest."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    (folder / "pins.txt").write_text("\n".join(lowest("requires")))
+    run("env", f"PIP_CONSTRAINT={folder / 'pins.txt'}", sys.executable, "-m", "build", "--outdir", folder, ROOT)
     return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
 
 
@@ -55,6 +75,14 @@ def test_an_installed_copy_runs_the_demo(source, run, dist, tmp_path):
     (tmp_path / "model.pt2").touch()
     message = run(programs / "tilecast", "profile", "model.pt2", cwd=tmp_path, status=1)
     assert re.search(r"venv/bin/python\S* -m pip install 'torch>=", message)
+
+
+def test_the_lowest_declared_versions_work(run, tmp_path):
+    python = tmp_path / "venv/bin/python"
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    for_tests = ["onnxruntime", "pytest", "safetensors", "tokenizers"]
+    run(python, "-m", "pip", "install", "--no-compile", *lowest("dependencies", "cluster"), *for_tests)
+    run(python, "-m", "pytest", "-q", *(ROOT / "tests/python" / name for name in QUICK_TESTS), cwd=ROOT)
 
 
 def test_what_the_wheel_and_the_sdist_hold(dist):

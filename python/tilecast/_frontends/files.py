@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
+
 from tilecast import _core
 from tilecast._errors import FileError
 
@@ -45,7 +47,7 @@ def map_file(path: Path, what: str) -> memoryview:
     file = _core.MappedFile(path)
     if (mapped := _mapped.get()) is not None:
         mapped.append((path, file))
-    data = file.bytes().data
+    data = np.asarray(file.bytes()).data
     if bytes(data[:23]) == b"version https://git-lfs":
         raise FileError(f"{what} '{path}' is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
     return data

@@ -59,7 +59,7 @@ def layer_name(node: onnx.NodeProto) -> str:
 def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
     try:
         return onnx.defs.get_schema(op_type, version, domain)
-    except (onnx.defs.SchemaError, TypeError):
+    except (onnx.defs.SchemaError, TypeError, UnicodeDecodeError):  # the last two for a name that is not UTF-8
         return None
 
 
