@@ -8,6 +8,7 @@
 namespace tilecast {
 
 void bind_compositions(nanobind::module_& module, nanobind::class_<Value>& value);
+void bind_experts(nanobind::module_& module, nanobind::class_<Value>& value);
 void bind_host_ops(nanobind::module_& module, nanobind::class_<Value>& value);
 void bind_control_flow(nanobind::module_& module);
 

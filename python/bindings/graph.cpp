@@ -207,6 +207,7 @@ void bind_graph(nb::module_& module) {
       },
       "operands"_a, "scale"_a, "soft_cap"_a, "block_rows"_a, "The operands are those of primitive::PagedAttention.");
   bind_compositions(module, value);
+  bind_experts(module, value);
   bind_host_ops(module, value);
   bind_control_flow(module);
 }

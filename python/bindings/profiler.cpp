@@ -33,7 +33,13 @@ Result figures(const Profile& profile) {
 
 void bind_profiler(nb::module_& module) {
   using Shared = std::shared_ptr<const Executable>;
-  nb::class_<PlannedCall>(module, "PlannedCall").def(nb::init<int32_t, KnownInputs>(), "entry"_a, "inputs"_a);
+  nb::class_<PlannedCall>(module, "PlannedCall")
+      .def(
+          "__init__",
+          [](PlannedCall* call, int32_t entry, KnownInputs inputs, double skew, uint64_t seed) {
+            new (call) PlannedCall{entry, std::move(inputs), {skew, seed}};
+          },
+          "entry"_a, "inputs"_a, "routing_skew"_a = 0.0, "routing_seed"_a = 0);
   nb::class_<Profile>(module, "Profile")
       .def("summary", &figures<Record, &Profile::summary>)
       .def("commands", &figures<Records, &Profile::commands>)

@@ -1,8 +1,10 @@
 #include "compute_library/assembler.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "isa/tile_op.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -14,6 +16,7 @@ bool is_branch(Opcode opcode) { return opcode >= Opcode::BranchEqual && opcode <
 
 Opcode opposite(Opcode branch) {
   if (branch == Opcode::BranchEqual) return Opcode::BranchNotEqual;
+  if (branch == Opcode::BranchNotEqual) return Opcode::BranchEqual;
   return branch == Opcode::BranchLess ? Opcode::BranchGreaterEqual : Opcode::BranchLess;
 }
 
@@ -22,10 +25,28 @@ bool is_known(const Condition& condition) { return condition.left.known() && con
 bool is_known_false(const Condition& condition) {
   if (!is_known(condition)) return false;
   if (condition.holds == Opcode::BranchEqual) return condition.left.constant != condition.right.constant;
+  if (condition.holds == Opcode::BranchNotEqual) return condition.left.constant == condition.right.constant;
   return (condition.left.constant < condition.right.constant) != (condition.holds == Opcode::BranchLess);
 }
 
 }  // namespace
+
+Assembler Assembler::around(const Program& program) {
+  std::array<bool, kScalarRegisters> is_named{true};
+  for (const Instruction& word : program) is_named[word.a] = is_named[word.b] = is_named[word.c] = true;
+  Assembler code;
+  code.lowest_temporary_ = 0;
+  for (int first = 0, end = 0; end <= kScalarRegisters; ++end) {
+    if (end < kScalarRegisters && !is_named[end]) continue;
+    if (end - first > code.lowest_temporary_ - code.next_lasting_) {
+      code.next_lasting_ = first;
+      code.lowest_temporary_ = end;
+    }
+    first = end + 1;
+  }
+  code.next_temporary_ = code.lowest_temporary_ - 1;
+  return code;
+}
 
 Scalar Assembler::add(Scalar left, Scalar right) {
   const int64_t constant = left.constant + right.constant;
@@ -72,6 +93,12 @@ Scalar Assembler::parameter(Scalar index) {
     result = new_register();
     emit(Opcode::Parameter, result, 0, index);
   });
+  return {0, result};
+}
+
+Scalar Assembler::parameter_at(Scalar index) {
+  const uint8_t result = new_register();
+  emit(Opcode::Parameter, result, 0, index);
   return {0, result};
 }
 
@@ -154,6 +181,19 @@ void Assembler::in_prologue(const Code& code) {
   const bool saved = std::exchange(emitting_prologue_, true);
   code();
   emitting_prologue_ = saved;
+}
+
+void Assembler::include(const Program& program, const std::vector<Scalar>& parameters) {
+  const auto start = static_cast<int32_t>(main_.size());
+  for (Instruction word : program) {
+    if (is_branch(word.opcode)) word.immediate += start;
+    if (word.opcode == Opcode::Halt) word = {.opcode = Opcode::Wait, .a = (1 << kUnitCount) - 1};
+    if (word.opcode == Opcode::Parameter) {
+      const Scalar value = parameters.at(word.immediate);
+      word = {Opcode::Add, word.a, 0, value.reg, static_cast<int32_t>(value.constant)};
+    }
+    main_.push_back(word);
+  }
 }
 
 Program Assembler::finish() {

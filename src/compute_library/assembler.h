@@ -33,6 +33,9 @@ class Assembler {
  public:
   using Code = std::function<void()>;
 
+  // An assembler that leaves a program's registers alone, and so can `include` it.
+  static Assembler around(const Program& program);
+
   Scalar add(Scalar left, Scalar right);
   Scalar sub(Scalar left, Scalar right);
   Scalar mul(Scalar left, Scalar right);
@@ -42,6 +45,8 @@ class Assembler {
 
   // Loaded in the prologue.
   Scalar parameter(Scalar index);
+  // Loaded here.
+  Scalar parameter_at(Scalar index);
   uint8_t new_register();
   uint8_t in_register(Scalar value);
 
@@ -58,6 +63,8 @@ class Assembler {
   void scoped(const Code& code);
   // The code runs once, before everything else, and keeps its registers. It cannot branch.
   void in_prologue(const Code& code);
+  // Runs a whole engine program, and waits for it. It gets these values in place of its parameters.
+  void include(const Program& program, const std::vector<Scalar>& parameters);
 
   Program finish();
 

@@ -96,9 +96,17 @@ Term Term::immediate(Format format, double number) {
 
 bool Kernel::folds_rows() const { return std::ranges::any_of(body, &Step::folds_rows); }
 
+const Dim* Kernel::expert_dim(size_t index) const {
+  if (!routing || index == core_inputs) return nullptr;
+  const std::vector<Dim>& dims = operand(index).dims;
+  const auto dim = std::ranges::find(dims, kNoAxis, &Dim::axis);
+  return dim == dims.end() ? nullptr : &*dim;
+}
+
 bool Kernel::is_staged_from_dram(size_t index) const {
   if (core == Core::Gather) return index == inputs.size();
   if (core == Core::Scatter) return index == 0;
+  if (routing && index == core_inputs) return false;
   return !operand(index).preloaded && !(paging && (index == core_inputs || index == core_inputs + 1));
 }
 
@@ -113,6 +121,7 @@ int64_t Paging::granule_rows(int64_t keys) const {
 }
 
 bool Kernel::can_cut(int axis) const {
+  if (axis == 0 && (routing || varies_rows)) return false;
   if (core == Core::Attention) return axis != parallel_axes - 1 && axis != rank() - 1;
   if (unpacks() && axis >= rank() - 2) return false;
   return axis != parallel_axes - 1 || !folds_rows();
@@ -175,6 +184,7 @@ std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
   add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
       std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.keeps_weights,
       std::bit_cast<int64_t>(kernel.soft_cap), kernel.paging ? kernel.paging->block_rows : 0, kernel.operands());
+  add(kernel.routing ? kernel.routing->picks : 0, kernel.varies_rows);
   key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
   for (size_t index = 0; index < kernel.operands(); ++index) {
     const Access& access = kernel.operand(index);

@@ -6,6 +6,7 @@
 // and transposition differ only in their accesses, so cutting any of them is the same operation: `restricted`.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -130,6 +131,18 @@ struct Paging {
   int64_t granule_rows(int64_t keys) const;
 };
 
+// A *routed* kernel's first axis runs over rows that are sorted by expert. The rows of one expert are a *group*, and
+// the input after the core's holds how many each expert has. Other inputs' dimensions without an axis run over the
+// experts.
+struct Routing {
+  int32_t choice = 0;  // the same for kernels that have the same groups
+  int64_t experts = 1;
+  int64_t picks = 1;  // the rows of one token
+  // A piece takes only these of the groups, which are counted without the experts that have no rows.
+  int64_t first_group = 0;
+  int64_t groups = 0;
+};
+
 struct Kernel {
   Shape extents;
   int parallel_axes = 0;
@@ -143,6 +156,8 @@ struct Kernel {
   bool keeps_weights = false;  // for a group's later passes, so it pays to give no two engines the same ones
   double soft_cap = 0;         // of attention's scores, if not 0
   std::optional<Paging> paging;
+  std::optional<Routing> routing;
+  bool varies_rows = false;  // the first axis may be shorter at run time
   std::vector<Access> inputs;
   Access output;
   std::vector<Step> body;  // the last step writes the output, in the output's format
@@ -162,6 +177,11 @@ struct Kernel {
   // A Mac whose weights are pairs of four bits, with their scales as a third input. Its last three axes are the groups,
   // the two halves of a byte, and the bytes of a group. The vector unit unpacks each tile before it is multiplied.
   bool unpacks() const { return core == Core::Mac && core_inputs == 3; }
+  // The inputs that are not the body's.
+  size_t leading_inputs() const { return core_inputs + (routing ? 1 : 0); }
+  // Null unless each expert has its own part of the operand.
+  const Dim* expert_dim(size_t operand) const;
+  int64_t most_groups() const { return std::min(routing.value().experts, extents[0]); }
   bool folds_rows() const;
   // Rows that are folded, attention's widths and groups of packed weights must stay whole.
   bool can_cut(int axis) const;

@@ -58,6 +58,10 @@ std::string to_text(const Kernel& kernel, std::span<const std::string> names) {
   const std::span<const int64_t> extents = kernel.extents;
   const std::string output = operand_text(kernel.inputs.size());
   std::string text = fmt::format("for {}", shape_text(extents.first(kernel.parallel_axes)));
+  if (const std::optional<Routing>& routing = kernel.routing) {
+    text += fmt::format(" in groups of {}", operand_text(kernel.core_inputs));
+    if (routing->groups > 0) text += fmt::format(", {} from number {}", routing->groups, routing->first_group);
+  }
   if (kernel.core != Core::None) {
     std::vector<std::string> sources;
     const size_t count = kernel.body.empty() ? kernel.inputs.size() : kernel.core_inputs;

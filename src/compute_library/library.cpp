@@ -4,6 +4,7 @@
 #include <array>
 
 #include "compute_library/programs.h"
+#include "compute_library/routed.h"
 #include "compute_library/tile_cost.h"
 #include "compute_library/tile_search.h"
 #include "isa/cost.h"
@@ -111,16 +112,23 @@ int64_t keep_limit_bytes(const Target& target) {
   return (target.scratchpad_bytes() - workspace_limit_bytes(target)) / 2;
 }
 
+TeamLibraries& ComputeLibrary::teams() {
+  if (!teams_) teams_ = std::make_shared<TeamLibraries>(target_, overlap_units_);
+  return *teams_;
+}
+
 const Spread& ComputeLibrary::spread(const Kernel& kernel) {
   const Kernel simple = coalesced(kernel);
   auto [entry, is_new] = spreads_.try_emplace(signature_of(simple, false));
-  if (is_new) entry->second = rank_spreads(TileCostModel(target_, simple)).front();
+  if (is_new)
+    entry->second = simple.routing ? teams().spread(simple) : rank_spreads(TileCostModel(target_, simple)).front();
   return entry->second;
 }
 
 std::shared_ptr<const Tiling> ComputeLibrary::tiling(const Kernel& kernel) {
   std::shared_ptr<const Tiling>& known = tilings_[signature_of(kernel, false)];
   if (known) return known;
+  if (kernel.routing) return known = std::make_shared<const Tiling>(teams().tiling(kernel, spread(kernel)));
   Tiling tiling = choose_tiles(TileCostModel(target_, kernel));
   (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, tiling);
   ensure(tiling.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");

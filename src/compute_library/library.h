@@ -29,6 +29,9 @@ struct Spread {
   int64_t engines = 1;
   int64_t preloaded_bytes = 0;  // in each engine
   double time_ns = 0;           // with the command's start-up
+  // For a routed kernel (routed.h), whose share is that of one group.
+  int64_t teams = 1;
+  int64_t groups = 0;  // that one piece takes
 };
 
 // What a program wants in one of its parameters.
@@ -49,6 +52,8 @@ struct Tiling {
   int64_t workspace_bytes = 0;
 };
 
+class TeamLibraries;
+
 class ComputeLibrary {
  public:
   explicit ComputeLibrary(const Target& target, bool overlap_units = true)
@@ -64,10 +69,13 @@ class ComputeLibrary {
   const Target& target() const { return target_; }
 
  private:
+  TeamLibraries& teams();
+
   const Target& target_;
   bool overlap_units_;
   std::map<std::vector<int64_t>, Spread> spreads_;
   std::map<std::vector<int64_t>, std::shared_ptr<const Tiling>> tilings_;
+  std::shared_ptr<TeamLibraries> teams_;
 };
 
 // The boxes of size `part` that cover `extents`, the last axis fastest.

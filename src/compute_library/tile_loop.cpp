@@ -37,8 +37,8 @@ TileLoop::TileLoop(const Kernel& kernel, bool overlap_units, Tiling& tiling)
 
 Scalar TileLoop::extent_of_share(int axis) {
   const int64_t share = tiling_.spread.share[axis];
-  return kernel_.extents[axis] % share == 0 ? share
-                                            : parameter({ParameterSpec::Kind::Extent, 0, static_cast<size_t>(axis)});
+  const bool is_known = kernel_.extents[axis] % share == 0 && !(kernel_.varies_rows && axis == 0);
+  return is_known ? share : parameter({ParameterSpec::Kind::Extent, 0, static_cast<size_t>(axis)});
 }
 
 // Every engine is given the counts of all the piece's sequences.

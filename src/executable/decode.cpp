@@ -105,12 +105,17 @@ class Decoder {
                     work->operations()};
     }
     if (const auto* work = command->work_as_EngineWork()) {
-      return EngineWork{work->program(), work->program_address(), list(work->launches()),
+      EngineWork result{work->program(), work->program_address(), list(work->launches()),
                         list(work->run_time_parameters())};
+      if (const auto* late = work->bounds()) result.bounds = {late->words(), late->groups(), late->rows()};
+      return result;
     }
     if (const auto* work = command->work_as_Transfer()) return Transfer{list(work->segments()), work->weight()};
     if (const auto* work = command->work_as_ControlProgram()) {
-      return ControlProgram{work->program(), elements(work->parameters())};
+      ControlProgram result{work->program(), elements(work->parameters())};
+      if (const auto* own = work->routing())
+        result.routing = {own->choice(), own->tokens(), own->picks(), own->experts()};
+      return result;
     }
     if (command->work_as_Confirmation() == nullptr) fail(ErrorKind::File, "a command has an unknown kind of work");
     return Confirmation{};

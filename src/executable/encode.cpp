@@ -101,12 +101,16 @@ class Encoder {
 
   Offset<schema::EngineWork> write(const EngineWork& work) {
     const auto launches = tables(work.launches);
+    const auto& late = work.bounds;
+    const auto bounds = late ? schema::CreateRunTimeBounds(builder_, late->words, late->groups, late->rows) : 0;
     return schema::CreateEngineWork(builder_, work.program, work.program_address, launches,
-                                    structs(work.run_time_parameters));
+                                    structs(work.run_time_parameters), bounds);
   }
 
   Offset<schema::ControlProgram> write(const ControlProgram& work) {
-    return schema::CreateControlProgram(builder_, work.program, numbers(work.parameters));
+    const auto& own = work.routing;
+    const auto routing = own ? schema::CreateRouting(builder_, own->choice, own->tokens, own->picks, own->experts) : 0;
+    return schema::CreateControlProgram(builder_, work.program, numbers(work.parameters), routing);
   }
 
   Offset<schema::HostTensor> write(const HostTensor& tensor) {

@@ -71,7 +71,7 @@ struct Entry {
   std::vector<std::string> collectives;  // a name for each, such as "all_gather(fc1)"
   std::vector<Block> blocks;             // a call starts at the first
   int64_t host_bytes = 0;
-  int64_t compulsory_bytes = 0;  // the least DRAM traffic that a call could have
+  int64_t compulsory_bytes = 0;  // the least DRAM traffic that a call could have, less its experts' weights
 };
 
 // One chiplet's part of a tensor that all entries share.

@@ -13,6 +13,9 @@ namespace {
 // Above any memory, and small enough that a few such numbers add up safely.
 constexpr int64_t kMaxBytes = int64_t{1} << 48;
 constexpr size_t kMaxLoops = 64;
+// These bound the time and the memory that drawing a routing takes.
+constexpr int64_t kMaxExperts = int64_t{1} << 20;
+constexpr int64_t kMaxRoutingScores = int64_t{1} << 30;
 
 template <typename... Args>
 void require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
@@ -174,7 +177,7 @@ class EntryChecker {
         work_as<Confirmation>(command.work);
         return;
       case CommandKind::GeneralCompute:
-        return check_index(work_as<ControlProgram>(command.work).program, executable_.programs.size(), "program");
+        return check_control_program(work_as<ControlProgram>(command.work));
       default:
         return check_transfer(work_as<Transfer>(command.work), queue);
     }
@@ -219,6 +222,19 @@ class EntryChecker {
       require(late.min <= late.max, "the range of parameter {} is empty", late.parameter);
       for (const auto& launch : work.launches) check_index(late.parameter, launch.parameters.size(), "parameter");
     }
+    if (const auto& bounds = work.bounds) {
+      require(bounds->groups >= 1 && product(bounds->groups, bounds->rows) >= 1, "its groups have no rows");
+      check_words(bounds->words, bounds->groups + 1);
+    }
+  }
+
+  void check_control_program(const ControlProgram& work) const {
+    check_index(work.program, executable_.programs.size(), "program");
+    if (!work.routing) return;
+    const auto [choice, tokens, picks, experts] = *work.routing;
+    require(tokens >= 1 && picks >= 1 && picks <= experts && experts <= kMaxExperts &&
+                product(tokens, experts) <= kMaxRoutingScores,
+            "{} tokens cannot each pick {} of {} experts", tokens, picks, experts);
   }
 
   bool can_copy(const Queue& queue, const Address& from, const Address& to) const {

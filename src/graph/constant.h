@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "support/bytes.h"
 #include "support/format.h"
@@ -17,8 +18,14 @@ struct Constant {
     int64_t elements = 0;
     Bytes bytes;                // none, for a model that is compiled for timing only
     bool keeps_format = false;  // on the chip, whatever the precision: the scales of quantised values need their range
+    std::vector<Bytes> parts;   // in place of `bytes`: equal runs of the elements that lie apart in memory
 
-    bool has_data() const { return elements == 0 || !bytes.data.empty(); }
+    bool has_data() const { return elements == 0 || !bytes.data.empty() || !parts.empty(); }
+    int64_t part_elements() const { return parts.empty() ? elements : elements / std::ssize(parts); }
+    const std::byte* element(int64_t at) const {
+      if (parts.empty()) return bytes.data.data() + at * size_bytes(format);
+      return parts[at / part_elements()].data.data() + at % part_elements() * size_bytes(format);
+    }
   };
 
   std::shared_ptr<const Source> source;

@@ -17,9 +17,7 @@ std::vector<T> read_unscaled(const Constant& constant, const Read& read) {
   std::vector<T> values;
   values.reserve(element_count(constant.view.shape));
   const Format format = constant.source->format;
-  const std::byte* first = constant.source->bytes.data.data();
-  for_each_position(constant.view,
-                    [&](int64_t at) { values.push_back(read(format, first + at * size_bytes(format))); });
+  for_each_position(constant.view, [&](int64_t at) { values.push_back(read(format, constant.source->element(at))); });
   return values;
 }
 
@@ -76,7 +74,7 @@ Constant materialise(const Constant& constant, Format format) {
   const Shape& shape = constant.view.shape;
   const Constant::Source& source = *constant.source;
   if (!constant.scale && source.format == format && constant.view == View::dense(shape) &&
-      source.elements == element_count(shape) && source.has_data()) {
+      source.elements == element_count(shape) && source.has_data() && source.parts.empty()) {
     return constant;
   }
   if (is_float(format) || is_float(source.format)) return store(format, shape, read_floats(constant));

@@ -119,6 +119,7 @@ bool is_quick(const Node& node, std::span<const Constant> operands) {
   const double macs_per_result =
       std::visit(Overloaded{
                      [&](const primitive::MatMul& /*p*/) { return static_cast<double>(shape(0).back()); },
+                     [&](const primitive::GroupedMatMul& /*p*/) { return static_cast<double>(shape(0).back()); },
                      [&](const primitive::Conv& /*p*/) {
                        return static_cast<double>(element_count(std::span(shape(1)).first(shape(1).size() - 1)));
                      },

@@ -81,6 +81,14 @@ struct Reduce {
 // [batch..., M, K] x [batch..., K, N]. Here and in Conv the types may differ in three ways, which quantisation makes:
 // floats times I8 or F8 weights give floats, I8 or U8 times I8 gives I32, and F8 times F8 gives floats.
 struct MatMul {};
+// (rows [R, K], weights [E, K, N], sizes [E] of I32): the first sizes[0] rows times the first matrix, the next sizes[1]
+// times the second, and so on. Sizes that do not add up to R trap. Scales [E, N] and a bias [E, N] may follow, in that
+// order. They and the weights are constants. The factors' types may differ as a MatMul's do, but the result is floats.
+struct GroupedMatMul {
+  int64_t picks = 1;  // the rows are those of R / picks tokens, which each chose so many experts. Only timing asks
+  bool is_scaled = false;
+  bool is_biased = false;
+};
 // [N, spatial..., C] with weights [kernel..., C / groups, O], padded with zeros.
 struct Conv {
   SlidingWindow window;
@@ -168,7 +176,7 @@ using Primitive =
                  primitive::Slice, primitive::Broadcast, primitive::Concat, primitive::Pad, primitive::Gather,
                  primitive::Reduce, primitive::MatMul, primitive::Conv, primitive::Pool, primitive::Attention,
                  primitive::PagedAttention, primitive::Unpack, primitive::HostOp, primitive::Control,
-                 primitive::Scatter, primitive::State, primitive::Update>;
+                 primitive::Scatter, primitive::State, primitive::Update, primitive::GroupedMatMul>;
 
 struct Node {
   Primitive primitive;

@@ -11,6 +11,7 @@
 #include "graph/host_ops.h"
 #include "graph/paged_attention.h"
 #include "graph/queries.h"
+#include "graph/stack.h"
 #include "support/error.h"
 #include "support/scalar_arithmetic.h"
 
@@ -210,6 +211,32 @@ class Evaluator {
       }
     }
     return result(values);
+  }
+
+  // Reads only the experts that have rows.
+  Constant operator()(const primitive::GroupedMatMul& grouped) const {
+    const std::vector<double> left = read_floats(operands_[0]);
+    const std::vector<int64_t> sizes = read_integers(operands_[2]);
+    if (std::ranges::min(sizes) < 0 || std::reduce(sizes.begin(), sizes.end()) != shape_[0]) {
+      fail(ErrorKind::Run, "the experts' rows do not add up to {}: an expert's index is out of range", shape_[0]);
+    }
+    const int64_t depth = shape_of(0).back();
+    const int64_t columns = shape_.back();
+    std::vector<double> values(element_count(shape_));
+    for (int64_t expert = 0, row = 0; expert < std::ssize(sizes); ++expert) {
+      if (sizes[expert] == 0) continue;
+      const auto own = [&](const Constant& operand) { return read_floats(part_at(operand, expert)); };
+      const std::vector<double> right = own(operands_[1]);
+      const std::vector<double> scales = grouped.is_scaled ? own(operands_[3]) : std::vector<double>(columns, 1);
+      const std::vector<double> bias = grouped.is_biased ? own(operands_.back()) : std::vector<double>(columns, 0);
+      for (const int64_t end = row + sizes[expert]; row < end; ++row) {
+        double* sums = &values[row * columns];
+        for (int64_t k = 0; k < depth; ++k) accumulate(sums, left[row * depth + k], &right[k * columns], columns);
+        for (int64_t column = 0; column < columns; ++column)
+          sums[column] = sums[column] * scales[column] + bias[column];
+      }
+    }
+    return store(working_format(format_), shape_, values);
   }
 
   Constant operator()(const primitive::Conv& conv) const {

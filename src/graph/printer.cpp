@@ -12,9 +12,9 @@ namespace {
 
 constexpr int64_t kMaxPrintedElements = 4;
 constexpr auto kPrimitiveNames = std::to_array<std::string_view>(
-    {"input",  "literal", "",        "reshape", "transpose", "slice", "broadcast", "concat",
-     "pad",    "gather",  "reduce_", "matmul",  "conv",      "pool_", "attention", "paged_attention",
-     "unpack", "host",    "control", "scatter", "state",     "update"});
+    {"input",  "literal", "",        "reshape", "transpose", "slice",  "broadcast",     "concat",
+     "pad",    "gather",  "reduce_", "matmul",  "conv",      "pool_",  "attention",     "paged_attention",
+     "unpack", "host",    "control", "scatter", "state",     "update", "grouped_matmul"});
 static_assert(kPrimitiveNames.size() == std::variant_size_v<Primitive>);
 
 std::string window_text(const SlidingWindow& window) {
@@ -47,6 +47,9 @@ std::string attributes_text(const Primitive& primitive) {
           [](const Scatter& p) { return fmt::format(" axis={}", p.axis); },
           [](const State& p) { return fmt::format(" \"{}\"", printable(p.name)); },
           [](const Reduce& p) { return " axes=" + shape_text(p.axes); },
+          [](const GroupedMatMul& p) {
+            return fmt::format(" picks={}{}{}", p.picks, p.is_scaled ? " scaled" : "", p.is_biased ? " biased" : "");
+          },
           [](const Conv& p) { return fmt::format("{} groups={}", window_text(p.window), p.groups); },
           [](const Pool& p) { return " kernel=" + shape_text(p.kernel) + window_text(p.window); },
           [](const Attention& p) { return fmt::format(" scale={}", p.scale); },

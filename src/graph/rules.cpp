@@ -189,6 +189,30 @@ class Rules {
     gives(with_last_two(shape(0), shape(0)[rank_ - 2], shape(1).back()));
   }
 
+  void operator()(const primitive::GroupedMatMul& grouped) const {
+    require(std::ssize(node_.inputs) == 3 + grouped.is_scaled + grouped.is_biased, "the number of operands is wrong");
+    require(shape(0).size() == 2 && shape(1).size() == 3 && shape(0)[1] == shape(1)[1] && shape(0)[1] > 0,
+            "the rows must be [R, K] and the weights [E, K, N]");
+    const int64_t experts = shape(1)[0];
+    require(type(2) == TensorType{Format::I32, {experts}}, "the sizes must be i32[E]");
+    require(grouped.picks >= 1 && grouped.picks <= experts && shape(0)[0] % grouped.picks == 0,
+            "each token must pick the same number of experts, from 1 to E");
+    const Format left = type(0).format;
+    const Format right = type(1).format;
+    const Format result = node_.type.format;
+    const bool on_codes = (right == Format::I8 || right == Format::F8) && (left == right || left == result);
+    require(is_float(result) && (on_codes || (left == result && right == result)),
+            "the factors must be of one float type");
+    require(is_any_of<primitive::Literal, primitive::Unpack>(graph_[node_.inputs[1]]),
+            "the weights must be a constant");
+    for (size_t at = 3; at < node_.inputs.size(); ++at) {
+      require(
+          type(at) == TensorType{result, {experts, shape(1)[2]}} && constant_of(graph_[node_.inputs[at]]) != nullptr,
+          "scales and a bias must be constants [E, N] of the result's type");
+    }
+    gives({shape(0)[0], shape(1)[2]});
+  }
+
   void operator()(const primitive::Conv& conv) const {
     takes_factors();
     matrices();

@@ -22,10 +22,13 @@ inline int64_t bytes_touched(const HostOp& work) {
   return bytes;
 }
 
-// The parameters with which a launch touches the most: each run-time one at its maximum.
+// The parameters with which a launch touches the most: each run-time one at its maximum, and even groups.
 inline std::vector<int64_t> widest_parameters(const EngineWork& work, const EngineWork::Launch& launch) {
   std::vector<int64_t> parameters = launch.parameters;
   for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) parameters[late.parameter] = late.max;
+  for (int64_t group = 0; work.bounds && group <= work.bounds->groups; ++group) {
+    parameters.push_back(work.bounds->rows * group / work.bounds->groups);
+  }
   return parameters;
 }
 

@@ -52,6 +52,9 @@ std::string engine_text(const EngineWork& work) {
   for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) {
     text += fmt::format(" parameter {} = control@{} in [{}, {}]", late.parameter, late.word, late.min, late.max);
   }
+  if (const auto& bounds = work.bounds) {
+    text += fmt::format(" {} groups of {} rows, bounded by control@{}", bounds->groups, bounds->rows, bounds->words);
+  }
   return text;
 }
 

@@ -96,17 +96,35 @@ struct EngineWork {
     int64_t min = 0;
     int64_t max = 0;
   };
+  // Where each of some groups of rows begins, and where the last ends: `groups` + 1 control words, which follow every
+  // launch's own parameters. They trap unless they rise, or stay, within [0, rows]. Each group is worked on apart from
+  // the others, so the command touches no more of shared memory than it does with all the rows dealt out evenly.
+  struct RunTimeBounds {
+    int64_t words = 0;
+    int64_t groups = 1;
+    int64_t rows = 0;
+  };
 
   int32_t program = 0;          // among the executable's programs
   int64_t program_address = 0;  // where a Neural DMA has put it in each engine's scratchpad
   std::vector<Launch> launches;
   std::vector<RunTimeParameter> run_time_parameters;
+  std::optional<RunTimeBounds> bounds;
 };
 
-// The program travels in the command stream. The addresses that it reads and writes depend on its parameters alone.
+// The program travels in the command stream. It touches no address that it would not touch if all that it read were 0.
 struct ControlProgram {
+  // Says that it reads, in order, how many tokens chose each expert, so that a run without values can draw them.
+  struct Routing {
+    int32_t choice = 0;  // the programs of a block that have the same one read the same numbers
+    int64_t tokens = 0;
+    int64_t picks = 0;  // for each token
+    int64_t experts = 0;
+  };
+
   int32_t program = 0;
   std::vector<int64_t> parameters;
+  std::optional<Routing> routing;
 };
 
 struct HostTensor {

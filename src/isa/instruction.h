@@ -19,7 +19,7 @@ inline constexpr int64_t kInstructionBytes = 8;
 // Executables store these numbers: add at the end only.
 enum class Opcode : uint8_t {
   Halt,       // waits for every unit, then ends the program
-  Parameter,  // r[a] = parameters[immediate]
+  Parameter,  // r[a] = parameters[value]
   Add,        // r[a] = r[b] + value, wrapping; likewise the next seven. Div and Rem truncate, and trap on 0
   Sub,
   Mul,

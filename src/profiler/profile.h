@@ -18,6 +18,7 @@ namespace tilecast {
 struct PlannedCall {
   int32_t entry = 0;
   KnownInputs inputs;  // port name -> all its elements, for small integer inputs such as a position
+  RoutingDraw routing;
 };
 
 struct ProfiledCommand {

@@ -8,6 +8,14 @@
 namespace tilecast::profiler {
 namespace {
 
+// An entry cannot know its compulsory bytes in these: the weights of whichever experts a call chooses.
+bool fetches_chosen_weights(const Executable& executable, const TimedCommand& timed) {
+  if (timed.queue.kind != CommandKind::NeuralDma) return false;
+  const std::vector<Segment>& segments = std::get<Transfer>(timed.command->work).segments;
+  return !segments.empty() && segments[0].offsets && segments[0].source.space == Space::Dram &&
+         segments[0].source.offset < executable.chiplets[timed.queue.chiplet].state_offset;
+}
+
 void summarise_calls(const Executable& executable, const Timeline& timeline, Summary& summary) {
   double last_return_ns = 0;
   for (const TimedCall& call : timeline.calls) {
@@ -15,6 +23,7 @@ void summarise_calls(const Executable& executable, const Timeline& timeline, Sum
     for (int32_t index = call.first_command; index < call.end_command; ++index) {
       const TimedCommand& timed = timeline.commands[index];
       if (timed.skipped) continue;
+      if (fetches_chosen_weights(executable, timed)) summary.compulsory_bytes += static_cast<double>(timed.bytes);
       if (timed.queue.kind == CommandKind::Host) {
         summary.host_us += microseconds(timed.end_ns - timed.start_ns);
       } else {

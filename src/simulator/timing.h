@@ -30,8 +30,16 @@ struct DerivedCall {
   std::vector<std::string> assumptions;  // one sentence for each guess that can affect time
 };
 
-// Runs an entry's control programs without values: whatever does not come from `inputs` reads as 0.
-DerivedCall derive_call(const Executable& executable, int32_t entry, const KnownInputs& inputs = {});
+// How tokens choose experts in a run without values: the nth most popular is 1 / n^skew as likely as the first.
+struct RoutingDraw {
+  double skew = 0;
+  uint64_t seed = 0;
+};
+
+// Runs an entry's control programs without values. Routing is drawn; whatever else does not come from `inputs` reads
+// as 0.
+DerivedCall derive_call(const Executable& executable, int32_t entry, const KnownInputs& inputs = {},
+                        const RoutingDraw& routing = {});
 
 // What sets the pace of a command's work.
 enum class Limit : uint8_t { Tensor, Vector, Ports, Dram, DieLink, HostLink, DeviceLink, Sync, Host };

@@ -284,7 +284,9 @@ void EngineCommands::expect(const Op& op, const Piece& piece) {
 
 void EngineCommands::add(const Op& op, const Piece& piece) {
   forget_stale_copies(piece);
-  if (op.kernel()->runs_on_engines()) {
+  if (op.kernel()->routing) {
+    add_routed_piece(op, piece);
+  } else if (op.kernel()->runs_on_engines()) {
     add_engine_piece(op, piece);
   } else {
     add_indexed_transfer(op, piece);

@@ -33,6 +33,13 @@ class EngineCommands {
     bool is_kept = false;
   };
 
+  // Where the pieces for a routed kernel's groups all write. The last of them sends it on.
+  struct RoutedResult {
+    Access access;
+    Task write_back;
+    Use use;
+  };
+
   void forget_stale_copies(const Piece& piece);
   // Returns the copy's buffer, and whether it still has to be filled.
   std::pair<BufferId, bool> copy_of(Key key, Space space, int64_t bytes, const Piece& piece);
@@ -47,6 +54,8 @@ class EngineCommands {
   void emit_transfer(Task task);
   void add_engine_piece(const Op& op, const Piece& piece);
   void add_indexed_transfer(const Op& op, const Piece& piece);
+  // In routed_commands.cpp.
+  void add_routed_piece(const Op& op, const Piece& piece);
 
   ListBuilder& builder_;
   int32_t chiplet_;
@@ -58,6 +67,7 @@ class EngineCommands {
   ResidentPrograms resident_;
   PageWords page_words_;
   std::optional<int32_t> last_engine_task_;
+  RoutedResult routed_result_;
 };
 
 }  // namespace tilecast

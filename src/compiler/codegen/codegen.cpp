@@ -27,6 +27,9 @@ void relocate(Command& command, const Relocation& relocation, int64_t address) {
     case Relocation::Field::ParameterWords:
       for (auto& parameter : std::get<EngineWork>(work).run_time_parameters) parameter.word += address;
       break;
+    case Relocation::Field::BoundWords:
+      std::get<EngineWork>(work).bounds.value().words += address;
+      break;
     case Relocation::Field::ProgramAddress:
       std::get<EngineWork>(work).program_address += address;
       break;

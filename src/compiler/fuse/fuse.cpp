@@ -16,6 +16,13 @@ namespace {
 
 constexpr size_t kNone = SIZE_MAX;
 
+// Where a group's rows lie is known too late for an input that is preloaded or padded by rows.
+bool can_route(const Kernel& kernel) {
+  return std::ranges::none_of(kernel.inputs, [&](const Access& input) {
+    return input.uses(0) && (input.preloaded || input.padded(kernel.extents));
+  });
+}
+
 // Decides which ops become one. An op joins the region that holds all its readers, if they read it element for element.
 class Regions {
  public:
@@ -45,6 +52,7 @@ class Regions {
       const Kernel& kernel = *merged.kernel();
       if (kernel.inputs.size() > kMaxKernelInputs || kernel.body.size() > kMaxKernelSteps) continue;
       if (reads_too_late(members_[index], root) || overwrites_own_input(merged)) continue;
+      if (kernel.routing && !can_route(kernel)) continue;
       if (kernel.folds_rows() && !fits_whole_rows(kernel, library_)) continue;
       for (size_t member : members) root_[member] = root;
       members_[root] = std::move(members);

@@ -13,6 +13,7 @@ bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library);
 
 // The primitives with a core, in lower_cores.cpp.
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::MatMul&);
+void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::GroupedMatMul& grouped);
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Conv& conv);
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Pool& pool);
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Attention& attention);

@@ -144,6 +144,38 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   emit_core(builder, node, std::move(op), Core::Mac, Arithmetic::Add, "matmul");
 }
 
+void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::GroupedMatMul& grouped) {
+  enum Axis : uint8_t { kRows, kColumns, kDepth };
+  Op op = builder.new_op(node.type.shape, {graph[node.inputs[0]].type.shape.back()});
+  Kernel& kernel = *op.kernel();
+  add_input(builder, op, matrix(builder, node.inputs[0]), {kRows, kDepth});
+  const AxisList weight_axes = {kNoAxis, kDepth, kColumns};
+  if (is_packed(graph[node.inputs[1]])) {
+    add_packed_weights(builder, op, graph[node.inputs[1]], weight_axes);
+  } else {
+    add_input(builder, op, matrix(builder, node.inputs[1]), weight_axes);
+  }
+  kernel.core = Core::Mac;
+  kernel.core_inputs = kernel.inputs.size();
+  kernel.accumulator = is_float(kernel.inputs[0].format) ? Format::F32 : Format::I32;
+
+  const Stored sizes = builder.stored(node.inputs[2]);
+  const int64_t experts = sizes.view.shape[0];
+  builder.add_input(op, sizes.tensor, {Format::I32, sizes.view.offset, {{experts, sizes.view.strides[0]}}});
+  kernel.inputs[0].preloaded = kernel.inputs.back().preloaded = false;
+  kernel.routing = Routing{static_cast<int32_t>(node.inputs[2]), experts, grouped.picks};
+
+  kernel.body = {{Arithmetic::Convert, Format::F32, {Term{}}}};
+  for (size_t at = 3; at < node.inputs.size(); ++at) {
+    add_input(builder, op, builder.stored(node.inputs[at]), {kNoAxis, kColumns});
+    kernel.body.push_back({at == 3 && grouped.is_scaled ? Arithmetic::Mul : Arithmetic::Add,
+                           Format::F32,
+                           {Term::step(kernel.body.size() - 1), Term::input(kernel.inputs.size() - 1)}});
+  }
+  builder.define({op.outputs[0], View::dense(node.type.shape)});
+  builder.emit(std::move(op), "matmul");
+}
+
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::Conv& conv) {
   const Shape& weights_shape = graph[node.inputs[1]].type.shape;
   const int spatial = rank_of(weights_shape) - 2;

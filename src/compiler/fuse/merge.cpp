@@ -27,8 +27,8 @@ class Merger {
       if (op.kernel()->core == Core::None) continue;
       merged_ = op;
       merged_.kernel()->body.clear();
-      merged_.kernel()->inputs.resize(op.kernel()->core_inputs);
-      merged_.inputs.resize(op.kernel()->core_inputs);
+      merged_.kernel()->inputs.resize(op.kernel()->leading_inputs());
+      merged_.inputs.resize(op.kernel()->leading_inputs());
     }
     merged_.kernel()->parallel_axes = last.kernel()->parallel_axes;
     merged_.kernel()->output = last.kernel()->output;
@@ -45,7 +45,7 @@ class Merger {
     if (const auto result = results_.find(op.inputs[input]); result != results_.end()) return result->second;
     Kernel& kernel = *merged_.kernel();
     const Access& access = op.kernel()->inputs[input];
-    size_t at = kernel.core_inputs;
+    size_t at = kernel.leading_inputs();
     while (at < kernel.inputs.size() && (merged_.inputs[at] != op.inputs[input] || kernel.inputs[at] != access)) ++at;
     if (at == kernel.inputs.size()) {
       kernel.inputs.push_back(access);

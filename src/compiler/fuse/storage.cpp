@@ -58,7 +58,7 @@ void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
 }  // namespace
 
 size_t multiplied_operands(const Node& node) {
-  if (is_any_of<primitive::MatMul, primitive::Conv>(node)) return 2;
+  if (is_any_of<primitive::MatMul, primitive::GroupedMatMul, primitive::Conv>(node)) return 2;
   return is_any_of<primitive::Attention, primitive::PagedAttention>(node) ? 3 : 0;
 }
 
@@ -68,7 +68,7 @@ const std::byte* sole_element(const Node& node) {
   if (constant.scale || !constant.source->has_data() || element_count(constant.view.compact().shape) != 1) {
     return nullptr;
   }
-  return constant.source->bytes.data.data() + constant.view.offset * size_bytes(constant.source->format);
+  return constant.source->element(constant.view.offset);
 }
 
 std::vector<Format> choose_storage(const Graph& graph, Format precision, const std::vector<bool>& is_precise) {

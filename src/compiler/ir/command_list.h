@@ -47,6 +47,7 @@ struct Relocation {
     OffsetWords,
     Predicate,
     ParameterWords,
+    BoundWords,
     Parameter,
     ProgramAddress,
     HostTensor

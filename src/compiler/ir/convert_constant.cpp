@@ -1,8 +1,12 @@
 #include "compiler/ir/convert_constant.h"
 
 #include <algorithm>
+#include <optional>
+#include <ranges>
+#include <utility>
 
 #include "graph/elements.h"
+#include "graph/stack.h"
 #include "tile_math/run_tile.h"
 
 namespace tilecast {
@@ -15,11 +19,34 @@ TileOperand operand_of(Format format, const View& view) {
   return operand;
 }
 
-// The part at one index of the first axis, without that axis.
-View slice_at(const View& view, int64_t index) {
-  return {{view.shape.begin() + 1, view.shape.end()},
-          {view.strides.begin() + 1, view.strides.end()},
-          view.offset + index * view.strides[0]};
+// The axis to halve if the op reads several parts of one of its sources.
+std::optional<int> axis_across_parts(const TileOp& op, std::span<const Constant::Source* const> sources) {
+  for (int at = 0; at < op.source_count; ++at) {
+    if (sources[at]->parts.empty()) continue;
+    const int64_t part_bytes = sources[at]->part_elements() * size_bytes(sources[at]->format);
+    const Footprint read = source_footprint(op, at);
+    if (read.address / part_bytes == (read.end() - 1) / part_bytes) continue;
+    const auto step = [&](int axis) { return op.extents[axis] > 1 ? std::abs(op.sources[at].strides[axis]) : 0; };
+    return std::ranges::max(std::views::iota(0, op.rank), {}, step);
+  }
+  return std::nullopt;
+}
+
+void run_by_parts(TileOp op, std::span<const Constant::Source* const> sources, std::byte* destination) {
+  while (const std::optional<int> axis = axis_across_parts(op, sources)) {
+    TileOp half = op;
+    const int64_t count = half.extents[*axis] /= 2;
+    run_by_parts(half, sources, destination);
+    op.extents[*axis] -= count;
+    op.result.address += count * op.result.strides[*axis];
+    for (TileOperand& source : op.sources) source.address += count * source.strides[*axis];
+  }
+  TileMemories memories{destination};
+  for (int at = 0; at < op.source_count; ++at) {
+    TileOperand& source = op.sources[at];
+    memories.sources.at(at) = sources[at]->element(std::exchange(source.address, 0) / size_bytes(source.format));
+  }
+  run_tile(op, memories);
 }
 
 }  // namespace
@@ -29,20 +56,19 @@ void convert_constant(const Constant& constant, Format format, std::byte* destin
   if (shape.size() > kMaxAxes) {
     const int64_t slice_bytes = dense_strides(shape)[0] * size_bytes(format);
     for (int64_t at = 0; at < shape[0]; ++at) {
-      convert_constant(with_view(constant, [at](const View& view) { return slice_at(view, at); }), format,
-                       destination + at * slice_bytes);
+      convert_constant(part_at(constant, at), format, destination + at * slice_bytes);
     }
     return;
   }
   TileOp op{.rank = static_cast<int>(shape.size()), .result = operand_of(format, View::dense(shape))};
   std::ranges::copy(shape, op.extents.begin());
-  TileMemories memories{destination};
+  std::vector<const Constant::Source*> sources;
   for (const Constant* factor = &constant; factor != nullptr; factor = factor->scale.get()) {
-    memories.sources.at(op.source_count) = factor->source->bytes.data.data();
+    sources.push_back(factor->source.get());
     op.sources.at(op.source_count++) = operand_of(factor->source->format, factor->view);
   }
   if (constant.scale) op.arithmetic = Arithmetic::Mul;
-  run_tile(op, memories);
+  run_by_parts(op, sources, destination);
 }
 
 }  // namespace tilecast

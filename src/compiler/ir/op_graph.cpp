@@ -94,7 +94,8 @@ int64_t compulsory_bytes(const OpGraph& graph) {
       int64_t& total = bytes[index_of(op.inputs[at])];
       if (kernel == nullptr) {
         if (tensor.chiplet != kHost) total = tensor.bytes();
-      } else if (tensor.constant || tensor.chiplet == kHost || (is_kept(tensor) && !kernel->paging)) {
+      } else if ((tensor.constant && kernel->expert_dim(at) == nullptr) || tensor.chiplet == kHost ||
+                 (is_kept(tensor) && !kernel->paging)) {
         const bool is_table = kernel->core == Core::Gather && at == 0;
         const int64_t read = is_table ? graph[op.outputs[0]].bytes() : kernel->inputs[at].patch_bytes(kernel->extents);
         total = std::min(total + read, tensor.bytes());

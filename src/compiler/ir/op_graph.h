@@ -92,7 +92,7 @@ using ConstantKey = std::vector<int64_t>;
 ConstantKey key_of(const Constant& constant, Format format);
 
 // Of a graph that is not yet sharded: weights, inputs and outputs once each, and states once each way; of a table, only
-// the rows gathered or scattered.
+// the rows gathered or scattered. Experts' weights are left to the profiler, which sees those that a call chooses.
 int64_t compulsory_bytes(const OpGraph& graph);
 
 std::string to_text(const OpGraph& graph, const Op& op);

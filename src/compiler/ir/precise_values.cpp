@@ -36,7 +36,9 @@ std::optional<Arithmetic> arithmetic_of(const Node& node) {
   return static_cast<Arithmetic>(static_cast<int>(call->attributes[0]));
 }
 
-bool is_product(const Node& node) { return is_any_of<primitive::MatMul, primitive::Conv>(node); }
+bool is_product(const Node& node) {
+  return is_any_of<primitive::MatMul, primitive::GroupedMatMul, primitive::Conv>(node);
+}
 bool is_attention(const Node& node) { return is_any_of<primitive::Attention, primitive::PagedAttention>(node); }
 bool is_bias(const Node& node, size_t operand) { return is_attention(node) && operand >= 3; }
 bool is_byte(const Node& node) { return size_bytes(node.type.format) == 1; }

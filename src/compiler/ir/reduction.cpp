@@ -4,8 +4,8 @@ namespace tilecast {
 
 Op writing_partial(Op op, TensorId partial, const Access& access) {
   Kernel& kernel = *op.kernel();
-  kernel.inputs.resize(kernel.core_inputs);
-  op.inputs.resize(kernel.core_inputs);
+  kernel.inputs.resize(kernel.leading_inputs());
+  op.inputs.resize(kernel.leading_inputs());
   kernel.output = access;
   op.outputs = {partial};
   if (kernel.core == Core::Attention) {

@@ -84,6 +84,8 @@ std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few)
       for (size_t next = at + 1; next < axes.size(); ++next) found.emplace(cut(part, axes[next], rest), 1);
     }
   }
+  // Copies would read an expert more than once.
+  if (kernel.routing && kernel.core == Core::Mac) std::erase_if(found, [](const auto& way) { return way.second > 1; });
   std::vector<Sharding> result;
   // Coarser first, so that a tie leaves an op unsharded.
   for (auto entry = found.rbegin(); entry != found.rend(); ++entry) result.push_back({entry->first, entry->second});
@@ -113,7 +115,9 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
     option.needs.push_back(distribution(input, shapes[input]));
     if (!is_weights) continue;
     option.stored_bytes += first.inputs[input].patch_bytes(first.extents);
-    option.weight_bytes += (is_table ? first.output : first.inputs[input]).patch_bytes(first.extents);
+    const int64_t bytes = (is_table ? first.output : first.inputs[input]).patch_bytes(first.extents);
+    const Dim* experts = first.expert_dim(input);
+    option.weight_bytes += experts != nullptr ? bytes / experts->size * first.most_groups() : bytes;
   }
   option.engine_ns = !first.runs_on_engines() ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
                                                     real(option.weight_bytes) / dram_bytes_per_ns(target_)
@@ -164,7 +168,8 @@ void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, con
     option.weight_bytes += main.weight_bytes;
     option.stored_bytes += main.stored_bytes;
     option.needs.erase(option.needs.begin());
-    option.needs.insert(option.needs.begin(), main.needs.begin(), main.needs.end());
+    option.needs.insert(option.needs.begin(), main.needs.begin(),
+                        main.needs.begin() + static_cast<int64_t>(kernel.core_inputs));
     options.push_back(std::move(option));
   }
 }

@@ -63,20 +63,23 @@ std::optional<Coding> coding_of(const Graph& graph, ValueId value) {
 std::optional<Product> product_at(const Graph& graph, ValueId value) {
   const Node& node = graph[value];
   const auto* conv = as<primitive::Conv>(node);
-  if (conv == nullptr && as<primitive::MatMul>(node) == nullptr) return std::nullopt;
+  const auto* grouped = as<primitive::GroupedMatMul>(node);
+  if (grouped != nullptr ? grouped->is_scaled : !is_any_of<primitive::Conv, primitive::MatMul>(node))
+    return std::nullopt;
   std::optional<Constant> weights = weights_at(graph, node.inputs[1], kMostNodesBeforeWeights);
   if (!weights || constant_of(graph[node.inputs[0]]) != nullptr) return std::nullopt;
   Shape shape = weights->view.shape;
-  if (conv == nullptr) {
+  if (is_any_of<primitive::MatMul>(node)) {
     std::copy_n(compact_shape(*weights).begin(), shape.size() - 2, shape.begin());
-  } else if (conv->groups > 1 && shape[shape.size() - 2] == 1) {
+  } else if (conv != nullptr && conv->groups > 1 && shape[shape.size() - 2] == 1) {
     // A depthwise convolution runs on the vector unit, which works in fp32 anyway.
     return std::nullopt;
   }
   if (element_count(shape) < kLeastWeights) return std::nullopt;
   Product product{value, leading_part(*weights, shape), node.inputs[0]};
   while (picks_elements(graph[product.source])) product.source = graph[product.source].inputs[0];
-  product.own_coding = coding_of(graph, product.source);
+  product.is_by_expert = grouped != nullptr;
+  if (!product.is_by_expert) product.own_coding = coding_of(graph, product.source);
   const bool is_integer_model = node.type.format == Format::I32 && product.own_coding;
   return is_float(node.type.format) || is_integer_model ? std::optional(product) : std::nullopt;
 }

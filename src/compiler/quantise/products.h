@@ -21,6 +21,7 @@ struct Product {
   // The input is made from this value by nodes that only pick elements, so it is the one to store as codes.
   ValueId source{};
   std::optional<Coding> own_coding;  // of the source, in a model that is quantised already
+  bool is_by_expert = false;         // each index of the weights' first axis gets scales of its own
 };
 
 std::vector<Product> find_products(const Graph& graph);

@@ -85,12 +85,13 @@ bool Quantiser::choose(QuantisationPlan& plan, const Product& product, Format fo
                        bool reads_codes) {
   if (format_rate(target_, format) == 0) return false;
   ConstantKey key = key_of(product.weights, format);
-  key.push_back(static_cast<int64_t>(scaling));
+  key.insert(key.end(), {static_cast<int64_t>(scaling), product.is_by_expert ? 1 : 0});
   const auto [entry, is_new] = known_.try_emplace(std::move(key), Known{product.weights});
   std::optional<QuantisedWeights>& weights = entry->second.quantised;
   const bool needs_no_values = scaling == Scaling::ByRange && !timing_only_.empty();
   if (is_new) {
-    weights = quantise_weights(needs_no_values ? without_data(product.weights) : product.weights, format, scaling);
+    const auto quantise = product.is_by_expert ? quantise_each : quantise_weights;
+    weights = quantise(needs_no_values ? without_data(product.weights) : product.weights, format, scaling);
   }
   if (weights) plan.choices.emplace(product.value, QuantisationPlan::Choice{product, *weights, reads_codes});
   return weights.has_value();

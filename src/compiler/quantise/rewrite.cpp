@@ -185,6 +185,20 @@ class QuantisingRule {
     return codes.with(codes.builder().pad(codes, before, after, zero_point));
   }
 
+  // Only the product itself knows whose scales a row takes.
+  Value multiply_by_experts(Rewriter& rewriter, const QuantisationPlan::Choice& choice, const Value& input,
+                            const Value& weights, double input_scale) const {
+    const Node& node = graph_[choice.product.value];
+    GraphBuilder& builder = rewriter.builder();
+    primitive::GroupedMatMul grouped = *as<primitive::GroupedMatMul>(node);
+    grouped.is_scaled = !is_packed(choice.weights);
+    std::vector<ValueId> operands = {input, weights, rewriter[node.inputs[2]]};
+    if (grouped.is_scaled)
+      operands.push_back(exact_literal(builder, choice.weights.scales, input_scale, node.type.format));
+    if (grouped.is_biased) operands.push_back(rewriter[node.inputs.back()]);
+    return {builder, builder.add(grouped, std::move(operands), node.type)};
+  }
+
   Value multiply(Rewriter& rewriter, const QuantisationPlan::Choice& choice) {
     const Product& product = choice.product;
     const Node& node = graph_[product.value];
@@ -198,6 +212,7 @@ class QuantisingRule {
       builder.set_layers(node.layers);
     }
     const Value weights = weights_for(builder, choice.weights, graph_[node.inputs[1]].type);
+    if (product.is_by_expert) return multiply_by_experts(rewriter, choice, input, weights, coding.scale);
     Primitive primitive = node.primitive;
     if (auto* conv = std::get_if<primitive::Conv>(&primitive); conv != nullptr && coding.zero_point != 0) {
       input = pad_with(coding.zero_point, input, weights.shape(), node.type.shape, conv->window);

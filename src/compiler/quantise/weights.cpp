@@ -8,6 +8,7 @@
 
 #include "compiler/ir/convert_constant.h"
 #include "graph/elements.h"
+#include "graph/stack.h"
 #include "graph/value.h"
 #include "support/thread_pool.h"
 #include "tile_math/run_tile.h"
@@ -187,6 +188,20 @@ std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format
   ColumnQuantiser quantiser(weights, format, scaling);
   if (has_data(weights) && !quantiser.fill()) return std::nullopt;
   return quantiser.take();
+}
+
+std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling) {
+  std::vector<Constant> codes;
+  std::vector<Constant> scales;
+  std::vector<Constant> sums;
+  for (int64_t index = 0; index < weights.view.shape[0]; ++index) {
+    std::optional<QuantisedWeights> own = quantise_weights(part_at(weights, index), format, scaling);
+    if (!own) return std::nullopt;
+    codes.push_back(std::move(own->codes));
+    scales.push_back(std::move(own->scales));
+    sums.push_back(std::move(own->sums));
+  }
+  return QuantisedWeights{stacked(codes), stacked(scales), stacked(sums)};
 }
 
 }  // namespace tilecast

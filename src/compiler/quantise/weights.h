@@ -25,5 +25,7 @@ std::optional<int64_t> int4_group(int64_t depth);
 
 // `format` is I8, F8 or I4Low. Empty if a weight is not finite, or the weights are not what `scaling` says.
 std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling);
+// The same for each matrix of [E, K, N] on its own. Every result gains that first axis.
+std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling);
 
 }  // namespace tilecast

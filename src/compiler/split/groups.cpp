@@ -189,6 +189,8 @@ class GroupPlanner {
       const Op& op = op_at(position);
       // Predicated pieces must update their carry where it is.
       if (!runs_on_engines(op) || op.kernel()->resumes) return;
+      // Each pass would read the experts again.
+      if (op.kernel()->routing) return;
       const TensorId result = op.outputs[0];
       const Life& life = lives_.at(result);
       if (back > 0 && (life.last > last || life.needs_dram || !tracer.needs().contains(result))) return;

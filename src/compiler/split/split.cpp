@@ -43,6 +43,7 @@ class Splitter {
         const size_t first = result_.pieces.size();
         add_pieces(op, piece, groups[index].staging_bytes);
         share_macs(op.macs, first);
+        if (op.kernel()->routing) cut_by_groups(first, piece);
       } else if (!groups[index].ops.empty()) {
         add_passes(groups[index], piece);
       }
@@ -113,6 +114,21 @@ class Splitter {
       const auto share = static_cast<int64_t>(static_cast<__int128>(macs) * piece.macs / done);
       done -= std::exchange(piece.macs, share);
       macs -= share;
+    }
+  }
+
+  // Repeats each of the last pieces for as many of its groups at a time as the scratchpads hold the weights of.
+  void cut_by_groups(size_t first, const Piece& piece) {
+    const std::vector<Op> whole(result_.graph.ops.begin() + static_cast<int64_t>(first), result_.graph.ops.end());
+    result_.graph.ops.resize(first);
+    result_.pieces.resize(first);
+    for (Op op : whole) {
+      Kernel& kernel = *op.kernel();
+      const int64_t groups = library_.spread(kernel).groups;
+      for (Routing& own = *kernel.routing; own.first_group < kernel.most_groups(); own.first_group += groups) {
+        own.groups = std::min(groups, kernel.most_groups() - own.first_group);
+        add(op, piece);
+      }
     }
   }
 

@@ -139,22 +139,37 @@ class BlockChecker : EngineListener, ControlPort {
 
   void check(const EngineWork& work) {
     for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) read_words(late.word);
+    if (work.bounds) read_words(work.bounds->words, work.bounds->groups + 1);
     const Program& program = executable_.programs[work.program];
     for (const EngineWork::Launch& launch : work.launches) {
       const Memory scratchpad{Space::Scratchpad, chiplet_, launch.engine};
       next_part();  // of its own, so that a program cannot overwrite itself
       touch(scratchpad, Access::Read, {work.program_address, std::ssize(program) * kInstructionBytes});
       next_part();
-      run_engine_program(executable_.target, program, widest_parameters(work, launch), *this);
-      const ProgramTrace::Effect& effect = trace_.finish();
-      for (const auto& [begin, end] : effect.inputs) touch(scratchpad, Access::Read, {begin, end - begin});
-      for (const auto& [begin, end] : effect.written) touch(scratchpad, Access::Write, {begin, end - begin});
+      std::vector<int64_t> parameters = widest_parameters(work, launch);
+      check_run(program, parameters, scratchpad, true);
+      // A group takes the most of its scratchpad when it has all the rows.
+      for (int64_t group = 0; work.bounds && group < work.bounds->groups; ++group) {
+        const auto bounds = parameters.begin() + std::ssize(launch.parameters);
+        std::fill(std::fill_n(bounds, group + 1, 0), parameters.end(), work.bounds->rows);
+        check_run(program, parameters, scratchpad, false);
+      }
     }
+  }
+
+  void check_run(const Program& program, std::span<const int64_t> parameters, const Memory& scratchpad,
+                 bool with_shared_memory) {
+    follows_shared_memory_ = with_shared_memory;
+    run_engine_program(executable_.target, program, parameters, *this);
+    const ProgramTrace::Effect& effect = trace_.finish();
+    for (const auto& [begin, end] : effect.inputs) touch(scratchpad, Access::Read, {begin, end - begin});
+    for (const auto& [begin, end] : effect.written) touch(scratchpad, Access::Write, {begin, end - begin});
   }
 
   // Only one unit reaches shared memory, so an engine's accesses to it are in order.
   void issue(const TileOp& op, int64_t /*cycle*/) override {
     trace_.add(op);
+    if (!follows_shared_memory_) return;
     if (op.kind == TileKind::Load) touch({Space::Shared, chiplet_}, Access::Read, source_footprint(op, 0));
     if (op.kind == TileKind::Store) touch({Space::Shared, chiplet_}, Access::Write, result_footprint(op));
   }
@@ -189,6 +204,7 @@ class BlockChecker : EngineListener, ControlPort {
   Actor actor_;
   std::span<const int32_t> clock_;
   int32_t chiplet_ = 0;
+  bool follows_shared_memory_ = true;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "isa/command.h"
+#include "isa/access.h"
 
 namespace tilecast::timing {
 
@@ -23,7 +23,7 @@ class ControlWords {
   bool skips(int32_t chiplet, const Command& command) const {
     return command.predicate && read(chiplet, *command.predicate) == 0;
   }
-  // These two clamp, because a word that was computed from assumed data may lie outside its range.
+  // These clamp, because a word that was computed from assumed data may lie outside its range.
   int64_t outer_count(int32_t chiplet, const Segment& segment) const {
     const int64_t most = segment.loops.front().count;
     const int64_t count = segment.count_word ? std::clamp<int64_t>(read(chiplet, *segment.count_word), 0, most) : most;
@@ -36,6 +36,14 @@ class ControlWords {
   }
   int64_t parameter(int32_t chiplet, const EngineWork::RunTimeParameter& parameter) const {
     return std::clamp(read(chiplet, parameter.word), parameter.min, parameter.max);
+  }
+  std::vector<int64_t> bounds(int32_t chiplet, const EngineWork::RunTimeBounds& bounds) const {
+    std::vector<int64_t> values;
+    for (int64_t group = 0; group <= bounds.groups; ++group) {
+      const int64_t least = values.empty() ? 0 : values.back();
+      values.push_back(std::clamp(read(chiplet, bounds.words + group * kControlWordBytes), least, bounds.rows));
+    }
+    return values;
   }
 
  private:

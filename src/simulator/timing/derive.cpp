@@ -8,6 +8,7 @@
 #include "simulator/timing/dependencies.h"
 #include "simulator/timing/itinerary.h"
 #include "simulator/timing/known_bytes.h"
+#include "simulator/timing/routing.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/text.h"
@@ -75,11 +76,12 @@ bool depends_on_control(const Command& command) {
 
 class Deriver final : public ControlPort {
  public:
-  Deriver(const Executable& executable, const Entry& entry, const KnownInputs& inputs)
+  Deriver(const Executable& executable, const Entry& entry, const KnownInputs& inputs, const RoutingDraw& draw)
       : executable_(executable),
         entry_(entry),
         words_(executable.devices * executable.target.chiplets),
         known_(executable),
+        drawn_(draw),
         follows_bytes_(!inputs.empty()) {
     for (const auto& [name, values] : inputs) give_input(entry, name, values, known_);
   }
@@ -104,6 +106,7 @@ class Deriver final : public ControlPort {
                                       printable(entry_.layers[*layers.begin()].name),
                                       layers.size() > 1 ? fmt::format(" and {} more", layers.size() - 1) : "", what));
     }
+    if (std::optional<std::string> routing = drawn_.assumption()) sentences.push_back(std::move(*routing));
     return sentences;
   }
 
@@ -115,6 +118,10 @@ class Deriver final : public ControlPort {
       return read_integer(format, word.data());
     }
     const std::optional<int64_t> value = known_.read({space, chiplet_, address}, format);
+    if (const size_t expert = reads_++; !value && routing_) {
+      const std::vector<int64_t>& sizes = drawn_.sizes(*routing_);
+      if (expert < sizes.size()) return sizes[expert];
+    }
     guessing_ = guessing_ || !value;
     return value.value_or(0);
   }
@@ -176,6 +183,7 @@ class Deriver final : public ControlPort {
   ControlRecord::Visit visit(int32_t id) {
     const Block& block = entry_.blocks[id];
     ControlRecord::Visit visit{.block = id};
+    drawn_.forget();
     for (const int32_t index : order_of(id)) {
       command_ = &block.commands[index];
       chiplet_ = block.queues[command_->queue].chiplet;
@@ -191,6 +199,8 @@ class Deriver final : public ControlPort {
 
   ControlRecord::Run run_program(int32_t index, const ControlProgram& work) {
     guessing_ = false;
+    routing_ = work.routing;
+    reads_ = 0;
     const ControlWork done = run_control_program(executable_.programs[work.program], work.parameters, *this);
     return {index, done, std::exchange(written_, {})};
   }
@@ -250,6 +260,7 @@ class Deriver final : public ControlPort {
   const Entry& entry_;
   ControlWords words_;
   KnownBytes known_;
+  DrawnRouting drawn_;
   bool follows_bytes_ = false;
   std::map<int32_t, std::vector<int32_t>> orders_;  // by block; empty where no command matters
   std::set<std::pair<int32_t, int64_t>> guesses_;   // chiplet and word
@@ -260,14 +271,17 @@ class Deriver final : public ControlPort {
   const Command* command_ = nullptr;
   int32_t chiplet_ = 0;
   bool guessing_ = false;
+  std::optional<ControlProgram::Routing> routing_;
+  size_t reads_ = 0;
   std::vector<ControlRecord::Word> written_;
 };
 
 }  // namespace
 }  // namespace timing
 
-DerivedCall derive_call(const Executable& executable, int32_t entry, const KnownInputs& inputs) {
-  timing::Deriver deriver(executable, timing::entry_at(executable, entry), inputs);
+DerivedCall derive_call(const Executable& executable, int32_t entry, const KnownInputs& inputs,
+                        const RoutingDraw& routing) {
+  timing::Deriver deriver(executable, timing::entry_at(executable, entry), inputs, routing);
   ControlRecord record = deriver.run();
   return {{entry, std::move(record)}, deriver.assumptions()};
 }

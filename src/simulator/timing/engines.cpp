@@ -17,7 +17,11 @@ bool in_mask(uint8_t mask, size_t unit) { return (mask >> unit & 1) != 0; }
 }  // namespace
 
 int32_t EnginePlayer::start(int32_t command, const EngineWork& work) {
-  form_teams(command, work);
+  if (work.bounds) {
+    form_teams_for_groups(command, work);
+  } else {
+    form_teams(command, work);
+  }
   int32_t waiting = 0;
   for (const int32_t id : new_teams_) waiting += play(id) ? 1 : 0;
   return waiting;
@@ -42,6 +46,21 @@ void EnginePlayer::form_teams(int32_t command, const EngineWork& work) {
     join_team(command, *script);
   }
   if (macs < most_macs) timed.macs = std::llround(static_cast<double>(timed.macs) * macs / most_macs);
+}
+
+void EnginePlayer::form_teams_for_groups(int32_t command, const EngineWork& work) {
+  TimedCommand& timed = timeline_.commands[command];
+  new_teams_.clear();
+  const std::vector<int64_t> bounds = words_.bounds(timed.queue.chiplet, *work.bounds);
+  for (const EngineWork::Launch& launch : work.launches) {
+    std::vector<int64_t> parameters = launch.parameters;
+    for (const auto& parameter : work.run_time_parameters) {
+      parameters[parameter.parameter] = words_.parameter(timed.queue.chiplet, parameter);
+    }
+    parameters.insert(parameters.end(), bounds.begin(), bounds.end());
+    join_team(command, scripts_.passing_script_of(work.program, parameters));
+  }
+  timed.macs = timed.macs / work.bounds->rows * (bounds.back() - bounds.front());
 }
 
 void EnginePlayer::join_team(int32_t command, const Script& script) {

@@ -54,6 +54,7 @@ class EnginePlayer {
   };
 
   void form_teams(int32_t command, const EngineWork& work);
+  void form_teams_for_groups(int32_t command, const EngineWork& work);
   void join_team(int32_t command, const Script& script);
   bool play(int32_t id);
   void run_scalar_core(Team& team) const;

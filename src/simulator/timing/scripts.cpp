@@ -51,11 +51,15 @@ const Script& ScriptCache::script_of(int32_t program, std::span<const int64_t> p
     const Launch& launch = at->second;
     if (launch.program == program && std::ranges::equal(launch.parameters, parameters)) return *launch.script;
   }
-  ScriptWriter writer(executable_.target, draft_);
-  run_engine_program(executable_.target, executable_.programs[program], parameters, writer);
-  const Script& script = keep(draft_);
+  const Script& script = passing_script_of(program, parameters);
   launches_.emplace(hash, Launch{program, {parameters.begin(), parameters.end()}, &script});
   return script;
+}
+
+const Script& ScriptCache::passing_script_of(int32_t program, std::span<const int64_t> parameters) {
+  ScriptWriter writer(executable_.target, draft_);
+  run_engine_program(executable_.target, executable_.programs[program], parameters, writer);
+  return keep(draft_);
 }
 
 const Script& ScriptCache::keep(const Script& script) {

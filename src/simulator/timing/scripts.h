@@ -33,6 +33,8 @@ class ScriptCache {
   explicit ScriptCache(const Executable& executable) : executable_(executable) {}
 
   const Script& script_of(int32_t program, std::span<const int64_t> parameters);
+  // For parameters that are unlikely to come again, and so are not remembered.
+  const Script& passing_script_of(int32_t program, std::span<const int64_t> parameters);
 
  private:
   struct Launch {

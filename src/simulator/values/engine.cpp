@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "isa/access.h"
 #include "isa/scalar_core.h"
 #include "support/error.h"
 #include "tile_math/run_tile.h"
@@ -45,6 +46,11 @@ std::vector<EngineWork::Launch> resolve_launches(const Memories& memories, int32
   for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) {
     const int64_t value = memories.word_within(chiplet, late.word, late.min, late.max, "parameter");
     for (EngineWork::Launch& launch : launches) launch.parameters[late.parameter] = value;
+  }
+  for (int64_t group = 0, bound = 0; work.bounds && group <= work.bounds->groups; ++group) {
+    const int64_t word = work.bounds->words + group * kControlWordBytes;
+    bound = memories.word_within(chiplet, word, bound, work.bounds->rows, "bound");
+    for (EngineWork::Launch& launch : launches) launch.parameters.push_back(bound);
   }
   return launches;
 }
