@@ -10,7 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from tilecast._core import Arithmetic, ModelError, Value, stack
+from tilecast._core import Arithmetic, Value, stack
+from tilecast._errors import ModelError
 
 __all__ = ["Linear", "mix_experts", "ranks", "stack", "top_k"]
 
