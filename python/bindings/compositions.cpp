@@ -16,6 +16,7 @@
 #include "graph/compositions/recurrent.h"
 #include "graph/compositions/reductions.h"
 #include "graph/compositions/resize.h"
+#include "graph/compositions/transposed_windows.h"
 #include "graph/compositions/windows.h"
 
 namespace nb = nanobind;
@@ -114,6 +115,7 @@ void bind_products(nb::module_& module, nb::class_<Value>& value) {
       .def("max_pool_positions", max_pool_positions)
       .def("conv", conv, "weights"_a, "bias"_a.none(), "sliding"_a, "groups"_a)
       .def("conv_transpose", conv_transpose, "weights"_a, "bias"_a.none(), "sliding"_a, "groups"_a)
+      .def("overlap_add", overlap_add)
       .def("max_pool", max_pool)
       .def("average_pool", average_pool)
       .def("lp_pool", lp_pool);

@@ -6,12 +6,14 @@
 #include "compositions.h"
 #include "graph/bounded.h"
 #include "graph/compositions/on_host.h"
+#include "support/counts.h"
 
 namespace nb = nanobind;
 
 namespace tilecast {
 
 void bind_host_ops(nb::module_& module, nb::class_<Value>& value) {
+  module.attr("SQUEEZED_COUNT") = kSqueezedCount;
   using namespace compose;
   nb::enum_<GridInterpolation>(module, "GridInterpolation")
       .value("NEAREST", GridInterpolation::Nearest)
@@ -36,6 +38,7 @@ void bind_host_ops(nb::module_& module, nb::class_<Value>& value) {
       .def("grid_sample", grid_sample)
       .def("determinant", determinant)
       .def("bounded", bounded)
+      .def("is_same", [](const Value& a, const Value& b) { return ValueId{a} == ValueId{b}; })
       .def("padded", nb::overload_cast<const Value&>(padded))
       .def("padded", nb::overload_cast<const Value&, const Value&>(padded))
       .def_prop_ro("bounded_axis", bounded_axis)

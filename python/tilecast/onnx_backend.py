@@ -24,7 +24,7 @@ _OPTIONS = {"target": "atom", "precision": "f32", "devices": 1, "host": "needed"
 
 
 def _refuse_lost_digits(executable: Executable, arrays: Sequence[Any]) -> None:
-    """A backend promises ONNX's own results, and the chip cannot give float64 ones for inputs that it must round."""
+    """A backend promises ONNX's own results, and the device alone cannot give float64 ones for inputs it must round."""
     if all(port.dtype != np.float64 for port in executable.outputs):
         return
     for port, array in zip(executable.inputs, arrays, strict=True):
@@ -33,8 +33,8 @@ def _refuse_lost_digits(executable: Executable, arrays: Sequence[Any]) -> None:
                 array.astype("f4"), array, equal_nan=True
             ):
                 raise UnsupportedError(
-                    f"input '{port.name}' needs float64, which the chip lacks; round it to float32 first, or use "
-                    "tilecast.compile, which rounds it"
+                    f"input '{port.name}' needs float64, which the device lacks; round it to float32 first, or use "
+                    'host="needed"'
                 )
 
 
@@ -61,7 +61,8 @@ class _Backend(Backend):
             runtime = Runtime(executable)
 
             def run(arrays: Sequence[Any]) -> Sequence[Any]:
-                _refuse_lost_digits(executable, arrays)
+                if chosen["host"] == "never":
+                    _refuse_lost_digits(executable, arrays)
                 return runtime.run(*arrays)
 
             return run

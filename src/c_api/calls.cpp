@@ -25,6 +25,7 @@ struct Buffers {
   std::vector<std::span<const std::byte>> inputs;
   std::vector<std::span<std::byte>> outputs;
   std::vector<int64_t*> shapes;
+  std::span<const Port> output_ports;
   std::vector<Bytes> copies;  // of the inputs of a submitted call
 };
 
@@ -56,6 +57,7 @@ Buffers checked_buffers(const tilecast_runtime* runtime, const char* entry, cons
                   .outputs = spans_of<std::byte>(outputs, output_count, "outputs")};
   buffers.entry = bucket_for(*required(runtime, "runtime")->executable, entry, buffers.inputs);
   check_buffers(runtime->executable->entries[buffers.entry], buffers.inputs, buffers.outputs);
+  buffers.output_ports = runtime->executable->entries[buffers.entry].outputs;
   for (size_t at = 0; at < output_count; ++at) buffers.shapes.push_back(outputs[at].shape);
   return buffers;
 }
@@ -64,6 +66,9 @@ void make_call(const Runtime::Run& run, const Buffers& buffers) {
   std::vector<Shape> shapes;
   run(buffers.entry, buffers.inputs, buffers.outputs, {}, &shapes);
   for (size_t at = 0; at < shapes.size(); ++at) {
+    // The caller reads as many sizes as the port has axes, so one that was squeezed away stays.
+    const Port& port = buffers.output_ports[at];
+    if (shapes[at].size() < port.shape.size()) shapes[at].insert(shapes[at].begin() + port.count.value().axis, 1);
     if (buffers.shapes[at] != nullptr) std::ranges::copy(shapes[at], buffers.shapes[at]);
   }
 }

@@ -141,7 +141,15 @@ int64_t Kernel::macs() const {
     const int64_t key_width = extents.back();
     return element_count(extents) / (value_width * key_width) * (value_width + key_width);
   }
-  return runs_on_engines() && core_inputs >= 2 ? element_count(extents) : 0;
+  if (!runs_on_engines() || core_inputs < 2) return 0;
+  // A window that starts with only its last tap on the input is a transposed convolution's: each tap meets each input
+  // element once, and otherwise padding.
+  Shape useful = extents;
+  for (const Dim& dim : inputs[0].dims) {
+    if (dim.tap == kNoAxis || dim.step != 1 || dim.start != (1 - extents[dim.tap]) * dim.dilation) continue;
+    useful[dim.axis] = std::min(useful[dim.axis], std::max<int64_t>(dim.size, 1));
+  }
+  return element_count(useful);
 }
 
 Access restricted(Access access, const Box& box) {

@@ -41,7 +41,7 @@ class Carrier {
     const int64_t outer = element_count(std::span(from).first(axis()));
     const Shape& to = node_.type.shape;
     for (int64_t at = 0; at < rank(); ++at) {
-      if (element_count(std::span(to).first(at)) != outer || to[at] % from[axis()] != 0) continue;
+      if (element_count(std::span(to).first(at)) != outer || to[at] == 0 || to[at] % from[axis()] != 0) continue;
       const int64_t merged = to[at] / from[axis()];
       const Value count = size_along(input(0), axis());
       return bounded(whole(), at, merged == 1 ? count : count * static_cast<double>(merged));
@@ -206,9 +206,13 @@ std::vector<Shape> with_each_count_alone(const Value& sizes) {
 }  // namespace
 
 ValueId add_bounded(GraphBuilder& builder, Node node) {
-  if (element_count(node.type.shape) == 0) return builder.constant(node.type, {});
-  const Primitive primitive = node.primitive;
-  return std::visit(Carrier(builder, std::move(node)), primitive);
+  try {
+    return std::visit(Carrier(builder, node), node.primitive);
+  } catch (const Error& error) {
+    // An empty result keeps its count where it can, but has no element that padding could reach.
+    if (error.kind() != ErrorKind::Unsupported || element_count(node.type.shape) > 0) throw;
+    return builder.constant(node.type, {});
+  }
 }
 
 Value bounded(const Value& x, int64_t axis, const Value& count) {

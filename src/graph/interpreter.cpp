@@ -12,6 +12,7 @@
 #include "graph/paged_attention.h"
 #include "graph/queries.h"
 #include "graph/stack.h"
+#include "support/counts.h"
 #include "support/error.h"
 #include "support/scalar_arithmetic.h"
 
@@ -395,13 +396,17 @@ std::vector<Tensor> collect_outputs(const Graph& graph, const std::vector<Consta
   for (size_t at = 0; at < graph.counts.size(); ++at) {
     Constant& result = results[graph.counts[at].output];
     Shape shape = result.view.shape;
-    const int64_t count = read_integers(results[own + at])[0];
+    const int64_t stored = read_integers(results[own + at])[0];
+    const int64_t count = stored == kSqueezedCount ? 1 : stored;
     const int64_t bound = std::exchange(shape[graph.counts[at].axis], count);
     if (count < 0 || count > bound) {
       fail(ErrorKind::Run, "an output has size {} along axis {}, outside its bound of {}", count, graph.counts[at].axis,
            bound);
     }
     result = leading_part(result, shape);
+    if (stored != kSqueezedCount) continue;
+    shape.erase(shape.begin() + graph.counts[at].axis);
+    result = reshaped(result, shape).value();
   }
   std::vector<Tensor> outputs;
   for (size_t at = 0; at < own; ++at)

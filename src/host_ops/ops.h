@@ -29,6 +29,7 @@ extern const Definition kConstant;     // () [see as_attributes] -> x
 extern const Definition kElementwise;  // (operands) [Arithmetic, Format] -> result
 extern const Definition kGather;       // (table, indices) [axis] -> result
 extern const Definition kConcat;       // (parts) [axis] -> result
+extern const Definition kPad;          // (x) [the fill's two half words, (before, after)...] -> result
 extern const Definition kReduce;       // (x) [Arithmetic, axes...] -> result
 
 template <typename... Args>

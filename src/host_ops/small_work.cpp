@@ -1,4 +1,4 @@
-// Host ops for constants, and for work that the engines can do too but that is too small to be worth sending to them.
+// Host ops for constants, and for work that the engines can do too, but not in float64, or not as soon.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -123,6 +123,31 @@ void concat(const Arguments& call, std::span<Array> results) {
   }
 }
 
+Signature check_pad(const Arguments& call) {
+  require(!call.inputs.empty() && is_float(call.inputs[0].format), "it pads floats");
+  Array result{call.inputs[0].format, call.inputs[0].shape};
+  takes(call, 1, 2 * result.shape.size() + 2);
+  for (int64_t at = 0; at < 2 * result.rank(); ++at) result.shape[at / 2] += whole(call, 2 + at, 0, kMaxElements);
+  whole(call, 0, 0, kHalfWordMask);
+  whole(call, 1, 0, kHalfWordMask);
+  return {{result}};
+}
+
+void pad(const Arguments& call, std::span<Array> results) {
+  const Array& x = call.inputs[0];
+  std::ranges::fill(results[0].words,
+                    whole(call, 0, 0, kHalfWordMask) << kHalfWordBits | whole(call, 1, 0, kHalfWordMask));
+  const Shape strides = dense_strides(x.shape);
+  for (int64_t at = 0; at < std::ssize(x.words); ++at) {
+    int64_t place = 0;
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      const auto before = static_cast<int64_t>(call.attributes[2 + 2 * axis]);
+      place = place * results[0].shape[axis] + before + at / strides[axis] % x.shape[axis];
+    }
+    results[0].words[place] = x.words[at];
+  }
+}
+
 Signature check_reduce(const Arguments& call) {
   takes(call, 1, call.attributes.size());
   require(can_reduce(arithmetic(call, 0)), "this operation cannot reduce");
@@ -163,6 +188,7 @@ const Definition kConstant{"constant", "", check_constant, constant};
 const Definition kElementwise{"elementwise", kReason, check_elementwise, elementwise};
 const Definition kGather{"gather", kReason, check_gather, gather};
 const Definition kConcat{"concat", kReason, check_concat, concat};
+const Definition kPad{"pad", kReason, check_pad, pad};
 const Definition kReduce{"reduce", kReason, check_reduce, reduce};
 
 }  // namespace tilecast::host

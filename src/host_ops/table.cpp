@@ -14,7 +14,7 @@ const Definition* find_op(std::string_view name) {
   static constexpr std::array kOps{
       &kTopK,     &kNonZero,    &kUnique,      &kScatterElements, &kScatterSlices, &kNonMaxSuppression,
       &kRoiAlign, &kGridSample, &kDeterminant, &kConstant,        &kElementwise,   &kGather,
-      &kConcat,   &kReduce};
+      &kConcat,   &kReduce,     &kPad};
   const auto* found = std::ranges::find(kOps, name, &Definition::name);
   return found == kOps.end() ? nullptr : *found;
 }

@@ -51,7 +51,12 @@ void summarise_commands(const Executable& executable, const Timeline& timeline, 
     const host::Definition* op = host::find_op(work->op);
     if (op != nullptr && op->reason.empty()) continue;
     const std::string& layer = layer_name(executable, timeline, timed);
-    if (summary.host_reasons.emplace(layer, op != nullptr ? op->reason : "").second) summary.host_ops.push_back(layer);
+    const auto is_double = [](const HostTensor& tensor) { return tensor.format == Format::F64; };
+    std::string_view reason = op != nullptr ? op->reason : "";
+    if (std::ranges::any_of(work->inputs, is_double) || std::ranges::any_of(work->outputs, is_double)) {
+      reason = "it is in float64, which the engines lack";
+    }
+    if (summary.host_reasons.emplace(layer, reason).second) summary.host_ops.push_back(layer);
   }
   for (int kind = 0; kind < kCommandKindCount; ++kind) {
     if (counts[kind] > 0)

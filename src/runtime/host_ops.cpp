@@ -1,6 +1,8 @@
 #include "runtime/host_ops.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "host_ops/table.h"
 #include "support/error.h"
@@ -50,6 +52,19 @@ void for_each_element(const HostTensor& tensor, size_t axis, int64_t address, co
   for (int64_t index = 0; index < tensor.view.shape[axis]; ++index) {
     for_each_element(tensor, axis + 1, address + index * stride_bytes(tensor, axis), visit);
   }
+}
+
+// Such a number would turn into an infinity or saturate, where the model itself has room for it. The most negative
+// ones are masks, which stand for minus infinity.
+void check_range(const HostTensor& doubles, std::span<const std::byte> memory) {
+  for_each_element(doubles, 0, first_element(doubles).address, [&](int64_t address) {
+    const double value = read_float(Format::F64, &memory[address]);
+    const bool is_mask = value < std::numeric_limits<double>::lowest() / 2;
+    if (std::isfinite(value) && std::abs(value) > std::numeric_limits<float>::max() && !is_mask) {
+      fail(ErrorKind::Run, "the float64 number {} is too large for the device, which has only fp32: scale it down",
+           value);
+    }
+  });
 }
 
 host::Array load(const HostTensor& tensor, std::span<const std::byte> memory) {
@@ -103,7 +118,13 @@ void check_host_ops(const Executable& executable) {
 }
 
 void run_host_op(const HostOp& work, std::span<std::byte> host) {
-  if (work.op == HostOp::kConvert) return convert(work, host);
+  if (work.op == HostOp::kConvert) {
+    if (work.inputs[0].format != Format::F64) return convert(work, host);
+    // A tile would take doubles through fp32.
+    if (work.outputs[0].format == Format::F64) return store(load(work.inputs[0], host), work.outputs[0], host);
+    check_range(work.inputs[0], host);
+    return convert(work, host);
+  }
   std::vector<host::Array> inputs;
   for (const HostTensor& input : work.inputs) inputs.push_back(load(input, host));
   const std::vector<host::Array> results = host::run(work.op, {inputs, work.attributes});

@@ -10,6 +10,7 @@
 #include "runtime/host_ops.h"
 #include "runtime/recording.h"
 #include "simulator/values.h"
+#include "support/counts.h"
 #include "support/error.h"
 #include "support/per_process.h"
 #include "support/text.h"
@@ -57,7 +58,8 @@ Shape take_output(const Port& port, const std::byte* host, std::span<std::byte> 
     return shape;
   }
   const int64_t axis = port.count->axis;
-  shape[axis] = read_integer(Format::I64, host + port.count->address);
+  const int64_t count = read_integer(Format::I64, host + port.count->address);
+  shape[axis] = count == kSqueezedCount ? 1 : count;
   if (shape[axis] < 0 || shape[axis] > port.shape[axis]) {
     fail(ErrorKind::Run, "output '{}' has size {} along axis {}, outside its bound of {}", printable(port.name),
          shape[axis], axis, port.shape[axis]);
@@ -67,6 +69,7 @@ Shape take_output(const Port& port, const std::byte* host, std::span<std::byte> 
   for (int64_t from = 0; from < std::ssize(output); from += port.shape[axis] * slice_bytes) {
     next = std::copy_n(host + port.address + from, shape[axis] * slice_bytes, next);
   }
+  if (count == kSqueezedCount) shape.erase(shape.begin() + axis);
   return shape;
 }
 

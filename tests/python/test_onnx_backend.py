@@ -43,11 +43,12 @@ def test_options_reach_the_compiler():
     np.testing.assert_array_equal(y, np.maximum(X, 0).astype(np.float16))
 
 
-def test_float64_is_refused_only_where_it_would_be_rounded():
+def test_float64_is_refused_only_where_the_host_may_not_compute_it():
     node = onnx.helper.make_node("Neg", ["x"], ["y"])
-    assert onnx_backend.run_node(node, [np.array([0.5])])[0].tolist() == [-0.5]
+    assert onnx_backend.run_node(node, [np.array([0.1])])[0].tolist() == [-0.1]
+    assert onnx_backend.run_node(node, [np.array([0.5])], host="never")[0].tolist() == [-0.5]
     with pytest.raises(tilecast.UnsupportedError, match="needs float64"):
-        onnx_backend.run_node(node, [np.array([0.1])])
+        onnx_backend.run_node(node, [np.array([0.1])], host="never")
 
 
 def test_run_node():

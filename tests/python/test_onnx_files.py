@@ -43,6 +43,21 @@ def test_a_path_with_spaces_and_accents(tmp_path):
     assert_runs(str(tmp_path / "modèle 1.onnx"))
 
 
+@pytest.mark.parametrize("model_is_shared", [False, True])
+def test_the_hugging_face_cache_with_blobs_that_repositories_share(tmp_path, model_is_shared):
+    repository = tmp_path / "models--owner--name"
+    snapshot = repository / "snapshots" / "revision" / "onnx"
+    snapshot.mkdir(parents=True)
+    save_external(repository / "blobs")
+    for prefix, name in [("ab", "model.onnx"), ("cd", "weights")]:
+        (snapshot / name).symlink_to(f"../../../blobs/{name}")
+        if name == "weights" or model_is_shared:
+            (tmp_path / "blobs" / prefix).mkdir(parents=True)
+            (repository / "blobs" / name).rename(tmp_path / "blobs" / prefix / "hash")
+            (repository / "blobs" / name).symlink_to(f"../../blobs/{prefix}/hash")
+    assert_runs(snapshot / "model.onnx")
+
+
 def test_the_hugging_face_cache_of_links(tmp_path):
     save_external(tmp_path / "blobs")
     (tmp_path / "snapshot").mkdir()

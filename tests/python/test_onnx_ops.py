@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import tilecast
-from onnx_text import parse, single_node, with_each_engine
+from onnx_text import interpret, parse, single_node, with_each_engine
 from reference import reference_outputs
 
 INT64 = np.iinfo(np.int64)
@@ -79,6 +79,23 @@ def test_four_bit_weights_are_dequantised(run):
     model = parse("g() => (float[3] y) { y = DequantizeLinear(w, s) }", 21, s=np.array(0.5, np.float32))
     model.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [3], [-8, 1, 7]))
     assert run(model)[0].tolist() == [-4, 0.5, 3.5]
+
+
+@pytest.mark.parametrize("field", ["raw_data", "int32_data"])
+@pytest.mark.parametrize(
+    ("element_type", "stored"), [("FLOAT8E4M3FN", [56, 64, 184]), ("FLOAT8E5M2", [60, 64, 188]), ("INT4", [0x21, 0x0F])]
+)
+def test_narrow_weights_are_read_from_their_bits(element_type, stored, field):
+    model = parse("g() => (float[3] y) { y = DequantizeLinear(w, s) }", 21, s=np.array(1, np.float32))
+    data = {field: bytes(stored) if field == "raw_data" else stored}
+    model.graph.initializer.add(name="w", data_type=getattr(onnx.TensorProto, element_type), dims=[3], **data)
+    assert interpret(model)[0].tolist() == [1, 2, -1]
+
+
+def test_bfloat16_weights_are_read_from_their_bits():
+    model = parse("g() => (float[2] y) { y = Cast <to = 1> (w) }")
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.BFLOAT16, dims=[2], int32_data=[0x3F80, 0xC000])
+    assert interpret(model)[0].tolist() == [1, -2]
 
 
 @pytest.mark.parametrize(("op", "indices"), [("GatherElements <axis = 1>", [[2], [0]]), ("GatherND", [[0, 2], [0, 0]])])
@@ -175,7 +192,7 @@ def _recurrent(rng):
     direction = rng.choice(["forward", "reverse", "bidirectional"])
     ways, x = 1 + (direction == "bidirectional"), _normal(rng, 5, 3, 2)
     operands = [_normal(rng, ways, gates * 4, 2), _normal(rng, ways, gates * 4, 4), _normal(rng, ways, gates * 8)]
-    operands += [rng.integers(1, 6, 3, np.int32), _normal(rng, ways, 3, 4)]
+    operands += [rng.integers(0, 6, 3, np.int32), _normal(rng, ways, 3, 4)]
     if op == "LSTM":
         operands += [_normal(rng, ways, 3, 4), _normal(rng, ways, 12)]
     attributes = {flag: int(rng.integers(2))} if flag else {}

@@ -1,12 +1,13 @@
 """Ops that take a size which depends on data, or work along such an axis. src/graph/bounded.h defines the terms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import UnsupportedError
+from tilecast._frontends.values import without_axes
 
 Size = int | Value  # a Value is one integer, computed from counts and constants
 Sizes = Sequence[Size]
@@ -39,6 +40,51 @@ def _is_bounded(x: Value, axes: Sequence[int]) -> bool:
     return x.bounded_axis in {x.axis(axis) for axis in axes}
 
 
+def checked(x: Value, holds: Value) -> Value:
+    """Traps, as an index out of range, unless the condition holds."""
+    return x.unsqueeze(0).gather(holds.invert().convert(np.int64))
+
+
+def _stretched(x: Value, axis: int, extent: int, size: Value, *, broadcasts: bool) -> Value:
+    """The whole tensor with this extent along its bounded axis, whose count must be `size`, or 1 if it broadcasts."""
+    count, whole = x.size_along(axis), x.padded()
+    fits = count.apply(Arithmetic.EQUAL, size)
+    count = checked(count, fits.apply(Arithmetic.OR, count.apply(Arithmetic.EQUAL, 1)) if broadcasts else fits)
+    room = [extent - x.extent(axis) if other == x.axis(axis) else 0 for other in range(x.rank)]
+    resized = whole.pad_with([0] * x.rank, room, x.scalar(0))
+    return count.apply(Arithmetic.EQUAL, 1).select(whole.slice(axis, 0, 1), resized)
+
+
+def matched(operands: Sequence[Value], *, but: Collection[int] = (), broadcasts: bool = True) -> list[Value]:
+    """Gives operands one size along an axis where some size depends on data, by NumPy's rules or else a trap.
+
+    Axes count from the end, and those in `but` need not match.
+    """
+    axes = {x.bounded_axis - x.rank for x in operands if x.bounded_axis is not None}.difference(but)
+    results = list(operands)
+    for axis in sorted(axes):
+        varying = {at: x for at, x in enumerate(results) if x.bounded_axis == x.rank + axis}
+        fixed = {x.extent(axis) for at, x in enumerate(results) if at not in varying and x.rank >= -axis}
+        fixed -= {1} if broadcasts else set()
+        size, *others = (x.size_along(axis) for x in varying.values())
+        if not fixed and all(size.is_same(other) for other in others):
+            continue
+        for other in others:
+            size = size.apply(Arithmetic.EQUAL, 1).select(other, size)
+        extent = max(fixed or (x.extent(axis) for x in varying.values()))
+        for at, x in varying.items():
+            whole = _stretched(x, axis, extent, size.scalar(extent) if fixed else size, broadcasts=broadcasts)
+            results[at] = whole if fixed else whole.bounded(axis, size)
+    return results
+
+
+def squeeze(x: Value, axes: Collection[int]) -> Value:
+    """Each of the axes has size 1, or traps if its size depends on data and is another."""
+    if x.bounded_axis in axes:
+        (x, _) = matched([x, x.scalar(0).broadcast([1] * x.rank)], broadcasts=False)
+    return without_axes(x, axes)
+
+
 def spread(builder: _core.GraphBuilder, x: Value, sizes: Sizes) -> Value:
     """Broadcasts x and the sizes together."""
     result = x.broadcast(builder.broadcast_shape(x.shape, [bound_of(size) for size in sizes]))
@@ -46,6 +92,15 @@ def spread(builder: _core.GraphBuilder, x: Value, sizes: Sizes) -> Value:
         if isinstance(size, Value) and not _is_bounded(result, [axis]):
             result = result.bounded(axis, size)
     return result
+
+
+def expand(builder: _core.GraphBuilder, x: Value, sizes: Sizes) -> Value:
+    """Like `spread`, for sizes that a model gave: they need not be those of x where either depends on data."""
+    wanted = spread(builder, builder.constant(np.array(True)), sizes)
+    x, template = matched([x, wanted])
+    if wanted.bounded_axis is not None and template.bounded_axis is None:
+        x = template.select(x, x.scalar(0))  # which keeps its trap
+    return spread(builder, x, sizes_of(template))
 
 
 def reshape_extents(sizes: Sizes) -> list[int]:
@@ -102,8 +157,8 @@ def mean(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _if_at_least(result: Value, count: Value, least: int) -> Value:
-    """Traps, as an index out of range, where padding would otherwise stand in for missing elements."""
-    return result.unsqueeze(0).gather(count.apply(Arithmetic.LESS, least).convert(np.int64))
+    """Traps where padding would otherwise stand in for missing elements."""
+    return checked(result, count.apply(Arithmetic.LESS, least).invert())
 
 
 def position_of(x: Value, extreme: Arithmetic, axis: int, *, last: bool) -> Value:

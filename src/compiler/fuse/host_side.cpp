@@ -102,6 +102,7 @@ void HostSide::lower(ValueId value, const primitive::HostOp& call) {
 }
 
 Stored HostSide::output(ValueId value) {
+  if (graph_[value].type.format == Format::F64) return operand(value);
   return is_any_of<primitive::HostOp>(graph_[behind_views(graph_, value)]) ? exact(value).value() : from_device(value);
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/host/place_on_host.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <set>
@@ -143,10 +144,48 @@ class Tails {
   std::map<size_t, Price> prices_;  // by root
 };
 
+primitive::HostOp pad_on_host(const Graph& graph, const Node& node, const primitive::Pad& pad) {
+  const auto fill = std::bit_cast<uint64_t>(pad.fill);
+  Shape numbers{static_cast<int64_t>(fill >> 32), static_cast<uint32_t>(fill)};
+  for (size_t axis = 0; axis < pad.before.size(); ++axis) {
+    const int64_t added = node.type.shape[axis] - graph[node.inputs[0]].type.shape[axis];
+    numbers.insert(numbers.end(), {pad.before[axis], added - pad.before[axis]});
+  }
+  return {"pad", {numbers.begin(), numbers.end()}};
+}
+
+// The engines lack float64, so the host computes it for as long as it has all its digits. What the device has rounded,
+// in a product or as a state, has nothing left to gain.
+void keep_doubles_on_host(Graph& graph) {
+  std::vector<bool> is_rounded(graph.nodes.size());
+  const auto is_double = [](const Node& node) { return node.type.format == Format::F64; };
+  const auto fits = [](const Node& node) {
+    return element_count(node.type.shape) <= host::kMaxElements && node.type.format != Format::F8;
+  };
+  for (size_t at = 0; at < graph.nodes.size(); ++at) {
+    Node& node = graph.nodes[at];
+    if (is_any_of<primitive::Input, primitive::Literal, primitive::HostOp>(node)) continue;
+    const auto any_input = [&](const auto& holds) { return std::ranges::any_of(node.inputs, holds); };
+    if (!is_double(node) && !any_input([&](ValueId input) { return is_double(graph[input]); })) continue;
+    const bool reads_rounded = any_input([&](ValueId input) { return is_rounded[index_of(input)]; });
+    const auto* pad = as<primitive::Pad>(node);
+    const auto call = pad != nullptr ? pad_on_host(graph, node, *pad) : as_host_call(node);
+    if (call && !reads_rounded && fits(node) && !any_input([&](ValueId input) { return !fits(graph[input]); })) {
+      node.primitive = *call;
+    } else {
+      is_rounded[at] = is_double(node) && (reads_rounded || !is_view(node));
+    }
+  }
+}
+
 }  // namespace
 
 Graph place_on_host(Graph graph, HostUse use, const Target& target) {
-  if (use == HostUse::Never) refuse_host_ops(graph);
+  if (use == HostUse::Never) {
+    refuse_host_ops(graph);
+  } else {
+    keep_doubles_on_host(graph);
+  }
   if (use != HostUse::Faster) return graph;
   Graph placed = graph;
   Tails tails(graph, target);

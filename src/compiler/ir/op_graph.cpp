@@ -70,7 +70,10 @@ Box OpGraph::footprint(const Op& op, size_t operand) const {
 
 Op restricted(const Op& op, const Box& box) {
   Op part{restricted(*op.kernel(), box), op.inputs, op.outputs, op.layer};
-  part.macs = part.kernel()->macs();
+  const auto turns = [](const Op& of) -> __int128 { return element_count(of.kernel()->extents); };
+  if (const int64_t macs = op.kernel()->macs(); macs > 0) {
+    part.macs = static_cast<int64_t>((macs * turns(part) + turns(op) - 1) / turns(op));
+  }
   return part;
 }
 

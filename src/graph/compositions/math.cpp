@@ -82,10 +82,17 @@ Value modulo(const Value& x, const Value& divisor) {
 }
 
 Value power(const Value& base, const Value& exponent) {
-  if (is_float(base.format()) || !is_float(exponent.format())) return base.apply(Pow, exponent.convert(base.format()));
-  // Rounding to the nearest 1/256 first keeps a power that is a whole number from falling just short of it.
-  const Value real = base.convert(exponent.format()).apply(Pow, exponent);
-  return ((real * 256).apply(Round) / 256).convert(base.format());
+  const Format format = base.format();
+  if (format == exponent.format() || (!is_float(format) && !is_float(exponent.format()))) {
+    return base.apply(Pow, exponent.convert(format));
+  }
+  const Format wide = format == Format::F64 || exponent.format() == Format::F64 ? Format::F64 : Format::F32;
+  const Value real_exponent = exponent.convert(wide);
+  const Value real = base.convert(wide).apply(Pow, real_exponent).convert(format);
+  if (is_float(format)) return real;
+  // A whole power of an integer can have more digits than a float.
+  const Value is_whole = real_exponent.apply(Equal, real_exponent.apply(Floor).apply(Abs));
+  return select(is_whole, base.apply(Pow, real_exponent.convert(Format::I64).convert(format)), real);
 }
 
 Value shift_right(const Value& x, const Value& bits) {

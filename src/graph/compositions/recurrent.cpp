@@ -84,6 +84,7 @@ Unrolled unroll(const Value& x, const RecurrentLayer& layer, const RecurrentStat
                        fmt::format("it has {} steps, and the limit is {}", steps, kMaxUnrolledSteps));
   }
   const Stepper stepper(layer);
+  if (steps == 0) return {initial.hidden.unsqueeze(0).slice(0, 0, 0), initial};
   const Value projected = stepper.project(x);
   RecurrentState state = initial;
   std::vector<Value> outputs;

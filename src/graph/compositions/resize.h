@@ -32,7 +32,6 @@ struct Resampling {
   double outside = 0;
 };
 
-// Linear and Cubic are a matmul with the filter's weights, so a NaN or an infinity spreads along the whole axis.
 Value resize(const Value& x, int64_t axis, int64_t extent, double scale, const Resampling& how);
 
 }  // namespace tilecast::compose

@@ -16,12 +16,12 @@ struct Sliding {
   Shape pads_after;
 };
 
+// Refuses weights whose last axes are not the kernel.
+void check_kernel(const Value& weights, const Sliding& sliding);
+
 // Weights are [O, C / groups, kernel...], and the bias is [O].
 Value conv(const Value& x, const Value& weights, const std::optional<Value>& bias, const Sliding& sliding,
            int64_t groups);
-// Weights are [C, O / groups, kernel...]. The pads are cut from the full result; a negative one extends it.
-Value conv_transpose(const Value& x, const Value& weights, const std::optional<Value>& bias, const Sliding& sliding,
-                     int64_t groups);
 
 // With `round_up`, a last window may reach past the padding, as long as it starts before the padding at the far end.
 Value max_pool(const Value& x, const Sliding& sliding, bool round_up);

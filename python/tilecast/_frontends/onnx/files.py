@@ -37,6 +37,16 @@ def _tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
                 yield from _tensors_in(part)
 
 
+def _data_folders(model: Path) -> Iterator[Path]:
+    """Where a link to external data may lead."""
+    folder = Path(os.path.realpath(model.parent))
+    yield from (folder, Path(os.path.realpath(model)).parent)
+    # In the Hugging Face cache, CACHE/KIND--NAME/snapshots/ links to its repository's blobs, or the whole cache's.
+    for above in folder.parents:
+        if above.name == "snapshots" and "--" in above.parent.name:
+            yield from (Path(os.path.realpath(owner / "blobs")) for owner in (above.parent, above.parent.parent))
+
+
 @dataclass
 class ModelFile:
     """A model, and the bytes of its weights that are kept outside the proto."""
@@ -92,9 +102,7 @@ class ModelFile:
         written = PureWindowsPath(location)  # which splits at slashes of both kinds
         if not written.anchor and ".." not in written.parts and "\0" not in location:
             path = self.path.parent / location
-            # In the Hugging Face cache, the model and its data are both links into one folder of blobs.
-            folders = (os.path.realpath(self.path.parent), Path(os.path.realpath(self.path)).parent)
-            if any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
+            if any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in _data_folders(self.path)):
                 return path
         raise FileError(
             f"the external data of tensor '{tensor}' is at {location!r}, which is absolute or leads out of the model's "

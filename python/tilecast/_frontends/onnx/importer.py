@@ -17,8 +17,9 @@ from tilecast._frontends.blame import blame
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape
-from tilecast._frontends.onnx.node import TRANSLATIONS, NeedsConstantError, Node, Operand
+from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand
 from tilecast._frontends.onnx.ordering import needed_nodes
+from tilecast._frontends.onnx.squeezed import SqueezedValues
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
 from tilecast._frontends.shapes import Shapes, resolve_shapes
 from tilecast._frontends.values import check_rank
@@ -73,6 +74,7 @@ class _Importer:
         self.builder = _core.GraphBuilder()
         self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in file.proto.functions}
         self.nodes_run = 0
+        self.squeezed = SqueezedValues()
         self.bodies: list[_core.Body] = []  # those being built, outermost first
 
     def run_model(self, shapes: Shapes, constants: Mapping[str, Any]) -> _core.Graph:
@@ -89,7 +91,7 @@ class _Importer:
         self._add_inputs([info for info in graph.input if info.name not in scope.values], shapes, scope)
         self._run_nodes(nodes, scope)
         for output in graph.output:
-            self.builder.output(str(output.name), self._value(scope.find(output.name)))
+            self.builder.output(str(output.name), self.squeezed.as_output(self._value(scope.find(output.name))))
         return self.builder.finish()
 
     def _add_inputs(self, inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes, scope: _Scope) -> None:
@@ -169,10 +171,10 @@ class _Importer:
             inner.caller,
             expand,
         )
-        results = TRANSLATIONS[proto.op_type](node) if support.is_translated(proto) else expand()
+        results = self.squeezed.translate(node) if support.is_translated(proto) else expand()
         if unread := sorted(attributes.keys() - node.read):
             raise UnsupportedError(f"the attributes {unread} are not supported")
-        return results if isinstance(results, Sequence) else [results]
+        return results
 
     def _run_subgraph(self, graph: onnx.GraphProto, arguments: Sequence[Value], scope: _Scope) -> list[Value]:
         values = self._initialisers(graph, {})

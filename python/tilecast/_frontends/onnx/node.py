@@ -69,6 +69,8 @@ class Node:
         if attribute is None or attribute.type == onnx.AttributeProto.UNDEFINED:
             return default
         value = onnx.helper.get_attribute_value(attribute)
+        if value == [] and default is not None:  # ONNX Runtime takes an empty list for a missing one
+            return default
         if attribute.type == onnx.AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value

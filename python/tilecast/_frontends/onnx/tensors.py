@@ -29,14 +29,13 @@ _DTYPES: dict[int, Any] = {
     TensorProto.BOOL: np.bool_,
 }
 
-# Types that only quantised weights may have: the bits of an element, and a type that holds every value.
-_NARROW: dict[int, tuple[int, Any]] = {
-    TensorProto.INT4: (4, np.int8),
-    TensorProto.UINT4: (4, np.uint8),
-    TensorProto.FLOAT8E4M3FN: (8, np.float16),
-    TensorProto.FLOAT8E4M3FNUZ: (8, np.float16),
-    TensorProto.FLOAT8E5M2: (8, np.float16),
-    TensorProto.FLOAT8E5M2FNUZ: (8, np.float16),
+# Types that only quantised weights may have. They are decoded here, since onnx before 1.19 gives only their bits.
+_NIBBLES: dict[int, Any] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
+_FLOAT8: dict[int, Any] = {
+    TensorProto.FLOAT8E4M3FN: ml_dtypes.float8_e4m3fn,
+    TensorProto.FLOAT8E4M3FNUZ: ml_dtypes.float8_e4m3fnuz,
+    TensorProto.FLOAT8E5M2: ml_dtypes.float8_e5m2,
+    TensorProto.FLOAT8E5M2FNUZ: ml_dtypes.float8_e5m2fnuz,
 }
 
 
@@ -67,7 +66,7 @@ class StoredTensor:
     def value(self, builder: _core.GraphBuilder, *, widen: bool = False) -> _core.Value:
         """With `widen`, types narrower than the graph has are unpacked rather than refused."""
         try:
-            if widen and self.proto.data_type in _NARROW:
+            if widen and self.proto.data_type in _NIBBLES | _FLOAT8:
                 return builder.constant(self._widened())
             if self._value is None:
                 self._value = self._load(_core.GraphBuilder())  # its own, since a body's builder is emptied
@@ -95,14 +94,15 @@ class StoredTensor:
         dtype = dtype_of(self.proto.data_type, f"tensor '{self.proto.name}'")
         data = self._bytes(8 * dtype.itemsize)
         if data is None:
-            return builder.constant(numpy_helper.to_array(self.proto))
+            return builder.constant(numpy_helper.to_array(self.proto).view(dtype))  # bfloat16 may be bits
         array = np.frombuffer(data, np.uint8)
         return builder.raw_constant(dtype, list(self.proto.dims), array != 0 if dtype == np.bool_ else array)
 
     def _widened(self) -> Any:
-        bits, dtype = _NARROW[self.proto.data_type]
-        data = self._bytes(bits)
-        proto = self.proto
-        if data is not None:
-            proto = TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
-        return numpy_helper.to_array(proto).astype(dtype)
+        element_type, count = self.proto.data_type, math.prod(self.proto.dims)
+        data = self._bytes(8 if element_type in _FLOAT8 else 4)
+        packed = np.array(self.proto.int32_data).astype(np.uint8) if data is None else np.frombuffer(data, np.uint8)
+        if element_type in _FLOAT8:
+            return packed.view(_FLOAT8[element_type]).astype(np.float16).reshape(self.proto.dims)
+        at_top = np.stack([packed << 4, packed], axis=1).view(_NIBBLES[element_type])
+        return (at_top >> 4).reshape(-1)[:count].reshape(self.proto.dims)

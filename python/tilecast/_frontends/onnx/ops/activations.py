@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tilecast._core import Arithmetic, Value
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
 
 
@@ -19,7 +22,27 @@ def leaky_relu(node: Node) -> Value:
 
 @op("PRelu")
 def prelu(node: Node) -> Value:
-    return node.input().leaky_relu(node.input(1).broadcast(node.input().shape))
+    x, slope = bounded.matched(node.inputs())
+    return x.leaky_relu(slope.broadcast(x.shape))
+
+
+def _truncated_sum(x: Value, addend: float) -> Value:
+    """Of integers and a float, without the rounding that converting them would bring."""
+    low = x + math.floor(addend)
+    return low if addend == math.floor(addend) else low.apply(Arithmetic.LESS, 0).select(low + 1, low)
+
+
+@op("Shrink")
+def shrink(node: Node) -> Value:
+    """Not by its function body in the standard, which converts the attributes to integers."""
+    given, bias, limit = node.input(), float(node.get("bias")), float(node.get("lambd"))
+    if given.is_float:
+        x, raised, lowered = given, given + bias, given - bias
+    else:
+        x, limit = given.convert(np.int64), math.floor(limit)
+        raised, lowered = _truncated_sum(x, bias), _truncated_sum(x, -bias)
+    above = x.scalar(limit).apply(Arithmetic.LESS, x).select(lowered, x.scalar(0))
+    return x.apply(Arithmetic.LESS, -limit).select(raised, above).convert(given.dtype)
 
 
 @op("Elu")

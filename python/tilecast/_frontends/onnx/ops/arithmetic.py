@@ -8,6 +8,7 @@ import numpy as np
 
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import UnsupportedError
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, Operand, op
 from tilecast._frontends.onnx.tensors import dtype_of
 
@@ -58,17 +59,18 @@ def composed(node: Node) -> Value:
 
 @op(*_CHAINED)
 def chained(node: Node) -> Value:
-    return functools.reduce(lambda a, b: a.apply(_CHAINED[node.op], b), node.inputs())
+    return functools.reduce(lambda a, b: a.apply(_CHAINED[node.op], b), bounded.matched(node.inputs()))
 
 
 @op("Greater", "GreaterOrEqual")
 def greater(node: Node) -> Value:
-    return node.input(1).apply(Arithmetic.LESS if node.op == "Greater" else Arithmetic.LESS_EQUAL, node.input(0))
+    x, other = bounded.matched(node.inputs())
+    return other.apply(Arithmetic.LESS if node.op == "Greater" else Arithmetic.LESS_EQUAL, x)
 
 
 @op("Mean")
 def mean(node: Node) -> Value:
-    first, *others = node.inputs()
+    first, *others = bounded.matched(node.inputs())
     return sum(others, first) / (1 + len(others))
 
 
@@ -79,18 +81,18 @@ def reciprocal(node: Node) -> Value:
 
 @op("Pow")
 def power(node: Node) -> Value:
-    return node.input(0).power(node.input(1))
+    return Value.power(*bounded.matched(node.inputs()))
 
 
 @op("Mod")
 def mod(node: Node) -> Value:
-    x, divisor = node.inputs()
+    x, divisor = bounded.matched(node.inputs())
     return x.apply(Arithmetic.REM, divisor) if node.get("fmod") else x.modulo(divisor)
 
 
 @op("BitShift")
 def bit_shift(node: Node) -> Value:
-    x, bits = node.inputs()
+    x, bits = bounded.matched(node.inputs())
     left = node.choice("direction", {"LEFT": True, "RIGHT": False})
     return x.apply(Arithmetic.SHIFT_LEFT, bits) if left else x.shift_right(bits)
 
@@ -98,7 +100,7 @@ def bit_shift(node: Node) -> Value:
 @op("IsInf")
 def is_inf(node: Node) -> Value:
     x = node.input()
-    found = x.scalar(0).convert(np.bool_).broadcast(x.shape)
+    found = bounded.spread(node.builder, x.scalar(0).convert(np.bool_), bounded.sizes_of(x))
     for name, infinity in [("detect_positive", math.inf), ("detect_negative", -math.inf)]:
         if node.get(name):
             found = found.apply(Arithmetic.OR, x.apply(Arithmetic.EQUAL, infinity))
@@ -107,7 +109,7 @@ def is_inf(node: Node) -> Value:
 
 @op("Where")
 def where(node: Node) -> Value:
-    return node.input(0).select(node.input(1), node.input(2))
+    return Value.select(*bounded.matched(node.inputs()))
 
 
 @op("Clip")
@@ -135,4 +137,5 @@ def dropout(node: Node) -> list[Value]:
     if node.static("training_mode", [False])[0] and node.static("ratio", [0.5])[0] != 0:
         raise UnsupportedError("it is in training mode, which is random; export the model in evaluation mode")
     x = node.input()
-    return [x, x.scalar(1).convert(np.bool_ if node.version >= 10 else x.dtype).broadcast(x.shape)]
+    kept = x.scalar(1).convert(np.bool_ if node.version >= 10 else x.dtype)
+    return [x, bounded.spread(node.builder, kept, bounded.sizes_of(x))]

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from tilecast import _core
 from tilecast._core import Value
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, Operand, op
 
 
 @op("MatMul")
 def matmul(node: Node) -> Value:
-    return node.input(0).matmul(node.input(1))
+    return Value.matmul(*bounded.matched(node.inputs(), but=[-2, -1]))
 
 
 @op("Gemm")

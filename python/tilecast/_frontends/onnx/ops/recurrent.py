@@ -64,6 +64,12 @@ def recurrent(node: Node) -> list[Value]:
     x = swap(node.input())
     zeros = x.scalar(0).broadcast([node.input(1).extent(0), x.extent(1), size])
     hidden, memory = (swap(each) if each else zeros for each in (node.optional(5), node.optional(6)))
+    # As in ONNX Runtime, a sequence of no steps ends in zeros, whatever it started from.
+    if x.extent(0) == 0:
+        hidden = memory = zeros
+    elif lengths := node.optional(4):
+        is_empty = lengths.apply(Arithmetic.EQUAL, 0).unsqueeze(1)
+        hidden, memory = is_empty.select(zeros, hidden), is_empty.select(zeros, memory)
     results = [
         x.unroll(layer, row(hidden, index), row(memory, index), node.optional(4))
         for index, layer in enumerate(_layers(node))

@@ -7,7 +7,6 @@ from tilecast._core import Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
-from tilecast._frontends.values import without_axes
 
 
 @op("Reshape")
@@ -40,9 +39,9 @@ def squeeze(node: Node) -> Value:
     x = node.input()
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     axes = {x.axis(axis) for axis in node.static("axes", ones)}
-    if not axes.issubset(ones):
+    if not axes.issubset([*ones, x.bounded_axis]):
         raise ModelError(f"the axes {sorted(axes)} of the shape {x.shape} are not all of size 1")
-    return without_axes(x, axes)
+    return bounded.squeeze(x, axes)
 
 
 @op("Unsqueeze")
@@ -63,7 +62,7 @@ def transpose(node: Node) -> Value:
 
 @op("Expand")
 def expand(node: Node) -> Value:
-    return bounded.spread(node.builder, node.input(), node.sizes("shape"))
+    return bounded.expand(node.builder, node.input(), node.sizes("shape"))
 
 
 @op("Tile")
@@ -73,7 +72,8 @@ def tile(node: Node) -> Value:
 
 @op("Concat")
 def concat(node: Node) -> Value:
-    return _core.concat(node.inputs(), node.get("axis"))
+    axis = node.input().axis(node.get("axis")) - node.input().rank
+    return _core.concat(bounded.matched(node.inputs(), but=[axis], broadcasts=False), axis)
 
 
 @op("Split")

@@ -79,12 +79,15 @@ def conv_transpose(node: Node) -> Value:
     weights = node.input(1)
     window = _Window.of(node, node.input().shape[2:], weights.shape[2:])
     count = len(window.sizes)
-    extra, wanted = node.get("output_padding", [0] * count), node.get("output_shape")
+    extra, wanted = node.get("output_padding", [0] * count), node.get("output_shape") or None
     if wanted is None and window.auto_pad.startswith("SAME"):
         wanted = [size * stride for size, stride in zip(window.sizes, window.strides, strict=True)]
     if wanted is not None:
         totals = [window.span(axis, window.sizes[axis]) + extra[axis] - wanted[axis - count] for axis in range(count)]
-        window.share_padding(totals)
+        # An output_shape beyond the full result adds to its end.
+        growth = [max(-total, 0) if node.get("output_shape") else 0 for total in totals]
+        window.share_padding([total + more for total, more in zip(totals, growth, strict=True)])
+        extra = [extra[axis] + growth[axis] for axis in range(count)]
     for axis in range(count):
         window.pads[count + axis] -= extra[axis]
     return node.input().conv_transpose(weights, node.optional(2), window.sliding(), node.get("group"))
@@ -92,7 +95,6 @@ def conv_transpose(node: Node) -> Value:
 
 @op("Col2Im")
 def col2im(node: Node) -> Value:
-    """A transposed convolution of each channel, in which each of a block's elements has one tap."""
     x, window = node.input(), _Window.of(node, node.static("image_shape"), node.static("block_shape"))
     taps, count, blocks = math.prod(window.kernel), len(window.sizes), []
     for axis, size in enumerate(window.sizes):
@@ -101,10 +103,7 @@ def col2im(node: Node) -> Value:
         window.pads[count + axis] -= room % window.strides[axis]
     if x.rank != 3 or x.extent(1) % taps or x.extent(2) != math.prod(blocks):
         raise ModelError(f"the shape {x.shape} does not hold {blocks} blocks of {window.kernel}")
-    channels = x.extent(1) // taps
-    one_tap = _core.iota(node.builder, taps).one_hot(taps, 1).convert(x.dtype)
-    weights = one_tap.reshape([taps, 1, *window.kernel]).tile([channels, 1, *[1] * count])
-    return x.reshape([*x.shape[:2], *blocks]).conv_transpose(weights, None, window.sliding(), channels)
+    return x.reshape([x.extent(0), x.extent(1) // taps, *window.kernel, *blocks]).overlap_add(window.sliding())
 
 
 @op("MaxPool")

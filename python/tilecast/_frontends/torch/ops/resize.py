@@ -65,8 +65,11 @@ def _adaptive_average(node: Node, x: Value, axis: int, size: int) -> Value:
             x.reshape([*x.shape[:axis], size, extent // size, *x.shape[axis + 1 :]]).mean([axis + 1]).squeeze(axis + 1)
         )
     starts, ends = _adaptive_windows(extent, size)
-    weights = ((starts <= np.arange(extent)) & (np.arange(extent) < ends)) / (ends - starts)
-    return x.move_axis(axis, -1).matmul(node.cast(node.constant(weights.T))).move_axis(-1, axis)
+    taps, after = starts + np.arange((ends - starts).max()), [1] * (x.rank - 1 - axis)
+    is_inside = node.constant((taps < ends).reshape([*taps.shape, *after]))
+    windows = is_inside.select(x.gather(node.constant(np.minimum(taps, ends - 1)), axis), x.scalar(0))
+    shares = node.cast(node.constant(1 / (ends - starts).reshape([size, *after])))
+    return windows.reduce(Arithmetic.ADD, [axis + 1]).squeeze(axis + 1) * shares
 
 
 @op("adaptive_avg_pool1d", *(f"{prefix}adaptive_avg_pool{count}d" for prefix in ("", "_") for count in (2, 3)))

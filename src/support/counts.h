@@ -1,0 +1,11 @@
+// The counts that give outputs their real sizes, where those depend on data.
+#pragma once
+
+#include <cstdint>
+
+namespace tilecast {
+
+// Stands for a size of 1 whose axis the output then lacks, as after a squeeze that names no axes.
+inline constexpr int64_t kSqueezedCount = -1;
+
+}  // namespace tilecast
