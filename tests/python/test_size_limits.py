@@ -7,6 +7,7 @@ import pytest
 
 import small_models
 import tilecast
+from language_models import LLAMA_8B, write_config
 from onnx_text import parse
 
 
@@ -60,3 +61,8 @@ def test_too_many_commands(tmp_path):
     model = parse("g (float[16384, 16384] a, float[16384, 16384] b) => (y) { y = MatMul(a, b) }")
     message, _ = refusal_of(model, tilecast.target("atom", {"shared_memory.size_kib": 32}), tmp_path)
     assert "limit of 1048576 engine commands" in message
+
+
+def test_caches_that_no_system_holds(tmp_path):
+    with pytest.raises(tilecast.CapacityError, match=r"does not fit DRAM.*TiB.*Not even \d+ devices"):
+        tilecast.LLM(write_config(tmp_path, LLAMA_8B), batch=256, max_len=131072)

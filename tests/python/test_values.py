@@ -108,3 +108,13 @@ def test_a_shard_that_reads_only_padding_beside_another_reader():
     executable = tilecast.compile(model, devices=5)
     tilecast.verify(executable)
     assert_matches(tilecast.Runtime(executable).run(inputs[0]), *reference_outputs(model, *inputs), "dlf16")
+
+
+def test_an_op_that_reads_only_padding_before_another_reader():
+    model = parse(
+        """g (float[1, 8, 1] x) => (y, z) { y = Conv<pads = [1, 1], strides = [3]>(x, w, b)  z = Mul(x, x) }""",
+        w=np.ones((4, 8, 1), np.float32),
+        b=np.float32([1, 2, 3, 4]),
+    )
+    y, z = tilecast.Runtime(tilecast.compile(model, "rebel100")).run(np.full((1, 8, 1), 3, np.float32))
+    assert (y.ravel().tolist(), z.ravel().tolist()) == ([1, 2, 3, 4], [9] * 8)

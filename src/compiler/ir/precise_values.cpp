@@ -40,8 +40,12 @@ bool is_product(const Node& node) {
   return is_any_of<primitive::MatMul, primitive::GroupedMatMul, primitive::Conv>(node);
 }
 bool is_attention(const Node& node) { return is_any_of<primitive::Attention, primitive::PagedAttention>(node); }
-bool is_bias(const Node& node, size_t operand) { return is_attention(node) && operand >= 3; }
 bool is_byte(const Node& node) { return size_bytes(node.type.format) == 1; }
+
+bool is_bias(const Node& node, size_t operand) {
+  using enum primitive::PagedAttention::Operand;
+  return is_attention(node) && (operand == Bias || operand == Optional);
+}
 
 const std::string& name_of_state(const Node& state) { return as<primitive::State>(state)->name; }
 
@@ -164,7 +168,7 @@ class Study {
       return need_of_host_op(call->name, operand);
     }
     if (is_product(node)) return reads_whole_numbers(node) ? Need::Step : Need::None;
-    const bool computes = op && !treats_as_mask(node) && (traits.origin == Origin::Count || op == Exp);
+    const bool computes = op && !treats_as_mask(node) && (traits.origin == Origin::Count || op == Exp || op == Div);
     const bool is_count = (*this)[node.inputs[operand]].origin == Origin::Count;
     return is_count && (computes || is_bias(node, operand)) ? Need::Step : Need::None;
   }
