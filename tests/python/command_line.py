@@ -13,14 +13,14 @@ import tilecast
 _OPTIONAL = "dask distributed huggingface_hub jinja2 onnxruntime safetensors sympy tokenizers torch transformers"
 
 
-def _environment():
+def environment():
     return {**os.environ, "PYTHONPATH": str(Path(tilecast.__file__).parent.parent)}
 
 
 @contextmanager
 def started_python(*arguments, cwd):
     """A process that is killed when the block ends."""
-    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=_environment()) as process:
+    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=environment()) as process:
         try:
             yield process
         finally:
@@ -29,16 +29,14 @@ def started_python(*arguments, cwd):
 
 def run_python(*arguments, cwd=None):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, env=_environment(), capture_output=True, text=True, timeout=300, check=False
-    )
+    return subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True, timeout=300, check=False)
 
 
 def run_on_terminal(*arguments, cwd):
     """The standard output of a command that must succeed, and what it wrote to standard error, which is a terminal."""
     ours, theirs = pty.openpty()
     command, shown = [sys.executable, "-m", "tilecast", *map(str, arguments)], b""
-    with subprocess.Popen(command, cwd=cwd, env=_environment(), stdout=subprocess.PIPE, stderr=theirs) as process:
+    with subprocess.Popen(command, cwd=cwd, env=environment(), stdout=subprocess.PIPE, stderr=theirs) as process:
         os.close(theirs)
         with suppress(OSError):  # how Linux says that the other end has closed
             while piece := os.read(ours, 4096):

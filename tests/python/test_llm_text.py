@@ -57,7 +57,7 @@ def test_streamed_pieces_add_up_to_the_results(llm):
 
 
 def test_a_stream_never_splits_a_character(codec):
-    tokens, stream = codec.encode("a日本").ids, TextStream(Tokenizer(codec.to_str()))
+    tokens, stream = codec.encode("a日本").ids, TextStream(Tokenizer({"tokenizer.json": codec.to_str()}), [])
     pieces = [stream.fresh_text(tokens[: at + 1], is_last=False) for at in range(len(tokens))]
     assert list(filter(None, pieces)) == ["a", "日", "本"]
 

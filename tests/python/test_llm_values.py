@@ -40,7 +40,7 @@ def test_the_description_is_right_before_any_compiling(tmp_path, family):
 
     prompts = seeded_prompts(29, 3)
     decoder = Decoder(sizes, interpret)
-    steps = list(decoder.steps(prompts, 6, np.argmax, []))
+    steps = list(decoder.steps(prompts, 6, lambda _, logits: int(logits.argmax()), []))
     for row, prompt in enumerate(prompts):
         wanted = reference_of(FAMILIES[family])(prompt + [step.tokens[row] for step in steps[:-1]])[-6:]
         np.testing.assert_allclose([step.logits[row] for step in steps], wanted, rtol=0, atol=1e-4)

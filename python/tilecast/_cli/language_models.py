@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,6 +40,9 @@ def generate(
     top_k: Annotated[int | None, typer.Option(metavar="K", help="Sample among the K likeliest tokens.")] = None,
     top_p: Annotated[float | None, typer.Option(metavar="P", help="Sample within this much probability.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Make sampling repeatable.")] = None,
+    generation_config: Annotated[
+        bool, typer.Option(help="Follow the checkpoint's repetition penalty, banned tokens and least length.")
+    ] = True,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the compiled model.")] = None,
     *,
     flags: CompileFlags,
@@ -55,13 +59,14 @@ def generate(
     if save is not None:
         llm.save(save)
     llm.generate(
-        sys.stdin.buffer.read().decode(errors="surrogateescape") if text is None else text,
+        sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape") if text is None else text,
         max_new_tokens,
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
         seed=seed,
         chat=chat,
+        use_generation_config=generation_config,
         stream=lambda _index, piece: print_piece(piece),
     )
     print()
@@ -94,12 +99,14 @@ def estimate(
 def _model_files(model: str) -> list[Path]:
     """An executable in a checkpoint's folder is no part of it, and neither is a trace."""
     path = Path(model)
-    return [path, *(each for each in path.glob("*") if each.suffix in (".json", ".jinja", ".safetensors"))]
+    return [path, *(each for each in path.glob("*") if each.suffix in (".json", ".jinja", ".model", ".safetensors"))]
 
 
 def _open(model: str, flags: CompileFlags, *, timing_only: bool = False, **sizes: Any) -> tilecast.LLM:
     given = {name: size for name, size in sizes.items() if size is not None}
     if not is_executable(Path(model)):
+        if "max_len" not in given:  # then only a sequence that is really so long gets a warning
+            warnings.filterwarnings("ignore", "max_len=")
         return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **given)
     if given or flags != CompileFlags():
         raise already_compiled(model)

@@ -51,9 +51,9 @@ class Blocks:
         self.builder.set_layer(name)
         return x.rms_normalise([x.rank - 1], epsilon) * self.weight(f"{name}.weight", x.extent(-1))
 
-    def linear(self, name: str, x: Value, outputs: int, *, bias: bool = False, tied_to: str | None = None) -> Value:
+    def linear(self, name: str, x: Value, outputs: int, *, bias: bool = False) -> Value:
         self.builder.set_layer(name)
-        product = x.matmul(self.weight(f"{tied_to or name}.weight", outputs, x.extent(-1)).transpose([1, 0]))
+        product = x.matmul(self.weight(f"{name}.weight", outputs, x.extent(-1)).transpose([1, 0]))
         return product + self.weight(f"{name}.bias", outputs) if bias else product
 
     def last_tokens(self, x: Value) -> Value:

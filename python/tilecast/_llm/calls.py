@@ -139,16 +139,23 @@ class Decoder:
     run: Callable[[Call], Logits]
 
     def steps(
-        self, prompts: Sequence[Sequence[int]], count: int, choose: Callable[[Logits], int], end_tokens: Sequence[int]
+        self,
+        prompts: Sequence[Sequence[int]],
+        count: int,
+        choose: Callable[[int, Logits], int],
+        end_tokens: Sequence[int],
     ) -> Iterator[Step]:
-        """Continues at most a batch of prompts, each by `count` tokens or up to one of `end_tokens`."""
+        """Continues at most a batch of prompts, each by `count` tokens or up to one of `end_tokens`.
+
+        `choose` takes a place and its logits.
+        """
         phase, calls = PREFILL, list(prefill_calls(self.ports, prompts))
         for made in range(count):
             logits: dict[int, Logits] = {}
             for work in calls:
                 call = self.ports.call(phase, work)
                 logits.update(zip((each.place for each in work), self.run(call)[call.rows], strict=True))
-            tokens = {place: choose(row) for place, row in logits.items()}
+            tokens = {place: choose(place, row) for place, row in logits.items()}
             yield Step(tokens, logits)
             going = [Work(at, len(prompts[at]) + made, [t]) for at, t in tokens.items() if t not in end_tokens]
             if not going:

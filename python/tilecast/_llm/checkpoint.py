@@ -1,6 +1,8 @@
 """A checkpoint's tensors, mapped where they lie. The safetensors package would copy each one."""
 
 import math
+import reprlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,43 +10,76 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast import _core
 from tilecast._errors import FileError, UnsupportedError
 from tilecast._files import parse_json, reading
 from tilecast._frontends.files import map_file
 from tilecast._llm.source import Source
 
 _SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
-_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_INDEX_SUFFIX = ".index.json"
+_ADAPTER = "adapter_config.json"
+_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000
 
 
-def read_weights(source: Source) -> dict[str, _core.Constant] | None:
-    """None if the source has no safetensors files."""
-    single = source.find(_SINGLE)
-    paths = _shards(source) if single is None else [single]
-    return {name: tensor for path in paths for name, tensor in _read_file(path).items()} if paths else None
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    stored_as: str  # as safetensors names the type
+    shape: list[int]
+    data: NDArray[np.uint8]
+
+    @property
+    def float_dtype(self) -> np.dtype[Any]:
+        if self.stored_as not in _FLOATS:
+            raise UnsupportedError(
+                f"the tensor {self.name!r} is stored as {self.stored_as}; give a checkpoint in {', '.join(_FLOATS)}"
+            )
+        return np.dtype(_FLOATS[self.stored_as])
+
+    def equals(self, other: "StoredTensor") -> bool:
+        mine, theirs = (each.data.view(each.float_dtype) for each in (self, other))
+        if self.stored_as == other.stored_as:
+            return self.shape == other.shape and np.array_equal(self.data, other.data)
+        return self.shape == other.shape and np.array_equal(mine.astype(np.float32), theirs.astype(np.float32))
 
 
-def _shards(source: Source) -> list[Path]:
-    index = source.json(_INDEX)
-    if not index:
-        return []
-    files = index.get("weight_map")
-    if not isinstance(files, dict) or not all(isinstance(f, str) and Path(f).name == f for f in files.values()):
-        raise FileError(f"the {_INDEX} of {source.name} must map each tensor to a file beside it; fetch it again")
-    paths = []
-    for file in sorted(set(files.values())):
+def read_weights(source: Source, named_file: object = None) -> dict[str, StoredTensor] | None:
+    """None if the source has no safetensors files. `named_file` is the config's `transformers_weights`."""
+    if named_file is not None and not (_is_beside(named_file) and source.find(str(named_file))):
+        raise FileError(
+            f"the config's transformers_weights is {reprlib.repr(named_file)}, but no such file is beside it"
+        )
+    first = str(named_file or (_SINGLE if source.find(_SINGLE) else _SINGLE + _INDEX_SUFFIX))
+    if source.find(first) is None:
+        return None
+    if source.find(_ADAPTER):
+        raise UnsupportedError(
+            f"{source.name} has an {_ADAPTER}, and adapters are not applied. Merge it into the weights with PEFT's "
+            "merge_and_unload, or remove it"
+        )
+    tensors: dict[str, StoredTensor] = {}
+    for file in _shards(source, first) if first.endswith(_INDEX_SUFFIX) else [first]:
         path = source.find(file)
         if path is None:
             raise FileError(f"the shard {file} is missing from {source.name}, whose index lists it; fetch it again")
-        paths.append(path)
-    return paths
+        tensors |= _read_file(path)
+    return tensors
 
 
-def _read_file(path: Path) -> dict[str, _core.Constant]:
+def _is_beside(file: object) -> bool:
+    return isinstance(file, str) and Path(file).name == file
+
+
+def _shards(source: Source, index: str) -> list[str]:
+    files = source.json(index).get("weight_map")
+    if not isinstance(files, dict) or not all(map(_is_beside, files.values())):
+        raise FileError(f"the {index} of {source.name} must map each tensor to a file beside it; fetch it again")
+    return sorted(set(files.values()))
+
+
+def _read_file(path: Path) -> dict[str, StoredTensor]:
     try:
         with reading(path):
             contents = np.frombuffer(map_file(path, "the checkpoint") if path.stat().st_size else b"", np.uint8)
@@ -59,14 +94,11 @@ def _read_file(path: Path) -> dict[str, _core.Constant]:
         raise FileError(f"{path} is not a whole safetensors file ({error}); fetch it again") from None
 
 
-def _tensor(name: str, record: dict[str, Any], data: NDArray[np.uint8]) -> _core.Constant:
-    if record["dtype"] not in _DTYPES:
-        raise UnsupportedError(
-            f"the tensor {name!r} is stored as {record['dtype']}; give a checkpoint in {', '.join(_DTYPES)}"
-        )
-    dtype, shape, (start, end) = np.dtype(_DTYPES[record["dtype"]]), record["shape"], record["data_offsets"]
-    if not all(isinstance(size, int) and 0 <= size <= len(data) for size in (*shape, start, end)):
+def _tensor(name: str, record: dict[str, Any], data: NDArray[np.uint8]) -> StoredTensor:
+    """Its type matters only if the model uses it."""
+    stored_as, shape, (start, end) = record["dtype"], record["shape"], record["data_offsets"]
+    if not all(isinstance(size, int) and size >= 0 for size in (*shape, start, end)) or end > len(data):
         raise ValueError(f"{name!r} reaches past its end")
-    if end - start != math.prod(shape) * dtype.itemsize:
+    if stored_as in _FLOATS and end - start != math.prod(shape) * np.dtype(_FLOATS[stored_as]).itemsize:
         raise ValueError(f"the bytes of {name!r} do not match its shape")
-    return _core.Constant(dtype, shape, data[start:end])
+    return StoredTensor(name, stored_as, shape, data[start:end])

@@ -10,11 +10,14 @@ Settings = dict[str, Any]
 
 _MAX_SIZE = 1 << 24
 _MAX_LAYERS = 4096
-_QWEN = {"num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28}
+_QWEN = {"num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28, "max_position_embeddings": 32768}
 # Each family's class in transformers, and the values that it gives to absent keys.
 _FAMILIES: dict[str, tuple[str, Settings]] = {
-    "llama": ("LlamaForCausalLM", {}),
-    "mistral": ("MistralForCausalLM", {"num_key_value_heads": 8, "sliding_window": 4096}),
+    "llama": ("LlamaForCausalLM", {"max_position_embeddings": 2048}),
+    "mistral": (
+        "MistralForCausalLM",
+        {"num_key_value_heads": 8, "sliding_window": 4096, "max_position_embeddings": 131072},
+    ),
     "qwen2": ("Qwen2ForCausalLM", _QWEN),
     "qwen3": ("Qwen3ForCausalLM", {**_QWEN, "head_dim": 128}),
 }
@@ -29,6 +32,9 @@ _FIXED: dict[str, tuple[object, ...]] = {
     "quantization_config": (),
     "dual_chunk_attention_config": (),
     "attention_chunk_size": (),
+    "per_layer_config": ({},),
+    "configuration_files": (),
+    "num_kv_shared_layers": (0,),
     "attn_logit_softcapping": (),
     "final_logit_softcapping": (),
 }
@@ -53,19 +59,14 @@ def decoder_config(given: Settings) -> DecoderConfig:
     config.mlp_bias = family == "llama" and _flag(settings, "mlp_bias")
     config.qk_norm = family == "qwen3"
     config.tied_embeddings = _flag(settings, "tie_word_embeddings")
-    has_window = family == "mistral" or _flag(settings, "use_sliding_window")
-    config.window = _size(settings, "sliding_window", 0, lowest=0) if has_window else 0
-    config.sliding = _sliding_layers(settings, config.window)
+    has_window = family == "mistral" or (family != "llama" and _flag(settings, "use_sliding_window"))
+    config.window = _size(settings, "sliding_window") if has_window and settings["sliding_window"] is not None else 0
+    first_sliding = 0 if family == "mistral" else _size(settings, "max_window_layers", 0, lowest=0)
+    config.sliding = _sliding_layers(settings, config.window, first_sliding)
+    if given.get("max_position_embeddings") is not None:
+        stretch = config.rotary.factor if config.rotary.band is None else 1
+        config.positions = int(_positive(given, "max_position_embeddings") * max(stretch, 1))
     return config
-
-
-def end_tokens(*configs: Settings) -> list[int]:
-    """The end-of-text tokens of the first config that names any."""
-    named: Any = next((each["eos_token_id"] for each in configs if each.get("eos_token_id") is not None), [])
-    tokens = named if isinstance(named, list) else [named]
-    if not all(isinstance(token, int) for token in tokens):
-        raise ModelError(f"eos_token_id must be a token's number or a list of them, not {reprlib.repr(named)}")
-    return tokens
 
 
 def _family(settings: Settings) -> str:
@@ -126,6 +127,7 @@ def _rotary(settings: Settings) -> RotaryConfig:
         raise UnsupportedError(f"the setting {key} = {rope!r:.200} is not supported; it must be one set of numbers")
     kind = rope.get("rope_type") or rope.get("type")
     rope = {"original_max_position_embeddings": settings.get("max_position_embeddings"), **rope, "rope_type": kind}
+    rope |= {key: value for key, value in settings.items() if key == "original_max_position_embeddings"}
     _refuse_others(rope, {"rope_type": ("default", "linear", "llama3"), **_FIXED})
     theta = _positive(rope, "rope_theta", _positive(settings, "rope_theta", 10000))
     if kind == "llama3":
@@ -135,11 +137,10 @@ def _rotary(settings: Settings) -> RotaryConfig:
     return RotaryConfig(theta, _positive(rope, "factor") if kind == "linear" else 1)
 
 
-def _sliding_layers(settings: Settings, window: int) -> list[bool]:
+def _sliding_layers(settings: Settings, window: int, first: int) -> list[bool]:
     layers = _size(settings, "num_hidden_layers", highest=_MAX_LAYERS)
     kinds = settings.get("layer_types")
     if kinds is None:
-        first = _size(settings, "max_window_layers", 0, lowest=0)
         return [window > 0 and layer >= first for layer in range(layers)]
     if not isinstance(kinds, list) or len(kinds) != layers:
         raise ModelError(f"layer_types must list each of the {layers} layers, not {reprlib.repr(kinds)}")

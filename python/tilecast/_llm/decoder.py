@@ -8,6 +8,7 @@ from tilecast._errors import ModelError
 from tilecast._llm.blocks import Blocks
 from tilecast._llm.cache import Cache
 from tilecast._llm.calls import Sizes
+from tilecast._llm.checkpoint import StoredTensor
 from tilecast._llm.description import DecoderConfig
 from tilecast._llm.rotary import rotate
 from tilecast._llm.weights import Weights
@@ -16,7 +17,7 @@ _EMBEDDING = "model.embed_tokens"
 
 
 def describe_decoder(
-    config: DecoderConfig, sizes: Sizes, tensors: Mapping[str, _core.Constant] | None, kv_precision: str | None = None
+    config: DecoderConfig, sizes: Sizes, tensors: Mapping[str, StoredTensor] | None, kv_precision: str | None = None
 ) -> _core.Module:
     """Without tensors, the model can only be timed."""
     if config.heads % config.kv_heads:
@@ -26,6 +27,8 @@ def describe_decoder(
     if config.head_size % 2:
         raise ModelError(f"head_dim is {config.head_size}, but rotary embeddings need an even number")
     weights, graphs = Weights(tensors), []
+    if config.tied_embeddings:
+        weights.tie("lm_head.weight", f"{_EMBEDDING}.weight")
     for name, sequences, queries in sizes.entries:
         blocks = Blocks(weights, sequences, queries, sizes.max_len)
         blocks.builder.output("logits", _logits(config, blocks, Cache(blocks, sizes, config.window, kv_precision)))
@@ -66,4 +69,4 @@ def _logits(config: DecoderConfig, blocks: Blocks, cache: Cache) -> Value:
         x = x + attention(f"{name}.self_attn", norm(f"{name}.input_layernorm", x), slides=slides)
         x = x + mlp(f"{name}.mlp", norm(f"{name}.post_attention_layernorm", x))
     last = norm("model.norm", blocks.last_tokens(x))
-    return blocks.linear("lm_head", last, config.vocabulary, tied_to=_EMBEDDING if config.tied_embeddings else None)
+    return blocks.linear("lm_head", last, config.vocabulary)

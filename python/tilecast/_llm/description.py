@@ -36,5 +36,6 @@ class DecoderConfig:
     mlp_bias: bool = False
     qk_norm: bool = False
     tied_embeddings: bool = False
+    positions: int | None = None  # that it was made for, if its config says
     window: int = 0  # in a sliding layer a token sees so many tokens, itself included
     sliding: list[bool] = field(default_factory=list)  # one for each layer

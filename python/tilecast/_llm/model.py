@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import reprlib
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -25,9 +26,10 @@ from tilecast._llm.cache import KV_PRECISIONS
 from tilecast._llm.calls import DECODE, PREFILL, Call, Decoder, Logits, Ports, Sizes, Work, ring_rows
 from tilecast._llm.calls_v1 import SizesV1
 from tilecast._llm.checkpoint import read_weights
-from tilecast._llm.config import decoder_config, end_tokens
+from tilecast._llm.config import decoder_config
 from tilecast._llm.decoder import describe_decoder
 from tilecast._llm.estimate import Run, timed
+from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.prompts import Prompt, as_batch, read_prompt
 from tilecast._llm.sampling import Sampler
@@ -92,13 +94,17 @@ class LLM:
         config = decoder_config(settings)
         ring = ring_rows(config.window if any(config.sliding) else 0, max_len)
         sizes = Sizes(batch, max_len, chunk, ring, config.vocabulary, block_size, smaller_batches)
-        tensors = None if timing_only else read_weights(files)
+        tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
+        generation = read_generation_settings(files, settings) if tensors else {}
         metadata = {
             "ports": sizes.VERSION,
             "sizes": asdict(sizes),
             "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
-            "end_tokens": end_tokens(files.json("generation_config.json"), settings) if tensors else [],
+            "end_tokens": token_list(generation, "eos_token_id"),
+            "token_rules": asdict(TokenRules.read(generation)),
+            "positions": config.positions,
         }
+        _warn_past_positions(f"max_len={max_len}", max_len, config.positions)
         with progress_bar("Compiling"):
             executable = compile_graph(
                 lambda: describe_decoder(config, sizes, tensors, kv_precision),
@@ -124,7 +130,9 @@ class LLM:
         metadata = json.loads(executable._core.metadata)["llm"]
         self._executable = executable
         self._sizes = _PORTS[metadata.get("ports", 1)](**metadata["sizes"])
-        self._tokenizer = Tokenizer(**metadata["tokenizer"])
+        self._tokenizer = Tokenizer.from_saved(metadata["tokenizer"])
+        self._rules = TokenRules(**metadata.get("token_rules", {}))
+        self._positions: int | None = metadata.get("positions")
         self._end_tokens: list[int] = metadata["end_tokens"]
         self._turn = threading.RLock()
         self._is_generating = False
@@ -151,6 +159,7 @@ class LLM:
         ignore_eos: bool = False,
         stream: Stream | None = None,
         return_logits: bool = False,
+        use_generation_config: bool = True,
     ) -> Any:
         """Continues a prompt, or each of a list of prompts. Text gives the new text, and ids give the new ids.
 
@@ -165,6 +174,7 @@ class LLM:
             ignore_eos: Goes on past end-of-text tokens.
             stream: Is called with a prompt's index and each new piece of text, or each new id, as it is made.
             return_logits: Returns (results, logits of prompts x steps x vocabulary), with NaN after a sequence's end.
+            use_generation_config: Follows the checkpoint's repetition penalty, banned tokens and least length.
         """
         if self._executable.precision in NARROW_PRECISIONS:
             raise InputError(
@@ -180,14 +190,20 @@ class LLM:
             raise InputError(f"stream must be a function of (index, piece), not {reprlib.repr(stream)}")
         count = checked_integer("max_new_tokens", max_new_tokens, 0)
         sampler = Sampler(temperature, top_k, top_p, seed)
+        rules = self._rules if use_generation_config else TokenRules()
+        rules.check_followed()
         given, is_single = as_batch(prompts)
         read = [read_prompt(each, self._tokenizer, self._sizes.vocabulary, chat=chat) for each in given]
         self._check_length(max(len(prompt.tokens) for prompt in read), count)
 
         replies = [_Reply(prompt, self._tokenizer) for prompt in read]
         ends = [] if ignore_eos else self._end_tokens
+
+        def choose(index: int, logits: Logits) -> int:
+            return sampler(rules.apply(logits, read[index].tokens, replies[index].tokens, self._end_tokens))
+
         with self._own_cache():
-            for index, token, logits in self._tokens(read, count, sampler, ends):
+            for index, token, logits in self._tokens(read, count, choose, ends):
                 reply = replies[index]
                 reply.tokens.append(token)
                 if return_logits:
@@ -236,6 +252,7 @@ class LLM:
                 f"a prompt of {prompt_tokens} tokens and {new_tokens} new ones do not fit max_len="
                 f"{self._sizes.max_len}. Ask for fewer, or compile with max_len={total} (--max-len {total})"
             )
+        _warn_past_positions(f"a sequence of {total} tokens", total, self._positions)
 
     @contextmanager
     def _own_cache(self) -> Iterator[None]:
@@ -249,13 +266,13 @@ class LLM:
                 self._is_generating = False
 
     def _tokens(
-        self, prompts: Sequence[Prompt], count: int, sampler: Sampler, ends: Sequence[int]
+        self, prompts: Sequence[Prompt], count: int, choose: Callable[[int, Logits], int], ends: Sequence[int]
     ) -> Iterator[tuple[int, int, Logits]]:
         """A prompt's index, its next token, and the logits behind that. Prompts run a batch at a time."""
         decoder = Decoder(self._sizes, self._run)
         for first in range(0, len(prompts), self._sizes.batch):
             batch = [prompt.tokens for prompt in prompts[first : first + self._sizes.batch]]
-            for step in decoder.steps(batch, count, sampler, ends):
+            for step in decoder.steps(batch, count, lambda place, logits: choose(first + place, logits), ends):  # noqa: B023
                 for row, token in step.tokens.items():
                     yield first + row, token, step.logits[row]
 
@@ -267,6 +284,15 @@ class LLM:
         arrays: list[object] = [call.inputs[port.name] for port in self._executable._core.inputs(call.entry)]
         outputs = self._runtime.run(call.entry, arrays, raise_if_exiting)
         return cast("Logits", outputs[0])
+
+
+def _warn_past_positions(what: str, length: int, positions: int | None) -> None:
+    if positions is not None and length > positions:
+        warnings.warn(
+            f"{what} exceeds the {positions} positions that the model was made for (max_position_embeddings). "
+            "Beyond them its text is likely to be poor",
+            stacklevel=3,
+        )
 
 
 def _integers(name: str, given: Any, lowest: int, highest: int) -> list[int]:
@@ -288,15 +314,15 @@ class _Reply:
     def __init__(self, prompt: Prompt, tokenizer: Tokenizer) -> None:
         self.tokens: list[int] = []
         self.logits: list[Logits] = []
-        self._is_text = prompt.is_text
+        self._prompt = prompt
         self._tokenizer = tokenizer
-        self._text = TextStream(tokenizer)
+        self._text = TextStream(tokenizer, prompt.tokens)
 
     def newest_piece(self, *, is_last: bool) -> str | int:
-        return self._text.fresh_text(self.tokens, is_last=is_last) if self._is_text else self.tokens[-1]
+        return self._text.fresh_text(self.tokens, is_last=is_last) if self._prompt.is_text else self.tokens[-1]
 
     def result(self) -> str | list[int]:
-        return self._tokenizer.decode(self.tokens) if self._is_text else self.tokens
+        return self._tokenizer.continuation(self._prompt.tokens, self.tokens) if self._prompt.is_text else self.tokens
 
 
 def _stacked_logits(replies: Sequence[_Reply], vocabulary: int) -> Logits:

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tilecast._errors import FileError
-from tilecast._extras import needs_extra
-from tilecast._files import read_json, read_text, reading
+from tilecast._files import read_json, reading
+from tilecast._llm.hub import Repository
 
 CONFIG = "config.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -21,10 +22,7 @@ class Source:
     name: str
     config: Path
     find: Callable[[str], Path | None]  # a file by its name; the hub's are downloaded
-
-    def text(self, file: str) -> str | None:
-        path = self.find(file)
-        return None if path is None else read_text(path)
+    is_on_hub: bool = False
 
     def json(self, file: str) -> dict[str, Any]:
         """Empty if there is no such file."""
@@ -45,37 +43,11 @@ def open_source(name: str) -> Source:
         return _with_config(name, lambda file: path / file if (path / file).is_file() else None)
     if path.suffix == ".json" or not _HUB_NAME.fullmatch(name):
         raise FileError(f"there is no file or folder {name}, and it is not a Hugging Face name such as Qwen/Qwen3-4B")
-    return _with_config(name, lambda file: _download(name, file))
+    return _with_config(name, cache(Repository(name, CONFIG).find), is_on_hub=True)
 
 
-def _with_config(name: str, find: Callable[[str], Path | None]) -> Source:
+def _with_config(name: str, find: Callable[[str], Path | None], *, is_on_hub: bool = False) -> Source:
     config = find(CONFIG)
     if config is None:
         raise FileError(f"{name} has no {CONFIG}, so it is not a checkpoint in the Hugging Face layout")
-    return Source(name, config, find)
-
-
-def _download(name: str, file: str) -> Path | None:
-    with needs_extra("llm", f"{name} is not a local folder, and downloading it"):
-        from huggingface_hub import errors, hf_hub_download
-    try:
-        return Path(hf_hub_download(name, file))
-    except errors.GatedRepoError:
-        raise FileError(
-            f"{name} is gated. Accept its licence on its Hugging Face page, then run `hf auth login` or set HF_TOKEN. "
-            f"For an estimate, a copy of its {CONFIG} is enough"
-        ) from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise FileError(
-            f"{name} is neither a local folder nor a model on the Hugging Face hub. Check the spelling; "
-            "a private model needs `hf auth login` or HF_TOKEN"
-        ) from None
-    except Exception as error:  # each version of the hub's client has other errors for a failed connection
-        # Without a connection, a file that is not in the cache counts as absent, so that a cached model still opens.
-        if isinstance(error, errors.EntryNotFoundError) and file != CONFIG:
-            return None
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise FileError(
-            f"{name} is not a local folder, and its {file} could not be had from the Hugging Face hub ({cause}). "
-            "Check the spelling, your access to the model and the connection"
-        ) from None
+    return Source(name, config, find, is_on_hub)

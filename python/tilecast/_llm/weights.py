@@ -8,26 +8,42 @@ from numpy.typing import NDArray
 
 from tilecast._core import Constant
 from tilecast._errors import ModelError
+from tilecast._llm.checkpoint import StoredTensor
 
 
 class Weights:
     """Without a checkpoint, the tensors have shapes but no data."""
 
-    def __init__(self, checkpoint: Mapping[str, Constant] | None) -> None:
+    def __init__(self, checkpoint: Mapping[str, StoredTensor] | None) -> None:
         self._checkpoint = checkpoint
+        self._aliases: dict[str, str] = {}
         self._made: dict[Hashable, Constant] = {}
 
+    def tie(self, name: str, other: str) -> None:
+        """Makes two tensors one. As in transformers, either may be the stored one, and two that differ stay apart."""
+        first, second = self._find(name), self._find(other)
+        if first is None or (second is not None and first.equals(second)):
+            self._aliases[name] = other
+        elif second is None:
+            self._aliases[other] = name
+
     def stored(self, name: str, shape: Sequence[int]) -> Constant:
+        name = self._aliases.get(name, name)
         if self._checkpoint is None:
             return self._once(name, lambda: Constant(np.float32, shape, None))
-        if name not in self._checkpoint:
+        tensor = self._find(name)
+        if tensor is None:
             raise ModelError(f"the checkpoint has no tensor '{name}', which its config.json calls for")
-        tensor = self._checkpoint[name]
         if tensor.shape != list(shape):
             raise ModelError(
                 f"the checkpoint's tensor '{name}' is {tensor.shape}, but its config.json calls for {list(shape)}"
             )
-        return tensor
+        return self._once(name, lambda: Constant(tensor.float_dtype, shape, tensor.data))
+
+    def _find(self, name: str) -> StoredTensor | None:
+        """A checkpoint that was saved from the model without its head lacks the first part of each name."""
+        tensors = self._checkpoint or {}
+        return tensors.get(name) or (tensors.get(name.partition(".")[2]) if name.count(".") > 1 else None)
 
     def computed(self, key: Hashable, shape: Sequence[int], compute: Callable[[], NDArray[Any]]) -> Constant:
         """A table of float32 that follows from the config."""
