@@ -1,6 +1,7 @@
 // Attention with a running softmax, so that no more than a tile of scores ever exists. Each turn takes the softmax of
 // one tile of keys against that tile's own maximum. The turns of a row are then merged, each weighted by how its
 // maximum compares with the largest so far.
+#include <algorithm>
 #include <limits>
 
 #include "compute_library/programs.h"
@@ -10,6 +11,12 @@ namespace tilecast {
 namespace {
 
 using enum attention::Input;
+
+// In which the values are multiplied by their weights.
+Format weights_format(const Kernel& attention) {
+  const Format values = attention.inputs[kValue].format;
+  return size_bytes(values) > 1 ? values : attention.inputs[kQuery].format;
+}
 
 class AttentionWriter {
  public:
@@ -38,6 +45,19 @@ class AttentionWriter {
     loop_.run({stage(1, &AttentionWriter::score), stage(2, &AttentionWriter::soften), stage(3, &AttentionWriter::mix),
                stage(0, &AttentionWriter::load_query_and_key), stage(4, &AttentionWriter::merge),
                Stage{5, true, [this](const Turn& turn) { loop_.store(turn); }}});
+  }
+
+  // Writes the vector work of single turns, to see what it is. The kernel must have a carry.
+  AttentionOutline outline() {
+    const Turn turn{.origin = std::vector<Scalar>(kernel_.rank()), .extents = std::vector<Scalar>(kernel_.rank(), 1)};
+    AttentionOutline outline{.buffers = loop_.requests()};
+    soften(turn);
+    outline.only_turn = outline.merging_turn = loop_.take_passes();
+    normalise({mixed_, maxima_, sums_}, turn);
+    std::ranges::move(loop_.take_passes(), std::back_inserter(outline.only_turn));
+    absorb(carry_in(running_), turn);
+    std::ranges::move(loop_.take_passes(), std::back_inserter(outline.merging_turn));
+    return outline;
   }
 
  private:
@@ -199,9 +219,13 @@ class AttentionWriter {
 
 }  // namespace
 
-Format weights_format(const Kernel& attention) {
-  const Format values = attention.inputs[kValue].format;
-  return size_bytes(values) > 1 ? values : attention.inputs[kQuery].format;
+AttentionOutline outline_attention(const Kernel& kernel) {
+  Kernel carrying = kernel;
+  carrying.suspends = true;
+  carrying.paging.reset();
+  const Shape part = kernel.smallest_part();
+  Tiling unused{.spread = {.share = part}, .tile = part};
+  return AttentionWriter(carrying, true, unused).outline();
 }
 
 void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling) {

@@ -152,6 +152,12 @@ int64_t Kernel::macs() const {
   return element_count(useful);
 }
 
+Format format_of(const Kernel& kernel, const Term& term) {
+  if (term.kind == Term::Kind::Input) return kernel.inputs[term.value].format;
+  if (term.kind == Term::Kind::Step) return kernel.body[term.value].format;
+  return term.kind == Term::Kind::Accumulator ? kernel.accumulator : term.format;
+}
+
 Access restricted(Access access, const Box& box) {
   for (Dim& dim : access.dims) {
     const int64_t position = dim.position(box.begin);

@@ -190,6 +190,8 @@ struct Kernel {
   int64_t macs() const;
 };
 
+Format format_of(const Kernel& kernel, const Term& term);
+
 // The part of the work inside a box of the axes. Each access shrinks to the elements that it still reads.
 Kernel restricted(Kernel kernel, const Box& box);
 Access restricted(Access access, const Box& box);

@@ -1,14 +1,12 @@
 #include "compute_library/library.h"
 
 #include <algorithm>
-#include <array>
 
 #include "compute_library/programs.h"
 #include "compute_library/routed.h"
 #include "compute_library/tile_cost.h"
 #include "compute_library/tile_search.h"
-#include "isa/cost.h"
-#include "isa/scalar_core.h"
+#include "isa/script.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -37,44 +35,6 @@ EngineWork::Launch launch_of(const Tiling& tiling, const Kernel& kernel, const B
   return launch;
 }
 
-// Times a program as if no transfer competed with it.
-class QuietTimer : public EngineListener {
- public:
-  QuietTimer(const Target& target, int64_t engines) : target_(target), port_rate_(port_bytes_per_ns(target, engines)) {}
-
-  void issue(const TileOp& op, int64_t cycle) override {
-    advance(cycle);
-    double& free_ns = free_ns_.at(static_cast<size_t>(unit_of(op.kind)));
-    if (unit_of(op.kind) == Unit::LoadStore) {
-      free_ns = std::max(free_ns, now_ns_ + target_.engine.port_latency_ns) +
-                static_cast<double>(port_bytes(target_, op)) / port_rate_;
-    } else {
-      free_ns = std::max(free_ns, now_ns_) + compute_ns(target_, op);
-    }
-  }
-
-  void wait(uint8_t unit_mask, int64_t cycle) override {
-    advance(cycle);
-    for (size_t unit = 0; unit < free_ns_.size(); ++unit) {
-      if ((unit_mask >> unit & 1) != 0) now_ns_ = std::max(now_ns_, free_ns_.at(unit));
-    }
-  }
-
-  double now_ns() const { return now_ns_; }
-
- private:
-  void advance(int64_t cycle) {
-    now_ns_ += cycles_ns(target_, static_cast<double>(cycle - cycle_));
-    cycle_ = cycle;
-  }
-
-  const Target& target_;
-  double port_rate_;
-  double now_ns_ = 0;
-  int64_t cycle_ = 0;
-  std::array<double, kUnitCount> free_ns_{};
-};
-
 // The first engine has a full share. Its operands are not placed yet, so they are packed densely for the occasion.
 double time_first_engine(const Target& target, const Tiling& tiling, const Kernel& whole) {
   const Box share = Box::whole(tiling.spread.share);
@@ -90,9 +50,9 @@ double time_first_engine(const Target& target, const Tiling& tiling, const Kerne
   }
   Target roomy = target;
   roomy.shared_memory.size_kib *= 4;
-  QuietTimer timer(target, tiling.spread.engines);
-  run_engine_program(roomy, tiling.program, launch_of(tiling, kernel, share, 0).parameters, timer);
-  return startup_ns(target, CommandKind::Engines) + timer.now_ns();
+  Script script;
+  write_script(roomy, tiling.program, launch_of(tiling, kernel, share, 0).parameters, script);
+  return quiet_ns(target, script, tiling.spread.engines);
 }
 
 }  // namespace

@@ -12,8 +12,23 @@ namespace tilecast {
 void write_contraction(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 
-// In which attention multiplies its values by their weights.
-Format weights_format(const Kernel& attention);
+// What a program's writer asks for, whatever the tile.
+struct VectorPass {
+  Arithmetic op = Arithmetic::Convert;
+  AxisList axes;
+};
+struct BufferRequest {
+  Format format = Format::F32;
+  AxisList axes;
+  int64_t copies = 1;
+  int64_t spare = 0;
+};
+struct AttentionOutline {
+  std::vector<VectorPass> only_turn;     // of a tile that has all the keys
+  std::vector<VectorPass> merging_turn;  // of one that has some
+  std::vector<BufferRequest> buffers;    // at most, besides the operands'
+};
+AttentionOutline outline_attention(const Kernel& kernel);
 
 // Of a tile of four-bit weights, once it is unpacked.
 AxisList unpacked_axes(const Kernel& kernel);

@@ -46,10 +46,6 @@ bool is_strided(const Access& access, const Shape& tile, int lanes) {
 
 }  // namespace
 
-double port_bytes_per_ns(const Target& target, int64_t engines) {
-  return std::min(target.engine.port_gb_per_s, target.shared_memory.gb_per_s / real(engines));
-}
-
 bool changes_between_tiles(const Access& access, const Shape& share, const Shape& tile) {
   const auto is_cut = [&](int axis) { return axis != kNoAxis && tile[axis] < share[axis]; };
   return std::ranges::any_of(access.dims, [&](const Dim& dim) { return is_cut(dim.axis) || is_cut(dim.tap); });
@@ -73,6 +69,7 @@ TileCostModel::TileCostModel(const Target& target, const Kernel& kernel)
     if (axis >= 0) alignments_[axis] = multiple;
   };
   if (kernel.core == Core::Attention) {
+    attention_ = outline_attention(kernel);
     // The scores are indexed by the rows and the keys.
     Access scores;
     for (int axis = 0; axis <= parallel; ++axis) {
@@ -127,9 +124,9 @@ TileCostModel::Loads TileCostModel::loads(size_t begin, size_t end, const Spread
   return total;
 }
 
-double TileCostModel::pass_ns(const Shape& tile, int end_axis, Arithmetic op, bool strided) const {
+double TileCostModel::pass_ns(const Shape& tile, int end_axis, Arithmetic op, bool strided, bool wide) const {
   const int lanes = innermost_axis(tile, end_axis);
-  return vector_ns(target_, volume(tile, 0, lanes), lanes < 0 ? 1 : tile[lanes], op, strided);
+  return vector_ns(target_, volume(tile, 0, lanes), lanes < 0 ? 1 : tile[lanes], op, strided, wide);
 }
 
 double TileCostModel::body_ns(const Shape& tile) const {
@@ -140,7 +137,11 @@ double TileCostModel::body_ns(const Shape& tile) const {
       return term.kind == Term::Kind::Input &&
              is_strided(kernel_.inputs[term.value], tile, innermost_axis(tile, end_axis));
     });
-    total_ns += pass_ns(tile, end_axis, step.op, strided);
+    const bool wide = is_wide(&step == &kernel_.body.back() ? kernel_.output.format : step.format) ||
+                      std::ranges::any_of(step.sources, [&](const Term& term) {
+                        return term.kind != Term::Kind::Immediate && is_wide(format_of(kernel_, term));
+                      });
+    total_ns += pass_ns(tile, end_axis, step.op, strided, wide);
   }
   return total_ns;
 }
@@ -150,7 +151,8 @@ double TileCostModel::core_ns(const Shape& tile) const {
     int lanes = lane_axis(kernel_);
     if (lanes == kNoAxis || tile[lanes] == 1) lanes = innermost_axis(tile, kernel_.rank());
     const int64_t row = lanes < 0 ? 1 : tile[lanes];
-    return vector_ns(target_, element_count(tile) / row, row, kernel_.fold, is_strided(kernel_.inputs[0], tile, lanes));
+    return vector_ns(target_, element_count(tile) / row, row, kernel_.fold, is_strided(kernel_.inputs[0], tile, lanes),
+                     is_wide(kernel_.accumulator));
   }
   double total_ns = 0;
   for (const Roles& roles : macs_) {
@@ -162,7 +164,9 @@ double TileCostModel::core_ns(const Shape& tile) const {
 double TileCostModel::unpack_ns(const Shape& tile) const {
   if (!kernel_.unpacks()) return 0;
   const int64_t groups = kernel_.inputs[1].patch_bytes(tile) / tile.back();
-  return 2 * vector_ns(target_, groups, tile.back(), Arithmetic::Mul, false) + cycles_ns(target_, kStageCycles);
+  return 2 * vector_ns(target_, groups, tile.back(), Arithmetic::Mul, false,
+                       is_wide(kernel_.inputs[0].format) || is_wide(kernel_.inputs[2].format)) +
+         cycles_ns(target_, kStageCycles);
 }
 
 TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile) const {
@@ -201,13 +205,12 @@ TileCost TileCostModel::attention_cost(const Spread& spread, const Shape& tile) 
   const int parallel = kernel_.parallel_axes;
   const double turns_per_tile = tile_count(spread.share, tile, parallel, kernel_.rank());
   const double turns = tile_count(spread.share, tile, 0, parallel) * turns_per_tile;
-  const int64_t rows = volume(tile, 0, parallel - 1);
-  const auto over_scores = [&](Arithmetic op) { return vector_ns(target_, rows, tile[parallel], op, false); };
-  const double over_rows = pass_ns(tile, parallel - 1, Arithmetic::Add, false);
-  const double over_results = pass_ns(tile, parallel, Arithmetic::Add, false);
   const bool merges = turns_per_tile > 1 || kernel_.resumes || kernel_.suspends;
-  const double vector = over_scores(Arithmetic::Exp) + real(1 + kernel_.core_inputs) * over_scores(Arithmetic::Add) +
-                        (merges ? 24 * over_rows + 3 * over_results : 4 * over_rows + over_results);
+  double vector = 0;
+  for (const auto& [op, axes] : merges ? attention_.merging_turn : attention_.only_turn) {
+    const Shape extents = permuted(tile, Shape(axes.begin(), axes.end()));
+    vector += pass_ns(extents, static_cast<int>(extents.size()), op, false, true);
+  }
   const Loads inputs = loads(0, kernel_.inputs.size(), spread, tile);
   const double port = inputs.each_ns + port_ns(kernel_.output, spread, tile) / turns_per_tile;
   const double tensor = core_ns(tile);
@@ -237,9 +240,11 @@ double TileCostModel::excess(const Spread& spread, const Shape& tile) const {
     for (const Dim& dim : access.dims) longest = std::max(longest, dim.span(tile));
   }
   if (kernel_.core == Core::Attention) {
-    workspace += buffer(2, rows * tile[parallel], Format::F32) +
-                 buffer(2, rows * tile[parallel], weights_format(kernel_)) + buffer(7, rows, Format::F32) +
-                 buffer(3, elements + rows * kCarriedStatistics, Format::F32);
+    for (const auto& [format, axes, copies, spare] : attention_.buffers) {
+      int64_t count = tile[axes.back()] + spare;
+      for (const int axis : std::span(axes).first(axes.size() - 1)) count *= tile[axis];
+      workspace += buffer(copies, count, format);
+    }
   } else if (kernel_.core != Core::None) {
     workspace += buffer(2, elements, kernel_.accumulator);
     if (kernel_.unpacks()) workspace += buffer(2, 2 * kernel_.inputs[1].patch_bytes(tile), kernel_.inputs[0].format);

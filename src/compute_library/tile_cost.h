@@ -1,4 +1,5 @@
-// Predicts a program's time and workspace from its share and tile, without writing it. The searches ask this.
+// Predicts a program's time and workspace from its share and tile, without writing it, at the prices of isa/cost.h. The
+// searches ask this, and the program that they choose is then played for its exact time.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +13,6 @@ namespace tilecast {
 
 inline constexpr int64_t kTileAlignmentBytes = 64;
 
-// What each of `engines` gets when all load at once.
-double port_bytes_per_ns(const Target& target, int64_t engines);
 // An operand that does not is loaded once, into one copy.
 bool changes_between_tiles(const Access& access, const Shape& share, const Shape& tile);
 // The axis along which the first input's elements lie closest.
@@ -45,7 +44,7 @@ class TileCostModel {
   Roles roles_of(const Access& first, const Access& second, int skipped_axis, int depth_begin, int depth_end) const;
   double port_ns(const Access& access, const Spread& spread, const Shape& tile) const;
   Loads loads(size_t begin, size_t end, const Spread& spread, const Shape& tile) const;
-  double pass_ns(const Shape& tile, int end_axis, Arithmetic op, bool strided) const;
+  double pass_ns(const Shape& tile, int end_axis, Arithmetic op, bool strided, bool wide) const;
   double body_ns(const Shape& tile) const;
   double core_ns(const Shape& tile) const;
   double unpack_ns(const Shape& tile) const;
@@ -56,6 +55,7 @@ class TileCostModel {
   const Target& target_;
   const Kernel& kernel_;
   Temporaries temporaries_;
+  AttentionOutline attention_;
   std::vector<Roles> macs_;  // each axis's part in each Mac of a turn
   Shape alignments_;
 };

@@ -95,6 +95,7 @@ void TileLoop::lay_out_operand(size_t index) {
 }
 
 TileBuffer TileLoop::new_buffer(Format format, const AxisList& axes, int64_t copies, int64_t spare) {
+  requests_.push_back({format, axes, copies, spare});
   TileBuffer buffer{.format = format, .strides = Shape(kernel_.rank(), 0), .copies = turns_.is(1) ? 1 : copies};
   int64_t bytes = size_bytes(format);
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
@@ -106,7 +107,7 @@ TileBuffer TileLoop::new_buffer(Format format, const AxisList& axes, int64_t cop
 }
 
 void TileLoop::enter(const AxisList& axes, const Turn& turn) {
-  space_ = axes;
+  entered_ = space_ = axes;
   std::erase_if(space_, [&](int axis) { return tiling_.tile[axis] == 1; });
   code_.emit({.opcode = Opcode::Shape, .a = field(std::max<size_t>(space_.size(), 1))});
   for (size_t at = 0; at < space_.size(); ++at) code_.emit(Opcode::Extent, field(at), 0, turn.extents[space_[at]]);
@@ -237,6 +238,7 @@ void TileLoop::store(const Turn& turn) {
 
 void TileLoop::map(Arithmetic op, uint8_t result, std::span<const uint8_t> sources) {
   const auto source = [&](size_t at) { return at < sources.size() ? sources[at] : uint8_t{0}; };
+  passes_.push_back({op, entered_});
   code_.emit({Opcode::Map, result, source(0), source(1), TileFlags{field(op), source(2)}.pack()});
 }
 
@@ -247,7 +249,10 @@ void TileLoop::map(Arithmetic op, uint8_t result, std::initializer_list<uint8_t>
 void TileLoop::fold(Opcode opcode, Arithmetic op, uint8_t result, uint8_t source, std::optional<uint8_t> factor,
                     bool accumulate) {
   TileFlags flags{.accumulate = accumulate};
-  if (opcode == Opcode::Reduce) flags = {field(op), 0, accumulate, factor.has_value()};
+  if (opcode == Opcode::Reduce) {
+    flags = {field(op), 0, accumulate, factor.has_value()};
+    passes_.push_back({op, entered_});
+  }
   code_.emit({opcode, result, source, factor.value_or(0), flags.pack()});
 }
 

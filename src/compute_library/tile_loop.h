@@ -12,10 +12,11 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "compute_library/assembler.h"
-#include "compute_library/library.h"
+#include "compute_library/programs.h"
 
 namespace tilecast {
 
@@ -72,6 +73,10 @@ class TileLoop {
   void fold(Opcode opcode, Arithmetic op, uint8_t result, uint8_t source, std::optional<uint8_t> factor,
             bool accumulate);
 
+  // The buffers asked for, and the vector work since the last call.
+  const std::vector<BufferRequest>& requests() const { return requests_; }
+  std::vector<VectorPass> take_passes() { return std::exchange(passes_, {}); }
+
   Assembler& code() { return code_; }
   Scalar turns_per_tile() const { return turns_per_tile_; }
 
@@ -112,6 +117,9 @@ class TileLoop {
   Scalar turns_ = 1;
   std::vector<Operand> operands_;
   AxisList space_;
+  std::vector<BufferRequest> requests_;
+  std::vector<VectorPass> passes_;
+  AxisList entered_;  // the space, with its axes of extent 1
   std::map<std::vector<int64_t>, uint8_t> tile_registers_;
   int next_tile_register_;
   int next_immediate_ = 0;

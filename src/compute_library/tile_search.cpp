@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -27,7 +28,7 @@ double score(const TileCostModel& model, const Spread& spread) {
   const auto bytes = static_cast<double>(spread.preloaded_bytes);
   const double kept_share =
       model.kernel().keeps_weights ? bytes / static_cast<double>(keep_limit_bytes(model.target())) : 0;
-  return spread.time_ns * (1 + kKeptWeightsPrice * kept_share) + bytes / model.target().engine.scratchpad_gb_per_s;
+  return spread.time_ns * (1 + kKeptWeightsPrice * kept_share) + link_ns(model.target(), LinkKind::Scratchpad, bytes);
 }
 
 int64_t preload_overflow(const Target& target, const Spread& spread) {

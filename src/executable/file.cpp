@@ -10,6 +10,7 @@
 
 #include "executable/encoding.h"
 #include "executable/executable.h"
+#include "executable/upgrade.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -19,7 +20,7 @@ namespace {
 using Part = std::span<const std::byte>;
 
 constexpr std::array<char, 8> kMagic = {'T', 'I', 'L', 'E', 'C', 'A', 'S', 'T'};
-constexpr uint64_t kFormatVersion = 1;
+constexpr uint64_t kFormatVersion = 2;
 
 struct Header {
   std::array<char, 8> magic = kMagic;
@@ -98,6 +99,7 @@ Executable load_executable(const std::filesystem::path& path) {
   try {
     Executable executable = decode_description(file.data.subspan(sizeof header, header.description_bytes), weights);
     check_structure(executable);
+    upgrade(executable, header.version);
     return executable;
   } catch (const Error& error) {
     std::string_view message = error.what();

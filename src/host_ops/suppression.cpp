@@ -6,7 +6,7 @@
 namespace tilecast::host {
 namespace {
 
-// Timing reads no scores, so it takes this many boxes of each image to pass the score threshold.
+// Timing without values takes this many boxes of each image to pass the score threshold.
 constexpr int64_t kTimedCandidates = 1000;
 constexpr int64_t kOperationsPerOverlap = 14;
 
@@ -45,8 +45,13 @@ Signature check(const Arguments& call) {
           scores.size() + lists * (sorting_operations(candidates) + overlaps * kOperationsPerOverlap)};
 }
 
-// The boxes that stay, of one class in one image.
-Shape survivors(const Arguments& call, int64_t image, int64_t list) {
+struct Survivors {
+  Shape boxes;
+  int64_t operations = 0;
+};
+
+// Of one class in one image.
+Survivors survivors(const Arguments& call, int64_t image, int64_t list) {
   const Array& scores = call.inputs[1];
   const int64_t count = scores.shape[2];
   const auto score = [&](int64_t box) { return scores.real(list * count + box); };
@@ -57,15 +62,27 @@ Shape survivors(const Arguments& call, int64_t image, int64_t list) {
   std::ranges::stable_sort(candidates, std::greater<>(), score);
   const auto threshold = static_cast<float>(call.inputs[2].real(0));
   Shape kept;
+  int64_t overlaps = 0;
   std::vector<Rectangle> taken;
   for (const int64_t box : candidates) {
     if (std::ssize(kept) == static_cast<int64_t>(call.attributes[0])) break;
     const Rectangle own = rectangle(call.inputs[0], image * count + box, call.attributes[1] != 0);
-    if (std::ranges::any_of(taken, [&](const Rectangle& other) { return own.overlap(other) > threshold; })) continue;
+    const auto rival =
+        std::ranges::find_if(taken, [&](const Rectangle& other) { return own.overlap(other) > threshold; });
+    overlaps += std::min(rival - taken.begin() + 1, std::ssize(taken));
+    if (rival != taken.end()) continue;
     kept.push_back(box);
     taken.push_back(own);
   }
-  return kept;
+  return {kept, count + sorting_operations(std::ssize(candidates)) + overlaps * kOperationsPerOverlap};
+}
+
+int64_t count_operations(const Arguments& call) {
+  const Shape& shape = call.inputs[1].shape;
+  int64_t operations = 0;
+  for (int64_t list = 0; list < shape[0] * shape[1]; ++list)
+    operations += survivors(call, list / shape[1], list).operations;
+  return operations;
 }
 
 void suppress(const Arguments& call, std::span<Array> results) {
@@ -73,7 +90,7 @@ void suppress(const Arguments& call, std::span<Array> results) {
   int64_t& count = results[1].words[0];
   for (int64_t list = 0; list < shape[0] * shape[1]; ++list) {
     const int64_t image = list / shape[1];
-    for (const int64_t box : survivors(call, image, list)) {
+    for (const int64_t box : survivors(call, image, list).boxes) {
       std::ranges::copy(Shape{image, list % shape[1], box}, results[0].words.begin() + 3 * count++);
     }
   }
@@ -81,7 +98,8 @@ void suppress(const Arguments& call, std::span<Array> results) {
 
 }  // namespace
 
-const Definition kNonMaxSuppression{"non_max_suppression", "it sorts, and the size of its result depends on data",
-                                    check, suppress};
+const Definition kNonMaxSuppression{
+    "non_max_suppression", "it sorts, and the size of its result depends on data",    check, suppress,
+    count_operations,      "up to 1,000 boxes of each image pass the score threshold"};
 
 }  // namespace tilecast::host

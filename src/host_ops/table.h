@@ -29,6 +29,9 @@ struct Definition {
   std::string_view reason;  // why it is on the host; empty for one that only serves another
   Signature (*check)(const Arguments& call);
   void (*compute)(const Arguments& call, std::span<Array> results);  // the results start as zeros
+  // For an op whose work depends on its data: the operations that it really takes, and what `check` assumes instead.
+  int64_t (*count_operations)(const Arguments& call) = nullptr;
+  std::string_view assumption;
 };
 
 // Null if there is none of that name.

@@ -1,12 +1,12 @@
 #include "isa/cost.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "isa/access.h"
 
 namespace tilecast {
-namespace {}  // namespace
 
 double format_rate(const Target& target, Format format) {
   if (format == Format::I8 || format == Format::U8) return target.engine.int8_rate;
@@ -29,12 +29,13 @@ double mac_ns(const Target& target, const MacShape& shape, Format format) {
   return real(blocks) * std::max(stream_ns, refill_ns) + cycles_ns(target, real(engine.pipeline_cycles));
 }
 
-double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided) {
+double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided,
+                 bool wide) {
   const Target::Engine& engine = target.engine;
   const int64_t passes = ceil_div(rows * round_up(row_length, engine.vector_alignment), engine.vector_lanes);
   const int64_t cycles = std::max(info_of(arithmetic).special ? engine.special_cycles : 1,  //
                                   strided ? engine.strided_cycles : 1);
-  return cycles_ns(target, real(passes * cycles + engine.pipeline_cycles));
+  return cycles_ns(target, real(passes * cycles) / (wide ? engine.wide_vector_rate : 1) + real(engine.pipeline_cycles));
 }
 
 double compute_ns(const Target& target, const TileOp& op) {
@@ -43,14 +44,17 @@ double compute_ns(const Target& target, const TileOp& op) {
   }
   int inner = op.rank - 1;
   while (inner >= 0 && op.extents[inner] == 1) --inner;
-  if (inner < 0) return vector_ns(target, 1, 1, op.arithmetic, false);
+  const auto any_operand = [&op](const auto& holds) {
+    return holds(op.result) || std::any_of(op.sources.begin(), op.sources.begin() + op.source_count, holds);
+  };
+  const bool wide =
+      any_operand([](const TileOperand& operand) { return !operand.immediate && is_wide(operand.format); });
+  if (inner < 0) return vector_ns(target, 1, 1, op.arithmetic, false, wide);
   const auto is_strided = [inner](const TileOperand& operand) {
     return operand.strides[inner] != 0 && operand.strides[inner] != size_bytes(operand.format);
   };
-  const bool strided =
-      is_strided(op.result) || std::any_of(op.sources.begin(), op.sources.begin() + op.source_count, is_strided);
   return vector_ns(target, element_count(std::span(op.extents).first(inner)), op.extents[inner], op.arithmetic,
-                   strided);
+                   any_operand(is_strided), wide);
 }
 
 int64_t port_bytes(const Target& target, const TileOp& op) {
@@ -72,6 +76,62 @@ int64_t memory_bytes(const Target& target, const Segment& segment, bool source_s
   }
   const int64_t burst = space == Space::Shared ? target.shared_memory.burst_bytes : target.dram.burst_bytes;
   return burst_bytes(segment.bytes() / run_bytes, run_bytes, burst);
+}
+
+double port_bytes_per_ns(const Target& target, int64_t engines) {
+  return std::min(target.engine.port_gb_per_s, bytes_per_ns(target, LinkKind::SharedMemory) / real(engines));
+}
+
+double bytes_per_ns(const Target& target, LinkKind link) {
+  const std::array<double, kLinkKindCount> rates = {target.dram.gb_per_s * target.dram.sustained,
+                                                    target.shared_memory.gb_per_s,
+                                                    target.engine.scratchpad_gb_per_s,
+                                                    target.die_link.gb_per_s,
+                                                    target.host_link.gb_per_s * target.host_link.sustained,
+                                                    target.device_link.gb_per_s * target.device_link.sustained};
+  return rates[static_cast<size_t>(link)];
+}
+
+double transfer_ns(const Target& target, CommandKind kind, LinkKind link, double bytes) {
+  return startup_ns(target, kind) + link_ns(target, link, bytes);
+}
+
+// Each kind of link counts as one, which it is unless the transfer reaches several chiplets. Scratchpads share its
+// bytes.
+double transfer_ns(const Target& target, CommandKind kind, const Transfer& transfer) {
+  std::array<double, kLinkKindCount> bytes{};
+  const auto add = [&](LinkKind link, double more) { bytes[static_cast<size_t>(link)] += more; };
+  for (const Segment& segment : transfer.segments) {
+    const Address& from = segment.source;
+    const Address& to = segment.destination;
+    const auto size = real(segment.bytes());
+    for (const bool is_source : {true, false}) {
+      const Address& side = is_source ? from : to;
+      if (side.space == Space::Scratchpad) {
+        add(LinkKind::Scratchpad, size * real(std::ssize(segment.engines)) / real(target.engines()));
+      } else if (side.space != Space::Host) {
+        add(in_dram(side) ? LinkKind::Dram : LinkKind::SharedMemory, real(memory_bytes(target, segment, is_source)));
+      }
+    }
+    if (kind == CommandKind::ExternalHdma || kind == CommandKind::DeviceHdma) {
+      add(kind == CommandKind::ExternalHdma ? LinkKind::Host : LinkKind::Device, size);
+    } else if (from.chiplet != to.chiplet) {
+      add(LinkKind::Die, size);
+    }
+  }
+  double slowest_ns = 0;
+  for (size_t link = 0; link < kLinkKindCount; ++link) {
+    slowest_ns = std::max(slowest_ns, transfer_ns(target, kind, static_cast<LinkKind>(link), bytes[link]));
+  }
+  return slowest_ns;
+}
+
+double exchange_ns(const Target& target, LinkKind link, double bytes) {
+  if (link == LinkKind::Die) return transfer_ns(target, CommandKind::TaskDma, link, bytes) + 2 * target.sync.chiplet_ns;
+  const double stopover_ns =
+      target.device_link.reaches_shared_memory ? 0 : transfer_ns(target, CommandKind::TaskDma, LinkKind::Dram, bytes);
+  return transfer_ns(target, CommandKind::DeviceHdma, link, bytes) + target.sync.device_ns +
+         startup_ns(target, CommandKind::DeviceSync) + 2 * stopover_ns;
 }
 
 int64_t mesh_width(const Target& target) {
@@ -114,8 +174,9 @@ double signal_ns(const Target& target, const Queue& from, const Queue& to) {
   return same_device ? target.sync.chiplet_ns : target.sync.device_ns;
 }
 
-double host_ns(const Target& target, const HostOp& work) {
-  return real(bytes_touched(work)) / target.host.gb_per_s + real(work.operations) / target.host.ops_per_ns;
+double host_ns(const Target& target, const HostOp& work, std::optional<int64_t> operations) {
+  return real(bytes_touched(work)) / target.host.gb_per_s +
+         real(operations.value_or(work.operations)) / target.host.ops_per_ns;
 }
 
 double control_ns(const Target& target, const ControlWork& work) {

@@ -1,4 +1,5 @@
-// What instructions, transfers and waits cost. The compiler plans with these and the simulator charges them.
+// What instructions, transfers and waits cost. With isa/script.h, this is the one cost model: the compiler plans with
+// it, and the simulator charges it.
 //
 // A scalar instruction takes one cycle. Each of an engine's units runs its tile instructions in order. Loads, stores
 // and transfers first wait out a latency and then move bytes, sharing each link on their route with the others.
@@ -25,8 +26,10 @@ double format_rate(const Target& target, Format format);
 double peak_macs_per_ns(const Target& target, Format format);
 double mac_ns(const Target& target, const MacShape& shape, Format format);
 
-// One pass of the vector unit over `rows` rows of `row_length` elements.
-double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided);
+// One pass of the vector unit over `rows` rows of `row_length` elements. It is `wide` if any operand in memory is.
+constexpr bool is_wide(Format format) { return size_bytes(format) > 2; }
+double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided,
+                 bool wide);
 
 // A Mac, Map or Reduce.
 double compute_ns(const Target& target, const TileOp& op);
@@ -43,13 +46,26 @@ int64_t port_bytes(const Target& target, const TileOp& op);
 // The bytes that one side of a segment takes from its memory's rate.
 int64_t memory_bytes(const Target& target, const Segment& segment, bool source_side);
 
-inline double dram_bytes_per_ns(const Target& target) { return target.dram.gb_per_s * target.dram.sustained; }
-inline double host_link_bytes_per_ns(const Target& target) {
-  return target.host_link.gb_per_s * target.host_link.sustained;
-}
-inline double device_link_bytes_per_ns(const Target& target) {
-  return target.device_link.gb_per_s * target.device_link.sustained;
-}
+// What each of `engines` gets when all load at once.
+double port_bytes_per_ns(const Target& target, int64_t engines);
+
+// What a transfer's bytes cross.
+enum class LinkKind : uint8_t { Dram, SharedMemory, Scratchpad, Die, Host, Device };
+inline constexpr size_t kLinkKindCount = static_cast<size_t>(LinkKind::Device) + 1;
+// The sustained rate of one such link.
+double bytes_per_ns(const Target& target, LinkKind link);
+inline double link_ns(const Target& target, LinkKind link, double bytes) { return bytes / bytes_per_ns(target, link); }
+
+// These two are a whole command that nothing competes with: one that a single link limits, and any.
+double transfer_ns(const Target& target, CommandKind kind, LinkKind link, double bytes);
+double transfer_ns(const Target& target, CommandKind kind, const Transfer& transfer);
+
+// From the end of one op to the start of the next, when the busiest die link or device link carries so many bytes.
+double exchange_ns(const Target& target, LinkKind link, double bytes);
+
+// What a search adds to a choice's own time for keeping DRAM or a link busy so long. Even a transfer that compute
+// hides delays those of other ops, and low traffic is an aim of its own.
+constexpr double traffic_price_ns(double busy_ns) { return 0.25 * busy_ns; }
 
 // A device's chiplets fill a grid of this width, row by row. Routes go along the row first.
 int64_t mesh_width(const Target& target);
@@ -64,7 +80,7 @@ double startup_ns(const Target& target, CommandKind kind);
 double signal_ns(const Target& target, const Queue& from, const Queue& to);
 
 // These two leave out startup_ns.
-double host_ns(const Target& target, const HostOp& work);
+double host_ns(const Target& target, const HostOp& work, std::optional<int64_t> operations = std::nullopt);
 double control_ns(const Target& target, const ControlWork& work);
 
 }  // namespace tilecast

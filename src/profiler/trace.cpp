@@ -186,8 +186,7 @@ class SliceBuilder {
   // The host waits for the device, reads its counters back and decodes them.
   void add_overhead(TrackId host, double start_ns, double bytes) {
     const double waited_ns = start_ns + startup_ns(target_, CommandKind::DeviceSync) + target_.host_link.latency_ns;
-    const double read_ns =
-        waited_ns + startup_ns(target_, CommandKind::ExternalHdma) + bytes / host_link_bytes_per_ns(target_);
+    const double read_ns = waited_ns + transfer_ns(target_, CommandKind::ExternalHdma, LinkKind::Host, bytes);
     const double decoded_ns = read_ns + startup_ns(target_, CommandKind::Host) + bytes / target_.host.gb_per_s;
     constexpr std::string_view kCategory = "Profiling";
     if (has_chiplet_layout(target_)) {

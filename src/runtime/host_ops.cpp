@@ -105,6 +105,15 @@ void check(const HostOp& work) {
   }
 }
 
+void run_conversion(const HostOp& work, std::span<std::byte> host) {
+  if (work.inputs[0].format == Format::F64) {
+    // A tile would take doubles through fp32.
+    if (work.outputs[0].format == Format::F64) return store(load(work.inputs[0], host), work.outputs[0], host);
+    check_range(work.inputs[0], host);
+  }
+  convert(work, host);
+}
+
 }  // namespace
 
 void check_host_ops(const Executable& executable) {
@@ -117,18 +126,17 @@ void check_host_ops(const Executable& executable) {
   }
 }
 
-void run_host_op(const HostOp& work, std::span<std::byte> host) {
+std::optional<int64_t> run_host_op(const HostOp& work, std::span<std::byte> host) {
   if (work.op == HostOp::kConvert) {
-    if (work.inputs[0].format != Format::F64) return convert(work, host);
-    // A tile would take doubles through fp32.
-    if (work.outputs[0].format == Format::F64) return store(load(work.inputs[0], host), work.outputs[0], host);
-    check_range(work.inputs[0], host);
-    return convert(work, host);
+    run_conversion(work, host);
+    return std::nullopt;
   }
   std::vector<host::Array> inputs;
   for (const HostTensor& input : work.inputs) inputs.push_back(load(input, host));
   const std::vector<host::Array> results = host::run(work.op, {inputs, work.attributes});
   for (size_t at = 0; at < results.size(); ++at) store(results[at], work.outputs[at], host);
+  const auto count = host::find_op(work.op)->count_operations;
+  return count != nullptr ? std::optional(count({inputs, work.attributes})) : std::nullopt;
 }
 
 }  // namespace tilecast

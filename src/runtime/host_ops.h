@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "executable/executable.h"
@@ -12,6 +13,7 @@ namespace tilecast {
 void check_host_ops(const Executable& executable);
 
 // The work is part of an executable that has passed check_structure.
-void run_host_op(const HostOp& work, std::span<std::byte> host);
+// Returns the operations that it took, if they depend on its data.
+std::optional<int64_t> run_host_op(const HostOp& work, std::span<std::byte> host);
 
 }  // namespace tilecast

@@ -1,1 +1,1 @@
-tilecast_library(simulator USES executable tile_math)
+tilecast_library(simulator USES executable host_ops tile_math)

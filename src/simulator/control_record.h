@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "isa/scalar_core.h"
@@ -22,7 +23,8 @@ struct ControlRecord {
   };
   struct Visit {
     int32_t block = 0;
-    std::vector<Run> runs;  // sorted by command
+    std::vector<Run> runs;                       // sorted by command
+    std::map<int32_t, int64_t> host_operations;  // by command, where data decided them
   };
 
   std::vector<Visit> visits;  // in the order visited

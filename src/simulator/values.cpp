@@ -88,7 +88,10 @@ class ValueSimulator::State {
     const int32_t chiplet = block.queues[command.queue].chiplet;
     if (command.predicate && memories.word(chiplet, *command.predicate) == 0) return;
     std::visit(Overloaded{
-                   [&](const HostOp& work) { options_.run_host_op(work, memories.host()); },
+                   [&](const HostOp& work) {
+                     const std::optional<int64_t> operations = options_.run_host_op(work, memories.host());
+                     if (operations) visit.host_operations[index] = *operations;
+                   },
                    [&](const EngineWork& work) { run_engines(work, chiplet, poller); },
                    [&](const Transfer& work) { run_transfer(work, chiplet); },
                    [&](const Confirmation&) {},

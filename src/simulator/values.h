@@ -21,8 +21,8 @@ struct ValueOptions {
   int threads = 1;
   // Runs commands, engines and segments one at a time, in a random order that the waits allow, on SRAM filled with NaN.
   std::optional<uint64_t> shuffle_seed;
-  // Does a Host command's work in the call's host memory.
-  std::function<void(const HostOp&, std::span<std::byte> host)> run_host_op;
+  // Does a Host command's work in the call's host memory, and returns its operations if data decided them.
+  std::function<std::optional<int64_t>(const HostOp&, std::span<std::byte> host)> run_host_op;
 };
 
 // One caller at a time.

@@ -60,6 +60,7 @@ constexpr std::array kKeys = {
     KEY(engine.int8_rate, {0, 64}),
     KEY(engine.fp8_rate, {0, 64}),
     KEY(engine.vector_lanes, kCount),
+    KEY(engine.wide_vector_rate, kFraction),
     KEY(engine.vector_alignment, {1, 1024}),
     KEY(engine.special_cycles, {1, 1024}),
     KEY(engine.strided_cycles, {1, 1024}),
@@ -173,6 +174,7 @@ std::string quoted(std::string_view text) {
 Target blank_target() {
   Target target{};
   target.settings.resize(kKeys.size());
+  apply_setting(target, {"engine.wide_vector_rate", 1.0, Provenance::Assumed, "not given"}, "the defaults");
   return target;
 }
 

@@ -30,6 +30,7 @@ struct Target {
     double int8_rate;  // likewise; 0 if the chip lacks the format
     double fp8_rate;
     int64_t vector_lanes;
+    double wide_vector_rate;
     int64_t vector_alignment;  // rows are padded to this many elements
     int64_t special_cycles;    // per pass of the lanes, for exp, div and the like
     int64_t strided_cycles;    // per pass of the lanes, when a row's elements are not adjacent

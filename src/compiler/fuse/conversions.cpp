@@ -43,12 +43,6 @@ void bypass(Kernel& kernel, size_t index) {
 
 }  // namespace
 
-Format format_of(const Kernel& kernel, const Term& term) {
-  if (term.kind == Term::Kind::Input) return kernel.inputs[term.value].format;
-  if (term.kind == Term::Kind::Step) return kernel.body[term.value].format;
-  return term.kind == Term::Kind::Accumulator ? kernel.accumulator : term.format;
-}
-
 void absorb_conversions(Kernel& kernel) {
   std::vector<Step>& body = kernel.body;
   for (size_t index = 0; index + 1 < body.size();) {

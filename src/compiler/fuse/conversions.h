@@ -5,8 +5,6 @@
 
 namespace tilecast {
 
-Format format_of(const Kernel& kernel, const Term& term);
-
 // Drops the steps between integers and floats that a neighbouring step can do.
 void absorb_conversions(Kernel& kernel);
 

@@ -11,6 +11,14 @@ namespace {
 // A constant up to this size travels in its command. A larger one is kept with the weights, and fetched.
 constexpr int64_t kMaxInlineElements = 1 << 14;
 
+// A conversion streams whole rows, unless its two sides disagree about which elements are neighbours.
+int64_t elements_moved_singly(const View& from, const View& to) {
+  for (size_t axis = 0; axis < to.shape.size(); ++axis) {
+    if (to.shape[axis] > 1 && to.strides[axis] == 1 && std::abs(from.strides[axis]) > 1) return element_count(to.shape);
+  }
+  return 0;
+}
+
 }  // namespace
 
 Op host_op_on(const OpGraph& graph, HostOp host, const std::vector<Stored>& inputs,
@@ -24,6 +32,7 @@ Op host_op_on(const OpGraph& graph, HostOp host, const std::vector<Stored>& inpu
     op.outputs.push_back(output.tensor);
     host.outputs.push_back({0, graph[output.tensor].format, output.view});
   }
+  if (host.op == HostOp::kConvert) host.operations = elements_moved_singly(inputs[0].view, outputs[0].view);
   op.work = std::move(host);
   return op;
 }

@@ -111,7 +111,7 @@ class Tails {
       const Node& source = graph_[behind_views(graph_, input)];
       work.inputs.push_back({0, source.type.format, View::dense(graph_[input].type.shape)});
       if (!source.inputs.empty() && !is_call(source)) {
-        time_ns += static_cast<double>(bytes_of(graph_[input])) / host_link_bytes_per_ns(target_);
+        time_ns += link_ns(target_, LinkKind::Host, real(bytes_of(graph_[input])));
       }
     }
     return time_ns + host_ns(target_, work);

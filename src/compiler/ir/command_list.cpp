@@ -1,8 +1,17 @@
 #include "compiler/ir/command_list.h"
 
+#include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
+
+double estimate_ns(const Task& task, const Target& target) {
+  const Work& work = task.command.work;
+  if (const auto* transfer = std::get_if<Transfer>(&work)) return transfer_ns(target, task.queue.kind, *transfer);
+  if (task.program_ns > 0) return task.program_ns;
+  const auto* host = std::get_if<HostOp>(&work);
+  return startup_ns(target, task.queue.kind) + (host != nullptr ? host_ns(target, *host) : 0);
+}
 
 std::string heading(const CommandList& list, size_t task) {
   const Task& named = list.tasks[task];

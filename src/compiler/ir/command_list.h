@@ -105,6 +105,9 @@ struct CommandList {
   Buffer& operator[](BufferId id) { return buffers[index_of(id)]; }
 };
 
+// How long it takes if nothing competes with it.
+double estimate_ns(const Task& task, const Target& target);
+
 // "task 3 Task DMA 0.1 conv1"
 std::string heading(const CommandList& list, size_t task);
 std::string to_text(const CommandList& list);

@@ -120,7 +120,7 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
     option.weight_bytes += experts != nullptr ? bytes / experts->size * first.most_groups() : bytes;
   }
   option.engine_ns = !first.runs_on_engines() ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
-                                                    real(option.weight_bytes) / dram_bytes_per_ns(target_)
+                                                    link_ns(target_, LinkKind::Dram, real(option.weight_bytes))
                                               : library_.spread(first.paging ? over_new_keys(first) : first).time_ns;
   return option;
 }
@@ -223,22 +223,16 @@ double ShardingOptions::price(const Distribution* held, const Distribution& need
   }
   const double bytes = real(size_bytes(format));
   if (held == nullptr) {
-    return real(std::max(most_far, all_far * target_.host_link.devices / std::max<int64_t>(devices_, 1))) * bytes /
-           host_link_bytes_per_ns(target_);
+    return link_ns(target_, LinkKind::Host,
+                   real(std::max(most_far, all_far * target_.host_link.devices / devices_)) * bytes);
   }
   if (all_near == 0) return 0;
   const int64_t holders = std::ranges::count_if(*held, [](const Box& box) { return volume(box) > 0; });
-  const double dma_ns = startup_ns(target_, CommandKind::TaskDma);
-  double time_ns = 0;
-  if (width > 1) {
-    time_ns += dma_ns + 2 * target_.sync.chiplet_ns +
-               real(std::max(most_near, all_near / holders)) * bytes / target_.die_link.gb_per_s;
-  }
+  double time_ns =
+      width > 1 ? exchange_ns(target_, LinkKind::Die, real(std::max(most_near, all_near / holders)) * bytes) : 0;
   if (most_far > 0) {
-    const double link_bytes = real(std::max(most_far, all_far / ceil_div(holders, target_.chiplets))) * bytes;
-    time_ns += startup_ns(target_, CommandKind::DeviceHdma) + target_.sync.device_ns +
-               startup_ns(target_, CommandKind::DeviceSync) + link_bytes / device_link_bytes_per_ns(target_);
-    if (!target_.device_link.reaches_shared_memory) time_ns += 2 * (dma_ns + link_bytes / dram_bytes_per_ns(target_));
+    const int64_t busiest = std::max(most_far, all_far / ceil_div(holders, target_.chiplets));
+    time_ns += exchange_ns(target_, LinkKind::Device, real(busiest) * bytes);
   }
   return time_ns;
 }

@@ -12,8 +12,6 @@ namespace {
 constexpr size_t kBeamWidth = 48;
 // Older tensors are taken to lie as in the best state, which keeps states small.
 constexpr size_t kTrackedTensors = 12;
-// Weights that are fetched ahead still take DRAM time from others.
-constexpr double kDramWeight = 0.25;
 // A copy of a table on every chiplet costs no time, but takes room from caches: this share of the time to read it.
 constexpr double kHoldingWeight = 0.02;
 constexpr double kNsPerSparedByte = 1;
@@ -128,12 +126,12 @@ class Search {
 
   Trial extended(Trial trial, const ShardingOption& option, double exchange_ns) const {
     // Weights stream in ahead of the engines, as far as the scratchpads allow.
-    const double rate = dram_bytes_per_ns(target_);
+    const double rate = bytes_per_ns(target_, LinkKind::Dram);
     const double lead_ns = static_cast<double>(target_.scratchpad_bytes() * target_.engines()) / 2 / rate;
     const double fetch_ns = static_cast<double>(option.weight_bytes) / rate;
     trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - lead_ns) + fetch_ns;
     trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns);
-    trial.penalty_ns += kDramWeight * (fetch_ns + exchange_ns);
+    trial.penalty_ns += traffic_price_ns(fetch_ns + exchange_ns);
     trial.penalty_ns +=
         (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);
     return trial;

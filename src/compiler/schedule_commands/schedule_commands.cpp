@@ -6,7 +6,6 @@
 #include <map>
 #include <queue>
 
-#include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -14,25 +13,6 @@ namespace {
 
 template <typename T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
-
-double slowest_bytes_per_ns(const Target& target, CommandKind kind, const Segment& segment) {
-  if (kind == CommandKind::ExternalHdma) return host_link_bytes_per_ns(target);
-  if (kind == CommandKind::DeviceHdma) return device_link_bytes_per_ns(target);
-  const bool is_between_srams = segment.source.space == Space::Shared && segment.destination.space == Space::Shared;
-  return is_between_srams ? target.die_link.gb_per_s : dram_bytes_per_ns(target);
-}
-
-double estimate_ns(const Target& target, const Task& task) {
-  if (task.program_ns > 0) return task.program_ns;
-  double time_ns = startup_ns(target, task.queue.kind);
-  if (const auto* host = std::get_if<HostOp>(&task.command.work)) time_ns += host_ns(target, *host);
-  if (const auto* transfer = std::get_if<Transfer>(&task.command.work)) {
-    for (const Segment& segment : transfer->segments) {
-      time_ns += static_cast<double>(segment.bytes()) / slowest_bytes_per_ns(target, task.queue.kind, segment);
-    }
-  }
-  return time_ns;
-}
 
 // Plays the commands out in estimated time. Whenever a queue is free, it takes the ready command with the longest path
 // still ahead of it.
@@ -50,7 +30,7 @@ class ListScheduler {
     for (size_t task = nodes_.size(); task-- > 0;) {
       Node& node = nodes_[task];
       node.queue = numbers[list.tasks[task].queue];
-      node.time_ns = estimate_ns(target, list.tasks[task]);
+      node.time_ns = estimate_ns(list.tasks[task], target);
       node.path_ns += node.time_ns;
       node.unmet = dependencies.before[task].size();
       for (int32_t earlier : dependencies.before[task]) {

@@ -14,8 +14,6 @@ namespace tilecast {
 namespace {
 
 constexpr double kWorthwhileGain = 0.98;
-// Traffic that compute hides still delays the weights of later ops.
-constexpr double kDramWeight = 0.25;
 
 struct Trial {
   Cut cut;
@@ -99,7 +97,7 @@ class Cutter {
     double excess = 0;
     if (!kernel_.runs_on_engines()) {
       const int64_t indices = piece.inputs[1].dims[0].size;
-      piece_ns = gather_program_ns(target_, indices) + target_.dma.startup_ns;
+      piece_ns = gather_program_ns(target_, indices) + startup_ns(target_, CommandKind::TaskDma);
       excess = real(4 * indices * int64_t{sizeof(int64_t)}) / real(target_.control_bytes());
     } else {
       const Spread& spread = library_.spread(piece);
@@ -125,12 +123,12 @@ class Cutter {
       for (size_t at = 0; at < kernel_.operands(); ++at) {
         const Access& access = kernel_.operand(at);
         if (!limits_.staged[at] && !access.preloaded) continue;
-        const double once_ns = moved_bytes(access, part) / dram_bytes_per_ns(target_);
+        const double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
         dram_ns += once_ns * fetches(access, part, order);
         if (limits_.staged[at] || limits_.weights_are_late) exposed_ns += once_ns;
       }
       const double time_ns = std::max(pieces * piece_ns + exposed_ns, dram_ns + (exposed_ns > 0 ? piece_ns : 0)) +
-                             kDramWeight * (dram_ns + pieces * target_.dma.startup_ns);
+                             traffic_price_ns(dram_ns + pieces * startup_ns(target_, CommandKind::TaskDma));
       if (time_ns >= best.time_ns) continue;
       best.time_ns = time_ns;
       best.cut = {part, order};

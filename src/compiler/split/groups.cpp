@@ -15,8 +15,6 @@ constexpr size_t kMostOpsInGroup = 48;
 constexpr auto kPassCounts = std::to_array<int64_t>({2, 3, 4, 6, 8, 12, 16, 28, 56, 128});
 // Each is tried as the share of shared memory above which a tensor goes to DRAM, unless it is inside a group.
 constexpr auto kResidentShares = std::to_array({0.6, 0.3, 0.1});
-// Low DRAM traffic is an aim of its own, so a byte counts for more than its time.
-constexpr double kDramWeight = 4;
 constexpr double kMostRecomputation = 3;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -145,7 +143,10 @@ class GroupPlanner {
     return std::ranges::any_of(lives_, [&](const auto& life) { return life.second.bytes > limits_.shared_bytes; });
   }
 
-  double dram_ns(double bytes) const { return kDramWeight * bytes / dram_bytes_per_ns(library_.target()); }
+  double dram_ns(double bytes) const {
+    const double busy_ns = link_ns(library_.target(), LinkKind::Dram, bytes);
+    return busy_ns + traffic_price_ns(busy_ns);
+  }
 
   // Costs count only what differs from running each op whole on resident tensors.
   Span single(size_t position) const {
@@ -208,7 +209,8 @@ class GroupPlanner {
       const double done = part ? real(element_count(part->kernel()->extents)) : 0;
       const double repeats = std::max(passes * done / real(element_count(op.kernel()->extents)), 1.0);
       if (repeats > kMostRecomputation) return;
-      engine_ns += spread_at(position).time_ns * (repeats - 1) + (passes - 1) * 4 * target.engine.startup_ns;
+      engine_ns +=
+          spread_at(position).time_ns * (repeats - 1) + (passes - 1) * 4 * startup_ns(target, CommandKind::Engines);
       preloaded_bytes += spread_at(position).preloaded_bytes;
       for (size_t at = 0; at < op.inputs.size(); ++at) {
         if (op.kernel()->inputs[at].preloaded)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "host_ops/table.h"
 #include "simulator/timing.h"
 #include "simulator/timing/control_words.h"
 #include "simulator/timing/dependencies.h"
@@ -107,6 +108,15 @@ class Deriver final : public ControlPort {
                                       layers.size() > 1 ? fmt::format(" and {} more", layers.size() - 1) : "", what));
     }
     if (std::optional<std::string> routing = drawn_.assumption()) sentences.push_back(std::move(*routing));
+    for (const auto& [id, order] : orders_) {
+      for (const Command& command : entry_.blocks[id].commands) {
+        const auto* work = std::get_if<HostOp>(&command.work);
+        const host::Definition* op = work != nullptr ? host::find_op(work->op) : nullptr;
+        if (op == nullptr || op->assumption.empty()) continue;
+        sentences.push_back(
+            fmt::format("The work of {} depends on data: assumed that {}.", layer_text(command), op->assumption));
+      }
+    }
     return sentences;
   }
 

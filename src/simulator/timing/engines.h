@@ -1,10 +1,6 @@
 // Plays engine commands. The engines of a command that have the same script stay in step, so they play as one team.
-//
-// Only loads and stores depend on the rest of the system. A team's scalar core therefore runs ahead of the simulation,
-// until it waits for the load/store unit.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -13,7 +9,7 @@
 #include "simulator/timing/control_words.h"
 #include "simulator/timing/network.h"
 #include "simulator/timing/pool.h"
-#include "simulator/timing/scripts.h"
+#include "simulator/timing/script_cache.h"
 #include "simulator/timing/topology.h"
 
 namespace tilecast::timing {
@@ -36,29 +32,17 @@ class EnginePlayer {
   std::optional<int32_t> resume(int32_t team, double now_ns);
 
  private:
-  struct Move {
-    double issued_ns = 0;
-    double bytes = 0;
-  };
   struct Team {
     const Script* script = nullptr;
     int32_t command = 0;
     int32_t engines = 0;
-    size_t next_step = 0;
-    double clock_ns = 0;  // of the scalar core
-    std::array<double, kUnitCount> free_ns{};
-    std::array<double, kUnitCount> busy_ns{};
-    std::vector<Move> moves;  // the loads and stores since the last wait for them
-    size_t next_move = 0;
-    double moving_since_ns = 0;
+    ScriptPlayer player;
   };
 
   void form_teams(int32_t command, const EngineWork& work);
   void form_teams_for_groups(int32_t command, const EngineWork& work);
   void join_team(int32_t command, const Script& script);
-  bool play(int32_t id);
-  void run_scalar_core(Team& team) const;
-  void start_moves(int32_t id);
+  bool wait_for(int32_t id, const std::optional<ScriptPlayer::Flow>& flow);
   void halt(int32_t id);
 
   const Target& target_;

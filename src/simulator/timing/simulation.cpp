@@ -20,19 +20,6 @@ namespace {
 template <typename T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
 
-// The last of the conversions that the host can do before anything else has run.
-std::optional<int32_t> last_input_conversion(const Block& block) {
-  std::optional<int32_t> last;
-  std::vector<bool> is_held_up(block.queues.size());
-  for (int32_t index = 0; index < std::ssize(block.commands); ++index) {
-    const Command& command = block.commands[index];
-    const auto* work = std::get_if<HostOp>(&command.work);
-    if (work == nullptr || work->op != HostOp::kConvert || !command.waits.empty()) is_held_up[command.queue] = true;
-    if (!is_held_up[command.queue]) last = index;
-  }
-  return last;
-}
-
 class Simulation {
  public:
   Simulation(const Executable& executable, const Itinerary& itinerary, Timeline& timeline)
@@ -86,8 +73,6 @@ class Simulation {
     int32_t left_in_visit = 0;
     int32_t exclusive_left = 0;
     std::vector<int32_t> parked;  // commands that wait only for the call to own the device
-    int32_t last_conversion = kNoCommand;
-    std::vector<int32_t> unsubmitted;  // device commands that wait only for that
   };
   struct Station {
     MinHeap<int32_t> ready;  // commands are numbered by call, so the oldest call comes first
@@ -141,16 +126,9 @@ class Simulation {
     const auto count = static_cast<int32_t>(timed.block->commands.size());
     calls_[call].visit = visit;
     calls_[call].left_in_visit = count;
-    // The driver hands a call to the device once its inputs are converted.
-    const auto conversion = visit == itinerary_.first_visits[call] ? last_input_conversion(*timed.block) : std::nullopt;
-    if (conversion) calls_[call].last_conversion = timed.first_command + *conversion;
     for (int32_t command = timed.first_command; command < timed.first_command + count; ++command) {
       if (commands_[command].unmet > 0) continue;
       commands_[command].ready_ns = now_ns_;
-      if (conversion && timeline_.commands[command].queue.kind != CommandKind::Host) {
-        calls_[call].unsubmitted.push_back(command);
-        continue;
-      }
       follow(command, timeline_.calls[call].last_to_end);
       signal(command);
     }
@@ -248,7 +226,7 @@ class Simulation {
   void start_work(int32_t command, TimedCommand& timed) {
     timed.macs = timed.command->macs;
     std::visit(Overloaded{[&](const HostOp& work) {
-                            timed.end_ns += host_ns(target_, work);
+                            timed.end_ns += host_ns(target_, work, operations_of(command, work));
                             timed.bytes = bytes_touched(work);
                             timed.limit = Limit::Host;
                           },
@@ -257,6 +235,13 @@ class Simulation {
                           [&](const ControlProgram&) { timed.end_ns += control_ns(target_, replay_control(command)); },
                           [](const Confirmation&) {}},
                timed.command->work);
+  }
+
+  int64_t operations_of(int32_t command, const HostOp& work) const {
+    const int32_t visit = calls_[timeline_.commands[command].call].visit;
+    const auto& counted = itinerary_.visits[visit].record->host_operations;
+    const auto found = counted.find(command - timeline_.visits[visit].first_command);
+    return found == counted.end() ? work.operations : found->second;
   }
 
   ControlWork replay_control(int32_t command) {
@@ -300,12 +285,6 @@ class Simulation {
          itinerary_.visits[call.visit].block->dependencies.successors(command - first)) {
       follow(first + edge.to, command);
       if (--commands_[first + edge.to].unmet == 0) signal(first + edge.to);
-    }
-    if (command == call.last_conversion) {
-      for (const int32_t waiting : call.unsubmitted) {
-        follow(waiting, command);
-        signal(waiting);
-      }
     }
     if (commands_[command].exclusive && --call.exclusive_left == 0) {
       handed_over_by_ = command;

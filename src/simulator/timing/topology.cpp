@@ -18,14 +18,16 @@ Topology::Topology(const Executable& executable)
       mesh_width_(static_cast<int32_t>(mesh_width(target_))) {
   const int32_t chiplets = executable.devices * chiplets_per_device_;
   const auto cards = static_cast<int32_t>(ceil_div(executable.devices, target_.host_link.devices));
-  drams_ = add_links(chiplets, dram_bytes_per_ns(target_), Limit::Dram);
-  shared_memories_ = add_links(chiplets, target_.shared_memory.gb_per_s, Limit::Ports);
-  scratchpads_ = add_links(chiplets * engines_, target_.engine.scratchpad_gb_per_s, Limit::Ports);
-  die_links_ = add_links(chiplets * kDirections, target_.die_link.gb_per_s, Limit::DieLink);
-  from_host_ = add_links(cards, host_link_bytes_per_ns(target_), Limit::HostLink);
-  to_host_ = add_links(cards, host_link_bytes_per_ns(target_), Limit::HostLink);
-  out_of_device_ = add_links(executable.devices, device_link_bytes_per_ns(target_), Limit::DeviceLink);
-  into_device_ = add_links(executable.devices, device_link_bytes_per_ns(target_), Limit::DeviceLink);
+  using enum LinkKind;
+  const auto rate = [&](LinkKind link) { return bytes_per_ns(target_, link); };
+  drams_ = add_links(chiplets, rate(Dram), Limit::Dram);
+  shared_memories_ = add_links(chiplets, rate(SharedMemory), Limit::Ports);
+  scratchpads_ = add_links(chiplets * engines_, rate(Scratchpad), Limit::Ports);
+  die_links_ = add_links(chiplets * kDirections, rate(Die), Limit::DieLink);
+  from_host_ = add_links(cards, rate(Host), Limit::HostLink);
+  to_host_ = add_links(cards, rate(Host), Limit::HostLink);
+  out_of_device_ = add_links(executable.devices, rate(Device), Limit::DeviceLink);
+  into_device_ = add_links(executable.devices, rate(Device), Limit::DeviceLink);
 }
 
 int32_t Topology::add_links(int32_t count, double bytes_per_ns, Limit limit) {

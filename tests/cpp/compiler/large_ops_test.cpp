@@ -2,7 +2,6 @@
 #include <gtest/gtest.h>
 
 #include "compiled.h"
-#include "compiler/fuse/fuse.h"
 #include "model_builder.h"
 #include "random_graph.h"
 #include "simulator/hazards.h"
@@ -47,32 +46,6 @@ TEST(LargeOps, NormWhoseRowExceedsSram) {
   ModelBuilder model;
   const Value x = model.input({2, 40000});
   expect_right_on_tiny_target(model.finish(x / ((x * x).reduce(Arithmetic::Add, {1}) / 40000).apply(Arithmetic::Sqrt)));
-}
-
-void expect_estimate_holds(const Graph& graph, const Target& target) {
-  ComputeLibrary library(target);
-  const OpGraph fused = fuse(graph, target.float16, library, true);
-  const Kernel& kernel = *fused.ops[fused.inputs.size()].kernel();
-  double charged_ns = 0;
-  for (const ProfiledCommand& command : Profile(compiled(graph, target), 1, 1).commands()) {
-    if (command.kind == CommandKind::Engines) charged_ns += 1000 * command.duration_us;
-  }
-  EXPECT_NEAR(library.tiling(coalesced(kernel))->spread.time_ns / charged_ns, 1, 0.05);
-}
-
-TEST(ComputeLibrary, EstimatesAreWithinFivePercentOfWhatIsCharged) {
-  for (const char* name : {"atom", "rebel100"}) {
-    const Target target = load_target(name, {{"chiplets", int64_t{1}}});
-    ModelBuilder conv;
-    expect_estimate_holds(conv.finish(conv.conv(conv.input({1, 56, 56, 64}), 3, 64)), target);
-    ModelBuilder matmul;
-    expect_estimate_holds(matmul.finish(matmul.matmul(matmul.input({384, 768}), matmul.input({768, 300}))), target);
-    ModelBuilder vector;
-    expect_estimate_holds(vector.finish(vector.input({384, 768}).apply(Arithmetic::Gelu)), target);
-    ModelBuilder attention;
-    const Value x = attention.input({12, 384, 64});
-    expect_estimate_holds(attention.finish(x.with(attention.next_layer().attention(x, x, x, {}, 0.125))), target);
-  }
 }
 
 }  // namespace

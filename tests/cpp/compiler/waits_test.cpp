@@ -42,6 +42,10 @@ int remove_each_wait(const Executable& whole) {
       Block& block = damaged.entries[0].blocks[0];
       block.commands[command].waits.erase(block.commands[command].waits.begin() + static_cast<int64_t>(at));
       EXPECT_FALSE(is_implied(block, command, commands[command].waits[at]));
+      // The wait for the driver's handover protects no memory.
+      const bool is_handover = block.queues[commands[command].waits[at].queue].kind == CommandKind::Host &&
+                               block.queues[commands[command].queue].kind == CommandKind::NeuralDma;
+      if (is_handover) continue;
       EXPECT_NE(error_text(ErrorKind::Hazard, [&] { verify(damaged); }), "");
     }
   }

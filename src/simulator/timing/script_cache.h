@@ -1,4 +1,3 @@
-// A script is what is left of one run of an engine program when only time matters: no addresses, only costs.
 #pragma once
 
 #include <cstdint>
@@ -7,25 +6,9 @@
 #include <vector>
 
 #include "executable/executable.h"
-#include "isa/tile_op.h"
+#include "isa/script.h"
 
 namespace tilecast::timing {
-
-struct Script {
-  struct Step {
-    int64_t cycles = 0;  // of the scalar core since the step before
-    double cost = 0;     // bytes for the load/store unit, else nanoseconds
-    Unit unit = Unit::LoadStore;
-    uint8_t wait_mask = 0;  // if not 0, the step waits for these units instead of giving one work
-
-    bool operator==(const Step&) const = default;
-  };
-
-  std::vector<Step> steps;
-  int64_t macs = 0;  // padding included
-
-  bool operator==(const Script&) const = default;
-};
 
 // Runs a program once for each set of parameters, and keeps one copy of equal scripts.
 class ScriptCache {
