@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -30,9 +31,32 @@ Calibration calibration_by(nb::handle calibrate) {
   };
 }
 
+// Stays in C++ until someone asks for its graphs, since every compile makes one.
+struct DecisionSet {
+  Decisions graphs;
+};
+
+void bind_decisions(nb::module_& module) {
+  nb::enum_<Search> search(module, "Search");
+  for (const Search each : {Search::Sharding, Search::Group, Search::Pieces, Search::Tiling}) {
+    search.value(std::string(name_of(each)).c_str(), each);
+  }
+  nb::class_<Answer>(module, "Answer")
+      .def(nb::init<Shape, Answer::Fields, int64_t>())
+      .def_ro("of", &Answer::of)
+      .def_ro("fields", &Answer::fields)
+      .def_ro("times", &Answer::times);
+  nb::class_<GraphDecisions>(module, "GraphDecisions")
+      .def(nb::init<int64_t, decltype(GraphDecisions::ops)>())
+      .def_ro("sram_retries", &GraphDecisions::sram_retries)
+      .def_ro("ops", &GraphDecisions::ops);
+  nb::class_<DecisionSet>(module, "Decisions").def(nb::init<Decisions>()).def_ro("graphs", &DecisionSet::graphs);
+}
+
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
+  bind_decisions(module);
   nb::enum_<HostUse>(module, "HostUse")
       .value("NEVER", HostUse::Never)
       .value("NEEDED", HostUse::Needed)
@@ -58,7 +82,7 @@ void bind_compiler(nb::module_& module) {
       [](std::variant<const Graph*, const Module*> graph, const Target& target,
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
          const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
-         nb::handle calibrate, HostUse host, Io io) {
+         nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, DecisionSet* taken) {
         CompileOptions options;
         if (precision) options.precision = parse_precision(*precision).value();
         if (weights) options.weights = parse_precision(*weights).value();
@@ -69,12 +93,15 @@ void bind_compiler(nb::module_& module) {
         options.timing_only = timing_only;
         options.host = host;
         options.io = io;
+        if (given != nullptr) options.decisions = given->graphs;
+        if (taken != nullptr) options.decided = &taken->graphs;
         options.poll = SignalPoller();
         return std::visit([&](const auto* each) { return compile(*each, target, options); }, graph);
       },
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,
       "timing_only"_a = false, "weights"_a.none() = nb::none(), "calibrate"_a.none() = nb::none(),
-      "host"_a = HostUse::Needed, "io"_a = Io::Host, WithoutGil());
+      "host"_a = HostUse::Needed, "io"_a = Io::Host, "decisions"_a.none() = nb::none(), "decided"_a.none() = nb::none(),
+      WithoutGil());
 
   nb::class_<ExposedLayer>(module, "ExposedLayer")
       .def_ro("name", &ExposedLayer::name)

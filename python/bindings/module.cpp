@@ -59,6 +59,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(tilecast::translate);
   module.attr("version") = TILECAST_VERSION;
   tilecast::bind_graph(module);
+  tilecast::bind_rewriting(module);
   tilecast::bind_target(module);
   tilecast::bind_executable(module);
   tilecast::bind_runtime(module);

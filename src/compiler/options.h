@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 
+#include "compiler/ir/decisions.h"
 #include "executable/executable.h"
 
 namespace tilecast {
@@ -44,7 +45,9 @@ struct CompileOptions {
   Calibration calibration;        // for the precisions I8 and F8, which without it can only be timed
   HostUse host = HostUse::Needed;
   Io io = Io::Host;
-  std::function<void()> poll;  // is called before each stage, and may throw to abandon the work
+  Decisions decisions;           // to take in place of the searches' own
+  Decisions* decided = nullptr;  // receives those taken
+  std::function<void()> poll;    // is called before each stage, and may throw to abandon the work
 };
 
 }  // namespace tilecast

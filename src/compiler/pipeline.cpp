@@ -23,6 +23,7 @@
 #include "compiler/tile/tile.h"
 #include "executable/entries.h"
 #include "graph/queries.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace {
@@ -32,19 +33,37 @@ struct Part {
   const Graph& graph;
   StageRunner run;
   std::string role;  // the same in each of an entry's buckets
+  std::string name;
+  Chooser chooser;
   OpGraph fused;
+
+  // For attempts on more devices than the user has, which only serve a refusal's advice.
+  void work_in_silence() {
+    run = run.without_dump();
+    chooser = Chooser();
+  }
 };
 
-std::vector<Part> parts_of(const std::vector<Flow>& flows, const StageRunner& runner) {
+std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions& options, const StageRunner& runner) {
   std::vector<Part> parts;
   for (const Flow& flow : flows) {
     const StageRunner run = flows.size() == 1 ? runner : runner.within(flow.name);
     for (size_t at = 0; at < flow.steps.size(); ++at) {
       const Graph* graph = std::get_if<Graph>(&flow.steps[at].work);
       if (graph == nullptr) continue;
-      parts.push_back({*graph, flow.is_straight() ? run : run.within(fmt::format("block-{}", at)),
-                       fmt::format("{}/{}", without_sizes(flow.name), at)});
+      const std::string block = fmt::format("block-{}", at);
+      parts.push_back({*graph, flow.is_straight() ? run : run.within(block),
+                       fmt::format("{}/{}", without_sizes(flow.name), block),
+                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block)});
     }
+  }
+  for (const auto& [name, given] : options.decisions) {
+    const auto part = std::ranges::find(parts, name, &Part::name);
+    if (part == parts.end()) {
+      fail(ErrorKind::Input, "the decisions are for a graph '{}', which this model lacks; its first is '{}'",
+           printable(name), printable(parts.front().name));
+    }
+    part->chooser = Chooser(given);
   }
   return parts;
 }
@@ -54,6 +73,13 @@ auto each(const std::vector<Part>& parts, const Of& of) {
   std::vector<decltype(of(parts.front()))> results(parts.size());
   std::ranges::transform(parts, results.begin(), of);
   return results;
+}
+
+void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
+  for (Part& part : parts) {
+    part.chooser.check_all_taken();
+    if (options.decided != nullptr) (*options.decided)[part.name] = std::move(part.chooser.taken());
+  }
 }
 
 void check_options(const Module& module, const Target& target, const CompileOptions& options) {
@@ -86,7 +112,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options, compile);
   ConstantPool constants;
-  std::vector<Part> parts = parts_of(flows, runner);
+  std::vector<Part> parts = parts_of(flows, options, runner);
   const PreciseValues precise(each(parts, [](const Part& part) { return &part.graph; }));
 
   for (Part& part : parts) {
@@ -108,16 +134,18 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   do {
     ShardingContext shardings = dram_retry.sharding();
     plans.clear();
-    for (const Part& part : parts) {
-      const StageRunner run = dram_retry.is_refusing() ? part.run.without_dump() : part.run;
-      const OpGraph sharded = run("1c-partition", [&] { return partition(part.fused, library, shardings); });
+    for (Part& part : parts) {
+      if (dram_retry.is_refusing()) part.work_in_silence();
+      const StageRunner& run = part.run;
+      const OpGraph sharded =
+          run("1c-partition", [&] { return partition(part.fused, library, shardings, part.chooser); });
       MemoryPlan& plan = plans.emplace_back();
       PieceGraph pieces;
-      SramRetries retry(target, options.optimisations);
+      SramRetries retry(target, options.optimisations, part.chooser);
       do {
         if (retry.has_new_grouping()) {
-          pieces = run("2-split", [&] { return split(sharded, retry.grouping(), library); });
-          pieces = run("3-tile", [&] { return tile(std::move(pieces), library); });
+          pieces = run("2-split", [&] { return split(sharded, retry.grouping(), library, part.chooser); });
+          pieces = run("3-tile", [&] { return tile(std::move(pieces), library, part.chooser); });
           pieces = run("4-schedule-ops", [&] { return schedule_ops(std::move(pieces)); });
         }
         plan.list = run("5-bufferize", [&] { return bufferize(pieces, target, shardings.devices, retry.buffering()); });
@@ -126,6 +154,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     }
     dram = lay_out_dram(plans, decision_programs(flows));
   } while (dram_retry.is_needed(dram));
+  report_decisions(parts, options);
 
   // Dependencies come after addresses, since reusing an address makes one.
   std::vector<Entry> blocks;

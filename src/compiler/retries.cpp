@@ -10,8 +10,16 @@ namespace {
 
 constexpr auto kEagerness = std::to_array({1.0, 0.6, 0.0});
 constexpr auto kSharedMemoryShares = std::to_array({0.98, 0.85, 0.7, 0.5, 0.3});
+constexpr size_t kAttempts = kEagerness.size() * kSharedMemoryShares.size();
 
 }  // namespace
+
+SramRetries::SramRetries(const Target& target, const Optimisations& optimisations, Chooser& chooser)
+    : target_(target), optimisations_(optimisations), chooser_(chooser), attempt_(chooser.given().sram_retries) {
+  if (attempt_ < kAttempts) return;
+  fail(ErrorKind::Input, "in the decisions, sram_retries is {}, but must be from 0 to {}", chooser.given().sram_retries,
+       kAttempts - 1);
+}
 
 GroupingLimits SramRetries::grouping() const {
   const double share = kSharedMemoryShares[attempt_ / kEagerness.size()];
@@ -23,11 +31,18 @@ BufferingLimits SramRetries::buffering() const {
   return {kEagerness[attempt_ % kEagerness.size()], optimisations_.prefetch};
 }
 
-bool SramRetries::has_new_grouping() const { return attempt_ % kEagerness.size() == 0; }
+bool SramRetries::has_new_grouping() const {
+  return attempt_ % kEagerness.size() == 0 || std::cmp_equal(attempt_, chooser_.given().sram_retries);
+}
 
 bool SramRetries::is_needed(const Allocation& allocation) {
+  chooser_.taken().sram_retries = static_cast<int64_t>(attempt_);
   if (!allocation.overfull) return false;
-  if (++attempt_ < kEagerness.size() * kSharedMemoryShares.size()) return true;
+  if (++attempt_ < kAttempts) return true;
+  if (!chooser_.edited().empty()) {
+    refuse_decision(ErrorKind::Capacity, *chooser_.edited().begin(),
+                    fmt::format("with the edits, {} memory overflows", name_of(allocation.overfull->space)));
+  }
   fail(ErrorKind::Capacity,
        "{} memory is too small for even the smallest pieces of this model, which take {} of it besides the workspace. "
        "Raise its size in the target",

@@ -14,8 +14,8 @@ namespace tilecast {
 // First less is fetched early, and then more tensors live in DRAM.
 class SramRetries {
  public:
-  SramRetries(const Target& target, const Optimisations& optimisations)
-      : target_(target), optimisations_(optimisations) {}
+  // It starts from the attempt that the chooser is given, and tells it the last.
+  SramRetries(const Target& target, const Optimisations& optimisations, Chooser& chooser);
 
   GroupingLimits grouping() const;
   BufferingLimits buffering() const;
@@ -27,7 +27,8 @@ class SramRetries {
  private:
   const Target& target_;
   const Optimisations& optimisations_;
-  size_t attempt_ = 0;
+  Chooser& chooser_;
+  size_t attempt_;
 };
 
 // First the weights are spread thinly. After that the model is refused, but only once further attempts have found how

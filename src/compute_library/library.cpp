@@ -85,16 +85,40 @@ const Spread& ComputeLibrary::spread(const Kernel& kernel) {
   return entry->second;
 }
 
+std::shared_ptr<const Tiling> ComputeLibrary::with_program(const Kernel& kernel, Tiling tiling) const {
+  (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, tiling);
+  ensure(tiling.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");
+  tiling.spread.time_ns = time_first_engine(target_, tiling, kernel);
+  return std::make_shared<const Tiling>(std::move(tiling));
+}
+
 std::shared_ptr<const Tiling> ComputeLibrary::tiling(const Kernel& kernel) {
   std::shared_ptr<const Tiling>& known = tilings_[signature_of(kernel, false)];
   if (known) return known;
   if (kernel.routing) return known = std::make_shared<const Tiling>(teams().tiling(kernel, spread(kernel)));
-  Tiling tiling = choose_tiles(TileCostModel(target_, kernel));
-  (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, tiling);
-  ensure(tiling.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");
-  tiling.spread.time_ns = time_first_engine(target_, tiling, kernel);
-  known = std::make_shared<const Tiling>(std::move(tiling));
-  return known;
+  return known = with_program(kernel, choose_tiles(TileCostModel(target_, kernel)));
+}
+
+std::shared_ptr<const Tiling> ComputeLibrary::tiling(const Kernel& kernel, const Shape& share, const Shape& tile) {
+  std::vector<int64_t> key = signature_of(kernel, false);
+  for (const Shape* sizes : {&share, &tile}) key.insert(key.end(), sizes->begin(), sizes->end());
+  std::shared_ptr<const Tiling>& known = tilings_[std::move(key)];
+  if (known) return known;
+  Spread spread{.share = share, .preloaded_bytes = preloaded_bytes(kernel, share)};
+  for (int axis = 0; axis < kernel.rank(); ++axis) spread.engines *= ceil_div(kernel.extents[axis], share[axis]);
+  if (spread.engines > target_.engines()) {
+    fail(ErrorKind::Capacity, "shares of {} take {} engines, and a chiplet has {}", shape_text(share), spread.engines,
+         target_.engines());
+  }
+  if (spread.preloaded_bytes > preload_limit_bytes(target_)) {
+    fail(ErrorKind::Capacity, "a share of {} has {} of weights, and a scratchpad has {} for them", shape_text(share),
+         bytes_text(spread.preloaded_bytes), bytes_text(preload_limit_bytes(target_)));
+  }
+  if (const double excess = TileCostModel(target_, kernel).cost(spread, tile).excess; excess > 1) {
+    fail(ErrorKind::Capacity, "a tile of {} is {:.2f} times what the workspace and the instruction set allow",
+         shape_text(tile), excess);
+  }
+  return known = with_program(kernel, {.spread = std::move(spread), .tile = tile});
 }
 
 bool ComputeLibrary::can_tile(const Kernel& kernel) const {

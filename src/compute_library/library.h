@@ -63,6 +63,8 @@ class ComputeLibrary {
   const Spread& spread(const Kernel& kernel);
   // The full answer, for a coalesced kernel.
   std::shared_ptr<const Tiling> tiling(const Kernel& kernel);
+  // With a share and a tile that lie within the kernel. Refuses (ErrorKind::Capacity) those that do not fit.
+  std::shared_ptr<const Tiling> tiling(const Kernel& kernel, const Shape& share, const Shape& tile);
   // Whether the kernel's smallest tile fits the workspace.
   bool can_tile(const Kernel& kernel) const;
 
@@ -70,6 +72,7 @@ class ComputeLibrary {
 
  private:
   TeamLibraries& teams();
+  std::shared_ptr<const Tiling> with_program(const Kernel& kernel, Tiling tiling) const;
 
   const Target& target_;
   bool overlap_units_;

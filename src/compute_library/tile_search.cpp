@@ -109,6 +109,12 @@ Shape finer_sizes(int64_t extent, int64_t size, int64_t alignment) {
   return sizes;
 }
 
+int64_t preloaded_bytes(const Kernel& kernel, const Shape& share) {
+  int64_t bytes = 0;
+  for (const Access& input : kernel.inputs) bytes += input.preloaded ? input.patch_bytes(share) : 0;
+  return bytes;
+}
+
 std::vector<Spread> rank_spreads(const TileCostModel& model) {
   const Target& target = model.target();
   std::vector<Spread> spreads;
@@ -116,9 +122,7 @@ std::vector<Spread> rank_spreads(const TileCostModel& model) {
   const int64_t most_engines = std::ranges::max(spreads, {}, &Spread::engines).engines;
   std::erase_if(spreads, [&](const Spread& spread) { return spread.engines * 4 <= most_engines; });
   for (Spread& spread : spreads) {
-    for (const Access& input : model.kernel().inputs) {
-      if (input.preloaded) spread.preloaded_bytes += input.patch_bytes(spread.share);
-    }
+    spread.preloaded_bytes = preloaded_bytes(model.kernel(), spread.share);
     spread.time_ns = model.cost(spread, spread.share).ideal_ns;
   }
   std::ranges::stable_sort(spreads, {}, [&](const Spread& spread) {

@@ -11,6 +11,9 @@ namespace tilecast {
 // The most promising few, best first, with rough times.
 std::vector<Spread> rank_spreads(const TileCostModel& model);
 
+// In each engine.
+int64_t preloaded_bytes(const Kernel& kernel, const Shape& share);
+
 // Fills in a tiling's spread and tile.
 Tiling choose_tiles(const TileCostModel& model);
 

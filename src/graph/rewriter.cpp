@@ -26,7 +26,7 @@ Graph remove_dead_nodes(Graph graph) {
 
 Graph Rewriter::run(const Graph& graph, const Rule& rule) {
   Rewriter rewriter(graph);
-  GraphBuilder& builder = rewriter.builder_;
+  GraphBuilder& builder = rewriter.builder();
   for (const Graph::Port& port : graph.inputs) {
     rewriter.mapped_[index_of(port.value)] = builder.input(port.name, graph[port.value].type);
   }
@@ -51,13 +51,13 @@ Value Rewriter::copy(ValueId old_value) {
   const Node& node = old_[old_value];
   std::vector<ValueId> inputs = node.inputs;
   for (ValueId& input : inputs) input = mapped_[index_of(input)];
-  return {builder_, builder_.add(node.primitive, std::move(inputs), node.type)};
+  return {*builder_, builder_->add(node.primitive, std::move(inputs), node.type)};
 }
 
 void Rewriter::stand_for(std::span<const ValueId> old_values) {
   std::set<int32_t> layers;
   for (const ValueId value : old_values) layers.insert(old_[value].layers.begin(), old_[value].layers.end());
-  builder_.set_layers({layers.begin(), layers.end()});
+  builder_->set_layers({layers.begin(), layers.end()});
 }
 
 std::optional<double> uniform_value(const Node& node) {

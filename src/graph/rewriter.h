@@ -21,18 +21,19 @@ class Rewriter {
   static Graph run(const Graph& graph, const Rule& rule);
 
   const Graph& old() const { return old_; }
-  GraphBuilder& builder() { return builder_; }
+  GraphBuilder& builder() { return *builder_; }
   // The new value for an old one that has been passed.
-  Value operator[](ValueId old_value) { return {builder_, mapped_[index_of(old_value)]}; }
+  Value operator[](ValueId old_value) { return {*builder_, mapped_[index_of(old_value)]}; }
   Value copy(ValueId old_value);
   // Nodes made from now on stand for the layers of all these old values.
   void stand_for(std::span<const ValueId> old_values);
 
  private:
-  explicit Rewriter(const Graph& graph) : old_(graph), builder_(graph.layer_names), mapped_(graph.nodes.size()) {}
+  explicit Rewriter(const Graph& graph)
+      : old_(graph), builder_(std::make_shared<GraphBuilder>(graph.layer_names)), mapped_(graph.nodes.size()) {}
 
   const Graph& old_;
-  GraphBuilder builder_;
+  std::shared_ptr<GraphBuilder> builder_;  // a user's rule may keep its values
   std::vector<ValueId> mapped_;
 };
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "compiler/partition/given_shardings.h"
 #include "compiler/partition/paged_attention.h"
 #include "graph/elements.h"
 #include "isa/cost.h"
@@ -294,9 +295,10 @@ class Partitioner {
 
 }  // namespace
 
-OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
-  return expand_paged_attention(
-      Partitioner(graph, library.target(), context.devices).run(choose_shardings(graph, library, context)));
+OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context, Chooser& chooser) {
+  const std::vector<ShardingChoice> choices =
+      with_given_shardings(choose_shardings(graph, library, context), graph, library, context.devices, chooser);
+  return expand_paged_attention(Partitioner(graph, library.target(), context.devices).run(choices));
 }
 
 }  // namespace tilecast

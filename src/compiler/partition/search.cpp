@@ -32,9 +32,9 @@ struct State {
   std::vector<DistributionId> held;  // for each tracked tensor
 };
 
-class Search {
+class BeamSearch {
  public:
-  Search(const OpGraph& graph, ComputeLibrary& library, int32_t devices, ShardingContext& context)
+  BeamSearch(const OpGraph& graph, ComputeLibrary& library, int32_t devices, ShardingContext& context)
       : graph_(graph),
         target_(library.target()),
         options_(graph, library, devices),
@@ -198,13 +198,11 @@ class Search {
 
 std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
   if (context.devices * library.target().chiplets > 1) {
-    Search on_all(graph, library, context.devices, context);
+    BeamSearch on_all(graph, library, context.devices, context);
     const double score_ns = on_all.run();
     // Cheap early ops can lure the beam onto devices whose links then cost more than they gain.
-    const auto is_spread = [](const DenseTensor& tensor) { return tensor.state && tensor.state->spread_axis; };
-    if (context.devices == 1 || context.spare_dram || std::ranges::any_of(graph.tensors, is_spread))
-      return on_all.commit();
-    Search on_one(graph, library, 1, context);
+    if (context.devices == 1 || context.spare_dram || has_spread_state(graph)) return on_all.commit();
+    BeamSearch on_one(graph, library, 1, context);
     return (on_one.run() < score_ns ? on_one : on_all).commit();
   }
   std::vector<ShardingChoice> choices;

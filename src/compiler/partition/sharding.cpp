@@ -1,5 +1,8 @@
 #include "compiler/partition/sharding.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "compiler/ir/reduction.h"
 
 namespace tilecast {
@@ -9,6 +12,11 @@ Sharding spread_along(Shape extents, std::optional<int64_t> axis, int32_t chiple
   const int64_t whole = std::exchange(extents[*axis], ceil_div(extents[*axis], chiplets));
   const auto copies = static_cast<int32_t>(chiplets / ceil_div(whole, extents[*axis]));
   return {extents, copies};
+}
+
+bool has_spread_state(const OpGraph& graph) {
+  return std::ranges::any_of(graph.tensors,
+                             [](const DenseTensor& tensor) { return tensor.state && tensor.state->spread_axis; });
 }
 
 std::vector<Box> home_of(const DenseTensor& state, int32_t chiplets) {

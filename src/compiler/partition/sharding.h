@@ -33,6 +33,8 @@ struct Shard {
 
 // Along one axis, if any, and in copies where that axis is too short for all the chiplets.
 Sharding spread_along(Shape extents, std::optional<int64_t> axis, int32_t chiplets);
+// If so, the graph needs every device.
+bool has_spread_state(const OpGraph& graph);
 // The box of a state that each chiplet holds, for as many chiplets as hold one.
 std::vector<Box> home_of(const DenseTensor& state, int32_t chiplets);
 

@@ -57,6 +57,8 @@ class Cutter {
     }
   }
 
+  double excess_of(const Shape& part) { return trial(part).excess; }
+
  private:
   // Most sequences are far shorter than they may be. Cut along the keys, they fill a few pieces and skip the rest.
   bool waits_for_keys(int axis, const Shape& part, const TileCostModel& model) const {
@@ -147,6 +149,10 @@ class Cutter {
 
 Cut choose_cut(const Kernel& kernel, const CutLimits& limits, ComputeLibrary& library) {
   return Cutter(kernel, limits, library).run();
+}
+
+double excess_of(const Kernel& kernel, const Shape& part, const CutLimits& limits, ComputeLibrary& library) {
+  return Cutter(kernel, limits, library).excess_of(part);
 }
 
 std::vector<Box> boxes_of(const Shape& extents, const Cut& cut) {

@@ -21,6 +21,9 @@ struct Cut {
 
 Cut choose_cut(const Kernel& kernel, const CutLimits& limits, ComputeLibrary& library);
 
+// Above 1, pieces of this size overfill some memory by that factor.
+double excess_of(const Kernel& kernel, const Shape& part, const CutLimits& limits, ComputeLibrary& library);
+
 std::vector<Box> boxes_of(const Shape& extents, const Cut& cut);
 
 }  // namespace tilecast

@@ -45,7 +45,7 @@ class GroupPlanner {
     }
   }
 
-  std::vector<Group> run(std::vector<bool>& resident) {
+  std::vector<Group> run(Chooser& chooser, std::vector<bool>& resident) {
     admit_up_to(limits_.residents ? 1 : 0);
     std::vector<Span> spans;
     if (limits_.residents && limits_.passes && is_ever_overfull()) {
@@ -63,6 +63,7 @@ class GroupPlanner {
     } else {
       for (size_t position = 0; position < ops_.size(); ++position) spans.push_back({position, position});
     }
+    spans = with_given_groups(spans, chooser);
     evict(spans);
     for (const auto& [tensor, life] : lives_) resident[index_of(tensor)] = life.is_resident;
     return groups_of(spans);
@@ -257,6 +258,42 @@ class GroupPlanner {
     return {best_ns.back(), std::move(spans)};
   }
 
+  // A group belongs to its last op, so this goes backwards.
+  std::vector<Span> with_given_groups(const std::vector<Span>& found, Chooser& chooser) {
+    std::vector<Span> spans;
+    for (size_t end = ops_.size(); end > 0; end = spans.back().first) {
+      const size_t last = end - 1;
+      const Span& own = *std::ranges::lower_bound(found, last, {}, &Span::last);
+      Span& span = spans.emplace_back(own.last == last ? own : Span{last, last});
+      if (!runs_on_engines(op_at(last))) continue;
+      const Kernel& kernel = *op_at(last).kernel();
+      const std::string& name = graph_.layers[op_at(last).layer].name;
+      const Answer::Fields fields = {{"ops", {static_cast<int64_t>(end - span.first)}},
+                                     {"band", span.band.empty() ? kernel.extents : span.band}};
+      const Answer::Fields wanted = chooser.choose(Search::Group, name, kernel.extents, fields);
+      if (wanted != fields) span = given_span(last, name, wanted.at("ops"), wanted.at("band"));
+    }
+    std::ranges::reverse(spans);
+    return spans;
+  }
+
+  Span given_span(size_t last, const std::string& name, const Shape& ops, const Shape& band) {
+    const Kernel& kernel = *op_at(last).kernel();
+    Chooser::check_part(name, "ops", ops, {1}, {static_cast<int64_t>(std::min(last + 1, kMostOpsInGroup))});
+    Chooser::check_part(name, "band", band, band_for(kernel, element_count(kernel.parallel_extents())), kernel.extents);
+    if (ops[0] == 1) return {last, last};
+    std::optional<Span> found;
+    extend_backwards(last, band, [&](const Span& span) {
+      if (last - span.first + 1 == static_cast<size_t>(ops[0])) found = span;
+    });
+    if (found) return *found;
+    refuse_decision(
+        ErrorKind::Capacity, name,
+        fmt::format("the {} ops up to it cannot run as a group in bands of {}: one is read from outside the "
+                    "group, or a pass does not fit shared memory or repeats too much work",
+                    ops[0], shape_text(band)));
+  }
+
   // Where residents still do not fit, those that stay longest go to DRAM.
   void evict(const std::vector<Span>& spans) {
     std::set<std::pair<size_t, TensorId>> alive;
@@ -336,8 +373,8 @@ std::optional<Op> PassTracer::trace(const Op& op) {
 }
 
 std::vector<Group> choose_groups(const OpGraph& graph, const ChipletOps& chiplet, const GroupingLimits& limits,
-                                 ComputeLibrary& library, std::vector<bool>& resident) {
-  return GroupPlanner(graph, chiplet, limits, library).run(resident);
+                                 ComputeLibrary& library, Chooser& chooser, std::vector<bool>& resident) {
+  return GroupPlanner(graph, chiplet, limits, library).run(chooser, resident);
 }
 
 }  // namespace tilecast

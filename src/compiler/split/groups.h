@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "compiler/ir/decisions.h"
 #include "compiler/ir/op_graph.h"
 #include "compute_library/library.h"
 
@@ -31,7 +32,7 @@ struct ChipletOps {
 
 // Sets `resident` for the chiplet's tensors, but not for those inside a group.
 std::vector<Group> choose_groups(const OpGraph& graph, const ChipletOps& chiplet, const GroupingLimits& limits,
-                                 ComputeLibrary& library, std::vector<bool>& resident);
+                                 ComputeLibrary& library, Chooser& chooser, std::vector<bool>& resident);
 
 // Follows one pass backwards through a group, from its last op.
 class PassTracer {

@@ -8,6 +8,7 @@
 
 #include "compiler/ir/reduction.h"
 #include "compiler/split/cut.h"
+#include "graph/value.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -19,7 +20,8 @@ constexpr int64_t kMaxPieces = int64_t{1} << 20;
 
 class Splitter {
  public:
-  Splitter(const OpGraph& graph, ComputeLibrary& library) : source_(graph), library_(library) {
+  Splitter(const OpGraph& graph, ComputeLibrary& library, Chooser& chooser)
+      : source_(graph), library_(library), chooser_(chooser) {
     result_.graph = {graph.tensors, {}, graph.layers, graph.inputs, graph.outputs};
     result_.resident.resize(graph.tensors.size());
   }
@@ -27,7 +29,7 @@ class Splitter {
   PieceGraph run(const GroupingLimits& limits) {
     std::vector<Group> groups(source_.ops.size());
     for (const auto& [number, chiplet] : ops_by_chiplet()) {
-      for (Group& group : choose_groups(source_, chiplet, limits, library_, result_.resident)) {
+      for (Group& group : choose_groups(source_, chiplet, limits, library_, chooser_, result_.resident)) {
         const size_t last = group.ops.back();
         groups[last] = std::move(group);
       }
@@ -84,6 +86,7 @@ class Splitter {
       if (pieces > kMaxPieces) refuse(op);
     }
     started_.clear();
+    chooser_.restart(Search::Pieces);
   }
 
   [[noreturn]] void refuse(const Op& op) const {
@@ -132,7 +135,7 @@ class Splitter {
     }
   }
 
-  const Cut& cut_for(const Op& op, int64_t staging_bytes) {
+  Cut cut_for(const Op& op, int64_t staging_bytes) {
     const Kernel& kernel = *op.kernel();
     CutLimits limits;
     for (size_t at = 0; at < op.operands(); ++at) {
@@ -149,7 +152,28 @@ class Splitter {
     key.insert(key.end(), {limits.staging_bytes, limits.weights_are_late ? 1 : 0});
     auto [entry, is_new] = cuts_.try_emplace(std::move(key));
     if (is_new) entry->second = choose_cut(kernel, limits, library_);
-    return entry->second;
+    const Answer::Fields found = {{"part", entry->second.part}, {"order", entry->second.order}};
+    const std::string& name = source_.layers[op.layer].name;
+    const Answer::Fields wanted = chooser_.choose(Search::Pieces, name, kernel.extents, found);
+    const Cut cut{wanted.at("part"), wanted.at("order")};
+    if (wanted != found) check_cut(name, kernel, cut, limits);
+    return cut;
+  }
+
+  void check_cut(const std::string& name, const Kernel& kernel, const Cut& cut, const CutLimits& limits) {
+    Chooser::check_part(name, "part", cut.part, kernel.smallest_part(), kernel.extents);
+    const Shape axes = axis_range(0, kernel.rank());
+    if (!std::ranges::is_permutation(cut.order, axes) ||
+        !std::equal(axes.begin() + kernel.parallel_axes, axes.end(), cut.order.begin() + kernel.parallel_axes)) {
+      refuse_decision(ErrorKind::Input, name,
+                      fmt::format("'order' is {}, but must be {} with only its first {} in another order",
+                                  shape_text(cut.order), shape_text(axes), kernel.parallel_axes));
+    }
+    if (const double excess = excess_of(kernel, cut.part, limits, library_); excess > 1) {
+      refuse_decision(
+          ErrorKind::Capacity, name,
+          fmt::format("pieces of {} need {:.2f} times the SRAM that there is for them", shape_text(cut.part), excess));
+    }
   }
 
   void add_pieces(const Op& op, const Piece& piece, int64_t staging_bytes) {
@@ -218,6 +242,7 @@ class Splitter {
 
   const OpGraph& source_;
   ComputeLibrary& library_;
+  Chooser& chooser_;
   PieceGraph result_;
   std::map<std::vector<int64_t>, Cut> cuts_;
   std::set<int32_t> started_;
@@ -225,8 +250,10 @@ class Splitter {
 
 }  // namespace
 
-PieceGraph split(const OpGraph& graph, const GroupingLimits& limits, ComputeLibrary& library) {
-  return Splitter(graph, library).run(limits);
+PieceGraph split(const OpGraph& graph, const GroupingLimits& limits, ComputeLibrary& library, Chooser& chooser) {
+  chooser.restart(Search::Group);
+  chooser.restart(Search::Pieces);
+  return Splitter(graph, library, chooser).run(limits);
 }
 
 }  // namespace tilecast

@@ -7,6 +7,6 @@
 namespace tilecast {
 
 // The pieces come op by op. Op scheduling then puts a group's passes in order.
-PieceGraph split(const OpGraph& graph, const GroupingLimits& limits, ComputeLibrary& library);
+PieceGraph split(const OpGraph& graph, const GroupingLimits& limits, ComputeLibrary& library, Chooser& chooser);
 
 }  // namespace tilecast
