@@ -1,5 +1,6 @@
 """A compiler, runtime, simulator and profiler for scratchpad NPUs."""
 
+from tilecast import graph
 from tilecast._check import check
 from tilecast._compile import compile
 from tilecast._core import version as __version__
@@ -40,6 +41,7 @@ __all__ = [
     "__version__",
     "check",
     "compile",
+    "graph",
     "load",
     "profile",
     "record",

@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_number
 from tilecast._calibration import check_samples
-from tilecast._compile import NARROW_PRECISIONS, compile_graph, with_compile_options
+from tilecast._compile import NARROW_PRECISIONS, compile_graph, import_graphs, with_compile_options
+from tilecast._errors import InputError
 from tilecast._executable import Port
-from tilecast._frontends.entries import import_entries, module_of
+from tilecast._frontends.entries import module_of
 from tilecast._frontends.files import unchanged_files
 from tilecast._inputs import Binder, arguments_of
 from tilecast._runtime import Runtime
@@ -142,7 +143,9 @@ def check(
     """
     tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
     chip = _target.target(target)
-    graphs = import_entries(model, options.pop("shapes"), options.pop("example_inputs"), options.pop("buckets"))
+    if options["decisions"] is not None:
+        raise InputError("check makes every layer an output, which changes the ops that decisions name; leave them out")
+    graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes")))
     for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
     whole = compile_graph(lambda: module_of(graphs), chip, **for_ports)
     if inputs is None:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
 from tilecast._calibration import Samples, calibration_on, check_samples
+from tilecast._decisions import read_decisions
 from tilecast._executable import Executable
 from tilecast._frontends import import_model
 from tilecast._frontends.buckets import Buckets
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.files import unchanged_files
 from tilecast._frontends.shapes import Shapes
+from tilecast._passes import Pass, checked_passes, lowering_by, run_passes
 
 if TYPE_CHECKING:
     import onnx
@@ -46,6 +49,8 @@ def compile(
     host: str = "needed",
     io: str = "host",
     dump: PathLike | None = None,
+    decisions: PathLike | None = None,
+    passes: Sequence[Pass] | None = None,
 ) -> Executable:
     """Compiles a model.
 
@@ -67,9 +72,12 @@ def compile(
         io: Where inputs and outputs lie when a call is timed: on the "host", or in the DRAM of the "device", as in a
             kernel benchmark. Values are the same.
         dump: A folder that receives one text file per stage.
+        decisions: A file from `Executable.save_decisions`, perhaps edited, to follow in place of the searches.
+        passes: Functions from one `tilecast.graph.Graph` to another, which run in order on each imported graph. A
+            `tilecast.graph.Lowering` among them builds an op of your own.
     """
     return compile_graph(
-        lambda: module_of(import_entries(model, shapes, example_inputs, buckets)),
+        lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes)),
         target,
         precision=precision,
         weights=weights,
@@ -78,7 +86,17 @@ def compile(
         host=host,
         io=io,
         dump=dump,
+        decisions=decisions,
     )
+
+
+def import_graphs(
+    model: Any, shapes: Shapes | None, example_inputs: Any, buckets: Buckets | None, passes: Sequence[Pass] | None
+) -> dict[str, _core.Graph]:
+    passes = checked_passes(passes)
+    with lowering_by(passes):
+        graphs = import_entries(model, shapes, example_inputs, buckets)
+    return {name: run_passes(passes, graph) for name, graph in graphs.items()}
 
 
 def with_compile_options(function: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -116,6 +134,7 @@ def compile_graph(
     host: str = "needed",
     io: str = "host",
     dump: PathLike | None = None,
+    decisions: PathLike | None = None,
     timing_only: bool = False,
     shares_samples: bool = False,
     without: Iterable[str] = (),
@@ -133,6 +152,8 @@ def compile_graph(
         check_samples(calibration)
     devices = checked_integer("devices", devices, 1)
     folder = None if dump is None else checked_path("dump", dump)
+    given = None if decisions is None else read_decisions(Path(checked_path("decisions", decisions)))
+    taken = _core.Decisions({})
     graphs = make_graph()
     is_shared = shares_samples or (isinstance(graphs, _core.Module) and graphs.entry_count > 1)
     calibrate = None if calibration is None else calibration_on(calibration, is_shared=is_shared)
@@ -149,5 +170,8 @@ def compile_graph(
             calibrate,
             HOST_USES[host],
             IO_PLACES[io],
-        )
+            given,
+            taken,
+        ),
+        taken,
     )

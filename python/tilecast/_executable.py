@@ -8,6 +8,7 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_instance, checked_path
+from tilecast._decisions import decisions_text
 from tilecast._errors import InputError
 from tilecast._target import Target
 
@@ -37,10 +38,11 @@ def ports_of(ports: list[_core.Port]) -> list[Port]:
 class Executable:
     """A compiled model, from `tilecast.compile` or `tilecast.load`. It carries its weights and its target."""
 
-    def __init__(self, core: _core.Executable) -> None:
+    def __init__(self, core: _core.Executable, decisions: _core.Decisions | None = None) -> None:
         if not isinstance(core, _core.Executable):
             raise InputError("an Executable is not made directly; get one from tilecast.compile or tilecast.load")
         self._core = core
+        self._decisions = decisions
 
     @property
     def entries(self) -> list[str]:
@@ -81,6 +83,12 @@ class Executable:
     def save(self, path: PathLike) -> None:
         """Writes a .tcast file, whole or not at all."""
         self._core.save(checked_path("path", path))
+
+    def save_decisions(self, path: PathLike) -> None:
+        """Writes the shardings, groups, pieces and tiles that were chosen, as JSON for `compile(decisions=...)`."""
+        if self._decisions is None:
+            raise InputError("a .tcast file does not hold its decisions; compile the model again, and save them then")
+        _core.write_file(checked_path("path", path), decisions_text(self._decisions).encode())
 
     def describe(self, *, full: bool = False, entry: str | None = None) -> str:
         """The target, ports and memory use as text; with `full`, every command and engine program too.

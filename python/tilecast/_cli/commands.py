@@ -63,14 +63,19 @@ def demo(
 def compile(
     model: Source,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .tcast file to write.")],
+    save_decisions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write what the searches decided, as JSON.")
+    ] = None,
     *,
     flags: CompileFlags,
 ) -> None:
     """Compile a model into an executable file."""
     refuse_compiled(model)
-    refuse_overwriting([model, *flags.files()], output)
+    refuse_overwriting([model, *flags.files()], output, save_decisions)
     executable = tilecast.compile(model, **flags.arguments())
     executable.save(output)
+    if save_decisions:
+        executable.save_decisions(save_decisions)
     print_line(f"Wrote {output}, for {executable.devices} x {executable.target.name} in {executable.precision}")
 
 

@@ -41,6 +41,9 @@ class CompileFlags:
         str | None, typer.Option(metavar="WHEN", help=f"Ops on the host: {', '.join(HOST_USES)}; by default needed.")
     ] = None
     io: Io = None
+    decisions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Follow these saved decisions in place of the searches.")
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
         """The target, and the flags that were given, as keywords of `tilecast.compile`."""
@@ -55,7 +58,7 @@ class CompileFlags:
 
     def files(self) -> list[str | Path | None]:
         """Those that the flags may name for reading."""
-        return [self.target, *(self.calibration or ())]
+        return [self.target, self.decisions, *(self.calibration or ())]
 
     def load_or_compile(self, model: Path) -> tilecast.Executable:
         if not is_executable(model):

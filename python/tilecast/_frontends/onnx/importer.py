@@ -17,12 +17,13 @@ from tilecast._frontends.blame import blame
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape
-from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand
+from tilecast._frontends.onnx.node import TRANSLATIONS, NeedsConstantError, Node, Operand, value_of
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.squeezed import SqueezedValues
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
 from tilecast._frontends.shapes import Shapes, resolve_shapes
 from tilecast._frontends.values import check_rank
+from tilecast._passes import lower, users_lowering
 
 _Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -138,6 +139,9 @@ class _Importer:
         operands = [self._find(scope, name) if name and name not in scope.omitted else None for name in proto.input]
         attributes = scope.attributes_of(proto)
         inner = replace(scope, caller=scope.layer_of(proto), depth=scope.depth + 1)
+        if lowering := users_lowering(support.op_name(proto)):
+            values = [None if operand is None else self._value(operand) for operand in operands]
+            return lower(lowering, self.builder, values, {name: value_of(each) for name, each in attributes.items()})
         if function := self.functions.get(support.function_key(proto)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             if unknown := sorted(attributes.keys() - defaults.keys() - set(function.attribute)):

@@ -25,6 +25,13 @@ class NeedsConstantError(UnsupportedError):
         self.inputs = inputs
 
 
+def value_of(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [text.decode(errors="replace") for text in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 @dataclass
 class Node:
     """A node, with its operands translated. It records which attributes were read, so that none is dropped."""
@@ -68,12 +75,9 @@ class Node:
             attribute = self.schema.attributes[name].default_value
         if attribute is None or attribute.type == onnx.AttributeProto.UNDEFINED:
             return default
-        value = onnx.helper.get_attribute_value(attribute)
-        if value == [] and default is not None:  # ONNX Runtime takes an empty list for a missing one
-            return default
-        if attribute.type == onnx.AttributeProto.STRINGS:
-            return [text.decode(errors="replace") for text in value]
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+        value = value_of(attribute)
+        # ONNX Runtime takes an empty list for a missing one.
+        return default if value == [] and default is not None else value
 
     def choice(self, name: str, meanings: Mapping[Any, T], default: Any = None) -> T:
         value = self.get(name, default)

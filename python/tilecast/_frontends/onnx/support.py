@@ -11,6 +11,7 @@ from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx import ops  # noqa: F401 (fills TRANSLATIONS)
 from tilecast._frontends.onnx.node import TRANSLATIONS
 from tilecast._frontends.onnx.ordering import needed_nodes, subgraphs
+from tilecast._passes import users_lowering
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # the newest that the translations were written against
@@ -53,6 +54,10 @@ def function_key(node: onnx.NodeProto) -> FunctionKey:
 
 def layer_name(node: onnx.NodeProto) -> str:
     return str(node.name or f"{node.op_type}_{next(filter(None, node.output), '')}")
+
+
+def op_name(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
 
 
 @functools.lru_cache(maxsize=4096)
@@ -119,14 +124,15 @@ def check_support(
     pending = [(node, opsets) for node in nodes]
     for node, versions in pending:
         key = function_key(node)
+        if users_lowering(op_name(node)):
+            continue
         if key in functions and key not in called:
             called.add(key)
             inner = {**versions, **opsets_of(functions[key].opset_import)}
             check_opset(inner)
             pending += [(step, inner) for step in needed_nodes(functions[key].node, functions[key].output)]
         elif key not in functions and (reason := why_unsupported(node, versions)):
-            name = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
-            unsupported.setdefault((name, reason), []).append(layer_name(node))
+            unsupported.setdefault((op_name(node), reason), []).append(layer_name(node))
         for graph in subgraphs(node):
             pending += [(step, versions) for step in needed_nodes(graph.node, (output.name for output in graph.output))]
     if unsupported:
@@ -134,7 +140,9 @@ def check_support(
             f"  {name}, in layer '{layers[0]}'{f' and {len(layers) - 1} more' if layers[1:] else ''}: {reason}"
             for (name, reason), layers in sorted(unsupported.items())
         ]
-        remedy = "Export the model without them, or cut it before them with onnx.utils.extract_model."
+        remedy = (
+"Export the model without them, cut it before them with onnx.utils.extract_model, "
+"or build them yourself with tilecast.graph.Lowering.")
         raise UnsupportedError("\n".join(["the model has unsupported ops:", *lines, remedy]))
 
 

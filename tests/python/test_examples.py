@@ -1,5 +1,6 @@
-"""The examples of docs/analysis.md and docs/sweeps.md."""
+"""The scripts of examples/."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,11 @@ def test_example(script, printed, files, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert printed in result.stdout
     assert {path.name for path in tmp_path.iterdir()} == files
+
+
+@pytest.mark.parametrize(("script", "least", "most"), [("pin_tiling.py", 1.3, 4), ("add_pass.py", 0.3, 0.95)])
+def test_an_example_shows_its_effect(script, least, most, tmp_path):
+    result = run_python(EXAMPLES / script, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    before_us, after_us = map(float, re.findall(r"([\d.]+) us", result.stdout))
+    assert least < after_us / before_us < most
