@@ -5,44 +5,32 @@ from __future__ import annotations
 import json
 import reprlib
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from tilecast import _core, _target
-from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
-from tilecast._compile import NARROW_PRECISIONS, compile_graph
-from tilecast._errors import FileError, InputError, UnsupportedError
+from tilecast._arguments import PathLike, checked_integer
+from tilecast._compile import NARROW_PRECISIONS
+from tilecast._errors import FileError, InputError
 from tilecast._executable import Executable, load
-from tilecast._files import read_json
 from tilecast._frontends.files import unchanged_files
 from tilecast._futures import raise_if_exiting
-from tilecast._llm.cache import KV_PRECISIONS
-from tilecast._llm.calls import DECODE, PREFILL, Call, Decoder, Logits, Ports, Sizes, Work, ring_rows
+from tilecast._llm.build import build, checked_integers, warn_past_positions
+from tilecast._llm.calls import DECODE, PREFILL, Call, Decoder, Logits, Ports, Sizes, Work
 from tilecast._llm.calls_v1 import SizesV1
-from tilecast._llm.checkpoint import read_weights
-from tilecast._llm.config import decoder_config
-from tilecast._llm.decoder import describe_decoder
 from tilecast._llm.estimate import Run, timed
-from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
-from tilecast._llm.progress import progress_bar
+from tilecast._llm.generation_config import TokenRules
 from tilecast._llm.prompts import Prompt, as_batch, read_prompt
 from tilecast._llm.sampling import Sampler
-from tilecast._llm.source import open_source
 from tilecast._llm.text import TextStream, Tokenizer
 from tilecast._profile import Profile
 
 Stream = Callable[[int, Any], object]
 DEFAULT_MAX_LEN = 2048
-_MAX_BATCH = 1024
-_MAX_LEN = 1 << 24
-_MAX_CHUNK = 4096
-_DEFAULT_BLOCK_SIZE = 128
 _PORTS: dict[int, Callable[..., Ports]] = {1: SizesV1, Sizes.VERSION: Sizes}
 
 
@@ -81,39 +69,20 @@ class LLM:
         kv_precision: str | None = None,
         timing_only: bool = False,
     ) -> None:
-        chip = _target.target(target)
-        batch = checked_integer("batch", batch, 1, _MAX_BATCH)
-        max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
-        chunk = min(checked_integer("chunk", chunk, 1, _MAX_CHUNK), max_len)
-        block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
-        block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
-        smaller_batches = sorted(set(_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
-        _check_kv_precision(kv_precision, chip)
-        files = open_source(checked_path("source", source))
-        settings = read_json(files.config)
-        config = decoder_config(settings)
-        ring = ring_rows(config.window if any(config.sliding) else 0, max_len)
-        sizes = Sizes(batch, max_len, chunk, ring, config.vocabulary, block_size, smaller_batches)
-        tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
-        generation = read_generation_settings(files, settings) if tensors else {}
-        metadata = {
-            "ports": sizes.VERSION,
-            "sizes": asdict(sizes),
-            "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
-            "end_tokens": token_list(generation, "eos_token_id"),
-            "token_rules": asdict(TokenRules.read(generation)),
-            "positions": config.positions,
-        }
-        _warn_past_positions(f"max_len={max_len}", max_len, config.positions)
-        with progress_bar("Compiling"):
-            executable = compile_graph(
-                lambda: describe_decoder(config, sizes, tensors, kv_precision),
-                chip,
-                precision=precision,
-                weights=weights,
-                devices=devices,
-            )
-        executable._core.metadata = json.dumps({"llm": metadata})
+        executable = build(
+            source,
+            target,
+            devices=devices,
+            batch=batch,
+            max_len=max_len,
+            precision=precision,
+            weights=weights,
+            chunk=chunk,
+            block_size=block_size,
+            decode_batches=decode_batches,
+            kv_precision=kv_precision,
+            timing_only=timing_only,
+        )
         self._adopt(executable)
 
     @classmethod
@@ -228,7 +197,7 @@ class LLM:
         """Times a decode step of sequences with so many cached tokens each, or a prefill chunk of `tokens`."""
         sizes = self._sizes
         count = 1 if tokens is None else checked_integer("tokens", tokens, 1, sizes.chunk)
-        starts = _integers("contexts", contexts, 0, sizes.max_len - count)
+        starts = checked_integers("contexts", contexts, 0, sizes.max_len - count)
         if tokens is not None and len(starts) > 1:
             raise InputError(f"a prefill chunk is of one sequence, but {len(starts)} contexts were given")
         if len(starts) > sizes.batch:
@@ -252,7 +221,7 @@ class LLM:
                 f"a prompt of {prompt_tokens} tokens and {new_tokens} new ones do not fit max_len="
                 f"{self._sizes.max_len}. Ask for fewer, or compile with max_len={total} (--max-len {total})"
             )
-        _warn_past_positions(f"a sequence of {total} tokens", total, self._positions)
+        warn_past_positions(f"a sequence of {total} tokens", total, self._positions)
 
     @contextmanager
     def _own_cache(self) -> Iterator[None]:
@@ -284,30 +253,6 @@ class LLM:
         arrays: list[object] = [call.inputs[port.name] for port in self._executable._core.inputs(call.entry)]
         outputs = self._runtime.run(call.entry, arrays, raise_if_exiting)
         return cast("Logits", outputs[0])
-
-
-def _warn_past_positions(what: str, length: int, positions: int | None) -> None:
-    if positions is not None and length > positions:
-        warnings.warn(
-            f"{what} exceeds the {positions} positions that the model was made for (max_position_embeddings). "
-            "Beyond them its text is likely to be poor",
-            stacklevel=3,
-        )
-
-
-def _integers(name: str, given: Any, lowest: int, highest: int) -> list[int]:
-    if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str) or len(given) == 0:
-        raise InputError(f"{name} must be a list of one or more whole numbers, not {reprlib.repr(given)}")
-    return [checked_integer(f"each of {name}", each, lowest, highest) for each in given]
-
-
-def _check_kv_precision(precision: str | None, chip: _target.Target) -> None:
-    check_choice("kv_precision", precision, KV_PRECISIONS)
-    if precision is not None and not chip.settings[f"engine.{precision}_rate"].value:
-        raise UnsupportedError(
-            f"kv_precision is {precision}, but {chip.name} has no {precision} (engine.{precision}_rate is 0). "
-            "Choose another format or target"
-        )
 
 
 class _Reply:

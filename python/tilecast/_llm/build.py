@@ -1,0 +1,107 @@
+"""From a language model's files to an executable that carries all that generation needs."""
+
+import json
+import reprlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from tilecast import _target
+from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
+from tilecast._compile import compile_graph
+from tilecast._errors import InputError, UnsupportedError
+from tilecast._executable import Executable
+from tilecast._files import read_json
+from tilecast._llm.cache import KV_PRECISIONS
+from tilecast._llm.calls import Sizes, ring_rows
+from tilecast._llm.checkpoint import read_weights
+from tilecast._llm.config import decoder_config
+from tilecast._llm.decoder import describe_decoder
+from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
+from tilecast._llm.progress import progress_bar
+from tilecast._llm.source import open_source
+from tilecast._llm.text import Tokenizer
+
+_MAX_BATCH = 1024
+_MAX_LEN = 1 << 24
+_MAX_CHUNK = 4096
+_DEFAULT_BLOCK_SIZE = 128
+
+
+def build(
+    source: PathLike,
+    target: PathLike | _target.Target,
+    *,
+    devices: int,
+    batch: int,
+    max_len: int,
+    precision: str | None,
+    weights: str | None,
+    chunk: int,
+    block_size: int | None,
+    decode_batches: Sequence[int] | None,
+    kv_precision: str | None,
+    timing_only: bool,
+) -> Executable:
+    """The arguments are those of `LLM`."""
+    chip = _target.target(target)
+    batch = checked_integer("batch", batch, 1, _MAX_BATCH)
+    max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
+    chunk = min(checked_integer("chunk", chunk, 1, _MAX_CHUNK), max_len)
+    block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
+    block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
+    smaller_batches = sorted(set(checked_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
+    _check_kv_precision(kv_precision, chip)
+    files = open_source(checked_path("source", source))
+    settings = read_json(files.config)
+    config = decoder_config(settings)
+    ring = ring_rows(config.window if any(config.sliding) else 0, max_len)
+    sizes = Sizes(batch, max_len, chunk, ring, config.vocabulary, block_size, smaller_batches)
+    tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
+    generation = read_generation_settings(files, settings) if tensors else {}
+    metadata = {
+        "ports": sizes.VERSION,
+        "sizes": asdict(sizes),
+        "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
+        "end_tokens": token_list(generation, "eos_token_id"),
+        "token_rules": asdict(TokenRules.read(generation)),
+        "positions": config.positions,
+    }
+    warn_past_positions(f"max_len={max_len}", max_len, config.positions)
+    with progress_bar("Compiling"):
+        executable = compile_graph(
+            lambda: describe_decoder(config, sizes, tensors, kv_precision),
+            chip,
+            precision=precision,
+            weights=weights,
+            devices=devices,
+        )
+    executable._core.metadata = json.dumps({"llm": metadata})
+    return executable
+
+
+def warn_past_positions(what: str, length: int, positions: int | None) -> None:
+    if positions is not None and length > positions:
+        warnings.warn(
+            f"{what} exceeds the {positions} positions that the model was made for (max_position_embeddings). "
+            "Beyond them its text is likely to be poor",
+            stacklevel=4,
+        )
+
+
+def checked_integers(name: str, given: Any, lowest: int, highest: int) -> list[int]:
+    if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str) or len(given) == 0:
+        raise InputError(f"{name} must be a list of one or more whole numbers, not {reprlib.repr(given)}")
+    return [checked_integer(f"each of {name}", each, lowest, highest) for each in given]
+
+
+def _check_kv_precision(precision: str | None, chip: _target.Target) -> None:
+    check_choice("kv_precision", precision, KV_PRECISIONS)
+    if precision is not None and not chip.settings[f"engine.{precision}_rate"].value:
+        raise UnsupportedError(
+            f"kv_precision is {precision}, but {chip.name} has no {precision} (engine.{precision}_rate is 0). "
+            "Choose another format or target"
+        )
