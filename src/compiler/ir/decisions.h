@@ -36,7 +36,8 @@ using Decisions = std::map<std::string, GraphDecisions>;  // by entry, or by ent
 // Lets given answers replace those of one graph's searches, and records the answers taken.
 class Chooser {
  public:
-  explicit Chooser(GraphDecisions given = {}) : given_(std::move(given)) {}
+  Chooser() = default;
+  explicit Chooser(GraphDecisions given) : given_(std::move(given)) {}
 
   // Forgets a search's answers so far, as its stage starts.
   void restart(Search search);
