@@ -69,7 +69,9 @@ def _answer(record: Any, where: str) -> _core.Answer:
     given = dict(_members(record, where))
     times = _whole(given.pop("times", 1), f"{where}: 'times'", 1)
     fields = {
-        name: [_whole(n, f"{where}: {name!r}") for n in ([each] if name in _SCALARS else _list(each, f"{where}: {name!r}"))]
+        name: [
+            _whole(n, f"{where}: {name!r}") for n in ([each] if name in _SCALARS else _list(each, f"{where}: {name!r}"))
+        ]
         for name, each in given.items()
     }
     if "of" not in fields:

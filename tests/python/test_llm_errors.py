@@ -67,13 +67,12 @@ def test_a_lone_config_cannot_generate(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"model_type": "gemma2"}, tilecast.UnsupportedError, "gemma2"),
+        ({"model_type": "unheard"}, tilecast.UnsupportedError, "unheard"),
         ({"architectures": ["LlamaForTokenClassification"]}, tilecast.UnsupportedError, "ForTokenClassification"),
-        ({"hidden_act": "gelu"}, tilecast.UnsupportedError, "hidden_act = 'gelu'"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, tilecast.UnsupportedError, "yarn"),
+        ({"hidden_act": "xielu"}, tilecast.UnsupportedError, "hidden_act = 'xielu'"),
+        ({"rope_scaling": {"type": "mrope", "factor": 4}}, tilecast.UnsupportedError, "mrope"),
         ({"rope_scaling": None, "rope_parameters": {"rope_type": "dynamic"}}, tilecast.UnsupportedError, "dynamic"),
         ({"partial_rotary_factor": 0.5}, tilecast.UnsupportedError, "partial_rotary_factor"),
-        ({"quantization_config": {"bits": 4}}, tilecast.UnsupportedError, "quantization_config"),
         ({"layer_types": ["linear_attention"] * 2}, tilecast.UnsupportedError, "linear_attention"),
         ({"model_type": None}, tilecast.ModelError, "neither model_type nor architectures"),
         ({"rope_scaling": {"type": "linear"}}, tilecast.ModelError, "lacks factor"),

@@ -17,8 +17,8 @@ from language_models import (
 from tilecast import _core
 from tilecast._llm.calls import Decoder, Sizes, ring_rows
 from tilecast._llm.checkpoint import read_weights
-from tilecast._llm.config import decoder_config
-from tilecast._llm.decoder import describe_decoder
+from tilecast._llm.decoder import build_decoder
+from tilecast._llm.families import describe
 from tilecast._llm.source import open_source
 
 
@@ -28,10 +28,10 @@ def reference_of(config):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_description_is_right_before_any_compiling(tmp_path, family):
-    config = decoder_config(FAMILIES[family])
+    config = describe(FAMILIES[family])
     sizes = Sizes(2, 64, 8, ring_rows(config.window, 64), config.vocabulary, block_size=5)
     weights = read_weights(open_source(str(write_checkpoint(tmp_path, FAMILIES[family]))))
-    module, caches = describe_decoder(config, sizes, weights), _core.States()
+    module, caches = build_decoder(config, sizes, weights).module, _core.States()
 
     def interpret(call):
         graph = module.graph(call.entry)

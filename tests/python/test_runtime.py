@@ -16,8 +16,8 @@ from reference import assert_same_bits
 from small_models import seeded_inputs
 from tilecast._compile import compile_graph
 from tilecast._llm.calls import Sizes
-from tilecast._llm.config import decoder_config
-from tilecast._llm.decoder import describe_decoder
+from tilecast._llm.decoder import build_decoder
+from tilecast._llm.families import describe
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_ctrl_c_reaches_a_running_call(slow_executable):
 
 
 def test_ctrl_c_reaches_the_compiler():
-    module = describe_decoder(decoder_config(LLAMA_70B), Sizes(1, 2048, 128, 0, LLAMA_70B["vocab_size"], 128), None)
+    module, _ = build_decoder(describe(LLAMA_70B), Sizes(1, 2048, 128, 0, LLAMA_70B["vocab_size"], 128), None)
     assert_ctrl_c_reaches(lambda: compile_graph(lambda: module, "atom", devices=16))
 
 

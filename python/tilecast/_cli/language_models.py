@@ -77,6 +77,9 @@ def estimate(
     model: Source,
     prompt_tokens: Annotated[int, typer.Option(metavar="N", help="The length of each prompt.")] = 128,
     new_tokens: Annotated[int, typer.Option(metavar="N", help="How many tokens follow it.")] = 128,
+    routing_skew: Annotated[
+        float, typer.Option(metavar="S", help="How unevenly tokens choose experts; 0 is uniformly.")
+    ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     trace: Trace = None,
     *,
@@ -87,9 +90,9 @@ def estimate(
     """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
     refuse_overwriting([*_model_files(model), *flags.files()], trace)
     llm = _open(model, flags, timing_only=True, batch=batch, max_len=max_len)
-    figures = llm.estimate(prompt_tokens, new_tokens)
+    figures = llm.estimate(prompt_tokens, new_tokens, routing_skew=routing_skew)
     if trace is not None:
-        llm.profile(prompt_tokens, min(new_tokens, 2)).save_trace(trace)
+        llm.profile(prompt_tokens, min(new_tokens, 2), routing_skew=routing_skew).save_trace(trace)
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
@@ -120,6 +123,8 @@ def _limits(shares: dict[str, float]) -> str:
 def _print_estimate(figures: dict[str, Any]) -> None:
     print_line(heading(figures), "bold")
     print_line("Batch {batch}, {prompt_tokens} prompt tokens, {new_tokens} new, max_len {max_len}".format(**figures))
+    if figures["parameters"] is not None:
+        print_line(f"{figures['parameters']:,} parameters")
     print_line()
     print_table(
         ("Figure", ">Value", "Limited by"),
@@ -138,3 +143,5 @@ def _print_estimate(figures: dict[str, Any]) -> None:
             for number, device in enumerate(figures["memory"])
         ),
     )
+    for assumption in figures["assumptions"]:
+        print_line(f"Assumed: {assumption}")

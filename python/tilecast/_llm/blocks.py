@@ -1,14 +1,34 @@
-"""The blocks that a model family builds one entry from. Activations are [tokens, width]."""
+"""The inputs, tensors and simplest steps that a family builds one entry from. Activations are [tokens, width]."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tilecast import _core
 from tilecast._core import Value
-from tilecast._llm.description import RotaryConfig
-from tilecast._llm.rotary import rotary_table
+from tilecast._llm.rotary import Rotary
 from tilecast._llm.weights import Weights
+
+WHOLE = slice(None)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Where a checkpoint keeps one matrix of each expert: apart, or all in one tensor."""
+
+    apart: str  # with {} for the expert's number; each is a linear layer
+    fused: str  # [experts, outputs, inputs]
+    fused_outputs: int
+    part: slice  # of the fused outputs
+    inputs_first: bool = False  # the fused tensor is [experts, inputs, outputs]
+
+
+def part_of(x: Value, part: slice) -> Value:
+    """Slices the last axis."""
+    chosen = range(x.extent(-1))[part]
+    return x if len(chosen) == x.extent(-1) else x.slice(-1, chosen.start, len(chosen), chosen.step)
 
 
 class Blocks:
@@ -19,9 +39,11 @@ class Blocks:
         self.sequences = sequences
         self.queries = queries
         self.tokens = sequences * queries
+        self.max_len = max_len
+        self.parameters: dict[str, int] = {}  # of each tensor that was read
         self._weights = weights
-        self._max_len = max_len
         self._inputs: dict[str, Value] = {}
+        self._angles: dict[Rotary, Value] = {}
 
     def input(self, name: str, shape: Sequence[int]) -> Value:
         """An entry has only the inputs that its model asks for."""
@@ -33,30 +55,60 @@ class Blocks:
         return self.input("positions", [self.sequences, self.queries]).reshape([self.tokens])
 
     def weight(self, name: str, *shape: int) -> Value:
+        """Any tensor but a linear layer's matrix."""
+        self._count(name, shape)
         return self.builder.literal(self._weights.stored(name, shape), np.float32)
+
+    def matrix(self, name: str, outputs: int, inputs: int, part: slice = WHOLE, *, inputs_first: bool = False) -> Value:
+        """The linear layer `name` as [inputs, a part of its outputs]. `inputs_first` says that it is stored so."""
+        if inputs_first:
+            return part_of(self.weight(f"{name}.weight", inputs, outputs), part)
+        return part_of(self.weight(f"{name}.weight", outputs, inputs).transpose([1, 0]), part)
+
+    def matrices(self, stack: Stack, experts: int, inputs: int) -> Value:
+        """[experts, inputs, outputs]."""
+        if self._weights.has(f"{stack.apart.format(0)}.weight"):
+            outputs = len(range(stack.fused_outputs)[stack.part])
+            return _core.stack([self.matrix(stack.apart.format(each), outputs, inputs) for each in range(experts)])
+        if stack.inputs_first:
+            return part_of(self.weight(stack.fused, experts, inputs, stack.fused_outputs), stack.part)
+        return part_of(self.weight(stack.fused, experts, stack.fused_outputs, inputs).transpose([0, 2, 1]), stack.part)
+
+    def linear(
+        self, name: str, x: Value, outputs: int, part: slice = WHOLE, *, bias: bool = False, inputs_first: bool = False
+    ) -> Value:
+        """A fused layer is best taken a `part` at a time, so that each is sharded as its readers are."""
+        self.builder.set_layer(name)
+        product = x.matmul(self.matrix(name, outputs, x.extent(-1), part, inputs_first=inputs_first))
+        return product + part_of(self.weight(f"{name}.bias", outputs), part) if bias else product
 
     def embed(self, name: str, vocabulary: int, width: int) -> Value:
         self.builder.set_layer(name)
         tokens = self.input("tokens", [self.sequences, self.queries]).reshape([self.tokens])
         return self.weight(f"{name}.weight", vocabulary, width).gather(tokens)
 
-    def angles(self, name: str, config: RotaryConfig, width: int) -> Value:
-        """The tokens' rows of the rotary table, for `rotary.rotate`."""
+    def rotate(self, name: str, x: Value, rotary: Rotary) -> Value:
+        """Turns `x` [tokens, ..., width] by the tokens' positions."""
+        if rotary not in self._angles:
+            self._angles[rotary] = self._table_rows(rotary)
         self.builder.set_layer(name)
-        shape = (self._max_len, 3, width // 2)
-        table = self._weights.computed((config, width), shape, lambda: rotary_table(config, shape[0], shape[2]))
-        return self.builder.literal(table, np.float32).gather(self.positions())
-
-    def rms_norm(self, name: str, x: Value, epsilon: float) -> Value:
-        self.builder.set_layer(name)
-        return x.rms_normalise([x.rank - 1], epsilon) * self.weight(f"{name}.weight", x.extent(-1))
-
-    def linear(self, name: str, x: Value, outputs: int, *, bias: bool = False) -> Value:
-        self.builder.set_layer(name)
-        product = x.matmul(self.weight(f"{name}.weight", outputs, x.extent(-1)).transpose([1, 0]))
-        return product + self.weight(f"{name}.bias", outputs) if bias else product
+        return rotary.turn(x, self._angles[rotary])
 
     def last_tokens(self, x: Value) -> Value:
         """One row for each sequence."""
         self.builder.set_layer("last_tokens")
         return x.gather(self.input("last_rows", [self.sequences])) if self.queries > 1 else x
+
+    def _table_rows(self, rotary: Rotary) -> Value:
+        self.builder.set_layer("model.rotary_emb")
+        long_start, rows = rotary.long_start(self.max_len), self.positions()
+        if long_start:
+            totals = self.input("totals", [self.sequences]).unsqueeze(1).broadcast([self.sequences, self.queries])
+            is_short = totals.reshape([self.tokens]).apply(_core.Arithmetic.LESS_EQUAL, long_start)
+            rows = is_short.select(rows, rows + long_start)
+        shape = (long_start + self.max_len, 3, len(rotary.rates))
+        table = self._weights.computed(rotary, shape, lambda: rotary.table(self.max_len))
+        return self.builder.literal(table, np.float32).gather(rows)
+
+    def _count(self, name: str, shape: Sequence[int]) -> None:
+        self.parameters[self._weights.home(name)] = math.prod(shape)

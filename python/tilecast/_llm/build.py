@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast import _target
+from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
 from tilecast._compile import compile_graph
 from tilecast._errors import InputError, UnsupportedError
@@ -18,8 +18,8 @@ from tilecast._files import read_json
 from tilecast._llm.cache import KV_PRECISIONS
 from tilecast._llm.calls import Sizes, ring_rows
 from tilecast._llm.checkpoint import read_weights
-from tilecast._llm.config import decoder_config
-from tilecast._llm.decoder import describe_decoder
+from tilecast._llm.decoder import build_decoder
+from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.source import open_source
@@ -57,9 +57,10 @@ def build(
     _check_kv_precision(kv_precision, chip)
     files = open_source(checked_path("source", source))
     settings = read_json(files.config)
-    config = decoder_config(settings)
-    ring = ring_rows(config.window if any(config.sliding) else 0, max_len)
-    sizes = Sizes(batch, max_len, chunk, ring, config.vocabulary, block_size, smaller_batches)
+    description = describe(settings)
+    ring = ring_rows(description.window, max_len)
+    long_after = description.long_after if description.long_after < max_len else 0
+    sizes = Sizes(batch, max_len, chunk, ring, description.vocabulary, block_size, smaller_batches, long_after)
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
     metadata = {
@@ -68,17 +69,19 @@ def build(
         "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
         "end_tokens": token_list(generation, "eos_token_id"),
         "token_rules": asdict(TokenRules.read(generation)),
-        "positions": config.positions,
+        "positions": description.positions,
+        "notes": description.notes,
     }
-    warn_past_positions(f"max_len={max_len}", max_len, config.positions)
+    warn_past_positions(f"max_len={max_len}", max_len, description.positions)
+    for note in description.notes:
+        warnings.warn(note, stacklevel=4)
+
+    def make_module() -> _core.Module:
+        module, metadata["parameters"] = build_decoder(description, sizes, tensors, kv_precision)
+        return module
+
     with progress_bar("Compiling"):
-        executable = compile_graph(
-            lambda: describe_decoder(config, sizes, tensors, kv_precision),
-            chip,
-            precision=precision,
-            weights=weights,
-            devices=devices,
-        )
+        executable = compile_graph(make_module, chip, precision=precision, weights=weights, devices=devices)
     executable._core.metadata = json.dumps({"llm": metadata})
     return executable
 

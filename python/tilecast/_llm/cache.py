@@ -1,10 +1,11 @@
 """Attention over keys and values that stay on the device: paged pools, and rings for sliding layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
@@ -48,6 +49,7 @@ class Cache:
         *,
         scale: float,
         slides: bool = False,
+        chunked: bool = False,
         soft_cap: float = 0,
         sinks: Value | None = None,
     ) -> Value:
@@ -60,10 +62,11 @@ class Cache:
             values: [tokens, heads, value width]. Or, for a latent cache, how many of the keys' first columns they are.
             scale: Of the scores.
             slides: Whether the window applies.
+            chunked: With `slides`, cuts a sequence into windows. A token then sees only the one that it lies in.
             soft_cap: Unless it is 0, a scaled score x becomes soft_cap * tanh(x / soft_cap).
             sinks: [heads, group, 1], the scores of a key that has no value.
         """
-        pages = self._ring if slides and self._sizes.ring_rows else self._pool
+        pages = (self._chunked_ring if chunked else self._ring) if slides and self._sizes.ring_rows else self._pool
         self._builder.set_layer(name)
         fresh = {f"{name}.keys": keys} | ({} if isinstance(values, int) else {f"{name}.values": values})
         stored = [self._stored(state, rows, pages.rows) for state, rows in fresh.items()]
@@ -123,6 +126,7 @@ class Cache:
     def _ring(self) -> _Pages:
         blocks, sizes = self._blocks, self._sizes
         self._builder.set_layer("attention_mask")
+        may_see_too_far = sizes.ring_rows + blocks.queries > self._window
         return _Pages(
             sizes.batch * sizes.ring_block_rows,
             sizes.ring_block_rows,
@@ -130,17 +134,30 @@ class Cache:
             blocks.input("ring_lengths", [blocks.sequences]),
             blocks.input("ring_slots", [blocks.tokens]),
             self._causal_bias(self._window),
-            self._ring_bias() if sizes.ring_rows + blocks.queries > self._window else None,
+            self._ring_bias(self._whole([[self._window - 1]])) if may_see_too_far else None,
         )
 
-    def _ring_bias(self) -> Value:
-        """Row r of a ring holds the token that lies (length - 1 - r) mod its rows before the newest cached one."""
+    @cached_property
+    def _chunked_ring(self) -> _Pages:
+        blocks, ring = self._blocks, self._ring
+        reach = blocks.positions().reshape([blocks.sequences, blocks.queries, 1]).apply(Arithmetic.REM, self._window)
+        distance = self._whole(np.subtract.outer(np.arange(blocks.queries), np.arange(blocks.queries)))
+        new_bias = ring.new_bias + self._bias(distance.apply(Arithmetic.LESS_EQUAL, reach))
+        return replace(ring, new_bias=new_bias, pool_bias=self._ring_bias(reach))
+
+    def _ring_bias(self, reach: Value) -> Value:
+        """Each query sees `reach` tokens before it.
+
+        Row r of a ring holds the token that lies (length - 1 - r) mod its rows before the newest cached one.
+        """
         blocks, ring_rows = self._blocks, self._sizes.ring_rows
-
-        def countdown(first: int, count: int) -> Value:
-            return self._builder.constant(np.arange(first, first - count, -1, dtype=np.int32))
-
         lengths = blocks.positions().reshape([blocks.sequences, blocks.queries, 1]).slice(1, 0, 1)
-        age = (lengths + countdown(ring_rows - 1, self._sizes.ring_block_rows)).apply(Arithmetic.REM, ring_rows)
-        in_reach = age.apply(Arithmetic.LESS, countdown(self._window - 1, blocks.queries).unsqueeze(1))
-        return in_reach.select(*(self._builder.constant(np.array(each, np.float32)) for each in (0, -np.inf)))
+        behind = self._whole(ring_rows - 1 - np.arange(self._sizes.ring_block_rows))
+        age = (lengths + behind).apply(Arithmetic.REM, ring_rows)
+        return self._bias(age.apply(Arithmetic.LESS, reach - self._whole(np.arange(blocks.queries)[:, None])))
+
+    def _whole(self, numbers: ArrayLike) -> Value:
+        return self._builder.constant(np.array(numbers, np.int32))
+
+    def _bias(self, is_seen: Value) -> Value:
+        return is_seen.select(*(self._builder.constant(np.array(each, np.float32)) for each in (0, -np.inf)))

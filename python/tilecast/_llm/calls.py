@@ -6,6 +6,7 @@ It has those of these inputs, all int32, that its model reads:
 
     tokens, positions  [S, Q]   0 for padding
     last_rows          [S]      each sequence's last real token, among the S * Q
+    totals             [S]      how many tokens it has, with the rest of its prompt
     tables, lengths    [S, B], [S]   its blocks of the pools, and how many of its tokens they hold
     slots              [S * Q]  the pools' row for each new token; the spare row for padding
     places             [S]      which ring is the sequence's; `batch` for an idle row
@@ -30,6 +31,7 @@ class Work(NamedTuple):
     place: int
     start: int
     tokens: Sequence[int]
+    later: int = 0  # tokens of its prompt that follow these
 
 
 class Call(NamedTuple):
@@ -51,6 +53,8 @@ class Ports(Protocol):
     def vocabulary(self) -> int: ...
     @property
     def prefill_batch(self) -> int: ...
+    @property
+    def long_after(self) -> int: ...
     def call(self, phase: int, work: Sequence[Work]) -> Call: ...
 
 
@@ -70,6 +74,7 @@ class Sizes:
     vocabulary: int
     block_size: int
     smaller_batches: Sequence[int] = ()  # of decode, ascending
+    long_after: int = 0  # unless it is 0, a sequence that grows past so many tokens must be prefilled again
 
     @property
     def prefill_batch(self) -> int:
@@ -98,18 +103,19 @@ class Sizes:
         holding = (2 + at for at, batch in enumerate(self.smaller_batches) if batch >= len(work))
         entry = PREFILL if phase == PREFILL else next(holding, DECODE)
         _, sequences, queries = self.entries[entry]
-        inputs = {name: np.zeros(sequences, np.int32) for name in ("lengths", "ring_lengths")}
+        inputs = {name: np.zeros(sequences, np.int32) for name in ("lengths", "ring_lengths", "totals")}
         inputs |= {name: np.zeros((sequences, queries), np.int32) for name in ("tokens", "positions")}
         inputs["last_rows"] = np.arange(sequences, dtype=np.int32) * queries
         inputs["tables"] = np.zeros((sequences, self.table_blocks), np.int32)
         inputs["places"] = np.full(sequences, self.batch, np.int32)
         slots = np.full((sequences, queries), self.spare_row, np.int32)
         ring_slots = np.full_like(slots, self.ring_rows)
-        for row, (place, start, tokens) in enumerate(work):
+        for row, (place, start, tokens, later) in enumerate(work):
             count = len(tokens)
             positions = np.arange(start, start + count)
             table = np.arange(self.table_blocks) + place * self.table_blocks
             inputs["tokens"][row, :count], inputs["positions"][row, :count] = tokens, positions
+            inputs["totals"][row] = start + count + later
             inputs["last_rows"][row] += count - 1
             inputs["tables"][row], inputs["lengths"][row], inputs["places"][row] = table, start, place
             slots[row, :count] = table[positions // self.block_size] * self.block_size + positions % self.block_size
@@ -125,7 +131,9 @@ def prefill_calls(ports: Ports, prompts: Sequence[Sequence[int]]) -> Iterator[li
         group = prompts[first : first + ports.prefill_batch]
         for start in range(0, max(map(len, group)), ports.chunk):
             chunks = enumerate((prompt[start : start + ports.chunk] for prompt in group), first)
-            yield [Work(place, start, chunk) for place, chunk in chunks if chunk]
+            yield [
+                Work(place, start, chunk, len(prompts[place]) - start - len(chunk)) for place, chunk in chunks if chunk
+            ]
 
 
 class Step(NamedTuple):
@@ -149,15 +157,22 @@ class Decoder:
 
         `choose` takes a place and its logits.
         """
-        phase, calls = PREFILL, list(prefill_calls(self.ports, prompts))
-        for made in range(count):
+        sequences = [list(prompt) for prompt in prompts]
+        calls = [(PREFILL, work) for work in prefill_calls(self.ports, prompts)]
+        for _ in range(count):
             logits: dict[int, Logits] = {}
-            for work in calls:
+            for phase, work in calls:
                 call = self.ports.call(phase, work)
                 logits.update(zip((each.place for each in work), self.run(call)[call.rows], strict=True))
             tokens = {place: choose(place, row) for place, row in logits.items()}
             yield Step(tokens, logits)
-            going = [Work(at, len(prompts[at]) + made, [t]) for at, t in tokens.items() if t not in end_tokens]
+            going = [Work(at, len(sequences[at]), [t]) for at, t in tokens.items() if t not in end_tokens]
             if not going:
                 return
-            phase, calls = DECODE, [going]
+            for place, token in tokens.items():
+                sequences[place].append(token)
+            again = {work.place for work in going if work.start == self.ports.long_after}
+            redone = [each if place in again else [] for place, each in enumerate(sequences)]
+            calls = [(PREFILL, work) for work in prefill_calls(self.ports, redone)]
+            if decoded := [work for work in going if work.place not in again]:
+                calls.append((DECODE, decoded))

@@ -15,6 +15,7 @@ class SizesV1:
     chunk: int
     ring_rows: int
     vocabulary: int
+    long_after: int = 0
 
     @property
     def prefill_batch(self) -> int:
@@ -27,7 +28,7 @@ class SizesV1:
         ring_slots = np.full_like(tokens, self.ring_rows)
         lengths = np.zeros(self.batch, np.int32)
         last_rows = np.arange(self.batch, dtype=np.int32) * width
-        for row, start, new in work:
+        for row, start, new, _ in work:
             count = len(new)
             tokens[row, :count] = new
             positions[row, :count] = np.arange(start, start + count)

@@ -1,41 +1,26 @@
-"""What tells one decoder-only language model from another."""
+"""All that the rest of the package knows of a language model's architecture."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class RotaryBand:
-    """Llama 3 slows only the pairs that turn seldom within the original context, and blends between the two counts."""
-
-    original_context: float
-    low_turns: float
-    high_turns: float
+from tilecast._core import Value
+from tilecast._llm.blocks import Blocks
+from tilecast._llm.cache import Cache
 
 
 @dataclass(frozen=True)
-class RotaryConfig:
-    """Scaling slows the angles by `factor`, to stretch the context."""
-
-    theta: float = 10000
-    factor: float = 1
-    band: RotaryBand | None = None
-
-
-@dataclass
-class DecoderConfig:
-    vocabulary: int = 0
-    hidden: int = 0
-    intermediate: int = 0
-    heads: int = 0
-    kv_heads: int = 0
-    head_size: int = 0
-    norm_epsilon: float = 0
-    rotary: RotaryConfig = field(default_factory=RotaryConfig)
-    qkv_bias: bool = False
-    output_bias: bool = False
-    mlp_bias: bool = False
-    qk_norm: bool = False
-    tied_embeddings: bool = False
+class Description:
+    vocabulary: int
+    logits: Callable[[Blocks, Cache], Value]  # [sequences, vocabulary]; is called once for each entry
+    window: int = 0  # in a sliding layer a token sees so many tokens, itself included; 0 if no layer slides
     positions: int | None = None  # that it was made for, if its config says
-    window: int = 0  # in a sliding layer a token sees so many tokens, itself included
-    sliding: list[bool] = field(default_factory=list)  # one for each layer
+    long_after: int = 0  # unless it is 0, all tokens of a longer sequence are computed in another way (LongRoPE)
+    ties: tuple[tuple[str, str], ...] = ()  # tensors that are one, as `Weights.tie` takes them
+    renames: tuple[tuple[str, str], ...] = ()  # patterns in a checkpoint's names, and what `logits` calls them
+    notes: tuple[str, ...] = ()  # sentences for the user
+
+    def own_name(self, stored_name: str) -> str:
+        for pattern, replacement in self.renames:
+            stored_name = re.sub(pattern, replacement, stored_name)
+        return stored_name

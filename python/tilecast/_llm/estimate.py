@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilecast import _core
+from tilecast._arguments import checked_number
 from tilecast._llm.calls import DECODE, PREFILL, Ports, Work, prefill_calls
 
 # How many calls of each phase are timed.
@@ -14,20 +15,26 @@ _FEWEST_SAMPLES, _MOST_SAMPLES, _TOKENS_PER_SAMPLE = 3, 8, 256
 _US_PER_MS = 1000
 
 
-def timed(executable: _core.Executable, ports: Ports, calls: Iterable[tuple[int, Sequence[Work]]]) -> _core.Profile:
+def timed(
+    executable: _core.Executable, ports: Ports, calls: Iterable[tuple[int, Sequence[Work]]], routing_skew: float = 0
+) -> _core.Profile:
     """Each call is a phase and its work. Of the inputs, only the lengths decide a time."""
+    routing_skew = checked_number("routing_skew", routing_skew)
     planned = []
     for phase, work in calls:
         entry, inputs, _ = ports.call(phase, work)
         lengths = [port.name for port in executable.inputs(entry) if port.name.endswith("lengths")]
-        planned.append(_core.PlannedCall(entry, {name: inputs[name].tolist() for name in lengths}))
+        planned.append(_core.PlannedCall(entry, {name: inputs[name].tolist() for name in lengths}, routing_skew))
     return _core.time_planned_calls(executable, planned)
 
 
 class Run:
     """A whole batch of equally long prompts, and their new tokens. The first of those comes from the prefill."""
 
-    def __init__(self, executable: _core.Executable, sizes: Ports, prompt_tokens: int, new_tokens: int) -> None:
+    def __init__(
+        self, executable: _core.Executable, sizes: Ports, prompt_tokens: int, new_tokens: int, routing_skew: float
+    ) -> None:
+        self._routing_skew = routing_skew
         self._executable = executable
         self._sizes = sizes
         self._prompt_tokens = prompt_tokens
@@ -38,11 +45,12 @@ class Run:
     def profile(self) -> _core.Profile:
         prefills = prefill_calls(self._sizes, [[0] * self._prompt_tokens] * self._sizes.batch)
         calls = [*((PREFILL, work) for work in prefills), *((DECODE, self._work(DECODE, at)) for at in self._steps)]
-        return timed(self._executable, self._sizes, calls)
+        return timed(self._executable, self._sizes, calls, self._routing_skew)
 
     def estimate(self) -> dict[str, Any]:
         steps = self._steps or range(self._prompt_tokens, self._prompt_tokens + 1)
-        prefill_ms, decode_ms = self._ms_by_limit(PREFILL, self._chunks), self._ms_by_limit(DECODE, steps)
+        prefill_ms, prefill_assumed = self._ms_by_limit(PREFILL, self._chunks)
+        decode_ms, decode_assumed = self._ms_by_limit(DECODE, steps)
         step_ms = sum(decode_ms.values()) / len(steps)
         memory = _memory(self._executable)
         return {
@@ -61,6 +69,8 @@ class Run:
             "prefill_limits": _shares(prefill_ms),
             "decode_limits": _shares(decode_ms),
             "memory": memory,
+            "assumptions": [f"Prefill: {each}" for each in prefill_assumed]
+            + [f"Decode: {each}" for each in decode_assumed],
         }
 
     def _work(self, phase: int, start: int) -> list[Work]:
@@ -69,8 +79,8 @@ class Run:
         count = min(self._sizes.chunk, self._prompt_tokens - start)
         return [Work(place, start, [0] * count) for place in range(self._sizes.prefill_batch)]
 
-    def _ms_by_limit(self, entry: int, starts: range) -> dict[str, float]:
-        """The total over calls at these positions. Between sampled calls, time is taken to change evenly."""
+    def _ms_by_limit(self, entry: int, starts: range) -> tuple[dict[str, float], list[str]]:
+        """The total over calls at these positions, and what was assumed. Between samples, time changes evenly."""
         count = min(_FEWEST_SAMPLES + (starts[-1] - starts[0]) // _TOKENS_PER_SAMPLE, _MOST_SAMPLES, len(starts))
         samples = np.linspace(0, len(starts) - 1, count).round().astype(int)
         total_ms: dict[str, float] = defaultdict(float)
@@ -78,11 +88,12 @@ class Run:
             calls = float(np.interp(np.arange(len(starts)), samples, samples == sample).sum())
             work = self._work(entry, starts[sample])
             calls *= self._sizes.batch // len(work)
-            summary = timed(self._executable, self._sizes, [(entry, work)]).summary()
+            summary = timed(self._executable, self._sizes, [(entry, work)], self._routing_skew).summary()
+            assumed = summary["assumptions"]
             total_ms["driver"] += calls * summary["driver_us"] / _US_PER_MS
             for layer in summary["layers"]:
                 total_ms[layer["limit"]] += calls * layer["time_us"] / _US_PER_MS
-        return total_ms
+        return total_ms, assumed
 
 
 def _shares(times: dict[str, float]) -> dict[str, float]:

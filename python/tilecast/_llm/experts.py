@@ -67,11 +67,18 @@ def top_k(scores: Value, k: int, by: Value | None = None) -> tuple[Value, Value]
 
 
 def mix_experts(
-    x: Value, indices: Value, weights: Value, experts: int, expert: Callable[[Value, Linear], Value]
+    x: Value,
+    indices: Value,
+    weights: Value,
+    experts: int,
+    expert: Callable[[Value, Linear], Value],
+    *,
+    weighs_inputs: bool = False,
 ) -> Value:
     """For each token of `x` [T, hidden], the sum of the results of its experts `indices` [T, k], times `weights`.
 
     `expert` gets a row for each token and each of its experts, sorted by expert, and must treat the rows alike.
+    With `weighs_inputs`, the weights multiply those rows in place of the results.
     """
     if x.rank != 2 or indices.rank != 2 or indices.extent(0) != x.extent(0) or weights.shape != indices.shape:
         raise ModelError(
@@ -89,7 +96,11 @@ def mix_experts(
         return rows.grouped_matmul(weight, sizes, picks, bias, scales)
 
     is_at = _is_at(places, count)
+    rows = x.broadcast([count, x.extent(1)]) if tokens == 1 else x.gather(_pick(is_at, _positions(is_at, -1) / picks))
+    if weighs_inputs:
+        rows = rows * _pick(is_at, weights.reshape([count])).unsqueeze(1)
+        weights = weights.scalar(1).broadcast(weights.shape)
+    results = expert(rows, linear)
     if tokens == 1:
-        return _pick(is_at, weights).unsqueeze(0).matmul(expert(x.broadcast([count, x.extent(1)]), linear))
-    results = expert(x.gather(_pick(is_at, _positions(is_at, -1) / picks)), linear)
+        return _pick(is_at, weights).unsqueeze(0).matmul(results)
     return weights.unsqueeze(1).matmul(results.gather(places.reshape([tokens, picks]))).squeeze(1)

@@ -35,7 +35,7 @@ _PORTS: dict[int, Callable[..., Ports]] = {1: SizesV1, Sizes.VERSION: Sizes}
 
 
 class LLM:
-    """A Llama, Mistral, Qwen2 or Qwen3 model on the simulated chip. Any thread may call it; calls take turns.
+    """A causal language model on the simulated chip. Any thread may call it; calls take turns.
 
     Args:
         source: A Hugging Face name, a checkpoint's folder, or a lone config.json, which can only be timed.
@@ -102,6 +102,8 @@ class LLM:
         self._tokenizer = Tokenizer.from_saved(metadata["tokenizer"])
         self._rules = TokenRules(**metadata.get("token_rules", {}))
         self._positions: int | None = metadata.get("positions")
+        self._parameters: int | None = metadata.get("parameters")
+        self._notes: list[str] = metadata.get("notes", [])
         self._end_tokens: list[int] = metadata["end_tokens"]
         self._turn = threading.RLock()
         self._is_generating = False
@@ -184,16 +186,20 @@ class LLM:
         results = replies[0].result() if is_single else [reply.result() for reply in replies]
         return (results, _stacked_logits(replies, self._sizes.vocabulary)) if return_logits else results
 
-    def estimate(self, prompt_tokens: int = 128, new_tokens: int = 128) -> dict[str, Any]:
-        """Simulated `ttft_ms`, `decode_step_ms` and `tokens_per_s`, `device_bytes`, and what limits them."""
-        return self._planned_run(prompt_tokens, new_tokens).estimate()
+    def estimate(self, prompt_tokens: int = 128, new_tokens: int = 128, *, routing_skew: float = 0) -> dict[str, Any]:
+        """Simulated `ttft_ms`, `decode_step_ms` and `tokens_per_s`, `device_bytes`, and what limits them.
 
-    def profile(self, prompt_tokens: int = 128, new_tokens: int = 2) -> Profile:
+        Tokens draw their experts at random. The nth most popular is 1 / n ** `routing_skew` as likely as the first.
+        """
+        figures = self._planned_run(prompt_tokens, new_tokens, routing_skew).estimate()
+        return figures | {"parameters": self._parameters, "assumptions": self._notes + figures["assumptions"]}
+
+    def profile(self, prompt_tokens: int = 128, new_tokens: int = 2, *, routing_skew: float = 0) -> Profile:
         """Times each prefill call, which gives the first new token, and each decode step after it."""
-        timing = self._planned_run(prompt_tokens, new_tokens).profile()
+        timing = self._planned_run(prompt_tokens, new_tokens, routing_skew).profile()
         return Profile(lambda: timing)
 
-    def profile_step(self, contexts: Sequence[int], tokens: int | None = None) -> Profile:
+    def profile_step(self, contexts: Sequence[int], tokens: int | None = None, *, routing_skew: float = 0) -> Profile:
         """Times a decode step of sequences with so many cached tokens each, or a prefill chunk of `tokens`."""
         sizes = self._sizes
         count = 1 if tokens is None else checked_integer("tokens", tokens, 1, sizes.chunk)
@@ -203,16 +209,16 @@ class LLM:
         if len(starts) > sizes.batch:
             raise InputError(f"{len(starts)} contexts do not fit batch={sizes.batch}. Compile with a larger batch")
         work = [Work(place, start, [0] * count) for place, start in enumerate(starts)]
-        timing = timed(self._executable._core, sizes, [(DECODE if tokens is None else PREFILL, work)])
+        timing = timed(self._executable._core, sizes, [(DECODE if tokens is None else PREFILL, work)], routing_skew)
         return Profile(lambda: timing)
 
     def __repr__(self) -> str:
         return f"<tilecast.LLM of batch {self._sizes.batch} and max_len {self._sizes.max_len}: {self._executable!r}>"
 
-    def _planned_run(self, prompt_tokens: int, new_tokens: int) -> Run:
+    def _planned_run(self, prompt_tokens: int, new_tokens: int, routing_skew: float) -> Run:
         lengths = checked_integer("prompt_tokens", prompt_tokens, 1), checked_integer("new_tokens", new_tokens, 1)
         self._check_length(*lengths)
-        return Run(self._executable._core, self._sizes, *lengths)
+        return Run(self._executable._core, self._sizes, *lengths, routing_skew)
 
     def _check_length(self, prompt_tokens: int, new_tokens: int) -> None:
         total = prompt_tokens + new_tokens

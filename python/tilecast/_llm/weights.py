@@ -27,8 +27,15 @@ class Weights:
         elif second is None:
             self._aliases[other] = name
 
+    def home(self, name: str) -> str:
+        """The one name that tied tensors share."""
+        return self._aliases.get(name, name)
+
+    def has(self, name: str) -> bool:
+        return self._find(name) is not None
+
     def stored(self, name: str, shape: Sequence[int]) -> Constant:
-        name = self._aliases.get(name, name)
+        name = self.home(name)
         if self._checkpoint is None:
             return self._once(name, lambda: Constant(np.float32, shape, None))
         tensor = self._find(name)

@@ -17,7 +17,7 @@ from tilecast._frontends.blame import blame
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape
-from tilecast._frontends.onnx.node import TRANSLATIONS, NeedsConstantError, Node, Operand, value_of
+from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand, value_of
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.squeezed import SqueezedValues
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of

@@ -141,8 +141,9 @@ def check_support(
             for (name, reason), layers in sorted(unsupported.items())
         ]
         remedy = (
-"Export the model without them, cut it before them with onnx.utils.extract_model, "
-"or build them yourself with tilecast.graph.Lowering.")
+            "Export the model without them, cut it before them with onnx.utils.extract_model, "
+            "or build them yourself with tilecast.graph.Lowering."
+        )
         raise UnsupportedError("\n".join(["the model has unsupported ops:", *lines, remedy]))
 
 

@@ -1,0 +1,104 @@
+"""From a Hugging Face config.json to a model's description. docs/families.md says how to add a family."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tilecast._errors import ModelError, UnsupportedError
+from tilecast._llm.config import Settings
+from tilecast._llm.description import Description
+from tilecast._llm.families import llama, qwen
+
+
+class _Family(NamedTuple):
+    architecture: str
+    describe: Callable[[Settings], Description]
+
+
+class _Multimodal(NamedTuple):
+    architecture: str
+    text_type: str  # unless its text_config names one
+    tied: bool | None = None  # its default for tie_word_embeddings, or None if the text model decides
+
+
+# Both are by model_type.
+FAMILIES = {
+    "llama": _Family("LlamaForCausalLM", llama.llama),
+    "mistral": _Family("MistralForCausalLM", llama.mistral),
+    "qwen2": _Family("Qwen2ForCausalLM", qwen.qwen2),
+    "qwen2_moe": _Family("Qwen2MoeForCausalLM", qwen.qwen2_moe),
+    "qwen3": _Family("Qwen3ForCausalLM", qwen.qwen3),
+    "qwen3_moe": _Family("Qwen3MoeForCausalLM", qwen.qwen3_moe),
+}
+MULTIMODAL = {
+    "mistral3": _Multimodal("Mistral3ForConditionalGeneration", "mistral", tied=True),
+}
+# Keys that change what some model computes, and the values beside null that suit a family which does not read them.
+_NEUTRAL: dict[str, tuple[object, ...]] = {
+    "sliding_window": (),
+    "rope_interleaved": (False,),
+    "is_causal": (True,),
+    "use_bidirectional_attention": (False,),
+    "use_mrope": (False,),
+    "dual_chunk_attention_config": (),
+    "attention_chunk_size": (),
+    "per_layer_config": ({},),
+    "configuration_files": (),
+    "num_kv_shared_layers": (0,),
+    "attn_logit_softcapping": (),
+    "final_logit_softcapping": (),
+}
+_TEXT_RENAMES = (
+    (r"^language_model\.lm_head\.", "lm_head."),
+    (r"^(model\.)?language_model\.(model\.)?", "model."),
+)
+
+
+def describe(config: Mapping[str, Any]) -> Description:
+    if not config.get("architectures") and config.get("model_type") is None:
+        raise ModelError("the config has neither model_type nor architectures; give a Hugging Face config.json")
+    if model_type := _find(config, FAMILIES):
+        return _describe_family(model_type, config)
+    if model_type := _find(config, MULTIMODAL):
+        return _describe_text_model(MULTIMODAL[model_type], config)
+    return _describe_other(config)
+
+
+def _describe_other(config: Mapping[str, Any]) -> Description:
+    """An architecture that is in neither table."""
+    model_type = config.get("model_type")
+    raise UnsupportedError(
+        f"the architecture {', '.join(map(repr, _architectures(config) or [model_type])):.200} (model_type "
+        f"{model_type!r:.80}) is not supported; those that are: {', '.join(FAMILIES)}"
+    )
+
+
+def _architectures(config: Mapping[str, Any]) -> list[object]:
+    named = config.get("architectures") or []
+    return named if isinstance(named, list) else [named]
+
+
+def _find(config: Mapping[str, Any], table: Mapping[str, _Family | _Multimodal]) -> str | None:
+    named = _architectures(config)
+    for model_type, entry in table.items():
+        if config.get("model_type") in (model_type, None) and (entry.architecture in named or not named):
+            return model_type
+    return None
+
+
+def _describe_family(model_type: str, config: Mapping[str, Any]) -> Description:
+    settings = Settings(config)
+    description = FAMILIES[model_type].describe(settings)
+    settings.require_unless_read(**_NEUTRAL)
+    return description
+
+
+def _describe_text_model(whole: _Multimodal, config: Mapping[str, Any]) -> Description:
+    text = {"model_type": whole.text_type, **Settings(config).section("text_config")}
+    if not isinstance(text["model_type"], str) or text["model_type"] not in FAMILIES or not config.get("text_config"):
+        return _describe_other(config)
+    if whole.tied is not None:
+        text["tie_word_embeddings"] = config.get("tie_word_embeddings", whole.tied)
+    description = _describe_family(text["model_type"], text)
+    note = f"{whole.architecture} is multimodal. Only its text model is used, so prompts can hold no images or sound."
+    return replace(description, renames=_TEXT_RENAMES + description.renames, notes=(note, *description.notes))
