@@ -34,6 +34,7 @@ class Cache:
     """`window` is how many tokens a token sees in a sliding layer, itself included."""
 
     def __init__(self, blocks: Blocks, sizes: Sizes, window: int, precision: str | None) -> None:
+        self.batch = sizes.batch
         self._blocks = blocks
         self._builder = blocks.builder
         self._sizes = sizes

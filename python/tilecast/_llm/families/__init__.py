@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._llm.config import Settings
 from tilecast._llm.description import Description
-from tilecast._llm.families import llama, qwen
+from tilecast._llm.families import llama, qwen, qwen_recurrent
 
 
 class _Family(NamedTuple):
@@ -29,9 +29,14 @@ FAMILIES = {
     "qwen2_moe": _Family("Qwen2MoeForCausalLM", qwen.qwen2_moe),
     "qwen3": _Family("Qwen3ForCausalLM", qwen.qwen3),
     "qwen3_moe": _Family("Qwen3MoeForCausalLM", qwen.qwen3_moe),
+    "qwen3_next": _Family("Qwen3NextForCausalLM", qwen_recurrent.qwen3_next),
+    "qwen3_5_text": _Family("Qwen3_5ForCausalLM", qwen_recurrent.qwen3_5),
+    "qwen3_5_moe_text": _Family("Qwen3_5MoeForCausalLM", qwen_recurrent.qwen3_5_moe),
 }
 MULTIMODAL = {
     "mistral3": _Multimodal("Mistral3ForConditionalGeneration", "mistral", tied=True),
+    "qwen3_5": _Multimodal("Qwen3_5ForConditionalGeneration", "qwen3_5_text", tied=False),
+    "qwen3_5_moe": _Multimodal("Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe_text", tied=False),
 }
 # Keys that change what some model computes, and the values beside null that suit a family which does not read them.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
