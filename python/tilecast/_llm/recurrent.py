@@ -5,6 +5,7 @@ A state has a row for each place in the batch, and a spare one for idle rows. It
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,6 +15,18 @@ from tilecast._llm.blocks import Blocks
 
 # How many tokens the delta rule takes at once. A longer span has fewer steps, but a token's work grows with its square.
 _SPAN = 64
+
+
+class _Row(NamedTuple):
+    """Each sequence's row of a state."""
+
+    state: Value
+    stored: Value
+    is_new: Value
+
+    def contents(self) -> Value:
+        """A new sequence gets zeros, whatever its place held before."""
+        return self.is_new.select(self.stored.scalar(0), self.stored)
 
 
 class Recurrent:
@@ -28,15 +41,15 @@ class Recurrent:
         sequences, queries, kept = self._blocks.sequences, self._blocks.queries, taps.extent(0) - 1
         if not kept:
             return x * taps
-        state, earlier = self._recall(f"{name}.inputs", [kept, *x.shape[1:]], heads_axis=1)
-        inputs = concat([earlier, x.reshape([sequences, queries, *x.shape[1:]])], 1)
+        row = self._row(f"{name}.inputs", [kept, *x.shape[1:]], heads_axis=1)
+        inputs = concat([row.contents(), x.reshape([sequences, queries, *x.shape[1:]])], 1)
         terms = [inputs.slice(1, at, queries) * taps.slice(0, at, 1) for at in range(kept + 1)]
         if queries == 1:
-            self._keep(state, inputs.slice(1, 1, kept))
+            self._keep(row, inputs.slice(1, 1, kept))
         else:
             after_last = np.add.outer(np.arange(sequences) * kept, np.arange(kept) + 1).astype(np.int32)
             rows = self._last_rows + self._builder.constant(after_last)
-            self._keep(state, inputs.reshape([sequences * (kept + queries), *x.shape[1:]]).gather(rows))
+            self._keep(row, inputs.reshape([sequences * (kept + queries), *x.shape[1:]]).gather(rows))
         return sum(terms[1:], terms[0]).reshape(x.shape)
 
     def delta_rule(
@@ -55,29 +68,27 @@ class Recurrent:
         self._builder.set_layer(name)
         blocks = self._blocks
         _, heads, group, width = values.shape
-        state, memory = self._recall(f"{name}.memory", [heads, group, keys.extent(-1), width], 0, np.float32)
+        row = self._row(f"{name}.memory", [heads, group, keys.extent(-1), width], 0, np.float32)
         if blocks.queries > 1:
             log_decays, rates = (self._is_real.select(each, each.scalar(0)) for each in (log_decays, rates))
         operands = [
             each.reshape([blocks.sequences, blocks.queries, *each.shape[1:]]).move_axis(1, 3)
             for each in (queries.unsqueeze(2), keys.unsqueeze(2), values, log_decays.unsqueeze(3), rates.unsqueeze(3))
         ]
-        results, memory = (_one_token if blocks.queries == 1 else _many_tokens)(memory, *operands)
-        self._keep(state, memory)
+        results, memory = (_one_token if blocks.queries == 1 else _many_tokens)(row, *operands)
+        self._keep(row, memory)
         return results.move_axis(3, 1).reshape(values.shape)
 
-    def _recall(
-        self, name: str, shape: Sequence[int], heads_axis: int, storage: DTypeLike | None = None
-    ) -> tuple[Value, Value]:
-        """A state, and each sequence's row of it. A new sequence gets zeros, whatever its place held before."""
+    def _row(self, name: str, shape: Sequence[int], heads_axis: int, storage: DTypeLike | None = None) -> _Row:
         state = self._builder.state(
             name, np.float32, [self._batch + 1, *shape], spread_axis=heads_axis + 1, storage=storage
         )
-        is_new = self._is_new.reshape([self._blocks.sequences] + [1] * len(shape))
-        return state, is_new.select(state.scalar(0), state.gather(self._places))
+        return _Row(
+            state, state.gather(self._places), self._is_new.reshape([self._blocks.sequences] + [1] * len(shape))
+        )
 
-    def _keep(self, state: Value, rows: Value) -> None:
-        self._builder.update(state, state.scatter(self._places, rows))
+    def _keep(self, row: _Row, contents: Value) -> None:
+        self._builder.update(row.state, row.state.scatter(self._places, contents))
 
     @property
     def _places(self) -> Value:
@@ -99,20 +110,21 @@ class Recurrent:
         return rows.apply(Arithmetic.LESS_EQUAL, self._last_rows).reshape([self._blocks.tokens, 1, 1])
 
 
-# Below, operands are [sequences, heads, group or 1, tokens, width or 1], and the results are those and the new memory.
+# These take operands [sequences, heads, group or 1, tokens, width or 1], and give the answers and the new memory.
 
 
-def _one_token(memory: Value, q: Value, k: Value, v: Value, log_decay: Value, rate: Value) -> tuple[Value, Value]:
-    def read(by: Value) -> Value:
-        return (memory * _transposed(by)).reduce(Arithmetic.ADD, [-2])
+def _one_token(row: _Row, q: Value, k: Value, v: Value, log_decay: Value, rate: Value) -> tuple[Value, Value]:
+    """Only the state reads the new memory, so one op makes it from the old, and no 16-bit value lies between."""
+    lost = log_decay.expm1()  # sixteen bits would round a slow decay itself to 1
+    read = concat([k, q], 3).matmul(row.contents())
+    held, answer = (each + each * lost for each in (read.slice(3, 0, 1), read.slice(3, 1, 1)))
+    change = (v - held) * rate
+    added = _transposed(k) * change
+    memory = row.is_new.select(added, row.stored + row.stored * lost + added)
+    return answer + (q * k).reduce(Arithmetic.ADD, [-1]) * change, memory
 
-    decay = log_decay.apply(Arithmetic.EXP)
-    change = (v - read(k) * decay) * rate
-    memory = memory * decay + _transposed(k) * change
-    return read(q), memory
 
-
-def _many_tokens(memory: Value, *operands: Value) -> tuple[Value, Value]:
+def _many_tokens(row: _Row, *operands: Value) -> tuple[Value, Value]:
     """The chunked form of Yang, Kautz and Hatamizadeh, "Gated Delta Networks" (2024).
 
     Within a span, each token's change to the memory is linear in the changes before it. That triangular system is
@@ -133,7 +145,7 @@ def _many_tokens(memory: Value, *operands: Value) -> tuple[Value, Value]:
     scores = q.matmul(_transposed(k)) * between
     lasting_keys = _transposed(k) * between.slice(-2, span - 1, 1)
 
-    results = []
+    results, memory = [], row.contents()
     for at in range(spans):
 
         def part(x: Value, at: int = at) -> Value:
