@@ -82,10 +82,10 @@ class Blocks:
         product = x.matmul(self.matrix(name, outputs, x.extent(-1), part, inputs_first=inputs_first))
         return product + part_of(self.weight(f"{name}.bias", outputs), part) if bias else product
 
-    def embed(self, name: str, vocabulary: int, width: int) -> Value:
+    def embed(self, name: str, vocabulary: int, width: int, part: slice = WHOLE) -> Value:
         self.builder.set_layer(name)
         tokens = self.input("tokens", [self.sequences, self.queries]).reshape([self.tokens])
-        return self.weight(f"{name}.weight", vocabulary, width).gather(tokens)
+        return part_of(self.weight(f"{name}.weight", vocabulary, width), part).gather(tokens)
 
     def rotate(self, name: str, x: Value, rotary: Rotary) -> Value:
         """Turns `x` [tokens, ..., width] by the tokens' positions."""

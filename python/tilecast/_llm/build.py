@@ -58,9 +58,16 @@ def build(
     files = open_source(checked_path("source", source))
     settings = read_json(files.config)
     description = describe(settings)
+    if description.longest is not None and max_len > description.longest:
+        warnings.warn(
+            f"max_len={max_len} is cut to the {description.longest} positions that the model has", stacklevel=4
+        )
+        max_len = description.longest
     ring = ring_rows(description.window, max_len)
     long_after = description.long_after if description.long_after < max_len else 0
-    sizes = Sizes(batch, max_len, chunk, ring, description.vocabulary, block_size, smaller_batches, long_after)
+    sizes = Sizes(
+        batch, max_len, min(chunk, max_len), ring, description.vocabulary, block_size, smaller_batches, long_after
+    )
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
     metadata = {
@@ -70,6 +77,7 @@ def build(
         "end_tokens": token_list(generation, "eos_token_id"),
         "token_rules": asdict(TokenRules.read(generation)),
         "positions": description.positions,
+        "longest": description.longest,
         "notes": description.notes,
     }
     warn_past_positions(f"max_len={max_len}", max_len, description.positions)

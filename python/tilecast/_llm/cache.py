@@ -40,6 +40,12 @@ class Cache:
         self._sizes = sizes
         self._window = window
         self._precision = precision
+        self._newest: dict[str, list[Value]] = {}
+        self._states: dict[str, list[list[tuple[Value, Value]]]] = {}
+
+    def newest(self, name: str) -> list[Value]:
+        """The keys and values that an earlier layer of this call attended to."""
+        return self._newest[name]
 
     def attend(
         self,
@@ -53,6 +59,7 @@ class Cache:
         chunked: bool = False,
         soft_cap: float = 0,
         sinks: Value | None = None,
+        home: str | None = None,
     ) -> Value:
         """Attends, and then caches the new keys and values. The result is [tokens, heads * group * value width].
 
@@ -66,11 +73,15 @@ class Cache:
             chunked: With `slides`, cuts a sequence into windows. A token then sees only the one that it lies in.
             soft_cap: Unless it is 0, a scaled score x becomes soft_cap * tanh(x / soft_cap).
             sinks: [heads, group, 1], the scores of a key that has no value.
+            home: An earlier layer whose cache this one reads. The keys and values are then its `newest`.
         """
         pages = (self._chunked_ring if chunked else self._ring) if slides and self._sizes.ring_rows else self._pool
         self._builder.set_layer(name)
-        fresh = {f"{name}.keys": keys} | ({} if isinstance(values, int) else {f"{name}.values": values})
-        stored = [self._stored(state, rows, pages.rows) for state, rows in fresh.items()]
+        if home is None:
+            fresh = {"keys": keys} | ({} if isinstance(values, int) else {"values": values})
+            self._newest[name] = list(fresh.values())
+            self._states[name] = [self._stored(f"{name}.{kind}", rows, pages.rows) for kind, rows in fresh.items()]
+        stored = self._states[home or name]
         key_pool, value_pool = stored[0][0][0], stored[-1][0][0]
         if isinstance(values, int):
             value_pool, values = key_pool.slice(2, 0, values), keys.slice(2, 0, values)
@@ -81,7 +92,7 @@ class Cache:
         operands += [] if pages.pool_bias is None else [pages.pool_bias]
         operands += [factors for each in (stored[0], stored[-1]) for factors, _ in each[1:]]
         carry = _core.paged_attention(operands, scale, soft_cap, pages.block_rows)
-        for pool, rows in (pair for each in stored for pair in each):
+        for pool, rows in (pair for each in stored for pair in each if home is None):
             self._builder.update(pool, pool.scatter(pages.slots, rows))
 
         width = values.extent(-1)

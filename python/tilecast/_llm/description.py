@@ -17,6 +17,7 @@ class Description:
     positions: int | None = None  # that it was made for, if its config says
     long_after: int = 0  # unless it is 0, all tokens of a longer sequence are computed in another way (LongRoPE)
     ties: tuple[tuple[str, str], ...] = ()  # tensors that are one, as `Weights.tie` takes them
+    longest: int | None = None  # the longest sequence that it can take at all
     renames: tuple[tuple[str, str], ...] = ()  # patterns in a checkpoint's names, and what `logits` calls them
     notes: tuple[str, ...] = ()  # sentences for the user
 

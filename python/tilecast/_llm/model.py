@@ -102,6 +102,7 @@ class LLM:
         self._tokenizer = Tokenizer.from_saved(metadata["tokenizer"])
         self._rules = TokenRules(**metadata.get("token_rules", {}))
         self._positions: int | None = metadata.get("positions")
+        self._longest: int | None = metadata.get("longest")
         self._parameters: int | None = metadata.get("parameters")
         self._notes: list[str] = metadata.get("notes", [])
         self._end_tokens: list[int] = metadata["end_tokens"]
@@ -222,6 +223,8 @@ class LLM:
 
     def _check_length(self, prompt_tokens: int, new_tokens: int) -> None:
         total = prompt_tokens + new_tokens
+        if self._longest is not None and total > self._longest:
+            raise InputError(f"{total} tokens exceed the {self._longest} positions that the model has. Ask for fewer")
         if total > self._sizes.max_len:
             raise InputError(
                 f"a prompt of {prompt_tokens} tokens and {new_tokens} new ones do not fit max_len="

@@ -7,7 +7,20 @@ from typing import Any, NamedTuple
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._llm.config import Settings
 from tilecast._llm.description import Description
-from tilecast._llm.families import llama, qwen, qwen_recurrent
+from tilecast._llm.families import (
+    deepseek,
+    exaone,
+    gemma,
+    gemma4,
+    gpt2,
+    gpt_oss,
+    llama,
+    llama4,
+    mixtral,
+    phi,
+    qwen,
+    qwen_recurrent,
+)
 
 
 class _Family(NamedTuple):
@@ -23,8 +36,20 @@ class _Multimodal(NamedTuple):
 
 # Both are by model_type.
 FAMILIES = {
+    "deepseek_v2": _Family("DeepseekV2ForCausalLM", deepseek.deepseek_v2),
+    "deepseek_v3": _Family("DeepseekV3ForCausalLM", deepseek.deepseek_v3),
+    "exaone4": _Family("Exaone4ForCausalLM", exaone.exaone4),
+    "gemma2": _Family("Gemma2ForCausalLM", gemma.gemma2),
+    "gemma3_text": _Family("Gemma3ForCausalLM", gemma.gemma3),
+    "gemma4_text": _Family("Gemma4ForCausalLM", gemma4.gemma4),
+    "gpt2": _Family("GPT2LMHeadModel", gpt2.gpt2),
+    "gpt_oss": _Family("GptOssForCausalLM", gpt_oss.gpt_oss),
     "llama": _Family("LlamaForCausalLM", llama.llama),
+    "llama4_text": _Family("Llama4ForCausalLM", llama4.llama4),
+    "minimax_m2": _Family("MiniMaxM2ForCausalLM", mixtral.minimax_m2),
     "mistral": _Family("MistralForCausalLM", llama.mistral),
+    "mixtral": _Family("MixtralForCausalLM", mixtral.mixtral),
+    "phi3": _Family("Phi3ForCausalLM", phi.phi3),
     "qwen2": _Family("Qwen2ForCausalLM", qwen.qwen2),
     "qwen2_moe": _Family("Qwen2MoeForCausalLM", qwen.qwen2_moe),
     "qwen3": _Family("Qwen3ForCausalLM", qwen.qwen3),
@@ -34,6 +59,9 @@ FAMILIES = {
     "qwen3_5_moe_text": _Family("Qwen3_5MoeForCausalLM", qwen_recurrent.qwen3_5_moe),
 }
 MULTIMODAL = {
+    "gemma3": _Multimodal("Gemma3ForConditionalGeneration", "gemma3_text", tied=True),
+    "gemma4": _Multimodal("Gemma4ForConditionalGeneration", "gemma4_text", tied=True),
+    "llama4": _Multimodal("Llama4ForConditionalGeneration", "llama4_text"),
     "mistral3": _Multimodal("Mistral3ForConditionalGeneration", "mistral", tied=True),
     "qwen3_5": _Multimodal("Qwen3_5ForConditionalGeneration", "qwen3_5_text", tied=False),
     "qwen3_5_moe": _Multimodal("Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe_text", tied=False),

@@ -29,6 +29,7 @@ class Attention:
     has_sinks: bool = False
     slides: bool = False
     chunked: bool = False  # as for `Cache.attend`
+    cache_of: str | None = None  # an earlier layer, whose keys and values it takes
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
@@ -37,11 +38,21 @@ class Attention:
             )
 
     def __call__(self, blocks: Blocks, cache: Cache, name: str, x: Value) -> Value:
-        mixed = self.attend(blocks, cache, name, *self.operands(blocks, name, x))
+        if self.cache_of is None:
+            q, k, v = self.operands(blocks, name, x)
+        else:
+            q = self.position(blocks, name, "q", self.split("q", self.project(blocks, name, "q", x)))
+            k, v = cache.newest(self.cache_of)
+        mixed = self.attend(blocks, cache, name, q, k, v)
         return blocks.linear(f"{name}.o_proj", mixed, x.extent(-1), bias=self.output_bias)
 
     def width(self, letter: str) -> int:
         return (self.heads if letter == "q" else self.kv_heads) * self.head_size
+
+    def fused_part(self, letter: str) -> tuple[int, slice]:
+        """The outputs of one matrix for q, k and v, and the letter's part of them."""
+        start = sum(map(self.width, "qkv".partition(letter)[0]))
+        return sum(map(self.width, "qkv")), slice(start, start + self.width(letter))
 
     def project(self, blocks: Blocks, name: str, letter: str, x: Value) -> Value:
         return blocks.linear(f"{name}.{letter}_proj", x, self.width(letter), bias=self.qkv_bias)
@@ -66,7 +77,16 @@ class Attention:
         sinks = blocks.weight(f"{name}.sinks", self.heads).reshape([*q.shape[1:3], 1]) if self.has_sinks else None
         scale = self.scale or self.head_size**-0.5
         return cache.attend(
-            name, q, k, v, scale=scale, slides=self.slides, chunked=self.chunked, soft_cap=self.soft_cap, sinks=sinks
+            name,
+            q,
+            k,
+            v,
+            scale=scale,
+            slides=self.slides,
+            chunked=self.chunked,
+            soft_cap=self.soft_cap,
+            sinks=sinks,
+            home=self.cache_of,
         )
 
 
