@@ -23,7 +23,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("X-Repo-Commit", f"{number:040x}")
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
-        if status == 404:
+        if status == 404 and file not in hub.failures:
             self.send_header("X-Error-Code", "EntryNotFound")
         self.end_headers()
         return body

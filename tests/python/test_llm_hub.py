@@ -44,3 +44,10 @@ def test_a_push_during_the_download_mixes_nothing(tmp_path, monkeypatch, ending)
         hub.after_request = lambda file: setattr(hub, "main", max(hub.main, int("00001" in file)))
         assert run_python("-c", SCRIPT).stdout == text
         assert hub.main == 1
+
+
+def test_a_mirrors_bare_404_is_a_missing_file(tmp_path, monkeypatch, ending):
+    folder, text = ending
+    with serving([folder], tmp_path / "home", monkeypatch) as hub:
+        hub.failures["adapter_config.json"] = 404
+        assert run_python("-c", SCRIPT).stdout == text

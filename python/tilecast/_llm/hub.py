@@ -47,6 +47,9 @@ class Repository:
             was_not_asked = isinstance(error, errors.LocalEntryNotFoundError)
             if (self._is_offline and self._revision) if was_not_asked else isinstance(error, errors.EntryNotFoundError):
                 return None
+            # A mirror may answer 404 without the header that tells the client what is missing.
+            if self._revision and getattr(getattr(error.__cause__ or error, "response", None), "status_code", 0) == 404:
+                return None
             cause = "it cannot be reached" if self._is_offline else str(error.__cause__ or error).strip().split("\n")[0]
             raise FileError(
                 f"{name} is not a local folder, and its {file} could not be had from the Hugging Face hub ({cause}). "
