@@ -51,6 +51,12 @@ class Blocks:
             self._inputs[name] = self.builder.input(name, np.int32, shape)
         return self._inputs[name]
 
+    def adjusted(self, name: str, size: int, scale: float = 1, offset: float = 0) -> Value:
+        """A stored vector, times `scale` plus `offset`. It costs no op, even in a model without weights."""
+        stored = self.weight(name, size)
+        made = self._weights.computed((name, scale, offset), [size], lambda: stored.contents() * scale + offset)
+        return self.builder.literal(made, np.float32)
+
     def positions(self) -> Value:
         return self.input("positions", [self.sequences, self.queries]).reshape([self.tokens])
 

@@ -162,7 +162,7 @@ class _Layer(GemmaLayer):
 
     def _choose(self, blocks: Blocks, name: str, x: Value, experts: Experts) -> Choice:
         hidden = x.extent(-1)
-        scaled = self.norm.plain(blocks, name, x) * (blocks.weight(f"{name}.scale", hidden) * hidden**-0.5)
+        scaled = self.norm.plain(blocks, name, x) * blocks.adjusted(f"{name}.scale", hidden, hidden**-0.5)
         logits = blocks.linear(f"{name}.proj", scaled, experts.count)
         weights, indices = softmax_choice(logits, experts.picks, among_chosen=True)
         return Choice(weights * blocks.weight(f"{name}.per_expert_scale", experts.count).gather(indices), indices)

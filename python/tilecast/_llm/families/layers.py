@@ -80,8 +80,10 @@ class Norm:
     offset: float = 0
 
     def __call__(self, blocks: Blocks, name: str, x: Value) -> Value:
-        normalised, weight = self.plain(blocks, name, x), blocks.weight(f"{name}.weight", x.extent(-1))
-        return normalised * (weight + self.offset if self.offset else weight)
+        normalised, weight, size = self.plain(blocks, name, x), f"{name}.weight", x.extent(-1)
+        return normalised * (
+            blocks.adjusted(weight, size, 1, self.offset) if self.offset else blocks.weight(weight, size)
+        )
 
     def plain(self, blocks: Blocks, name: str, x: Value) -> Value:
         """Without a weight."""
@@ -146,8 +148,11 @@ def stack_of(
         x = x if embedding_scale == 1 else x * embedding_scale
         for number, layer in enumerate(layers):
             x = layer(blocks, cache, f"model.layers.{number}", x)
-        scores = blocks.linear("lm_head", norm(blocks, "model.norm", blocks.last_tokens(x)), vocabulary)
-        return (scores / soft_cap).apply(Arithmetic.TANH) * soft_cap if soft_cap else scores
+        last = norm(blocks, "model.norm", blocks.last_tokens(x))
+        if not soft_cap:
+            return blocks.linear("lm_head", last, vocabulary)
+        # A division of the product would be folded into the head, which could then not be the embedding too.
+        return blocks.linear("lm_head", last / soft_cap, vocabulary).apply(Arithmetic.TANH) * soft_cap
 
     positions = None
     if settings.given.get("max_position_embeddings") is not None:
