@@ -24,7 +24,8 @@ if(TILECAST_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()
 
-foreach(folder support host_ops target isa executable tile_math graph compute_library compiler simulator runtime profiler)
+foreach(folder support host_ops target isa executable tile_math graph compute_library compiler simulator runtime profiler
+               serving)
   add_subdirectory(src/${folder})
 endforeach()
 

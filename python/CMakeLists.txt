@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 target_compile_definitions(_core PRIVATE TILECAST_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE tilecast_compiler tilecast_runtime tilecast_profiler)
+target_link_libraries(_core PRIVATE tilecast_compiler tilecast_serving)
 
 # A developer's build completes the package where it lies, so that python/ can go on the import path.
 if(SKBUILD)

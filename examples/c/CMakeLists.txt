@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(run_model LANGUAGES C)
+project(tilecast_examples LANGUAGES C)
 
-find_package(tilecast 0.1 REQUIRED)
+find_package(tilecast 0.2 REQUIRED)
 
-add_executable(run_model run_model.c)
-target_link_libraries(run_model PRIVATE tilecast::tilecast)
+foreach(example run_model generate)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE tilecast::tilecast)
+endforeach()

@@ -64,5 +64,6 @@ NB_MODULE(_core, module) {
   tilecast::bind_executable(module);
   tilecast::bind_runtime(module);
   tilecast::bind_profiler(module);
+  tilecast::bind_serving(module);
   tilecast::bind_compiler(module);
 }

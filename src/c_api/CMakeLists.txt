@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-tilecast_library(c_api USES runtime profiler LINKS nlohmann_json::nlohmann_json)
+tilecast_library(c_api USES runtime profiler serving LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(status.cpp PROPERTIES COMPILE_DEFINITIONS TILECAST_VERSION="${PROJECT_VERSION}")
 
 add_library(tilecast SHARED $<TARGET_OBJECTS:tilecast_c_api>)

@@ -11,6 +11,8 @@
 #include "c_api/tilecast.h"
 #include "runtime/recording.h"
 #include "runtime/runtime.h"
+#include "serving/language_model.h"
+#include "support/per_process.h"
 
 namespace tilecast::c_api {
 
@@ -18,6 +20,12 @@ inline std::optional<std::string_view> entry_name(const char* name) {
   if (name == nullptr) return std::nullopt;
   return name;
 }
+
+struct Generator {
+  std::recursive_mutex mutex;
+  bool is_busy = false;
+  std::optional<serving::LanguageModel> model;  // read on first use
+};
 
 }  // namespace tilecast::c_api
 
@@ -34,4 +42,5 @@ struct tilecast_runtime {
   tilecast::Runtime runtime;
   std::mutex recording_mutex;
   std::optional<tilecast::Recording> recording;
+  tilecast::PerProcess<tilecast::c_api::Generator> generator{};
 };

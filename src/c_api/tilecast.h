@@ -135,6 +135,44 @@ tilecast_status tilecast_submit_entry(tilecast_runtime* runtime, const char* ent
 /* Returns the call's status once it has ended, and frees it. Every call must be waited for, once. */
 tilecast_status tilecast_wait(tilecast_call* call);
 
+/* Language models, as LLM.save or `tilecast generate --save` wrote them. */
+
+typedef struct tilecast_sequence {
+  const int32_t* prompt; /* token ids */
+  size_t prompt_count;
+  int32_t* new_tokens; /* room for max_new_tokens. An end-of-text token ends a sequence sooner, as its last id */
+  size_t max_new_tokens;
+  size_t new_count; /* receives how many were made, even if the call fails */
+} tilecast_sequence;
+
+/* It lasts until on_token returns. Later versions may add fields at its end. */
+typedef struct tilecast_token {
+  size_t sequence;
+  int32_t id;
+  int is_last;
+  const float* logits; /* that it was chosen from */
+  size_t vocabulary;
+} tilecast_token;
+
+/* Every field but the first may be 0. Later versions may add fields at its end. */
+typedef struct tilecast_generate_options {
+  size_t struct_size; /* sizeof(tilecast_generate_options) */
+  double temperature; /* 0 takes the likeliest token, whatever the next three say */
+  int64_t top_k;      /* samples among so many of the likeliest tokens; 0 keeps all */
+  double top_p;       /* and among the fewest whose probabilities add up to this; 0 keeps all */
+  uint64_t seed;
+  int ignore_eos;               /* goes on past end-of-text tokens */
+  int ignore_generation_config; /* drops the checkpoint's repetition penalty, banned tokens and least length */
+  /* Is called on the caller's thread with each token as it is made. It returns 0, or else ends that sequence. */
+  int (*on_token)(void* user, const tilecast_token* token);
+  void* user;
+} tilecast_generate_options;
+
+/* Continues any number of prompts: when one ends, the next takes its place in the batch. `options` may be NULL.
+ * Threads take turns. Until it returns, the runtime must not be run or reset in any other way. */
+tilecast_status tilecast_generate(tilecast_runtime* runtime, tilecast_sequence* sequences, size_t sequence_count,
+                                  const tilecast_generate_options* options);
+
 /* Profiles. All times are simulated, with at most `in_flight` calls on the device at once. */
 
 /* Times `calls` calls without inputs and without computing values. */

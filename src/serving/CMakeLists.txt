@@ -1,0 +1,1 @@
+tilecast_library(serving USES runtime profiler LINKS nlohmann_json::nlohmann_json)

@@ -1,0 +1,34 @@
+// What an executable's metadata says of the language model in it: the object under "llm", which _llm/build.py writes.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "executable/executable.h"
+#include "serving/scheduler.h"
+#include "serving/token_rules.h"
+
+namespace tilecast::serving {
+
+// What the entries and their ports mean. Files keep these numbers, so a change of meaning takes a new one.
+enum class PortsVersion : uint8_t {
+  CachePerPlace = 1,  // release 0.1.0
+  Paged = 2,
+};
+
+struct LanguageModel {
+  PortsVersion ports = PortsVersion::Paged;
+  Capacity capacity;
+  int64_t vocabulary = 0;
+  int64_t ring_rows = 0;  // the tokens that a sliding layer caches, or 0 if there is none
+  std::vector<Token> end_tokens;
+  TokenRules rules;
+};
+
+// Metadata of anything else is ErrorKind::Input, and what is damaged or newer is ErrorKind::File.
+LanguageModel parse_language_model(std::string_view metadata);
+// Also checks it against the executable's entries.
+LanguageModel read_language_model(const Executable& executable);
+
+}  // namespace tilecast::serving

@@ -1,0 +1,60 @@
+#include "serving/planned_calls.h"
+
+#include "serving/ports.h"
+
+namespace tilecast::serving {
+namespace {
+
+// Timing needs no table, and those of a long run would fill the memory.
+Step without_tables(Step step) {
+  for (Work& work : step.work) work.table = std::vector<int64_t>();
+  return step;
+}
+
+}  // namespace
+
+std::vector<Step> steps_of_batch(const Capacity& capacity, int64_t prompt_tokens, int64_t new_tokens) {
+  Scheduler scheduler(capacity);
+  for (int64_t place = 0; place < capacity.places(); ++place) scheduler.add(prompt_tokens, new_tokens);
+  std::vector<Step> steps;
+  while (std::optional<Step> step = scheduler.next_step()) steps.push_back(without_tables(std::move(*step)));
+  return steps;
+}
+
+Step step_after(const Capacity& capacity, std::span<const int64_t> contexts, std::optional<int64_t> chunk_tokens) {
+  Step step{chunk_tokens ? capacity.prefill : capacity.decode_for(std::ssize(contexts))};
+  const int64_t tokens = chunk_tokens.value_or(1);
+  if (tokens < 1 || tokens > step.entry.tokens) {
+    fail(ErrorKind::Input,
+         "a prefill of {} tokens does not fit chunk={}. Ask for fewer, or compile with a larger chunk", tokens,
+         step.entry.tokens);
+  }
+  if (std::ssize(contexts) > step.entry.sequences) {
+    fail(ErrorKind::Input, "a prefill chunk is of {} sequence{}, but {} contexts were given", step.entry.sequences,
+         step.entry.sequences == 1 ? "" : "s", contexts.size());
+  }
+  for (const int64_t cached : contexts) {
+    if (cached < 0 || cached > capacity.max_len - tokens) {
+      fail(ErrorKind::Input,
+           "a context of {} tokens and {} more do not fit max_len={}. Ask for fewer, or compile with a larger max_len",
+           cached, tokens, capacity.max_len);
+    }
+    const int64_t place = std::ssize(step.work);
+    step.work.push_back({.request = place, .place = place, .cached = cached, .tokens = tokens});
+  }
+  return step;
+}
+
+// Of the inputs, only the lengths decide a time.
+PlannedCall plan_call(const Executable& executable, const LanguageModel& model, const Step& step,
+                      const RoutingDraw& routing) {
+  PlannedCall planned{.entry = step.entry.index, .routing = routing};
+  for (const Port& port : executable.entries.at(step.entry.index).inputs) {
+    if (!port.name.ends_with("lengths")) continue;
+    const std::vector<int32_t> values = Call{model, step}.input(port.name);
+    planned.inputs[port.name].assign(values.begin(), values.end());
+  }
+  return planned;
+}
+
+}  // namespace tilecast::serving

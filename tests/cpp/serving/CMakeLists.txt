@@ -1,0 +1,1 @@
+tilecast_tests(serving)
