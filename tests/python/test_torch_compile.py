@@ -1,6 +1,8 @@
 """torch.compile(module, backend="tilecast")."""
 
+import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -88,3 +90,113 @@ def test_graph_breaks_nested_outputs_and_updates_in_place():
 def test_errors_are_tilecasts(options, message):
     with pytest.raises(tilecast.Error, match=message):
         compiled(cnn().train(not options), **options)(*seeded((2, 3, 8, 8)))
+
+
+def test_an_argument_of_torch_compile_that_has_no_meaning_here():
+    with pytest.raises(tilecast.InputError, match="does not take"):
+        torch.compile(cnn(), backend="tilecast", mode="max-autotune")(*seeded((1, 3, 8, 8)))
+
+
+def views_across_a_break(x):
+    y = x * 2
+    head, turned, of_input, spread = y[:2], y.view(2, 2).T, x[1:], y[3].expand(3)
+    torch._dynamo.graph_break()
+    head.zero_()
+    turned[1, 1] += 5
+    of_input.mul_(3)
+    return y, spread, x + 0
+
+
+def update_one_read_another(a, b):
+    a.add_(1)
+    return b * 2
+
+
+def update_both(a, b):
+    a.add_(1)
+    b.mul_(3)
+    return a.sum(), b[1:]
+
+
+def update_and_return_nothing(a, b):
+    a[1] = b[0]
+
+
+def test_views_stay_views_across_a_graph_break():
+    model = compiled(views_across_a_break)
+    for start in (0, 3):
+        mine, theirs = torch.arange(8.0), torch.arange(8.0)
+        outputs = model(mine[start : start + 4])
+        assert_close([*outputs, mine], [*views_across_a_break(theirs[start : start + 4]), theirs])
+
+
+@pytest.mark.parametrize("function", [update_one_read_another, update_both, update_and_return_nothing])
+def test_arguments_that_share_memory(function):
+    model = compiled(function)
+    for split in (lambda x: (x[:4], x[4:6]), lambda x: (x[:4], x[:2]), lambda x: (x[2:6], x[3:7:2]), lambda x: (x, x)):
+        mine, theirs = torch.arange(8.0), torch.arange(8.0)
+        torch.testing.assert_close((model(*split(mine)), mine), (function(*split(theirs)), theirs))
+
+
+def test_an_assert_on_data_is_kept():
+    def model(x):
+        assert x.min() > 0, "x must be positive"
+        torch._dynamo.graph_break()
+        return x.log()
+
+    # pytest rewrites the asserts of this file into a form that Dynamo does not know.
+    scope = {"torch": torch}
+    exec(textwrap.dedent(inspect.getsource(model)), scope)
+    wrapped, x = compiled(scope["model"]), torch.tensor([1.0, 2.0])
+    assert_close([wrapped(x)], [x.log()])
+    with pytest.raises(tilecast.RunError, match="x must be positive"):
+        wrapped(-x)
+
+
+def test_dynamic_shapes_and_floats():
+    torch.compiler.reset()
+    module = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.LeakyReLU(0.3), nn.Flatten(0))
+    model = torch.compile(module, backend="tilecast", dynamic=True, options={"precision": "f32"})
+    for rows, eps in [(2, 1e-5), (5, 1e-5), (5, 0.5), (5, 2.0)]:
+        module[1].eps, inputs = eps, seeded((rows, 8))
+        assert_close([model(*inputs)], eager(module, inputs))
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_the_fast_paths_without_gradients(options):
+    torch.manual_seed(0)
+    layer, (x,) = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval(), seeded((2, 3, 8))
+    padding, causal = torch.tensor([[False, False, True], [False] * 3]), torch.ones(3, 3).triu(1).bool()
+
+    def model(x):
+        attended = layer.self_attn(x, x, x, key_padding_mask=padding)
+        return layer(x), layer(x, src_key_padding_mask=padding), layer(x, causal), *attended
+
+    with torch.no_grad():
+        assert_close(compiled(model)(x), model(x))
+
+
+def test_state_is_written_back_and_calls_are_recorded(monkeypatch):
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("added", torch.zeros(4))
+            self.register_buffer("assigned", torch.ones(4))
+
+        def forward(self, x):
+            with torch.no_grad():
+                self.assigned = self.assigned + self.added.add_(x)
+            return self.assigned * 2
+
+    made, mine, theirs = [], Total(), Total()
+    monkeypatch.setattr(
+        "tilecast._frontends.torch.backend.Runtime", lambda each: made.append(each) or tilecast.Runtime(each)
+    )
+    model = compiled(mine)
+    with tilecast.record() as profile:
+        for seed in range(5):
+            (x,) = seeded((4,), seed=seed)
+            assert_close([model(x), *mine.buffers()], [theirs(x), *theirs.buffers()])
+    assert profile.summary()["calls"] == 5
+    assert len(made) <= 3
+    assert torch.is_grad_enabled()

@@ -119,19 +119,6 @@ def test_training_mode_is_refused_where_it_matters(layer):
     check(module.eval(), X)
 
 
-def test_state_that_changes_between_calls_is_refused():
-    class Total(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("total", torch.zeros(3, 8))
-
-        def forward(self, x):
-            return self.total.add_(x) * 2
-
-    with pytest.raises(tilecast.UnsupportedError, match=r"each call changes \['total'\]"):
-        tilecast.compile(Total(), example_inputs=X)
-
-
 @pytest.mark.parametrize("name", [None, "weights.pt", "weights.pt2"])
 def test_a_state_dict_is_named_as_one(tmp_path, name):
     model = mlp().state_dict()

@@ -72,12 +72,16 @@ def resized_examples(module: Any, examples: Any, bucket: Bucket) -> tuple[Any, l
     """
     from torch.utils import _pytree as pytree
 
-    examples = (examples,) if is_torch(examples) else examples
+    from tilecast._frontends.torch.structures import closed, is_record, opened
+
+    is_alone = is_torch(examples) or (is_record(examples) and not isinstance(examples, Mapping))
+    examples = (examples,) if is_alone else examples
     if not isinstance(examples, Mapping | tuple | list):
         return examples, [BATCH, *bucket]  # for the front end to refuse
     by_name = isinstance(examples, Mapping)
     parameters = inspect.signature(getattr(module, "_orig_mod", module).forward).parameters
     values = dict(examples) if by_name else dict(zip([*parameters, *range(len(examples))], examples, strict=False))
+    given, values = values, opened(values)
     names = [name for name, value in values.items() if is_torch(value) and isinstance(name, str)]
     for name in bucket.keys() & names:
         shape = bucket[name]
@@ -92,4 +96,5 @@ def resized_examples(module: Any, examples: Any, bucket: Bucket) -> tuple[Any, l
                 ),
                 values,
             )
+    values = closed(given, values)
     return values if by_name else tuple(values.values()), names

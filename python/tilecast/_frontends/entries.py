@@ -3,47 +3,19 @@
 import difflib
 import os
 import reprlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tilecast import _core
-from tilecast._errors import Error, InputError
-from tilecast._frontends import import_model
+from tilecast._errors import InputError
+from tilecast._frontends import import_models
 from tilecast._frontends.buckets import Bucket, Buckets, bucket_name, expand, resized_examples
 from tilecast._frontends.shapes import FIRST_AXIS, OfferedShapes, Shapes
+from tilecast._frontends.source import Source
 from tilecast._tensors import is_torch
 
 MAIN_ENTRY = "main"
-
-
-@dataclass(frozen=True)
-class Source:
-    """What one entry is imported from."""
-
-    model: Any
-    shapes: Shapes | None
-    example_inputs: Any
-
-
-@contextmanager
-def _naming(entry: str | None) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        if entry is not None:
-            error.args = (f"entry {entry!r}: {error}",)
-        raise
-
-
-def _import_together(sources: Mapping[str, Source]) -> dict[str, _core.Graph]:
-    """Every entry, at the sizes of one bucket."""
-    graphs = {}
-    for name, source in sources.items():
-        with _naming(name if len(sources) > 1 else None):
-            graphs[name] = import_model(source.model, source.shapes, source.example_inputs)
-    return graphs
 
 
 def _is_model(value: object) -> bool:
@@ -62,32 +34,29 @@ def _sources(model: Any, shapes: Shapes | None, example_inputs: Any) -> dict[str
     if not isinstance(examples, Mapping) or not examples.keys() <= model.keys():
         given = list(examples) if isinstance(examples, Mapping) else f"a {type(examples).__name__}"
         raise InputError(f"example_inputs must be a dict by entry, whose names are {list(model)}, not {given}")
-    return {name: Source(each, shapes, examples.get(name)) for name, each in model.items()}
+    return {
+        name: Source(each, shapes, examples.get(name), name if len(model) > 1 else None) for name, each in model.items()
+    }
 
 
-def _import_bucket(sources: Mapping[str, Source], shapes: Shapes, bucket: Bucket) -> dict[str, dict[str, _core.Graph]]:
-    """By entry, and then by the bucket's name. An entry ignores the sizes of names that it does not have."""
-    offers, sized, known = {}, {}, {}
-    for name, source in sources.items():
-        examples = source.example_inputs
-        if bucket and is_torch(source.model, "nn.Module"):
-            examples, known[name] = resized_examples(source.model, examples, bucket)
-        offers[name] = OfferedShapes(shapes if name in known else {**shapes, **bucket})
-        sized[name] = Source(source.model, offers[name], examples)
-    graphs = _import_together(sized)
-    known = {name: known.get(name, offers[name].known) for name in sources}
-    choices = list(dict.fromkeys(each for names in known.values() for each in names))
-    for key in [*shapes, *bucket]:
+def _sized(source: Source, shapes: Shapes, bucket: Bucket) -> tuple[Source, list[str]]:
+    """Also gives the names that the entry answers to, which for a model with dynamic dimensions its import fills in."""
+    if bucket and is_torch(source.model, "nn.Module"):
+        examples, known = resized_examples(source.model, source.example_inputs, bucket)
+        return replace(source, shapes=OfferedShapes(shapes), example_inputs=examples), known
+    offer = OfferedShapes({**shapes, **bucket})
+    return replace(source, shapes=offer), offer.known
+
+
+def _check_names(given: Iterable[str], known: Iterable[Iterable[str]]) -> None:
+    choices = list(dict.fromkeys(each for names in known for each in names))
+    for key in given:
         if key not in (*choices, FIRST_AXIS):
             close = difflib.get_close_matches(str(key), choices, n=1)
             raise InputError(
                 f"sizes are given for {key!r}, but the model's inputs and dynamic dimensions are {choices}"
                 + (f"; did you mean {close[0]!r}?" if close else "")
             )
-    return {
-        name: {bucket_name(name, {key: size for key, size in bucket.items() if key in known[name]}): graph}
-        for name, graph in graphs.items()
-    }
 
 
 def import_entries(
@@ -96,14 +65,18 @@ def import_entries(
     """An entry's buckets follow one another."""
     sources, all_buckets = _sources(model, shapes, example_inputs), expand(buckets)
     if (len(sources) == 1 and not buckets) or not isinstance(shapes, Mapping | None):
-        return _import_together(sources)
+        return dict(zip(sources, import_models(list(sources.values())), strict=True))
     if twice := [name for name in all_buckets[0] if name in (shapes or {})]:
         raise InputError(f"{twice[0]!r} is in both shapes and buckets; drop one of them")
-    by_entry: dict[str, dict[str, _core.Graph]] = {name: {} for name in sources}
-    for bucket in all_buckets:
-        for name, graphs in _import_bucket(sources, shapes or {}, bucket).items():
-            by_entry[name] |= graphs
-    return {name: graph for graphs in by_entry.values() for name, graph in graphs.items()}
+    pairs = [(name, bucket) for name in sources for bucket in all_buckets]
+    sized, known = zip(*(_sized(sources[name], shapes or {}, bucket) for name, bucket in pairs), strict=True)
+    graphs = import_models(sized)
+    _check_names([*(shapes or {}), *all_buckets[0]], known)
+    # An entry ignores the sizes of names that it does not have.
+    return {
+        bucket_name(name, {key: size for key, size in bucket.items() if key in names}): graph
+        for (name, bucket), names, graph in zip(pairs, known, graphs, strict=True)
+    }
 
 
 def module_of(graphs: Mapping[str, _core.Graph]) -> _core.Module:

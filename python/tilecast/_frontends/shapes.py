@@ -25,7 +25,7 @@ class OfferedShapes(dict[str, int | Sequence[int]]):
         names = {name: name for name in [*declared, *_dimensions(declared)]}
         if next((dims[0] for dims in declared.values() if dims), None) == "":
             names.setdefault(BATCH, FIRST_AXIS)
-        self.known = list(names)
+        self.known[:] = names
         names[FIRST_AXIS] = FIRST_AXIS
         return {names[name]: sizes for name, sizes in self.items() if name in names}
 

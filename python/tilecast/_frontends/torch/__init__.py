@@ -5,6 +5,6 @@ from tilecast._extras import needs_extra
 with needs_extra("torch", "this model"):
     import torch  # noqa: F401
 
-from tilecast._frontends.torch.importer import import_torch
+from tilecast._frontends.torch.entries import import_torch
 
 __all__ = ["import_torch"]

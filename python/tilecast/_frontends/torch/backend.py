@@ -1,23 +1,29 @@
 """The backend behind `torch.compile(module, backend="tilecast")`, which PyTorch finds by its entry point."""
 
+import contextlib
+import functools
 import inspect
-import zlib
-from collections.abc import Hashable, Mapping, Sequence
+import weakref
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from tilecast._compile import compile
-from tilecast._errors import InputError
-from tilecast._frontends.torch import programs
+from tilecast._errors import Error, InputError
+from tilecast._frontends.torch import aliasing, programs, support
 from tilecast._frontends.torch.importer import import_program
-from tilecast._frontends.torch.weights import memory_order
+from tilecast._frontends.torch.states import Program
+from tilecast._frontends.torch.weights import checksum_of
+from tilecast._passes import checked_passes, lowering_by
 from tilecast._runtime import Runtime
-from tilecast._tensors import array_of, tensor_of
 
-_OPTIONS = [name for name in inspect.signature(compile).parameters if name not in ("model", "shapes", "example_inputs")]
+_OPTIONS = [
+    name
+    for name in inspect.signature(compile).parameters
+    if name not in ("model", "shapes", "buckets", "example_inputs")
+]
 
 
 def _is_weight(argument: Any) -> bool:
@@ -25,78 +31,139 @@ def _is_weight(argument: Any) -> bool:
     return isinstance(argument, torch.nn.Parameter) or hasattr(argument, "_dynamo_static_input_type")
 
 
-def _signature(argument: Any) -> Hashable:
-    return (argument.shape, argument.dtype) if isinstance(argument, torch.Tensor) else argument
+def _is_float(placeholder: torch.fx.Node, argument: Any) -> bool:
+    """Dynamo passes a float that may change as a tensor, whose item the graph takes."""
+    is_scalar = isinstance(argument, torch.Tensor) and argument.dtype == torch.float64 and argument.dim() == 0
+    return is_scalar and all(user.target == "item" for user in placeholder.users)
 
 
-# A tensor's version counter would miss a write through `.data`.
-def _checksum(weight: torch.Tensor) -> int:
-    return zlib.crc32(np.ascontiguousarray(array_of(weight)).reshape(-1).view(np.uint8).data)
+def _specialised(
+    module: torch.fx.GraphModule, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs
+) -> torch.fx.GraphModule:
+    """The graph with these arguments as its own numbers, over `inputs`, and without its changes of grad mode."""
+    graph, copies = torch.fx.Graph(), {}
+    tensors = inputs.views_in(graph)
+    for at, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        copies[node] = tensors.get(at, arguments[at])
+        if at in numbers:
+            copies.update(dict.fromkeys(node.users, arguments[at].item()))
+    for node in module.graph.nodes:
+        if node not in copies and node.target is not torch._C._set_grad_enabled:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta.pop("unbacked_bindings", None)  # which name Dynamo's symbols
+    return torch.fx.GraphModule(module, graph)
 
 
 @dataclass(frozen=True)
 class _Compiled:
-    """A graph, for one set of shapes and weights."""
+    """A graph, for one layout of its arguments, and for the values of those that are fixed."""
 
-    checksums: list[int | None]
-    runtime: Runtime
-    positions: dict[str, int]  # of the arguments, by name
-    inputs: list[str]
-    outputs: list[str]
-    returned: list[Any]  # what the graph returns, as traced
+    checksums: dict[int, int]  # by position
+    inputs: aliasing.Inputs
+    outputs: aliasing.Outputs
+    runtime: Runtime | None  # unless the graph only takes views
+    fed: list[int]  # which inputs the runtime takes
+    changed: list[int]  # which inputs' new values follow its other outputs
 
     def call(self, arguments: Sequence[Any]) -> list[Any]:
-        arrays = self.runtime.run({name: array_of(arguments[self.positions[name]]) for name in self.inputs})
-        results = {name: tensor_of(array) for name, array in zip(self.outputs, arrays, strict=True)}
-        with torch.no_grad():
-            for name, position in self.positions.items():
-                if f"new {name}" in results:
-                    arguments[position].copy_(results[f"new {name}"])
-        return [self._restored(results.get(f"output_{index}"), each) for index, each in enumerate(self.returned)]
-
-    @staticmethod
-    def _restored(result: Any, traced: Any) -> Any:
-        if result is None:
-            return traced
-        if not isinstance(traced, torch.Tensor):
-            return result.item()
-        # The code after a graph break was traced with this layout.
-        order = memory_order(traced)
-        return result.permute(order).contiguous().permute(np.argsort(order).tolist())
+        tensors = self.inputs.tensors_of(arguments)
+        # An executable without inputs gives arrays.
+        arrays = [] if self.runtime is None else self.runtime.run(*(tensors[at] for at in self.fed))
+        results = list(map(aliasing.as_tensor, arrays))
+        count = len(results) - len(self.changed)
+        for at, new in zip(self.changed, results[count:], strict=True):
+            self.inputs.write_back(arguments, at, new)
+        return self.outputs.rebuilt(tensors, results[:count])
 
 
 class _Graph:
-    """Compiles on the first call with each set of shapes, and again when a weight has changed."""
+    """Compiles on the first call with each layout of the arguments, and again when a parameter has changed.
 
-    def __init__(self, module: torch.fx.GraphModule, options: Mapping[str, Any]) -> None:
+    Buffers and floats are constants too, until they are seen to change. Then they become inputs, if they can be.
+    """
+
+    def __init__(self, module: torch.fx.GraphModule, options: Mapping[str, Any], others: Mapping[str, Any]) -> None:
         self._module = module
         self._options = options
+        self._others = others
+        self._placeholders = module.graph.find_nodes(op="placeholder")
+        self._grad_modes = [node.args[0] for node in module.graph.nodes if node.target is torch._C._set_grad_enabled]
         self._compiled: dict[Hashable, _Compiled] = {}
+        self._varying: set[int] = set()
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        key = tuple(_signature(each) for each in arguments)
-        checksums = [_checksum(each) if _is_weight(each) else None for each in arguments]
-        if key not in self._compiled or self._compiled[key].checksums != checksums:
-            self._compiled[key] = self._compile(arguments, checksums)
-        return self._compiled[key].call(arguments)
+        # The layers of a model may all call one graph, each with its own parameters.
+        parameters = [each for each in arguments if isinstance(each, torch.nn.Parameter)]
+        key = aliasing.layout_of(arguments), tuple(map(id, parameters))
+        compiled = self._compiled.get(key)
+        stale = [at for at, old in compiled.checksums.items() if checksum_of(arguments[at]) != old] if compiled else []
+        if compiled is None or stale:
+            if compiled is None and parameters:
+                weakref.finalize(parameters[0], _forget, weakref.ref(self), key)
+            with programs.exclusively():
+                compiled = self._compiled[key] = self._recompile(arguments, stale)
+        results = compiled.call(arguments)
+        if self._grad_modes:
+            torch.set_grad_enabled(self._grad_modes[-1])
+        return results
 
-    def _compile(self, arguments: Sequence[Any], checksums: list[int | None]) -> _Compiled:
+    def _recompile(self, arguments: Sequence[Any], stale: Sequence[int]) -> _Compiled:
+        if self._others:
+            raise InputError(
+                f"the tilecast backend does not take {self._others}; give options, as in {{'target': 'atom'}}"
+            )
         if unknown := [name for name in self._options if name not in _OPTIONS]:
             raise InputError(f"the tilecast backend has no option {unknown}; choose from {_OPTIONS}")
-        program = programs.export(self._module, tuple(arguments))
-        names = [spec.arg.name for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
-        weights = {name: each for name, each in zip(names, arguments, strict=True) if _is_weight(each)}
-        graph: Any = import_program(program, {}, weights, with_changed_inputs=True)
-        executable = compile(graph, **self._options)
-        results = torch.utils._pytree.tree_leaves(program.graph.output_node().args[0])
+        varying = self._varying | {at for at in stale if not isinstance(arguments[at], torch.nn.Parameter)}
+        with lowering_by(checked_passes(self._options.get("passes"))):
+            for choice in (varying, self._varying):
+                with contextlib.suppress(Error):
+                    if choice:
+                        compiled, self._varying = self._compile(arguments, choice), choice
+                        return compiled
+            return self._compile(arguments, set())
+
+    def _export(self, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs) -> Program:
+        module = _specialised(self._module, arguments, numbers, inputs)
+        return Program(programs.export_call(module, tuple(inputs.tensors_of(arguments)), {}))
+
+    def _compile(self, arguments: Sequence[Any], varying: Collection[int]) -> _Compiled:
+        tensors = [at for at, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
+        numbers = [at for at in tensors if at not in varying and _is_float(self._placeholders[at], arguments[at])]
+        inputs = aliasing.Inputs.apart(at for at in tensors if at not in numbers)
+        export = functools.partial(self._export, arguments, numbers)
+        program = export(inputs)
+        written = [inputs.names.index(name) for name in program.changed_inputs]
+        if (joined := inputs.joined_around(written, arguments)) != inputs:
+            inputs, program = joined, export(joined)
+
+        given = dict(zip(inputs.names, inputs.tensors_of(arguments), strict=True))
+        fixed = {
+            name: group[0]
+            for name, group in zip(inputs.names, inputs.groups, strict=True)
+            if _is_weight(given[name]) and group[0] not in varying and name not in program.changed_inputs
+        }
+        outputs = aliasing.Outputs(program.exported)
+        returned = [program.outputs[f"output_{at}"] for at in outputs.computed]
+        results = {f"output_{at}": each for at, each in enumerate([*returned, *program.changed_inputs.values()])}
+        runtime = None
+        if results or support.needed_nodes(program.core.graph, []):
+            shapes = {name: list(each.shape) for name, each in given.items()}
+            graph: Any = import_program(program, results, shapes, constants={name: given[name] for name in fixed})
+            runtime = Runtime(compile(graph, **self._options))
         return _Compiled(
-            checksums,
-            Runtime(executable),
-            {name: position for position, name in enumerate(names)},
-            [port.name for port in executable.inputs],
-            [port.name for port in executable.outputs],
-            [each.meta["val"] if isinstance(each, torch.fx.Node) else each for each in results],
+            {at: checksum_of(arguments[at]) for at in [*numbers, *fixed.values()]},
+            inputs,
+            outputs,
+            runtime,
+            [at for at, name in enumerate(inputs.names) if name not in fixed],
+            [inputs.names.index(name) for name in program.changed_inputs],
         )
+
+
+def _forget(graph: "weakref.ref[_Graph]", key: Hashable) -> None:
+    if (alive := graph()) is not None:
+        alive._compiled.pop(key, None)
 
 
 def backend(
@@ -105,6 +172,5 @@ def backend(
     options: Mapping[str, Any] | None = None,
     **others: Any,
 ) -> _Graph:
-    if others:
-        raise InputError(f"the tilecast backend does not take {others}; give options, as in {{'target': 'atom'}}")
-    return _Graph(module, options or {})
+    """All the work waits for the first call, since Dynamo would wrap an error from here in one of its own."""
+    return _Graph(module, options or {}, others)

@@ -1,39 +1,38 @@
 """Walks an exported program, and has each node translated."""
 
+import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._errors import Error, InputError, InternalError, UnsupportedError
+from tilecast._errors import Error, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
-from tilecast._frontends.shapes import Shapes
-from tilecast._frontends.torch import programs, support
-from tilecast._frontends.torch.inputs import input_shapes
-from tilecast._frontends.torch.node import Node, as_value, full_name, known, translation_of
+from tilecast._frontends.torch import programs, scalars, support
+from tilecast._frontends.torch.node import (
+    Effects,
+    Node,
+    Translation,
+    as_value,
+    full_name,
+    known,
+    short_name,
+    translation_of,
+)
 from tilecast._frontends.torch.origins import layer_of, user_line
-from tilecast._frontends.torch.weights import Weights, dtype_of
+from tilecast._frontends.torch.states import Program
+from tilecast._frontends.torch.weights import Weights, dtype_of, identity_of
 from tilecast._frontends.values import check_rank
 from tilecast._tensors import tensor_of
 
 _Scope = dict[torch.fx.Node, Any]
-# The arithmetic that works on sizes that depend on data.
-_SIZE_STEPS: dict[Any, Arithmetic] = {
-    operator.add: Arithmetic.ADD,
-    operator.sub: Arithmetic.SUB,
-    operator.mul: Arithmetic.MUL,
-    torch.sym_min: Arithmetic.MIN,
-    torch.sym_max: Arithmetic.MAX,
-}
 
 
 @contextmanager
@@ -78,10 +77,16 @@ def _is_run_time_number(node: torch.fx.Node, scope: _Scope) -> bool:
     return isinstance(scope[node], Value) and not isinstance(node.meta.get("val"), torch.Tensor)
 
 
-class _Importer:
-    def __init__(self, builder: _core.GraphBuilder | None = None) -> None:
+class Importer:
+    """Translates into one builder. `translations` adds ops, by the name "library.op", for this importer alone."""
+
+    def __init__(
+        self, builder: _core.GraphBuilder | None = None, translations: Mapping[str, Translation] | None = None
+    ) -> None:
         self.builder = builder or _core.GraphBuilder()
         self.weights = Weights(self.builder)
+        self.effects = Effects()
+        self._translations = translations or {}
 
     def run(self, nodes: Sequence[torch.fx.Node], scope: _Scope) -> None:
         for node in nodes:
@@ -104,20 +109,18 @@ class _Importer:
             if positional[1] >= len(positional[0]):
                 raise UnsupportedError(f"result {positional[1]} of the op is not supported")
             return positional[0][positional[1]]
-        translation = translation_of(node.target)
+        translation = self._translations.get(short_name(node.target)) or translation_of(node.target)
         if translation is None and not support.is_size_arithmetic(node.target):
             return self._fold(node, positional, keywords)
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
         try:
             if translation is not None:
-                return translation.call(
-                    Node(self.builder, node, self._run_subgraph, self._run_body), positional, keywords
-                )
+                call = Node(self.builder, node, self.call, self._run_body, self.effects)
+                return translation.call(call, positional, keywords)
             if not has_run_time_number and callable(node.target):
                 return node.target(*positional, **keywords)
-            if node.target in _SIZE_STEPS and isinstance(node.meta.get("val"), torch.SymInt):
-                left, right = (as_value(self.builder, each).convert(np.int64) for each in positional)
-                return left.apply(_SIZE_STEPS[node.target], right)
+            if node.target in scalars.STEPS:
+                return scalars.compute(self.builder, node.target, positional)
         except (TypeError, ValueError):
             if not has_run_time_number:
                 raise
@@ -128,61 +131,44 @@ class _Importer:
         arguments = pytree.tree_map_only(
             Value, lambda each: tensor_of(known(each, "its operands")), (positional, keywords)
         )
-        return pytree.tree_map(self.value, node.target(*arguments[0], **arguments[1]))
+        try:
+            results = node.target(*arguments[0], **arguments[1])
+        except Exception as error:
+            raise ModelError(f"PyTorch cannot compute it: {programs.summary(error)}") from error
+        return pytree.tree_map(self.value, results)
 
-    def _run_subgraph(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+    def call(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+        """Takes a Value, a tensor or a number for each placeholder."""
         scope: _Scope = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         results = support.results_of(module.graph)
         self.run(support.needed_nodes(module.graph, results), scope)
         return [self.value(scope[each]) if isinstance(each, torch.fx.Node) else each for each in results]
 
-    @staticmethod
-    def _run_body(body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
-        results = _Importer(body.builder)._run_subgraph(module, arguments)
-        return [as_value(body.builder, each) for each in results]
+    def all_assertions(self) -> Value | None:
+        """True, unless computing it traps."""
+        held = self.effects.assertions
+        return functools.reduce(lambda a, b: a.apply(Arithmetic.AND, b), held) if held else None
 
-
-def _output_names(program: ExportedProgram) -> list[str]:
-    """Each result's path in what the module returns, such as `output`, `output_1` or `features_0`."""
-
-    def paths(spec: Any, prefix: list[str]) -> Iterator[list[str]]:
-        if spec.is_leaf():
-            yield prefix
-            return
-        children = spec.children() if hasattr(spec, "children") else spec.children_specs
-        keys = getattr(spec.context, "_fields", spec.context)
-        is_named = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
-        for key, child in zip(keys if is_named and keys else range(len(children)), children, strict=False):
-            yield from paths(child, [*(prefix or ([] if is_named else ["output"])), str(key)])
-
-    names = ["_".join(path) or "output" for path in paths(program.call_spec.out_spec, [])]
-    count = len(program.graph_signature.user_outputs)
-    return names if len(set(names)) == len(names) == count else [f"output_{index}" for index in range(count)]
-
-
-def _outputs(program: ExportedProgram, *, with_changed_inputs: bool) -> dict[str, Any]:
-    pairs = list(zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True))
-    returned = [result for spec, result in pairs if spec.kind.name == "USER_OUTPUT"]
-    outputs = dict(zip(_output_names(program), returned, strict=True))
-    if with_changed_inputs:
-        outputs |= {f"new {spec.target}": result for spec, result in pairs if spec.kind.name == "USER_INPUT_MUTATION"}
-    return {name: result for name, result in outputs.items() if isinstance(result, torch.fx.Node | int | float)}
+    def _run_body(self, body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
+        inner = Importer(body.builder, self._translations)
+        results = [as_value(body.builder, each) for each in inner.call(module, arguments)]
+        if (holds := inner.all_assertions()) is not None and results:
+            results[0] = holds.select(results[0], results[0].scalar(0))  # which keeps the traps
+        return results
 
 
 def _placeholders(
-    program: ExportedProgram, builder: _core.GraphBuilder, shapes: Mapping[str, list[int]], constants: Mapping[str, Any]
+    program: Program, importer: Importer, shapes: Mapping[str, list[int]], constants: Mapping[str, Any]
 ) -> _Scope:
-    # Buffers that are not persistent are among the constants, not in the state dict.
-    stored = {**program.state_dict, **program.constants}
     scope: _Scope = {}
-    nodes = program.graph.find_nodes(op="placeholder")
-    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+    nodes = program.core.graph.find_nodes(op="placeholder")
+    for node, spec in zip(nodes, program.core.graph_signature.input_specs, strict=True):
         if node.name in constants:
             scope[node] = constants[node.name]
         elif node.name in shapes:
-            scope[node] = builder.input(node.name, dtype_of(node.meta["val"].dtype), shapes[node.name])
-        elif spec.target in stored:
-            scope[node] = stored[spec.target]
+            scope[node] = importer.builder.input(node.name, dtype_of(node.meta["val"].dtype), shapes[node.name])
+        elif node in program.held:
+            scope[node] = program.held[node]
         elif isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat):
             raise UnsupportedError(f"input '{node.name}' is a dynamic number; export it as a constant or a tensor")
         else:
@@ -191,35 +177,42 @@ def _placeholders(
 
 
 def import_program(
-    program: ExportedProgram, shapes: Shapes, constants: Mapping[str, Any], *, with_changed_inputs: bool = False
+    program: Program,
+    outputs: Mapping[str, Any],
+    shapes: Mapping[str, list[int]],
+    *,
+    constants: Mapping[str, Any] | None = None,
+    states: Mapping[Hashable, str] | None = None,
 ) -> _core.Graph:
-    """`constants` fixes some inputs to these tensors. The new value of a changed input is the output `new NAME`."""
-    support.check_evaluation_mode(program)
-    resolved = input_shapes(program, shapes)
-    program = programs.decompose(program)
-    outputs = _outputs(program, with_changed_inputs=with_changed_inputs)
-    if not outputs:
-        raise UnsupportedError("the model returns no tensor")
-    nodes = support.needed_nodes(program.graph, outputs.values())
-    support.check_ops(nodes, resolved.keys() - constants.keys())
-    support.check_stateless(program, nodes)
-    importer = _Importer()
-    scope = _placeholders(program, importer.builder, resolved, constants)
+    """`constants` fixes some inputs to these tensors. `states` names the held tensors that are state, by identity."""
+    constants, states = constants or {}, states or {}
+    writes = {key: write for key, write in program.writes.items() if key in states}
+    nodes = support.needed_nodes(program.core.graph, [*outputs.values(), *(new for _, new in writes.values())])
+    read = [each for each in nodes if isinstance(program.held.get(each), torch.Tensor)]
+    read = [each for each in read if identity_of(program.held[each]) in states]
+    support.check_ops(nodes, (shapes.keys() - constants.keys()) | {each.name for each in read})
+    importer = Importer()
+    builder, scope = importer.builder, _placeholders(program, importer, shapes, constants)
+
+    @functools.cache
+    def state_of(tensor: torch.Tensor) -> Value:
+        builder.set_layer(states[identity_of(tensor)])
+        return importer.weights.state_of(tensor, states[identity_of(tensor)])
+
+    def result_of(node: Any) -> Value:
+        return as_value(builder, importer.value(scope[node]) if isinstance(node, torch.fx.Node) else node)
+
+    scope |= {each: state_of(program.held[each]) for each in read}
+    importer.effects.states.update(read)
     importer.run(nodes, scope)
     for name, output in outputs.items():
-        result = importer.value(scope[output]) if isinstance(output, torch.fx.Node) else output
-        importer.builder.output(name, as_value(importer.builder, result))
-    return importer.builder.finish()
-
-
-def import_torch(
-    model: Path | torch.nn.Module | ExportedProgram, shapes: Shapes | None = None, example_inputs: Any = None
-) -> _core.Graph:
-    """Translates a model. Its weights are borrowed, and not copied."""
-    if isinstance(model, torch.nn.Module):
-        model = programs.export(model, example_inputs)
-    elif example_inputs is not None:
-        raise InputError("an exported program takes no example_inputs; fix its dynamic dimensions with shapes")
-    return import_program(
-        programs.load(model) if isinstance(model, Path) else model, {} if shapes is None else shapes, {}
-    )
+        builder.output(name, result_of(output))
+    for write, new in writes.values():
+        state = state_of(write.tensor)
+        builder.set_layer(write.path)
+        builder.update(state, result_of(new).convert(state.dtype).broadcast(state.shape))
+    if (holds := importer.all_assertions()) is not None:
+        # Nothing reads this state, but its update keeps the traps without touching any output.
+        builder.set_layer("assertions")
+        builder.update(builder.state("(assertions)", np.bool_, []), holds)
+    return builder.finish()

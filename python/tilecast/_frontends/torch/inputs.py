@@ -28,13 +28,12 @@ def _check_ranges(program: ExportedProgram, name: str, expressions: list[Any], s
 
 def _check_guards(program: ExportedProgram, tensors: Mapping[str, torch.Tensor]) -> None:
     """Tracing may have taken a branch that holds only for some sizes."""
-    guards = getattr(program.module(), "_guards_fn", None)
     examples = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     specs = [spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     try:
-        if guards is not None:
+        if (guards := getattr(program.module(), "_guards_fn", None)) is not None:
             guards(*(tensors.get(spec.arg.name, examples[spec.arg.name]) for spec in specs))
-    except AssertionError as error:
+    except Exception as error:
         raise InputError(f"the model was not exported for these shapes ({error}); export it again with them") from None
 
 

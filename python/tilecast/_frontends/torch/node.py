@@ -8,16 +8,19 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from tilecast import _core
 from tilecast._core import Value
-from tilecast._errors import UnsupportedError
+from tilecast._errors import InputError, UnsupportedError
 from tilecast._frontends.torch.weights import dtype_of
+from tilecast._passes import lower, users_lowering
+from tilecast.graph import Lowering
 
 Operand = Value | bool | int | float
 Ints = Sequence[int]
@@ -25,6 +28,15 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # These say where PyTorch keeps a tensor, which changes no value.
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory", "requires_grad"})
+
+
+@dataclass
+class Effects:
+    """What the translations of one graph note beside their results."""
+
+    assertions: list[Value] = field(default_factory=list)  # each is true, or traps when it is computed
+    states: set[torch.fx.Node] = field(default_factory=set)  # nodes whose values lie in a state's own memory
+    rows: dict[torch.fx.Node, Callable[[], Any]] = field(default_factory=dict)  # the Rows that a node replaces
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class Node:
     fx: torch.fx.Node
     run_subgraph: Callable[[torch.fx.GraphModule, Sequence[Any]], list[Any]]
     run_body: Callable[[_core.Body, torch.fx.GraphModule, Sequence[Any]], list[Value]]
+    effects: Effects
 
     @property
     def op(self) -> str:
@@ -98,6 +111,36 @@ class Translation:
         return self.function(**arguments)
 
 
+@dataclass(frozen=True)
+class _UsersTranslation(Translation):
+    def call(self, node: Node, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Tensors go in order and the rest by name, as for ONNX, unless the function takes all in the op's order."""
+        schema, lowering = node.fx.target._schema, Lowering(str(node.fx.target.overloadpacket), self.function)
+        given = dict(zip((each.name for each in schema.arguments), positional, strict=False)) | dict(keywords)
+        given = {each.name: given.get(each.name, each.default_value) for each in schema.arguments}
+        tensors = [each.name for each in schema.arguments if "Tensor" in str(each.type)]
+        forms: list[tuple[list[Any], dict[str, Any]]] = [
+            ([given[name] for name in tensors], {name: each for name, each in given.items() if name not in tensors}),
+            (list(given.values()), {}),
+        ]
+        form = next((each for each in forms if _accepts(self.function, *each)), None)
+        if form is None:
+            raise InputError(f"the lowering of {lowering.op} must take the arguments of {schema}")
+        results, examples = lower(lowering, node.builder, *form), pytree.tree_leaves(node.fx.meta["val"])
+        shapes, wanted = [each.shape for each in results], [list(getattr(each, "shape", [])) for each in examples]
+        if str(shapes) != str(wanted):
+            raise InputError(f"the lowering of {lowering.op} gave the shapes {shapes}, but the op gives {wanted}")
+        return results if isinstance(node.fx.meta["val"], Sequence) else results[0]
+
+
+def _accepts(function: Callable[..., Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*positional, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
 def _parameter_name(argument: Any) -> str:
     return {"self": "x", "input": "x", "min": "least", "max": "most", "ord": "p", "A": "a"}.get(
         argument.name, str(argument.name)
@@ -137,6 +180,8 @@ def translation_of(target: Any) -> Translation | None:
         return TRANSLATIONS.get(f"higher_order.{target.name()}")
     if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
         return None
+    if lowering := users_lowering(str(target.overloadpacket)):
+        return _UsersTranslation(lowering.build, frozenset())
     found = TRANSLATIONS.get(full_name(target).removeprefix("aten.")) or TRANSLATIONS.get(short_name(target))
     return found if found and found.fits(target._schema) else None
 

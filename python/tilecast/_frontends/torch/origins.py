@@ -9,6 +9,7 @@ import torch
 
 import tilecast
 
+WRAPPED = "wrapped_by_tilecast"  # the name of the user's module in the one that is traced
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in [^\n]*(?:\n +(?!File ")([^\n]*))?')
 _LIBRARIES = tuple(f"{Path(package.__file__ or '').parent}/" for package in (torch, tilecast))
 # Dynamo spells a module's path as the expression that reaches it, such as L['self']._modules['fc'].
@@ -20,6 +21,7 @@ def layer_of(node: torch.fx.Node) -> str:
     """The module's path, followed by the node's name unless the module is one of PyTorch's basic layers."""
     path, kind = [("", ""), *(node.meta.get("nn_module_stack") or {}).values()][-1]
     path = _DYNAMO_CHILD.sub(r".\1", _DYNAMO_ROOT.sub("", path.partition("@")[0])).replace("..", ".").strip(".")
+    path = path.removeprefix(WRAPPED).lstrip(".")
     is_basic = "torch.nn.modules." in str(kind) and "transformer" not in str(kind)
     return str(path) if path and is_basic else f"{path}.{node.name}".lstrip(".")
 

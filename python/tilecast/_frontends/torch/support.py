@@ -23,16 +23,35 @@ def is_size_arithmetic(target: Any) -> bool:
     return getattr(target, "__module__", "") in (operator.add.__module__, math.__name__) or target in _SIZE_FUNCTIONS
 
 
-def _checks_sizes(node: torch.fx.Node) -> bool:
-    is_check = node.target is torch.ops.aten._assert_scalar.default
-    return is_check and not any(free_unbacked_symbols(each.meta["val"]) for each in node.all_input_nodes)
+def _is_computable(number: Any) -> bool:
+    """PyTorch also checks where its views lie in memory, which means nothing here."""
+    if not isinstance(number, torch.fx.Node) or not free_unbacked_symbols(number.meta["val"]):
+        return True
+    if is_size_arithmetic(number.target):
+        return all(map(_is_computable, number.all_input_nodes))
+    return number.op == "placeholder" or translation_of(number.target) is not None
+
+
+def _is_assumption(condition: Any) -> bool:
+    """Some ops, such as torchvision's nms, are traced as if they found two items or more, though they may find none."""
+    if getattr(condition, "target", None) is not operator.ge or condition.args[1] != 2:
+        return False
+    return condition.args[0].target is torch.ops.aten.sym_size.int and bool(
+        free_unbacked_symbols(condition.meta["val"])
+    )
+
+
+def is_assertion(node: torch.fx.Node) -> bool:
+    if node.target is torch.ops.aten._assert_scalar.default:
+        return _is_computable(node.args[0]) and not _is_assumption(node.args[0])
+    return getattr(node.target, "overloadpacket", None) is torch.ops.aten._assert_async
 
 
 def needed_nodes(graph: torch.fx.Graph, results: Iterable[Any]) -> list[torch.fx.Node]:
-    """Those behind the results or behind a check on sizes, in order."""
+    """Those behind the results or behind an assertion, in order."""
     needed = {result for result in results if isinstance(result, torch.fx.Node)}
     for node in reversed(graph.nodes):
-        if node in needed or _checks_sizes(node):
+        if node in needed or is_assertion(node):
             needed.update([node, *node.all_input_nodes])
     return [node for node in graph.nodes if node in needed]
 
@@ -83,7 +102,7 @@ def _constant_nodes(nodes: Iterable[torch.fx.Node], inputs: Collection[str]) -> 
 
 
 def check_ops(nodes: Sequence[torch.fx.Node], inputs: Collection[str]) -> None:
-    """An op needs a translation only if its result can change with these inputs."""
+    """An op needs a translation only if its result can change with the placeholders of these names."""
     constant = _constant_nodes(nodes, inputs)
     unsupported: dict[str, list[torch.fx.Node]] = defaultdict(list)
     for node in _calls(nodes):
@@ -96,15 +115,4 @@ def check_ops(nodes: Sequence[torch.fx.Node], inputs: Collection[str]) -> None:
     if lines:
         raise UnsupportedError(
             f"the model uses {len(lines)} unsupported op(s); rewrite them, or run that part in PyTorch:{''.join(lines)}"
-        )
-
-
-def check_stateless(program: ExportedProgram, nodes: Iterable[torch.fx.Node]) -> None:
-    """A weight that a call changes matters only if the results depend on it."""
-    signature, names = program.graph_signature, {node.name for node in nodes}
-    changed = {spec.target for spec in signature.output_specs if spec.kind.name != "USER_INPUT_MUTATION"} - {None}
-    if state := [spec.target for spec in signature.input_specs if spec.target in changed and spec.arg.name in names]:
-        raise UnsupportedError(
-            f"each call changes {state}, which an executable holds as constants; call model.eval() if that is from "
-            "training, or else pass the state as an input and return its new value"
         )

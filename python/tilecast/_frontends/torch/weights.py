@@ -1,5 +1,6 @@
 """PyTorch's tensors as constants of the graph."""
 
+import zlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -27,6 +28,31 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=lambda axis: -int(tensor.stride(axis)))
 
 
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for a tensor and its views. A storage on the meta device has no address, so it is told by its identity."""
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+def identity_of(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that are the same elements of the same memory."""
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return id(tensor)
+    return memory_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if memory_of(a) != memory_of(b):
+        return False
+    is_readable = all(each.is_cpu and each.dtype in _DTYPES for each in (a, b))
+    return not is_readable or bool(np.shares_memory(array_of(a), array_of(b)))
+
+
+def checksum_of(tensor: torch.Tensor) -> int:
+    """Of the elements. A tensor's version counter would miss a write through `.data`."""
+    dense = tensor.detach().to_dense().resolve_conj().contiguous()
+    return 0 if tensor.is_meta else zlib.crc32(array_of(dense.reshape(-1).view(torch.uint8)).data)
+
+
 class Weights:
     """Borrows each tensor's memory. Tensors that share it, as tied weights do, become one constant."""
 
@@ -39,8 +65,7 @@ class Weights:
             raise UnsupportedError("it reads a sparse tensor; make that dense with to_dense()")
         order = memory_order(tensor)
         stored = tensor.detach().permute(order)
-        # A storage on the meta device has no address, so it is told by its identity.
-        key = (stored.untyped_storage()._cdata, stored.storage_offset(), stored.shape, stored.stride(), stored.dtype)
+        key = identity_of(stored)
         if key not in self._borrowed:
             dtype = dtype_of(stored.dtype)
             self._borrowed[key] = (
@@ -49,3 +74,9 @@ class Weights:
                 else self._builder.constant(array_of(stored))
             )
         return self._borrowed[key].transpose(np.argsort(order).tolist())
+
+    def state_of(self, tensor: torch.Tensor, name: str) -> Value:
+        """A state that starts with the tensor's present values."""
+        dtype, present = dtype_of(tensor.dtype), self.value_of(tensor)
+        is_zero = tensor.is_meta or not (array_of(tensor).any() or np.signbit(array_of(tensor)).any())
+        return self._builder.state(name, dtype, present.shape, None if is_zero else present)

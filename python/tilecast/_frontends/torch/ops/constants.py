@@ -4,10 +4,11 @@ import math
 
 from tilecast import _core
 from tilecast._core import Value
-from tilecast._errors import InputError
+from tilecast._errors import InputError, ModelError
 from tilecast._frontends import bounded
 from tilecast._frontends.bounded import Size, Sizes, sizes_of
 from tilecast._frontends.torch.node import Node, Operand, op
+from tilecast._frontends.torch.origins import user_line
 
 
 @op("full", ignoring=["dtype"])
@@ -70,7 +71,13 @@ def element_count(x: Value) -> Size:
     return math.prod(x.shape) if x.bounded_axis is None else bounded.element_count(x)
 
 
-@op("_assert_scalar")
-def check(x: bool, assert_msg: str) -> None:
-    if not x:
+@op("_assert_scalar", "_assert_async")
+def check(node: Node, x: Operand, assert_msg: str = "") -> None:
+    holds = node.cast(x, bool).reshape([])
+    if holds.contents() is None:
+        node.builder.set_layer(f"assert{user_line(node.fx)}" + (f": {assert_msg}" if assert_msg else ""))
+        node.effects.assertions.append(bounded.checked(node.constant(True), holds))
+    elif not holds.contents():
+        if isinstance(x, Value):
+            raise ModelError(f"its assertion fails whatever the inputs ({assert_msg})")
         raise InputError(f"the model was not exported for these shapes ({assert_msg}); export it again with them")

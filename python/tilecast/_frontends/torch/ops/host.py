@@ -29,8 +29,9 @@ def kth_value(x: Value, k: int, dim: int, keepdim: bool) -> list[Value]:
 
 
 @op("nonzero", host=True)
-def non_zero(x: Value) -> Value:
-    return x.non_zero().transpose([1, 0])
+def non_zero(node: Node, x: Value) -> Value:
+    known = x.contents()
+    return x.non_zero().transpose([1, 0]) if known is None else node.constant(np.argwhere(known), np.int64)
 
 
 @op("masked_select", host=True)

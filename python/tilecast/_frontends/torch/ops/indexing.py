@@ -8,7 +8,9 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
+from tilecast._frontends import bounded
 from tilecast._frontends.torch.node import Node, Operand, as_value, op
+from tilecast._frontends.torch.ops.host import non_zero
 from tilecast._frontends.values import row
 
 
@@ -39,10 +41,10 @@ def is_mask(index: Value | None) -> bool:
     return index is not None and index.dtype in (np.bool_, np.uint8)
 
 
-def _without_masks(indices: Sequence[Value | None]) -> Iterator[Value | None]:
+def _without_masks(node: Node, indices: Sequence[Value | None]) -> Iterator[Value | None]:
     for each in indices:
         if each is not None and is_mask(each):
-            places = each.non_zero()
+            places = non_zero(node, each).transpose([1, 0])
             yield from (row(places, axis) for axis in range(each.rank))
         else:
             yield each
@@ -58,8 +60,9 @@ class Selection:
 
     @classmethod
     def of(cls, node: Node, x: Value, indices: Sequence[Value | None]) -> "Selection":
-        given = {axis: each for axis, each in enumerate(_without_masks(indices)) if each is not None}
+        given = {axis: each for axis, each in enumerate(_without_masks(node, indices)) if each is not None}
         axes, others = list(given), [axis for axis in range(x.rank) if axis not in given]
+        given = dict(zip(given, bounded.matched(list(given.values())), strict=True))
         shape = functools.reduce(node.builder.broadcast_shape, (each.shape for each in given.values()))
         columns = [each.convert(np.int64).broadcast(shape).unsqueeze(-1) for each in given.values()]
         # Neighbouring indices leave their axes in place. Otherwise these come first.

@@ -1,8 +1,10 @@
 """Interpolation, and pools whose windows follow from the result's size."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Coordinates, Sampling, Value
@@ -10,13 +12,30 @@ from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch.node import Ints, Node, op
 
 _NEAREST = [f"{name}{count}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for count in (1, 2, 3)]
+_SMALL_SIDES = 128  # the height plus the width of a result
 _FILTERED = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
 
 
-def _nearest(x: Value, axis: int, size: int, scale: float, *, exact: bool) -> Value:
-    """PyTorch picks the pixel in fp32, which decides those that lie on a boundary."""
-    places = (np.arange(size, dtype=np.float32) + np.float32(exact / 2)) * np.float32(1 / scale)
-    return x.take(axis, np.minimum(places.astype(np.int64), x.extent(axis) - 1).tolist())
+def _picks_directly(node: Node, sizes: Ints) -> bool:
+    """PyTorch's CPU has two kernels for nearest pixels, which differ. One is for small or channels-last images."""
+    example, layouts = node.example(0), {2: torch.channels_last, 3: torch.channels_last_3d}
+    if len(sizes) == 2 and sum(sizes) <= _SMALL_SIDES:
+        return True
+    return len(sizes) > 1 and bool(example.is_contiguous(memory_format=layouts[len(sizes)]) and example.shape[1] > 3)
+
+
+def _nearest(x: Value, axis: int, size: int, factor: float | None, *, exact: bool, directly: bool) -> Value:
+    """Rounds as the kernel does, which decides the pixels that lie on a boundary."""
+    real: Any = np.float64 if x.dtype == np.float64 and not directly else np.float32
+    extent, index = x.extent(axis), np.arange(size)
+    step = real(1 / factor) if factor else real(extent) / real(size)
+    if not exact:
+        places = index * extent // size if directly and size in (extent, 2 * extent) else index.astype(real) * step
+    elif directly:
+        places = ((index + 0.5) * float(step)).astype(real)
+    else:
+        places = ((index + 0.5) * float(step) - 0.5).astype(real).clip(0) + real(0.5)
+    return x.take(axis, np.minimum(places.astype(np.int64), extent - 1).tolist())
 
 
 def _resampling(name: str, *, align_corners: bool) -> _core.Resampling:
@@ -42,11 +61,11 @@ def interpolate(
     scales_w: float | None = None,
 ) -> Value:
     factors = scale_factors or [scales_d, scales_h, scales_w or scales][2 - x.rank :]
-    for axis, factor in enumerate(factors, 2):
-        size = output_size[axis - 2] if output_size else int(x.extent(axis) * (factor or 1))
+    sizes = output_size or [int(extent * (factor or 1)) for extent, factor in zip(x.shape[2:], factors, strict=True)]
+    for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True), 2):
         scale = factor or size / x.extent(axis)
         if node.op in _NEAREST:
-            x = _nearest(x, axis, size, scale, exact="exact" in node.op)
+            x = _nearest(x, axis, size, factor, exact="exact" in node.op, directly=_picks_directly(node, sizes))
         elif size != x.extent(axis) or ("cubic" in node.op and scale != 1):
             x = x.resize(axis, size, scale, _resampling(node.op, align_corners=align_corners))
     return x

@@ -3,8 +3,10 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from tilecast import _core
 from tilecast._core import Border, Value
@@ -46,8 +48,17 @@ def unsqueeze(x: Value, dim: int) -> Value:
     return x.unsqueeze(dim)
 
 
+def places_from(node: Node, start: Value, count: Any, step: int) -> Value:
+    """Those of a slice whose start depends on data. `count` is its size as traced."""
+    if free_symbols(count):
+        raise UnsupportedError("a start that depends on data needs a fixed length; use narrow, or index with a tensor")
+    return node.constant(np.arange(int(count)) * step) + start.convert(np.int64)
+
+
 @op("slice")
-def slice_between(x: Value, dim: int, start: int | None, end: Size | None, step: int) -> Value:
+def slice_between(node: Node, x: Value, dim: int, start: Size | None, end: Size | None, step: int) -> Value:
+    if isinstance(start, Value):
+        return x.gather(places_from(node, start, node.fx.meta["val"].shape[dim], step), dim)
     return bounded.slice_between(x, dim, start or 0, x.extent(dim) if end is None else end, step)
 
 
@@ -107,17 +118,22 @@ def diagonal(x: Value, offset: int, dim1: int, dim2: int) -> Value:
     return moved.reshape([*moved.shape[:-2], rows * columns]).slice(-1, first, count, columns + 1)
 
 
-@op("as_strided")
-def as_strided(node: Node, x: Value, size: Ints, stride: Ints, storage_offset: int | None) -> Value:
-    """Strides address PyTorch's memory, so the input is first put in the order that it has there."""
+def strided_places(node: Node, x: Value, size: Ints, stride: Ints, offset: int | None) -> tuple[list[int], Value]:
+    """Strides address PyTorch's memory. Gives the order of x's axes there, and a view's places in x so flattened."""
     example = node.example(0)
     positions = np.asarray(sum(np.ix_(*(np.arange(n) * step for n, step in zip(size, stride, strict=True)))), np.int64)
-    positions = positions + (0 if storage_offset is None else storage_offset - int(example.storage_offset()))
+    positions = positions + (0 if offset is None else offset - int(example.storage_offset()))
     is_inside = np.all((positions >= 0) & (positions < math.prod(x.shape)))
     order = memory_order(example)
     if not is_inside or not example.permute(order).is_contiguous():
         raise UnsupportedError("it may read memory outside its input; call contiguous() or clone() on that first")
-    return flat(x.transpose(order)).gather(node.constant(positions))
+    return order, node.constant(positions)
+
+
+@op("as_strided")
+def as_strided(node: Node, x: Value, size: Ints, stride: Ints, storage_offset: int | None) -> Value:
+    order, places = strided_places(node, x, size, stride, storage_offset)
+    return flat(x.transpose(order)).gather(places)
 
 
 @op("pad", "constant_pad_nd")

@@ -1,7 +1,10 @@
 """Ops that replace part of a tensor, which is what an assignment in place becomes."""
 
+import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -10,9 +13,10 @@ from tilecast._core import Arithmetic, Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends import bounded
 from tilecast._frontends.bounded import Size
-from tilecast._frontends.torch.node import Node, Operand, op
-from tilecast._frontends.torch.ops import indexing
-from tilecast._frontends.torch.ops.shapes import diagonal
+from tilecast._frontends.torch.node import Ints, Node, Operand, op, short_name
+from tilecast._frontends.torch.ops import indexing, rows
+from tilecast._frontends.torch.ops.rows import Rows
+from tilecast._frontends.torch.ops.shapes import diagonal, places_from, strided_places
 from tilecast._frontends.values import flat
 
 _REDUCTIONS = {
@@ -31,25 +35,67 @@ def _write_up_to(x: Value, src: Value, axis: int, start: int, step: int) -> Valu
     return x.positions_along(axis).apply(Arithmetic.LESS, src.size_along(axis)).select(longer, x)
 
 
-@op("slice_scatter")
-def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: int | None, end: Size | None, step: int) -> Value:
-    extent, src = x.extent(dim), node.cast(src)
-    if isinstance(end, Value):
-        return _write_up_to(x, src, x.axis(dim), start or 0, step)
-    places = range(extent)[start:end:step]
-    if not places:
-        return x
-    if step == 1:
-        return _core.concat([x.slice(dim, 0, places.start), src, x.slice(dim, places.stop, extent - places.stop)], dim)
+def _joined(x: Value, src: Value, axis: int, places: range) -> Value:
+    extent = x.extent(axis)
+    if places.step == 1:
+        before, after = x.slice(axis, 0, places.start), x.slice(axis, places.stop, extent - places.stop)
+        return _core.concat([before, src, after], axis)
     sources = np.arange(extent)
     sources[places] = extent + np.arange(len(places))
-    return _core.concat([x, src], dim).take(dim, sources.tolist())
+    return _core.concat([x, src], axis).take(axis, sources.tolist())
+
+
+def _is_small_part(node: Node, x: Value, part: Callable[[], Rows]) -> bool:
+    """Of a state. Any other tensor has to be copied, and for most of a state that is faster too."""
+    return rows.is_state(node) and 2 * math.prod(part().values.shape) <= math.prod(x.shape)
+
+
+@op("slice_scatter")
+def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: Size | None, end: Size | None, step: int) -> Value:
+    axis, src = x.axis(dim), node.cast(src)
+    if isinstance(start, Value):
+        places: Value | range = places_from(node, start, node.example(1).shape[axis], step)
+    elif isinstance(end, Value):
+        return _write_up_to(x, src, axis, start or 0, step)
+    else:
+        places = range(x.extent(axis))[start:end:step]
+    if 0 in src.shape:
+        return x
+    inner = rows.written_to_view(node, [0, None, None, 1]) or (lambda: Rows.everywhere(src))
+
+    @functools.cache
+    def part() -> Rows:
+        if places == range(x.extent(axis)):
+            return inner()
+        return inner().sliced(axis, places if isinstance(places, Value) else node.constant(places, np.int64))
+
+    result = rows.written(node, x, part, on_device=isinstance(places, Value) or _is_small_part(node, x, part))
+    return result or _joined(x, src, axis, cast(range, places))
 
 
 @op("select_scatter")
-def select_scatter(node: Node, x: Value, src: Value, dim: int, index: int) -> Value:
-    start = index % x.extent(dim)
-    return slice_scatter(node, x, src.unsqueeze(dim), dim, start, start + 1, 1)
+def select_scatter(node: Node, x: Value, src: Value, dim: int, index: Size) -> Value:
+    axis, src = x.axis(dim), node.cast(src)
+    inner = rows.written_to_view(node, []) or (lambda: Rows.everywhere(src))
+    part = functools.cache(lambda: inner().selected(axis, node.cast(index, np.int64)))
+    if result := rows.written(node, x, part, on_device=isinstance(index, Value) or _is_small_part(node, x, part)):
+        return result
+    start = operator.index(index) % x.extent(axis)  # type: ignore[arg-type]
+    return _joined(x, src.unsqueeze(axis), axis, range(start, start + 1))
+
+
+def _on_device(node: Node, x: Value, part: Rows, combine: Arithmetic) -> Value | None:
+    """Writes the rows, unless a gather or the host would do better."""
+    is_plain = combine == Arithmetic.CONVERT
+    if not is_plain and not part.can_combine(x):
+        return None
+    is_known = all(each.contents() is not None for each in part.indices.values())
+    on_device = rows.is_state(node) or (part.picks <= rows.MANY_ROWS and not (is_known and is_plain))
+    return rows.written(node, x, lambda: part if is_plain else part.combined(node, x, combine), on_device=on_device)
+
+
+def _has_fixed_size(*values: Value) -> bool:
+    return all(each.bounded_axis is None and 0 not in each.shape for each in values)
 
 
 @op("masked_scatter")
@@ -67,10 +113,10 @@ def _put(x: Value, coordinates: Value, updates: Value, combine: Arithmetic) -> V
     is_inside = known is not None and np.all((known < indexed) & (known >= np.negative(indexed)))
     if not is_inside or combine != Arithmetic.CONVERT or x.bounded_axis is not None:
         return x.scatter_slices(coordinates, updates, combine)
-    rows, picks, rest = math.prod(indexed), math.prod(coordinates.shape[:-1]), x.shape[len(indexed) :]
-    sources = np.arange(rows).reshape(indexed)
-    sources[tuple(known.reshape(picks, len(indexed)).T)] = rows + np.arange(picks)
-    both = _core.concat([x.reshape([rows, *rest]), updates.reshape([picks, *rest])], 0)
+    count, picks, rest = math.prod(indexed), math.prod(coordinates.shape[:-1]), x.shape[len(indexed) :]
+    sources = np.arange(count).reshape(indexed)
+    sources[tuple(known.reshape(picks, len(indexed)).T)] = count + np.arange(picks)
+    both = _core.concat([x.reshape([count, *rest]), updates.reshape([picks, *rest])], 0)
     return both.take(0, sources.reshape(-1).tolist()).reshape(x.shape)
 
 
@@ -88,10 +134,17 @@ def diagonal_scatter(node: Node, x: Value, src: Value, offset: int, dim1: int, d
     return _write_flat(x, diagonal(_places(node, x), offset, dim1, dim2), node.cast(src))
 
 
+@op("as_strided_scatter")
+def as_strided_scatter(node: Node, x: Value, src: Value, size: Ints, stride: Ints, storage_offset: int | None) -> Value:
+    order, places = strided_places(node, x, size, stride, storage_offset)
+    return _write_flat(x.transpose(order), places, node.cast(src)).transpose(_inverse(order))
+
+
 @op("index_put", "_unsafe_index_put", host=True)
 def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     *skipped, mask = indices
-    if mask is not None and indexing.is_mask(mask) and not any(skipped):
+    is_sparse = mask is not None and mask.contents() is not None and rows.is_state(node)
+    if mask is not None and indexing.is_mask(mask) and not any(skipped) and not is_sparse:
         trailing = x.rank - len(skipped) - mask.rank
         if math.prod(values.shape[: max(values.rank - trailing, 0)]) == 1:
             update = node.cast(values).reshape(values.shape[max(values.rank - trailing, 0) :])
@@ -107,12 +160,46 @@ def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Val
     )
     *picks, indexed = chosen.coordinates.shape
     combine = Arithmetic.ADD if accumulate else Arithmetic.CONVERT
-    result = _put(moved, chosen.coordinates, updates.broadcast(picks + moved.shape[indexed:]), combine)
-    return result.transpose(_inverse(chosen.order))
+    updates = updates.broadcast(picks + moved.shape[indexed:])
+    if _has_fixed_size(x, chosen.coordinates, updates):
+        columns = {axis: flat(chosen.coordinates.slice(-1, at, 1)) for at, axis in enumerate(chosen.order[:indexed])}
+        part = Rows(columns, updates.reshape([math.prod(picks), *moved.shape[indexed:]]))
+        if result := _on_device(node, x, part, combine):
+            return result
+    return _put(moved, chosen.coordinates, updates, combine).transpose(_inverse(chosen.order))
 
 
 def _inverse(order: list[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
+
+
+def _scattered_rows(x: Value, axis: int, places: Value, updates: Value, repeats: Sequence[int]) -> Rows:
+    """`places` repeats along some axes. Where it also spans x, whole rows are written."""
+    whole = [each for each in repeats if each != axis and places.extent(each) == x.extent(each)]
+    indexed = [each for each in range(x.rank) if each not in whole]
+    values = updates.broadcast(places.shape).transpose(indexed + whole)
+    for each in whole:
+        places = places.slice(each, 0, 1)
+    columns = {each: places if each == axis else places.positions_along(each) for each in indexed}
+    return Rows(
+        {each: flat(column.broadcast(places.shape)) for each, column in columns.items()},
+        values.reshape([math.prod(places.shape), *values.shape[len(indexed) :]]),
+    )
+
+
+def _repeating_axes(node: Node, index: Value) -> list[int]:
+    """Those along which a scatter's index is known to be the same."""
+    source, is_reduce = node.fx.args[2], node.op == "index_reduce"
+    if is_reduce or short_name(source.target) not in ("expand", "repeat"):
+        return [axis for axis in range(index.rank) if is_reduce or index.extent(axis) == 1]
+    sizes = [1] * index.rank + list(source.args[0].meta["val"].shape)
+    return [axis for axis, size in enumerate(sizes[-index.rank :]) if isinstance(size, int) and size == 1]
+
+
+@op("index_reduce", host=True)
+def index_reduce(node: Node, x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool) -> Value:
+    places = flat(index).along_axis(source, dim).broadcast(source.shape) if source.rank else index.reshape([])
+    return scatter(node, x, dim, places, source, 0, reduce, include_self)
 
 
 @op("scatter", "scatter_add", "scatter_reduce", host=True)
@@ -140,6 +227,10 @@ def scatter(
         return bounded.scatter_elements(into, places, new.broadcast(index.shape), dim, how)
 
     combine = Arithmetic.ADD if node.op == "scatter_add" else _REDUCTIONS.get(reduce or "", Arithmetic.CONVERT)
+    if include_self and reduce != "mean" and shape and _has_fixed_size(x, index, updates):
+        part = _scattered_rows(x, x.axis(dim), places, updates, _repeating_axes(node, index))
+        if result := _on_device(node, x, part, combine):
+            return result
     if not include_self:
         is_extreme = combine in (Arithmetic.MAX, Arithmetic.MIN)
         x = put(x, updates if is_extreme else x.scalar(combine == Arithmetic.MUL), Arithmetic.CONVERT)
