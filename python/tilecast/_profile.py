@@ -9,6 +9,8 @@ from tilecast import _core
 from tilecast._arguments import PathLike, checked_integer, checked_path
 from tilecast._errors import InputError
 from tilecast._executable import Executable, checked_entry, core_of
+from tilecast._report.page import framed
+from tilecast._report.profile import report_page
 
 _SUBMITTED_IN_FLIGHT = 2
 
@@ -16,10 +18,11 @@ _SUBMITTED_IN_FLIGHT = 2
 class Profile:
     """The simulated timing of some calls, from `tilecast.profile`, `tilecast.record` or `Runtime.profile`."""
 
-    def __init__(self, timing: Callable[[], _core.Profile]) -> None:
+    def __init__(self, timing: Callable[[], _core.Profile], page: Callable[[], str] | None = None) -> None:
         if not callable(timing):
             raise InputError("a Profile is not made directly; get one from tilecast.profile or Runtime.profile")
         self._timing = timing
+        self._page = page or (lambda: report_page(timing()))
 
     def summary(self) -> dict[str, Any]:
         """Figures per call, as plain data that `json.dumps` accepts."""
@@ -39,16 +42,11 @@ class Profile:
 
     def save_report(self, path: PathLike) -> None:
         """Writes a report as one HTML file that works offline, whole or not at all."""
-        from tilecast._report.profile import report_page  # loads Plotly
-
-        _core.write_file(checked_path("path", path), report_page(self._timing()).encode())
+        _core.write_file(checked_path("path", path), self._page().encode())
 
     def _repr_html_(self) -> str:
         """Shows the report in a notebook."""
-        from tilecast._report.page import framed
-        from tilecast._report.profile import report_page
-
-        return framed(report_page(self._timing()))
+        return framed(self._page())
 
 
 def profile(executable: Executable, calls: int = 1, in_flight: int = 1, *, entry: str | None = None) -> Profile:

@@ -151,7 +151,7 @@ def write_tokenizer(folder):
     codec.add_special_tokens(["<s>"])
     codec.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BEGIN)])
     codec.save(str(folder / "tokenizer.json"))
-    settings = {"chat_template": TEMPLATE, "bos_token": {"content": "<s>"}}
+    settings = {"chat_template": TEMPLATE, "bos_token": {"__type": "AddedToken", "content": "<s>"}}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return codec
 

@@ -11,6 +11,7 @@ import pytest
 
 import tilecast
 from command_line import run_python
+from language_models import FAMILIES, seeded_prompts, write_checkpoint
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,6 +58,17 @@ def test_the_example_agrees_with_python(example, tmp_path):
     ]
     assert json.loads(summary) == profile.summary()
     assert (tmp_path / "c.pb").read_bytes() == (tmp_path / "python.pb").read_bytes()
+
+
+def test_the_generating_example_agrees_with_python(example, tmp_path):
+    write_checkpoint(tmp_path, FAMILIES["mistral"] | {"eos_token_id": [*range(0, 200, 9)], "repetition_penalty": 1.5})
+    tilecast.LLM(tmp_path, batch=2, max_len=32, chunk=8, block_size=4).save(tmp_path / "model.tcast")
+    prompts = seeded_prompts(13, 1, 5)
+    for path in (tmp_path / "model.tcast", ROOT / "tests/fixtures/executables-format-1/llama.tcast"):
+        printed = output_of(example.with_name("generate"), path, "9", *(",".join(map(str, each)) for each in prompts))
+        assert [json.loads(f"[{line}]") for line in printed.splitlines()] == tilecast.LLM.load(path).generate(
+            prompts, 9
+        )
 
 
 def test_the_example_prints_the_last_error(example):

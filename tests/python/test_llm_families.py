@@ -12,9 +12,9 @@ from language_models import FAMILIES, assert_generates_like, seeded_prompts, wri
 from test_real_llm import logits_of, peer_of
 from tilecast import _core
 from tilecast._demo.data import relative_error
-from tilecast._llm.calls import Sizes
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
+from tilecast._llm.sizes import Sizes
 
 SMALL = {
     "vocab_size": 200,

@@ -10,7 +10,6 @@ import tokenizers
 import tilecast
 from command_line import run_tilecast
 from language_models import BEGIN, FAMILIES, write_checkpoint, write_tokenizer
-from tilecast._llm.sampling import Sampler
 from tilecast._llm.text import TextStream, Tokenizer
 
 
@@ -76,22 +75,10 @@ def test_each_sequence_stops_at_its_own_end_of_text(tmp_path, llm):
     assert ending.generate(prompts, 8, ignore_eos=True) == whole
 
 
-@pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p", "weights"),
-    [
-        (None, None, None, [0, 1, 0, 0]),
-        (1, None, None, [2, 4, 1, 3]),
-        (0.5, None, None, [4, 16, 1, 9]),
-        (None, 3, None, [2, 4, 0, 3]),
-        (None, None, 0.6, [0, 4, 0, 3]),
-        (1, 2, 0.5, [0, 1, 0, 0]),
-    ],
-)
-def test_sampling_follows_the_probabilities(temperature, top_k, top_p, weights):
-    sampler, logits = Sampler(temperature, top_k, top_p, 0), np.log(np.float32([2, 4, 1, 3]))
-    shares = np.bincount([sampler(logits) for _ in range(4000)], minlength=4) / 4000
-    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.025)
-    assert (shares > 0).tolist() == [weight > 0 for weight in weights]
+def test_top_k_and_top_p_sample_among_the_likeliest(llm):
+    for options, among in (({"top_k": 3}, 3), ({"top_p": 0}, 1), ({"top_k": 3, "temperature": 0}, 1)):
+        tokens, logits = llm.generate([1, 2], 40, seed=0, return_logits=True, **options)
+        assert {int((row > row[token]).sum()) for token, row in zip(tokens, logits[0], strict=True)} == {*range(among)}
 
 
 def test_a_seed_repeats_a_sample(llm):

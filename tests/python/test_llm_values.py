@@ -1,5 +1,7 @@
 """A language model's logits, at every step, against a plain NumPy decoder."""
 
+import json
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -15,10 +17,10 @@ from language_models import (
     write_checkpoint,
 )
 from tilecast import _core
-from tilecast._llm.calls import Decoder, Sizes, ring_rows
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
+from tilecast._llm.sizes import Sizes, ring_rows
 from tilecast._llm.source import open_source
 
 
@@ -33,17 +35,20 @@ def test_the_description_is_right_before_any_compiling(tmp_path, family):
     weights = read_weights(open_source(str(write_checkpoint(tmp_path, FAMILIES[family]))))
     module, caches = build_decoder(config, sizes, weights).module, _core.States()
 
-    def interpret(call):
-        graph = module.graph(call.entry)
+    def interpret(entry, inputs):
+        graph, (_, sequences, _) = module.graph(entry), sizes.entries[entry]
         graph.verify()
-        return graph.interpret([call.inputs[name] for name in graph.input_names], caches)[0]
+        inputs |= {name: inputs[name].reshape(sequences, -1) for name in ("tokens", "positions", "tables")}
+        return graph.interpret([inputs[name] for name in graph.input_names], caches)[0]
 
-    prompts = seeded_prompts(29, 3)
-    decoder = Decoder(sizes, interpret)
-    steps = list(decoder.steps(prompts, 6, lambda _, logits: int(logits.argmax()), []))
+    prompts, made = seeded_prompts(29, 3), []
+    metadata = json.dumps({"llm": {"ports": sizes.VERSION, "sizes": asdict(sizes)}})
+    requests = [_core.Prompt(prompt, 6) for prompt in prompts]
+    _core.generate_with(interpret, metadata, requests, _core.GenerateOptions(), lambda *token: made.append(token))
     for row, prompt in enumerate(prompts):
-        wanted = reference_of(FAMILIES[family])(prompt + [step.tokens[row] for step in steps[:-1]])[-6:]
-        np.testing.assert_allclose([step.logits[row] for step in steps], wanted, rtol=0, atol=1e-4)
+        _, tokens, _, logits = zip(*(each for each in made if each[0] == row), strict=True)
+        wanted = reference_of(FAMILIES[family])([*prompt, *tokens[:-1]])[-6:]
+        np.testing.assert_allclose(logits, wanted, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("devices", [1, 2, 4])

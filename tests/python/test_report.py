@@ -11,6 +11,7 @@ import pytest
 
 import tilecast
 from command_line import run_tilecast
+from language_models import FAMILIES, write_config
 from small_models import Builder, cnn, matmul
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><a href="x">$$x$$ %{x}</a><!--\x1b'
@@ -43,6 +44,20 @@ def test_layers_lie_under_the_roofline_and_blocks_inside_their_memory():
     assert {block["shared"] for block in blocks} == {0, 1}
     for block in blocks:
         assert block["address"] + block["bytes"] <= 1024 * data["shared_kib" if block["shared"] else "scratchpad_kib"]
+
+
+def test_a_language_models_report_keeps_its_phases_apart(tmp_path):
+    config = write_config(tmp_path, FAMILIES["llama"]).rename(tmp_path / "tiny.json")
+    flags = ("--batch", 4, "--prompt-tokens", 300, "--json", "--report", "report.html")
+    figures = json.loads(run_tilecast("estimate", config, *flags, cwd=tmp_path))
+    data = data_of((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert data["name"] == "tiny"
+    for phase, row, key in zip(data["phases"], data["figures"], ("ttft_ms", "decode_step_ms"), strict=False):
+        assert row[1] == f"{figures[key]:,.2f} ms"
+        assert sum(float(kind["cells"][2]) for kind in phase["kinds"]) == pytest.approx(figures[key], abs=0.004)
+        assert phase["profile"]["summary"]["calls"] == 1
+        counts = {role[0]: int(role[1]) for kind in phase["kinds"] for role in kind["roles"]}
+        assert [count for role, count in counts.items() if "down_proj" in role] == [2]
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +138,22 @@ def test_a_report_of_100k_commands_zooms_down_to_one(browser, tmp_path):
         page.mouse.dblclick(box["x"] + 50, box["y"] + 5, delay=30)
         page.wait_for_timeout(400)
         assert time_range(page) == whole
+
+
+@pytest.mark.models
+def test_a_language_models_report_shows_one_phase_in_detail(browser, tmp_path):
+    name = "<img src=x>"
+    llm = tilecast.LLM(write_config(tmp_path, FAMILIES["llama"]).rename(tmp_path / f"{name}.json"), batch=2)
+    llm.profile(100, 2).save_report(tmp_path / "run.html")
+    llm.profile_step([5, 90]).save_report(tmp_path / "step.html")
+    with opened(browser, tmp_path / "run.html") as page:
+        assert (page.text_content("h1"), page.locator("img").count()) == (name, 0)
+        for index, step in enumerate([llm.profile_step([0], 100), llm.profile_step([100, 100])]):
+            page.select_option("#phase", index=index)
+            assert f"{step.summary()['latency_us']:,.1f} us" in page.text_content("#headlines tr")
+            assert page.locator("#timeline image").count() == 2
+    with opened(browser, tmp_path / "step.html") as page:
+        assert "2 sequences, with 5 to 90 cached tokens" in page.text_content("#figures")
 
 
 @pytest.mark.models

@@ -15,9 +15,9 @@ from language_models import LLAMA_70B
 from reference import assert_same_bits
 from small_models import seeded_inputs
 from tilecast._compile import compile_graph
-from tilecast._llm.calls import Sizes
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
+from tilecast._llm.sizes import Sizes
 
 
 @pytest.fixture(scope="module")

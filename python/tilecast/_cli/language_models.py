@@ -10,10 +10,12 @@ import typer
 
 import tilecast
 from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
-from tilecast._cli.options import Trace
+from tilecast._cli.options import Report, Trace
 from tilecast._cli.paths import already_compiled, is_executable, refuse_overwriting
 from tilecast._cli.terminal import print_line, print_piece, print_table
+from tilecast._llm.cache import KV_PRECISIONS
 from tilecast._llm.model import DEFAULT_MAX_LEN
+from tilecast._llm.wording import figure_rows, size_text, workload_text
 from tilecast._wording import bytes_text, heading
 
 Source = Annotated[
@@ -23,10 +25,23 @@ Source = Annotated[
 Batch = Annotated[int | None, typer.Option("--batch", metavar="N", help="How many sequences run at once.")]
 MaxLen = Annotated[
     int | None,
-    typer.Option("--max-len", metavar="N", help=f"The most tokens in a sequence; by default {DEFAULT_MAX_LEN}."),
+    typer.Option(
+        "--max-len",
+        metavar="N",
+        help=f"The most tokens in a sequence; by default {DEFAULT_MAX_LEN}, or what an estimate needs beyond that.",
+    ),
+]
+Chunk = Annotated[
+    int | None, typer.Option("--chunk", metavar="N", help="The tokens of a prefill call; by default chosen by chip.")
+]
+BlockSize = Annotated[int | None, typer.Option("--block-size", metavar="N", help="The tokens in a block of the cache.")]
+DecodeBatches = Annotated[
+    str | None, typer.Option("--decode-batches", metavar="1,2,4", help="Compile decode for these batches too.")
+]
+KvPrecision = Annotated[
+    str | None, typer.Option("--kv-precision", metavar="P", help=f"Store the cache narrow: {', '.join(KV_PRECISIONS)}.")
 ]
 _FLAGS = ("target", "overrides", "precision", "weights", "devices")
-_LEAST_SHOWN_SHARE = 0.03
 
 
 @with_compile_flags(*_FLAGS)
@@ -46,7 +61,12 @@ def generate(
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the compiled model.")] = None,
     *,
     flags: CompileFlags,
+    batch: Batch = None,
     max_len: MaxLen = None,
+    chunk: Chunk = None,
+    block_size: BlockSize = None,
+    decode_batches: DecodeBatches = None,
+    kv_precision: KvPrecision = None,
 ) -> None:
     """Continue a prompt with a language model on the simulated chip."""
     if prompt is not None and prompt_flag is not None:
@@ -55,7 +75,16 @@ def generate(
     if text is None and sys.stdin.isatty():
         raise tilecast.InputError(f'there is no prompt; write it like: tilecast generate {model} "Once upon a time"')
     refuse_overwriting([*_model_files(model), *flags.files()], save)
-    llm = _open(model, flags, max_len=max_len)
+    llm = _open(
+        model,
+        flags,
+        batch=batch,
+        max_len=max_len,
+        chunk=chunk,
+        block_size=block_size,
+        decode_batches=_batches(decode_batches),
+        kv_precision=kv_precision,
+    )
     if save is not None:
         llm.save(save)
     llm.generate(
@@ -82,17 +111,37 @@ def estimate(
     ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     trace: Trace = None,
+    report: Report = None,
     *,
     flags: CompileFlags,
     batch: Batch = None,
     max_len: MaxLen = None,
+    chunk: Chunk = None,
+    block_size: BlockSize = None,
+    decode_batches: DecodeBatches = None,
+    kv_precision: KvPrecision = None,
 ) -> None:
     """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
-    refuse_overwriting([*_model_files(model), *flags.files()], trace)
-    llm = _open(model, flags, timing_only=True, batch=batch, max_len=max_len)
+    refuse_overwriting([*_model_files(model), *flags.files()], trace, report)
+    if max_len is None and prompt_tokens + new_tokens > DEFAULT_MAX_LEN and not is_executable(Path(model)):
+        max_len = prompt_tokens + new_tokens
+        warnings.filterwarnings("ignore", "max_len=")  # the sequence gets its own warning
+    llm = _open(
+        model,
+        flags,
+        timing_only=True,
+        batch=batch,
+        max_len=max_len,
+        chunk=chunk,
+        block_size=block_size,
+        decode_batches=_batches(decode_batches),
+        kv_precision=kv_precision,
+    )
     figures = llm.estimate(prompt_tokens, new_tokens, routing_skew=routing_skew)
     if trace is not None:
         llm.profile(prompt_tokens, min(new_tokens, 2), routing_skew=routing_skew).save_trace(trace)
+    if report is not None:
+        llm.profile(prompt_tokens, new_tokens, routing_skew=routing_skew).save_report(report)
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
@@ -110,30 +159,25 @@ def _open(model: str, flags: CompileFlags, *, timing_only: bool = False, **sizes
     if not is_executable(Path(model)):
         if "max_len" not in given:  # then only a sequence that is really so long gets a warning
             warnings.filterwarnings("ignore", "max_len=")
-        return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **given)
+        return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **{"chunk": None} | given)
     if given or flags != CompileFlags():
         raise already_compiled(model)
     return tilecast.LLM.load(model)
 
 
-def _limits(shares: dict[str, float]) -> str:
-    return ", ".join(f"{limit} {share:.0%}" for limit, share in shares.items() if share >= _LEAST_SHOWN_SHARE)
+def _batches(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise tilecast.InputError(f"cannot read --decode-batches {text!r}; write it like 1,2,4") from None
 
 
 def _print_estimate(figures: dict[str, Any]) -> None:
     print_line(heading(figures), "bold")
-    print_line("Batch {batch}, {prompt_tokens} prompt tokens, {new_tokens} new, max_len {max_len}".format(**figures))
-    if figures["parameters"] is not None:
-        print_line(f"{figures['parameters']:,} parameters")
+    print_line(size_text(figures))
+    print_line(workload_text(figures))
     print_line()
-    print_table(
-        ("Figure", ">Value", "Limited by"),
-        (
-            ("Time to first token", f"{figures['ttft_ms']:,.2f} ms", _limits(figures["prefill_limits"])),
-            ("Decode step", f"{figures['decode_step_ms']:,.2f} ms", _limits(figures["decode_limits"])),
-            ("Tokens per second", f"{figures['tokens_per_s']:,.1f}", ""),
-        ),
-    )
+    print_table(("Figure", ">Value", ""), figure_rows(figures))
     print_line()
     parts = ("weights", "cache", "other", "free")
     print_table(

@@ -19,6 +19,7 @@ from tilecast._cli.terminal import print_line
 from tilecast._compile import IO_PLACES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._frontends.buckets import bucket_name, expand
 from tilecast._frontends.entries import MAIN_ENTRY
+from tilecast._llm.cache import KV_PRECISIONS
 from tilecast._sweep.points import Bucket, Chip, Lengths, Outcome, Point
 from tilecast._sweep.subject import Subject, open_subject
 from tilecast._sweep.table import Table, cell
@@ -68,6 +69,19 @@ def _lengths(prompt_tokens: list[str] | None, new_tokens: list[str] | None, max_
     replies = _counts("--new-tokens", new_tokens, _DEFAULT_TOKENS)
     room = None if max_len is None else checked_integer("--max-len", max_len, 2)
     return [Lengths(prompt, new, room or prompt + new) for prompt, new in itertools.product(prompts, replies)]
+
+
+def _llm_options(
+    chunks: list[str] | None, block_sizes: list[str] | None, kv_precisions: list[str] | None
+) -> list[tuple[tuple[str, Any], ...]]:
+    """Each combination of the values that were given."""
+    axes: dict[str, Sequence[object]] = {
+        "chunk": _counts("--chunk", chunks, None),
+        "block_size": _counts("--block-size", block_sizes, None),
+        "kv_precision": _choices("--kv-precision", kv_precisions, KV_PRECISIONS),
+    }
+    given = [[(name, value) for value in values] for name, values in axes.items() if values != [None]]
+    return list(itertools.islice(itertools.product(*given), _MAX_POINTS + 1))
 
 
 def _buckets(texts: list[str]) -> list[Bucket]:
@@ -139,6 +153,13 @@ def sweep(
     ] = None,
     new_tokens: Annotated[list[str] | None, _list_flag("--new-tokens", "N", "For an LLM; by default 128.")] = None,
     max_len: Annotated[int | None, typer.Option(metavar="N", help="For an LLM; by default their sum.")] = None,
+    chunks: Annotated[list[str] | None, _list_flag("--chunk", "N", "For an LLM: the tokens of a prefill call.")] = None,
+    block_sizes: Annotated[
+        list[str] | None, _list_flag("--block-size", "N", "For an LLM: the tokens in a block of the cache.")
+    ] = None,
+    kv_precisions: Annotated[
+        list[str] | None, _list_flag("--kv-precision", "P", "For an LLM: formats of the cache, or `default`.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="The plot; by default the output's .html.")] = None,
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Local processes; by default one per core.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
@@ -149,8 +170,10 @@ def sweep(
         raise tilecast.InputError("--jobs counts local processes, and cannot go with --scheduler; drop one of them")
     refuse_compiled(Path(model))
     subject = open_subject(model)
-    if (shapes or buckets or io) if subject.is_llm else prompt_tokens or new_tokens or max_len is not None:
-        flags = "--shape, --buckets and --io" if subject.is_llm else "--prompt-tokens, --new-tokens and --max-len"
+    of_models = {"--shape": shapes, "--buckets": buckets, "--io": io}
+    of_llms = {"--prompt-tokens": prompt_tokens, "--new-tokens": new_tokens, "--max-len": max_len is not None}
+    of_llms |= {"--chunk": chunks, "--block-size": block_sizes, "--kv-precision": kv_precisions}
+    if flags := " and ".join(flag for flag, given in (of_models if subject.is_llm else of_llms).items() if given):
         raise tilecast.InputError(f"{model} is {'' if subject.is_llm else 'not '}an LLM's config; drop {flags}")
     plot = plot or output.parent / f"{output.stem}.html"
     names = _values("--target", targets, str, DEFAULT_TARGET)
@@ -167,6 +190,7 @@ def sweep(
         _lengths(prompt_tokens, new_tokens, max_len) if subject.is_llm else [None],
         [place or "host" for place in _choices("--io", io, tuple(IO_PLACES))] if io else [None],
         _buckets(buckets) if buckets else [None],
+        _llm_options(chunks, block_sizes, kv_precisions),
     )
     table, swept = Table(output, subject, points), _swept_columns(points)
     if not restart:

@@ -32,7 +32,7 @@ def part_of(x: Value, part: slice) -> Value:
 
 
 class Blocks:
-    """An entry that takes `queries` new tokens of each of `sequences` sequences. calls.py describes its inputs."""
+    """An entry that takes `queries` new tokens of each of `sequences` sequences. ports.h describes its inputs."""
 
     def __init__(self, weights: Weights, sequences: int, queries: int, max_len: int) -> None:
         self.builder = _core.GraphBuilder()

@@ -1,6 +1,7 @@
 """From a language model's files to an executable that carries all that generation needs."""
 
 import json
+import math
 import reprlib
 import warnings
 from collections.abc import Sequence
@@ -16,12 +17,12 @@ from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
 from tilecast._files import read_json
 from tilecast._llm.cache import KV_PRECISIONS
-from tilecast._llm.calls import Sizes, ring_rows
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
 from tilecast._llm.progress import progress_bar
+from tilecast._llm.sizes import Sizes, ring_rows
 from tilecast._llm.source import open_source
 from tilecast._llm.text import Tokenizer
 
@@ -29,6 +30,8 @@ _MAX_BATCH = 1024
 _MAX_LEN = 1 << 24
 _MAX_CHUNK = 4096
 _DEFAULT_BLOCK_SIZE = 128
+_DEFAULT_CHUNKS = 128, 1024  # a shorter prompt pays for a whole one
+_LEAST_TOKENS_PER_ENGINE = 8
 
 
 def build(
@@ -40,7 +43,7 @@ def build(
     max_len: int,
     precision: str | None,
     weights: str | None,
-    chunk: int,
+    chunk: int | None,
     block_size: int | None,
     decode_batches: Sequence[int] | None,
     kv_precision: str | None,
@@ -50,7 +53,7 @@ def build(
     chip = _target.target(target)
     batch = checked_integer("batch", batch, 1, _MAX_BATCH)
     max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
-    chunk = min(checked_integer("chunk", chunk, 1, _MAX_CHUNK), max_len)
+    chunk = _default_chunk(chip) if chunk is None else checked_integer("chunk", chunk, 1, _MAX_CHUNK)
     block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
     block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
     smaller_batches = sorted(set(checked_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
@@ -71,6 +74,7 @@ def build(
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
     metadata = {
+        "name": files.model_name,
         "ports": sizes.VERSION,
         "sizes": asdict(sizes),
         "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
@@ -92,6 +96,19 @@ def build(
         executable = compile_graph(make_module, chip, precision=precision, weights=weights, devices=devices)
     executable._core.metadata = json.dumps({"llm": metadata})
     return executable
+
+
+def _default_chunk(chip: _target.Target) -> int:
+    """A power of two: enough tokens that computing hides the fetch of 16-bit weights, and that no engine is starved."""
+
+    def product(*keys: str) -> float:
+        return math.prod(float(chip.settings[key].value) for key in keys)
+
+    engines = product("clusters", "engines_per_cluster")
+    macs_per_ns = engines * product("engine.mac_depth", "engine.mac_columns", "engine.mac_sustained", "clock_ghz")
+    weights_per_ns = product("dram.gb_per_s", "dram.sustained") / 2
+    tokens = max(macs_per_ns / weights_per_ns, _LEAST_TOKENS_PER_ENGINE * engines * product("chiplets"))
+    return min(max(1 << math.ceil(math.log2(tokens)), _DEFAULT_CHUNKS[0]), _DEFAULT_CHUNKS[1])
 
 
 def warn_past_positions(what: str, length: int, positions: int | None) -> None:

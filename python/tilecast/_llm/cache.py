@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._llm.blocks import Blocks
-from tilecast._llm.calls import Sizes
+from tilecast._llm.sizes import Sizes
 
 KV_PRECISIONS = ("fp8", "int8")
 _LARGEST_CODE = 127

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from tilecast import _core
 from tilecast._llm.blocks import Blocks
 from tilecast._llm.cache import Cache
-from tilecast._llm.calls import Sizes
 from tilecast._llm.checkpoint import StoredTensor
 from tilecast._llm.description import Description
+from tilecast._llm.sizes import Sizes
 from tilecast._llm.weights import Weights
 
 

@@ -1,99 +1,139 @@
 """Speed and memory, from timing the compiled commands without values."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilecast import _core
-from tilecast._arguments import checked_number
-from tilecast._llm.calls import DECODE, PREFILL, Ports, Work, prefill_calls
+from tilecast._target import Target
+from tilecast._wording import Record
 
 # How many calls of each phase are timed.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _TOKENS_PER_SAMPLE = 3, 8, 256
 _US_PER_MS = 1000
 
 
-def timed(
-    executable: _core.Executable, ports: Ports, calls: Iterable[tuple[int, Sequence[Work]]], routing_skew: float = 0
-) -> _core.Profile:
-    """Each call is a phase and its work. Of the inputs, only the lengths decide a time."""
-    routing_skew = checked_number("routing_skew", routing_skew)
-    planned = []
-    for phase, work in calls:
-        entry, inputs, _ = ports.call(phase, work)
-        lengths = [port.name for port in executable.inputs(entry) if port.name.endswith("lengths")]
-        planned.append(_core.PlannedCall(entry, {name: inputs[name].tolist() for name in lengths}, routing_skew))
-    return _core.time_planned_calls(executable, planned)
+class Sample(NamedTuple):
+    call: _core.PlannedCall
+    cached_tokens: int
+    weight: float  # how many calls it stands for
+    summary: Record
 
 
+@dataclass(frozen=True)
+class Phase:
+    """All the prefill calls, or the mean decode step."""
+
+    name: str
+    samples: list[Sample]
+
+    def total(self, figure: Callable[[Record], float]) -> float:
+        return sum(sample.weight * figure(sample.summary) for sample in self.samples)
+
+    def ms_by_limit(self) -> dict[str, float]:
+        total_ms: dict[str, float] = defaultdict(float)
+        for sample in self.samples:
+            total_ms["driver"] += sample.weight * sample.summary["driver_us"] / _US_PER_MS
+            for layer in sample.summary["layers"]:
+                total_ms[layer["limit"]] += sample.weight * layer["time_us"] / _US_PER_MS
+        return total_ms
+
+    def assumptions(self) -> list[str]:
+        return [f"{self.name}: {each}" for each in self.samples[-1].summary["assumptions"]]
+
+
+@dataclass(frozen=True)
 class Run:
     """A whole batch of equally long prompts, and their new tokens. The first of those comes from the prefill."""
 
-    def __init__(
-        self, executable: _core.Executable, sizes: Ports, prompt_tokens: int, new_tokens: int, routing_skew: float
-    ) -> None:
-        self._routing_skew = routing_skew
-        self._executable = executable
-        self._sizes = sizes
-        self._prompt_tokens = prompt_tokens
-        self._new_tokens = new_tokens
-        self._chunks = range(0, prompt_tokens, sizes.chunk)
-        self._steps = range(prompt_tokens, prompt_tokens + new_tokens - 1)
+    executable: _core.Executable
+    model: _core.LanguageModel
+    metadata: Record
+    prompt_tokens: int
+    new_tokens: int
+    routing_skew: float
 
-    def profile(self) -> _core.Profile:
-        prefills = prefill_calls(self._sizes, [[0] * self._prompt_tokens] * self._sizes.batch)
-        calls = [*((PREFILL, work) for work in prefills), *((DECODE, self._work(DECODE, at)) for at in self._steps)]
-        return timed(self._executable, self._sizes, calls, self._routing_skew)
+    @cached_property
+    def timing(self) -> _core.Profile:
+        """Of every call."""
+        calls = self.model.plan_batch(self.prompt_tokens, self.new_tokens, self.routing_skew)
+        return _core.time_planned_calls(self.executable, calls)
+
+    @cached_property
+    def prefill(self) -> Phase:
+        model, starts = self.model, range(0, self.prompt_tokens, self.model.chunk)
+
+        def call(start: int) -> _core.PlannedCall:
+            tokens = min(model.chunk, self.prompt_tokens - start)
+            return model.plan_step([start] * model.prefill_batch, tokens, self.routing_skew)
+
+        return Phase("Prefill", self._samples(starts, call, model.batch / model.prefill_batch))
+
+    @cached_property
+    def decode(self) -> Phase:
+        starts = range(self.prompt_tokens, self.prompt_tokens + max(self.new_tokens - 1, 1))
+
+        def call(start: int) -> _core.PlannedCall:
+            return self.model.plan_step([start] * self.model.batch, None, self.routing_skew)
+
+        return Phase("Decode", self._samples(starts, call, 1 / len(starts)))
 
     def estimate(self) -> dict[str, Any]:
-        steps = self._steps or range(self._prompt_tokens, self._prompt_tokens + 1)
-        prefill_ms, prefill_assumed = self._ms_by_limit(PREFILL, self._chunks)
-        decode_ms, decode_assumed = self._ms_by_limit(DECODE, steps)
-        step_ms = sum(decode_ms.values()) / len(steps)
-        memory = _memory(self._executable)
+        executable, model = self.executable, self.model
+        prefill_ms, decode_ms = self.prefill.ms_by_limit(), self.decode.ms_by_limit()
+        step_ms = sum(decode_ms.values())
+        memory = _memory(executable)
         return {
-            "target": self._executable.target.name,
-            "calibrated": self._executable.target.calibrated,
-            "precision": self._executable.precision,
-            "devices": self._executable.devices,
-            "batch": self._sizes.batch,
-            "max_len": self._sizes.max_len,
-            "prompt_tokens": self._prompt_tokens,
-            "new_tokens": self._new_tokens,
+            "target": executable.target.name,
+            "calibrated": executable.target.calibrated,
+            "precision": executable.precision,
+            **cards(executable),
+            "parameters": self.metadata.get("parameters"),
+            "batch": model.batch,
+            "max_len": model.max_len,
+            "chunk": model.chunk,
+            "prompt_tokens": self.prompt_tokens,
+            "new_tokens": self.new_tokens,
             "ttft_ms": sum(prefill_ms.values()),
             "decode_step_ms": step_ms,
-            "tokens_per_s": self._sizes.batch * 1000 / step_ms,
+            "decode_step_bytes": round(self.decode.total(lambda summary: summary["dram_bytes"])),
+            "tokens_per_s": model.batch * 1000 / step_ms,
             "device_bytes": max(device["used_bytes"] for device in memory),
             "prefill_limits": _shares(prefill_ms),
             "decode_limits": _shares(decode_ms),
             "memory": memory,
-            "assumptions": [f"Prefill: {each}" for each in prefill_assumed]
-            + [f"Decode: {each}" for each in decode_assumed],
+            "assumptions": self._assumptions(),
         }
 
-    def _work(self, phase: int, start: int) -> list[Work]:
-        if phase == DECODE:
-            return [Work(place, start, [0]) for place in range(self._sizes.batch)]
-        count = min(self._sizes.chunk, self._prompt_tokens - start)
-        return [Work(place, start, [0] * count) for place in range(self._sizes.prefill_batch)]
+    def _assumptions(self) -> list[str]:
+        sentences = [*self.metadata.get("notes", []), *self.prefill.assumptions(), *self.decode.assumptions()]
+        long_after = self.metadata["sizes"].get("long_after", 0)
+        if self.prompt_tokens <= long_after < self.prompt_tokens + self.new_tokens - 1:
+            sentences.append(f"Decode: Each sequence is prefilled again past {long_after} tokens. That is not counted.")
+        return sentences
 
-    def _ms_by_limit(self, entry: int, starts: range) -> tuple[dict[str, float], list[str]]:
-        """The total over calls at these positions, and what was assumed. Between samples, time changes evenly."""
+    def _samples(self, starts: range, call_at: Callable[[int], _core.PlannedCall], scale: float) -> list[Sample]:
+        """Between the timed calls, time is taken to change evenly."""
         count = min(_FEWEST_SAMPLES + (starts[-1] - starts[0]) // _TOKENS_PER_SAMPLE, _MOST_SAMPLES, len(starts))
-        samples = np.linspace(0, len(starts) - 1, count).round().astype(int)
-        total_ms: dict[str, float] = defaultdict(float)
-        for sample in samples:
-            calls = float(np.interp(np.arange(len(starts)), samples, samples == sample).sum())
-            work = self._work(entry, starts[sample])
-            calls *= self._sizes.batch // len(work)
-            summary = timed(self._executable, self._sizes, [(entry, work)], self._routing_skew).summary()
-            assumed = summary["assumptions"]
-            total_ms["driver"] += calls * summary["driver_us"] / _US_PER_MS
-            for layer in summary["layers"]:
-                total_ms[layer["limit"]] += calls * layer["time_us"] / _US_PER_MS
-        return total_ms, assumed
+        chosen = np.linspace(0, len(starts) - 1, count).round().astype(int)
+        samples = []
+        for at in chosen:
+            weight = scale * float(np.interp(np.arange(len(starts)), chosen, chosen == at).sum())
+            call = call_at(starts[at])
+            samples.append(
+                Sample(call, starts[at], weight, _core.time_planned_calls(self.executable, [call]).summary())
+            )
+        return samples
+
+
+def cards(executable: _core.Executable) -> dict[str, int]:
+    """A card is the devices behind one host link."""
+    per_card = int(Target(executable.target).settings["host_link.devices"].value)
+    return {"devices": executable.devices, "cards": -(-executable.devices // per_card), "devices_per_card": per_card}
 
 
 def _shares(times: dict[str, float]) -> dict[str, float]:

@@ -1,16 +1,12 @@
-"""What a checkpoint's generation config does to a greedy choice, as in transformers."""
+"""Reads the rules of a checkpoint's generation config, which src/serving/token_rules.cpp applies."""
 
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from tilecast._errors import ModelError, UnsupportedError
-from tilecast._llm.calls import Logits
+from tilecast._errors import ModelError
 from tilecast._llm.source import Source
 
 # Keys that would change the tokens, and the values beside null with which they do nothing.
@@ -84,27 +80,3 @@ class TokenRules:
             ],
             [key for key, idle in _NOT_FOLLOWED.items() if settings.get(key) not in (None, *idle)],
         )
-
-    def check_followed(self) -> None:
-        if self.not_followed:
-            raise UnsupportedError(
-                f"the checkpoint's generation config sets {', '.join(self.not_followed)}, which Tilecast does not "
-                "follow. To generate without it, pass use_generation_config=False (--no-generation-config)"
-            )
-
-    def apply(self, logits: Logits, prompt: list[int], new: list[int], end_tokens: Sequence[int]) -> Logits:
-        scores, seen = logits.copy(), prompt + new
-        if self.repetition_penalty != 1:
-            repeated, penalty = scores[seen], np.float32(self.repetition_penalty)
-            scores[seen] = np.where(repeated < 0, repeated * penalty, repeated / penalty)
-        size = self.no_repeat_ngram_size
-        words = [word for word in self.bad_words_ids if word and not (len(word) == 1 and word[0] in end_tokens)]
-        words += [seen[at : at + size] for at in range(len(seen) - size + 1 if size else 0)]
-        banned = [
-            word[-1] for word in words if len(word) - 1 <= len(seen) and seen[len(seen) - len(word) + 1 :] == word[:-1]
-        ]
-        banned += self.suppress_tokens + ([] if new else self.begin_suppress_tokens)
-        if len(seen) < self.min_length or len(new) < self.min_new_tokens:
-            banned += end_tokens
-        scores[[token for token in banned if 0 <= token < len(scores)]] = -np.inf
-        return scores

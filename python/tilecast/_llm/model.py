@@ -4,34 +4,35 @@ from __future__ import annotations
 
 import json
 import reprlib
+import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilecast import _core, _target
-from tilecast._arguments import PathLike, checked_integer
+from tilecast._arguments import PathLike, checked_integer, checked_number
 from tilecast._compile import NARROW_PRECISIONS
 from tilecast._errors import FileError, InputError
 from tilecast._executable import Executable, load
 from tilecast._frontends.files import unchanged_files
 from tilecast._futures import raise_if_exiting
 from tilecast._llm.build import build, checked_integers, warn_past_positions
-from tilecast._llm.calls import DECODE, PREFILL, Call, Decoder, Logits, Ports, Sizes, Work
-from tilecast._llm.calls_v1 import SizesV1
-from tilecast._llm.estimate import Run, timed
-from tilecast._llm.generation_config import TokenRules
+from tilecast._llm.estimate import Run
 from tilecast._llm.prompts import Prompt, as_batch, read_prompt
-from tilecast._llm.sampling import Sampler
 from tilecast._llm.text import TextStream, Tokenizer
 from tilecast._profile import Profile
+from tilecast._report.language_model import run_page, step_page
 
+Logits = NDArray[np.float32]
 Stream = Callable[[int, Any], object]
 DEFAULT_MAX_LEN = 2048
-_PORTS: dict[int, Callable[..., Ports]] = {1: SizesV1, Sizes.VERSION: Sizes}
+_MAX_ROUTING_SKEW = 16
+_MAX_COUNT = 2**31 - 1
 
 
 class LLM:
@@ -45,7 +46,7 @@ class LLM:
         max_len: The most tokens in a sequence: its prompt and the new ones.
         precision: As for `tilecast.compile`. By default, the chip's own 16-bit type.
         weights: "int8", "int4" or "fp8", to store the matrices narrow, the output head included.
-        chunk: How many tokens of each prompt one prefill call takes.
+        chunk: How many tokens of a prompt one prefill call takes. None chooses by chip, as the commands do.
         block_size: How many tokens a block of the cache holds. By default 128.
         decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
         kv_precision: "fp8" or "int8", to store the cache narrow.
@@ -63,7 +64,7 @@ class LLM:
         precision: str | None = None,
         weights: str | None = None,
         *,
-        chunk: int = 128,
+        chunk: int | None = 128,
         block_size: int | None = None,
         decode_batches: Sequence[int] | None = None,
         kv_precision: str | None = None,
@@ -96,16 +97,10 @@ class LLM:
         return llm
 
     def _adopt(self, executable: Executable) -> None:
-        metadata = json.loads(executable._core.metadata)["llm"]
+        self._metadata: dict[str, Any] = json.loads(executable._core.metadata)["llm"]
         self._executable = executable
-        self._sizes = _PORTS[metadata.get("ports", 1)](**metadata["sizes"])
-        self._tokenizer = Tokenizer.from_saved(metadata["tokenizer"])
-        self._rules = TokenRules(**metadata.get("token_rules", {}))
-        self._positions: int | None = metadata.get("positions")
-        self._longest: int | None = metadata.get("longest")
-        self._parameters: int | None = metadata.get("parameters")
-        self._notes: list[str] = metadata.get("notes", [])
-        self._end_tokens: list[int] = metadata["end_tokens"]
+        self._model = _core.LanguageModel(executable._core)
+        self._tokenizer = Tokenizer.from_saved(self._metadata.pop("tokenizer"))
         self._turn = threading.RLock()
         self._is_generating = False
 
@@ -141,7 +136,7 @@ class LLM:
             temperature: 0 takes the likeliest token. The default is 0, or 1 with `top_k` or `top_p`.
             top_k: Samples among so many of the likeliest tokens.
             top_p: Samples among the fewest tokens whose probabilities add up to this.
-            seed: Makes sampling repeatable.
+            seed: Makes sampling repeatable. The other prompts do not change a prompt's draws.
             chat: Puts each string into the chat template, as the user's message.
             ignore_eos: Goes on past end-of-text tokens.
             stream: Is called with a prompt's index and each new piece of text, or each new id, as it is made.
@@ -161,76 +156,62 @@ class LLM:
         if stream is not None and not callable(stream):
             raise InputError(f"stream must be a function of (index, piece), not {reprlib.repr(stream)}")
         count = checked_integer("max_new_tokens", max_new_tokens, 0)
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        rules = self._rules if use_generation_config else TokenRules()
-        rules.check_followed()
+        options = _core.GenerateOptions(
+            *_sampling(temperature, top_k, top_p, seed), bool(ignore_eos), bool(use_generation_config)
+        )
         given, is_single = as_batch(prompts)
-        read = [read_prompt(each, self._tokenizer, self._sizes.vocabulary, chat=chat) for each in given]
+        read = [read_prompt(each, self._tokenizer, self._model.vocabulary, chat=chat) for each in given]
         self._check_length(max(len(prompt.tokens) for prompt in read), count)
-
         replies = [_Reply(prompt, self._tokenizer) for prompt in read]
-        ends = [] if ignore_eos else self._end_tokens
 
-        def choose(index: int, logits: Logits) -> int:
-            return sampler(rules.apply(logits, read[index].tokens, replies[index].tokens, self._end_tokens))
+        def take(index: int, token: int, is_last: bool, logits: Logits) -> None:
+            reply = replies[index]
+            reply.tokens.append(token)
+            if return_logits:
+                reply.logits.append(logits)
+            if stream is not None and (piece := reply.newest_piece(is_last=is_last)) != "":
+                stream(index, piece)
 
         with self._own_cache():
-            for index, token, logits in self._tokens(read, count, choose, ends):
-                reply = replies[index]
-                reply.tokens.append(token)
-                if return_logits:
-                    reply.logits.append(logits)
-                if stream is not None:
-                    piece = reply.newest_piece(is_last=token in ends or len(reply.tokens) == count)
-                    if piece != "":
-                        stream(index, piece)
+            self._model.generate([_core.Prompt(each.tokens, count) for each in read], options, take, raise_if_exiting)
         results = replies[0].result() if is_single else [reply.result() for reply in replies]
-        return (results, _stacked_logits(replies, self._sizes.vocabulary)) if return_logits else results
+        return (results, _stacked_logits(replies, self._model.vocabulary)) if return_logits else results
 
     def estimate(self, prompt_tokens: int = 128, new_tokens: int = 128, *, routing_skew: float = 0) -> dict[str, Any]:
         """Simulated `ttft_ms`, `decode_step_ms` and `tokens_per_s`, `device_bytes`, and what limits them.
 
         Tokens draw their experts at random. The nth most popular is 1 / n ** `routing_skew` as likely as the first.
         """
-        figures = self._planned_run(prompt_tokens, new_tokens, routing_skew).estimate()
-        return figures | {"parameters": self._parameters, "assumptions": self._notes + figures["assumptions"]}
+        return self._planned_run(prompt_tokens, new_tokens, routing_skew).estimate()
 
     def profile(self, prompt_tokens: int = 128, new_tokens: int = 2, *, routing_skew: float = 0) -> Profile:
         """Times each prefill call, which gives the first new token, and each decode step after it."""
-        timing = self._planned_run(prompt_tokens, new_tokens, routing_skew).profile()
-        return Profile(lambda: timing)
+        run = self._planned_run(prompt_tokens, new_tokens, routing_skew)
+        return Profile(lambda: run.timing, partial(run_page, run))
 
     def profile_step(self, contexts: Sequence[int], tokens: int | None = None, *, routing_skew: float = 0) -> Profile:
         """Times a decode step of sequences with so many cached tokens each, or a prefill chunk of `tokens`."""
-        sizes = self._sizes
-        count = 1 if tokens is None else checked_integer("tokens", tokens, 1, sizes.chunk)
-        starts = checked_integers("contexts", contexts, 0, sizes.max_len - count)
-        if tokens is not None and len(starts) > 1:
-            raise InputError(f"a prefill chunk is of one sequence, but {len(starts)} contexts were given")
-        if len(starts) > sizes.batch:
-            raise InputError(f"{len(starts)} contexts do not fit batch={sizes.batch}. Compile with a larger batch")
-        work = [Work(place, start, [0] * count) for place, start in enumerate(starts)]
-        timing = timed(self._executable._core, sizes, [(DECODE if tokens is None else PREFILL, work)], routing_skew)
-        return Profile(lambda: timing)
+        cached = checked_integers("contexts", contexts, 0, _MAX_COUNT)
+        count = None if tokens is None else checked_integer("tokens", tokens, 1)
+        call = self._model.plan_step(cached, count, checked_number("routing_skew", routing_skew, _MAX_ROUTING_SKEW))
+        timing = _core.time_planned_calls(self._executable._core, [call])
+        return Profile(lambda: timing, partial(step_page, self._metadata, timing, cached, count))
 
     def __repr__(self) -> str:
-        return f"<tilecast.LLM of batch {self._sizes.batch} and max_len {self._sizes.max_len}: {self._executable!r}>"
+        return f"<tilecast.LLM of batch {self._model.batch} and max_len {self._model.max_len}: {self._executable!r}>"
 
     def _planned_run(self, prompt_tokens: int, new_tokens: int, routing_skew: float) -> Run:
         lengths = checked_integer("prompt_tokens", prompt_tokens, 1), checked_integer("new_tokens", new_tokens, 1)
         self._check_length(*lengths)
-        return Run(self._executable._core, self._sizes, *lengths, routing_skew)
+        skew = checked_number("routing_skew", routing_skew, _MAX_ROUTING_SKEW)
+        return Run(self._executable._core, self._model, self._metadata, *lengths, skew)
 
     def _check_length(self, prompt_tokens: int, new_tokens: int) -> None:
-        total = prompt_tokens + new_tokens
-        if self._longest is not None and total > self._longest:
-            raise InputError(f"{total} tokens exceed the {self._longest} positions that the model has. Ask for fewer")
-        if total > self._sizes.max_len:
-            raise InputError(
-                f"a prompt of {prompt_tokens} tokens and {new_tokens} new ones do not fit max_len="
-                f"{self._sizes.max_len}. Ask for fewer, or compile with max_len={total} (--max-len {total})"
-            )
-        warn_past_positions(f"a sequence of {total} tokens", total, self._positions)
+        total, longest = prompt_tokens + new_tokens, self._metadata.get("longest")
+        if longest is not None and total > longest:
+            raise InputError(f"{total} tokens exceed the {longest} positions that the model has. Ask for fewer")
+        self._model.check_fits(prompt_tokens, new_tokens)
+        warn_past_positions(f"a sequence of {total} tokens", total, self._metadata.get("positions"))
 
     @contextmanager
     def _own_cache(self) -> Iterator[None]:
@@ -243,25 +224,28 @@ class LLM:
             finally:
                 self._is_generating = False
 
-    def _tokens(
-        self, prompts: Sequence[Prompt], count: int, choose: Callable[[int, Logits], int], ends: Sequence[int]
-    ) -> Iterator[tuple[int, int, Logits]]:
-        """A prompt's index, its next token, and the logits behind that. Prompts run a batch at a time."""
-        decoder = Decoder(self._sizes, self._run)
-        for first in range(0, len(prompts), self._sizes.batch):
-            batch = [prompt.tokens for prompt in prompts[first : first + self._sizes.batch]]
-            for step in decoder.steps(batch, count, lambda place, logits: choose(first + place, logits), ends):  # noqa: B023
-                for row, token in step.tokens.items():
-                    yield first + row, token, step.logits[row]
+    def _forced_logits(self, tokens: list[int], prompt_tokens: int) -> Logits:
+        """After the first `prompt_tokens`, which are prefilled, and after each later token, which is decoded."""
+        forced = [*tokens[prompt_tokens:], 0]
+        prompt = _core.Prompt(tokens[:prompt_tokens], len(forced), forced)
+        options = _core.GenerateOptions(ignore_eos=True, use_generation_config=False)
+        rows: list[Logits] = []
+        with self._own_cache():
+            self._model.generate([prompt], options, lambda *made: rows.append(made[-1]), raise_if_exiting)
+        return np.stack(rows)
 
-    @cached_property
-    def _runtime(self) -> _core.Runtime:
-        return _core.Runtime(self._executable._core, 0, None)
 
-    def _run(self, call: Call) -> Logits:
-        arrays: list[object] = [call.inputs[port.name] for port in self._executable._core.inputs(call.entry)]
-        outputs = self._runtime.run(call.entry, arrays, raise_if_exiting)
-        return cast("Logits", outputs[0])
+def _sampling(
+    temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None
+) -> tuple[float, int, float, int]:
+    if temperature is None:
+        temperature = 0 if top_k is None and top_p is None else 1
+    return (
+        checked_number("temperature", temperature),
+        0 if top_k is None else checked_integer("top_k", top_k, 1),
+        1 if top_p is None else checked_number("top_p", top_p, 1),
+        secrets.randbits(64) if seed is None else checked_integer("seed", seed, 0, 2**64 - 1),
+    )
 
 
 class _Reply:

@@ -11,6 +11,7 @@ from typing import Any
 from tilecast._errors import FileError
 from tilecast._files import read_json, reading
 from tilecast._llm.hub import Repository
+from tilecast._wording import printable
 
 CONFIG = "config.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -23,6 +24,12 @@ class Source:
     config: Path
     find: Callable[[str], Path | None]  # a file by its name; the hub's are downloaded
     is_on_hub: bool = False
+
+    @property
+    def model_name(self) -> str:
+        """For people: its name on the hub, or else that of its folder or its file."""
+        path = Path(os.path.abspath(self.config))  # noqa: PTH100 (resolving would follow links into a cache)
+        return printable(self.name if self.is_on_hub else path.parent.name if path.name == CONFIG else path.stem)
 
     def json(self, file: str) -> dict[str, Any]:
         """Empty if there is no such file."""

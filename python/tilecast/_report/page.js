@@ -18,6 +18,12 @@ function append(parent, tag, text = "") {
   return element;
 }
 
+function appendRow(table, cells, tag = "td") {
+  const row = append(table, "tr");
+  for (const cell of cells) append(row, tag, cell);
+  return row;
+}
+
 // Plotly reads tags in its labels.
 const plotText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
-from plotly.offline import get_plotlyjs
-
 
 def _asset(name: str) -> str:
     return (files(__package__) / name).read_text(encoding="utf-8")
 
 
-def build_page(title: str, body: str, scripts: Sequence[str], data: object) -> str:
+def build_page(title: str, body: Sequence[str], scripts: Sequence[str], data: object) -> str:
     """`body` and `scripts` name files of this folder."""
+    from plotly.offline import get_plotlyjs  # slow to load
+
     return Template(_asset("page.html")).substitute(
         title=html.escape(title),
         style=_asset("page.css"),
-        body=_asset(body),
+        body="".join(map(_asset, body)),
         # Without "<", no name can end the script element.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         plotly=get_plotlyjs(),

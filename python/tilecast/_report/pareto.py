@@ -24,4 +24,4 @@ def pareto_page(model: str, rows: Sequence[Mapping[str, str]], swept: Sequence[s
     rate = next(figure for figure in figures if signs[figure] < 0)
     x, y = (numeric[0], figures[0]) if numeric and "batch" not in swept else (figures[0], rate)
     data = {"heading": printable(f"Sweep of {model}"), "points": points, "signs": signs, "x": x, "y": y}
-    return build_page("Tilecast sweep", "pareto.html", ["pareto.js"], data)
+    return build_page("Tilecast sweep", ["pareto.html"], ["pareto.js"], data)

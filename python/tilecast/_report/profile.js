@@ -16,14 +16,10 @@ const LAYER_COLUMNS = {
 };
 const LEGEND = { orientation: "h", y: 1, yanchor: "bottom" };
 
-function showSummary() {
-  byId("heading").textContent = data.heading;
-  for (const cells of data.headlines) {
-    const row = append(byId("headlines"), "tr");
-    for (const cell of cells) append(row, "td", cell);
-  }
-  for (const finding of data.findings) append(byId("findings"), "li", finding);
-  for (const assumption of data.summary.assumptions) append(byId("assumptions"), "p", `Assumed: ${assumption}`);
+function showSummary({ headlines, findings, summary }) {
+  for (const cells of headlines) appendRow(byId("headlines"), cells);
+  for (const finding of findings) append(byId("findings"), "li", finding);
+  for (const assumption of summary.assumptions) append(byId("assumptions"), "p", `Assumed: ${assumption}`);
 }
 
 // A layer's rate is over the time in which any of its commands runs, so fetching its weights early counts too.
@@ -120,8 +116,13 @@ function showLayers({ layers }) {
   draw();
 }
 
-showSummary();
-showLayers(data.summary);
-new Timeline();
-showRoofline(data.summary);
-showUsage(data.summary);
+// In place of the one that was shown.
+function showProfile(profile) {
+  for (const plot of byId("profile").querySelectorAll(".js-plotly-plot")) Plotly.purge(plot);
+  byId("profile").replaceChildren(byId("profile-parts").content.cloneNode(true));
+  showSummary(profile);
+  showLayers(profile.summary);
+  new Timeline(profile);
+  showRoofline(profile.summary);
+  showUsage(profile.summary);
+}

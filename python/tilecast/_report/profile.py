@@ -32,14 +32,14 @@ def _active_us(commands: Sequence[Record]) -> dict[str, float]:
     return active_us
 
 
-def report_page(timing: _core.Profile) -> str:
+def profile_data(timing: _core.Profile) -> Record:
     summary, commands, settings = timing.summary(), timing.commands(), Target(timing.target).settings
     active_us = _active_us(commands)
     for layer in summary["layers"]:
         layer.update(layer.pop("split"), active_us=active_us[layer["name"]] / summary["calls"])
         layer["name"] = printable(layer["name"])
     names: dict[str, int] = {}
-    data = {
+    return {
         "heading": printable(heading(summary)),
         "headlines": [list(map(printable, row)) for row in headline_rows(summary)],
         "findings": [printable(finding_text(finding)) for finding in timing.findings()],
@@ -50,4 +50,8 @@ def report_page(timing: _core.Profile) -> str:
         "blocks": _packed(timing.sram_blocks(), _BLOCK_FIELDS, names),
         "names": list(map(printable, names)),
     }
-    return build_page("Tilecast report", "profile.html", ["timeline.js", "profile.js"], data)
+
+
+def report_page(timing: _core.Profile) -> str:
+    scripts = ["timeline.js", "profile.js", "report.js"]
+    return build_page("Tilecast report", ["report.html", "profile.html"], scripts, profile_data(timing))

@@ -41,7 +41,7 @@ function paint(items, boxOf, [left, right], [bottom, top], rows) {
 }
 
 // One track per chiplet and kind of command, in as many lanes as it has commands at once.
-function layOutLanes(commands, device, chiplets) {
+function layOutLanes(commands, names, device, chiplets) {
   const tracks = new Map();
   const add = (order, title, command) => {
     if (!tracks.has(title)) tracks.set(title, { order, title, lanes: [] });
@@ -51,7 +51,7 @@ function layOutLanes(commands, device, chiplets) {
     else lanes.push([command]);
   };
   for (const command of commands) {
-    const kind = data.names[command.kind];
+    const kind = names[command.kind];
     const chiplet = command.chiplet - device * chiplets;
     if (command.critical) add(-2, "Critical path", command);
     if (kind === "Host") add(-1, kind, command);
@@ -67,21 +67,22 @@ function layOutLanes(commands, device, chiplets) {
   return { titles, items };
 }
 
-function describe(item) {
+function describe(item, names) {
   const time = `from ${figure(item.start_us)} us for ${figure(item.duration_us)} us`;
-  const layer = data.names[item.layer];
+  const layer = names[item.layer];
   if ("address" in item) return `${figure(item.bytes)} bytes at ${figure(item.address)}, ${time}: ${layer}`;
   const work = item.macs ? `${figure(item.macs)} MACs` : `${figure(item.bytes)} bytes`;
-  return `${data.names[item.kind]} of call ${item.call}, ${work}, ${time}: ${layer}`;
+  return `${names[item.kind]} of call ${item.call}, ${work}, ${time}: ${layer}`;
 }
 
 class Timeline {
-  constructor() {
-    const { devices, per_chiplet } = data.summary;
+  constructor(profile) {
+    this.profile = profile;
+    const { devices, per_chiplet } = profile.summary;
     this.plot = byId("timeline");
     this.chiplets = per_chiplet.length / devices;
-    this.commands = unpack(data.commands).sort((a, b) => a.start_us - b.start_us);
-    this.blocks = unpack(data.blocks);
+    this.commands = unpack(profile.commands).sort((a, b) => a.start_us - b.start_us);
+    this.blocks = unpack(profile.blocks);
     this.allTime = [0, this.commands.reduce((end, command) => Math.max(end, command.end_us), 1)];
     this.time = this.allTime;
     const memories = per_chiplet.slice(0, this.chiplets).flatMap(({ chiplet }) =>
@@ -93,16 +94,16 @@ class Timeline {
     this.plot.on("plotly_relayout", (change) => this.zoom(change));
     this.plot.on("plotly_hover", ({ points: [{ curveNumber, pointNumber: [row, column] }] }) => {
       const item = this.painted[curveNumber].owners[row][column];
-      byId("readout").textContent = item ? describe(item) : "";
+      byId("readout").textContent = item ? describe(item, profile.names) : "";
     });
   }
 
   select() {
     const [device, memory] = [byId("device").selectedIndex, byId("memory").selectedIndex];
     const [chiplet, shared] = [device * this.chiplets + (memory >> 1), memory % 2 === 0];
-    this.lanes = layOutLanes(this.commands, device, this.chiplets);
+    this.lanes = layOutLanes(this.commands, this.profile.names, device, this.chiplets);
     this.memory = this.blocks.filter((block) => block.chiplet === chiplet && Boolean(block.shared) === shared);
-    this.sizeKib = shared ? data.shared_kib : data.scratchpad_kib;
+    this.sizeKib = shared ? this.profile.shared_kib : this.profile.scratchpad_kib;
     const topKib = this.memory.reduce((top, block) => Math.max(top, (block.address + block.bytes) / 1024), 1);
     this.addresses = this.allAddresses = [0, topKib];
     this.draw();

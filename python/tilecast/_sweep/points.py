@@ -19,7 +19,7 @@ from tilecast._target import TargetValue
 
 _US_PER_S = 1e6
 # A file has these only if their flags were given.
-OPTIONAL_COLUMNS = ("io", "buckets", "entry")
+OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision")
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class Point:
     lengths: Lengths | None = None  # for a language model
     io: str | None = None
     bucket: Bucket | None = None
+    llm_options: tuple[tuple[str, int | str | None], ...] = ()  # further arguments of LLM
 
     def columns(self) -> dict[str, TargetValue | None]:
         shapes = (f"{name}={size_text(size)}" for name, size in sorted(self.shapes))
@@ -88,6 +89,7 @@ class Point:
             **(vars(self.lengths) if self.lengths else {"shapes": " ".join(shapes)}),
             **({} if self.io is None else {"io": None if self.io == "host" else self.io}),
             **(self.bucket.columns() if self.bucket else {}),
+            **dict(self.llm_options),
         }
 
 
@@ -116,8 +118,9 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
 
 def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, float]:
     batch = 1 if point.batch is None else point.batch
+    options: dict[str, Any] = {"weights": point.weights, "chunk": None, **dict(point.llm_options)}
     with redirect_stderr(io.StringIO()):  # its progress bar would overwrite the sweep's lines
-        llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, weights=point.weights)
+        llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, **options)
     return llm.estimate(lengths.prompt_tokens, lengths.new_tokens)
 
 

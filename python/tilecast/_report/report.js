@@ -1,0 +1,4 @@
+// The report of one profile.
+
+byId("heading").textContent = data.heading;
+showProfile(data);
