@@ -1,5 +1,6 @@
 """Qwen3-Next and Qwen3.5, where most layers have a gated delta rule in place of attention."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -149,7 +150,7 @@ class _DeltaNet:
         return concat([self._by_head(part_of(taps, run)) for run in runs], 2)
 
     def _of_length(self, x: Value, length: float) -> Value:
-        return x.rms_normalise([2], _LENGTH_EPSILON / self.key_size) * (length * self.key_size**-0.5)
+        return x.rms_normalise([2], _LENGTH_EPSILON / self.key_size) * (length / math.sqrt(self.key_size))
 
 
 def _read_delta_net(settings: Settings, *, is_fused: bool) -> _DeltaNet:
