@@ -8,14 +8,16 @@ import pytest
 
 import tilecast
 from command_line import run_python
-from language_models import FAMILIES, assert_generates_like, seeded_prompts, write_config
-from test_real_llm import logits_of, peer_of
+from language_models import FAMILIES, seeded_prompts, write_config
+from test_real_llm import peer_of
 from tilecast import _core
 from tilecast._demo.data import relative_error
+from tilecast._futures import raise_if_exiting
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.sizes import Sizes
 
+pytestmark = pytest.mark.filterwarnings("ignore:The layers that predict further tokens")
 SMALL = {
     "vocab_size": 200,
     "hidden_size": 48,
@@ -106,25 +108,38 @@ def seeded_peer(config):
     return seeded(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
 
 
-def assert_same_logits(llm, peer, tolerance=1e-4):
-    """Each step has a pass of its own, since LongRoPE depends on the sequence's length."""
+def generate_shuffled(llm, steps=4):
+    """Each prompt's new tokens and their logits, with the commands in a random order that their waits allow."""
+    executable, made = llm.executable._core, []
+    runtime = _core.Runtime(executable, 1, 7)
+
+    def run(entry, inputs):
+        arrays = [inputs[port.name].reshape(port.shape) for port in executable.inputs(entry)]
+        return runtime.run(entry, arrays, raise_if_exiting)[0]
+
+    prompts = [_core.Prompt(prompt, steps) for prompt in PROMPTS]
+    _core.generate_with(run, executable.metadata, prompts, _core.GenerateOptions(), lambda *token: made.append(token))
+    _, tokens, _, logits = zip(*sorted(made, key=lambda token: token[0]), strict=True)
+    return np.reshape(tokens, (len(PROMPTS), steps)).tolist(), np.reshape(logits, (len(PROMPTS), steps, -1))
+
+
+def logits_before(peer, tokens):
+    """Each new token has a pass of its own, since LongRoPE depends on the sequence's length."""
     import torch
 
-    def last_logits(tokens):
-        ends = range(len(tokens) - 3, len(tokens) + 1)
-        return np.stack([peer(torch.tensor([tokens[:end]]), use_cache=False).logits[0, -1] for end in ends])
+    def after(sequence):
+        return peer(torch.tensor([sequence]), use_cache=False).logits[0, -1].numpy()
 
-    assert_generates_like(llm, last_logits, PROMPTS, 4, tolerance)
+    pairs = zip(PROMPTS, tokens, strict=True)
+    return np.array([[after(prompt + new[:count]) for count in range(len(new))] for prompt, new in pairs])
 
 
-@pytest.fixture
-def shuffled(monkeypatch):
-    runtime = _core.Runtime
-    monkeypatch.setattr(_core, "Runtime", lambda executable, *_: runtime(executable, 1, 7))
+def assert_same_logits(llm, peer):
+    tokens, logits = generate_shuffled(llm)
+    np.testing.assert_allclose(logits, logits_before(peer, tokens), rtol=0, atol=1e-4)
 
 
 @pytest.mark.models
-@pytest.mark.usefixtures("shuffled")
 @pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.parametrize("case", CASES)
 def test_logits_are_those_of_transformers(tmp_path, case, devices):
@@ -141,7 +156,6 @@ def test_logits_are_those_of_transformers(tmp_path, case, devices):
 
 
 @pytest.mark.models
-@pytest.mark.usefixtures("shuffled")
 @pytest.mark.parametrize("case", ["deepseek_v3", "gpt_oss", "gemma4_text shared", "llama4_text"])
 def test_logits_on_chiplets(tmp_path, case):
     peer = seeded_peer(config_of(case))
@@ -204,7 +218,6 @@ def test_distilgpt2_gives_the_same_greedy_tokens():
 
 
 @pytest.mark.models
-@pytest.mark.usefixtures("shuffled")
 @pytest.mark.parametrize(("kv_precision", "least", "most"), [("int8", 1e-4, 0.02)])
 @pytest.mark.parametrize("case", ["gemma2", "gpt_oss", "deepseek_v3"])
 def test_a_narrow_cache_is_close(tmp_path, case, kv_precision, least, most):
@@ -214,9 +227,8 @@ def test_a_narrow_cache_is_close(tmp_path, case, kv_precision, least, most):
     peer.save_pretrained(tmp_path)
     llm = tilecast.LLM(tmp_path, "rebel100", **SIZES, kv_precision=kv_precision)
     tilecast.verify(llm.executable)
-    tokens, logits = llm.generate(PROMPTS, 4, return_logits=True)
-    wanted = [logits_of(peer)(prompt + new[:-1])[-4:] for prompt, new in zip(PROMPTS, tokens, strict=True)]
-    assert least < relative_error(logits, np.stack(wanted)) < most
+    tokens, logits = generate_shuffled(llm)
+    assert least < relative_error(logits, logits_before(peer, tokens)) < most
 
 
 @pytest.mark.parametrize("kv_precision", ["int8"])
