@@ -19,14 +19,18 @@ def reading(path: Path | str) -> Iterator[None]:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from None
 
 
+def _checked_size(path: Path) -> Path:
+    if path.stat().st_size > _MAX_TEXT_BYTES:
+        raise FileError(f"{path} is too large to be the text file that is needed here; check the path")
+    return path
+
+
 def read_text(path: Path) -> str:
     with reading(path):
-        if path.stat().st_size > _MAX_TEXT_BYTES:
-            raise FileError(f"{path} is too large to be the text file that is needed here; check the path")
         try:
-            return path.read_text(encoding="utf-8-sig")
+            return _checked_size(path).read_text(encoding="utf-8-sig")
         except UnicodeError:
-            raise FileError(f"{path} is not text in UTF-8; check the path") from None
+            raise FileError(f"{path} is not text in UTF-8; save it as that, or check the path") from None
 
 
 def parse_json(text: str | bytes, origin: object) -> dict[str, Any]:
@@ -40,4 +44,5 @@ def parse_json(text: str | bytes, origin: object) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(read_text(path), path)
+    with reading(path):
+        return parse_json(_checked_size(path).read_bytes(), path)

@@ -45,7 +45,7 @@ def lower(
         return Value(argument) if isinstance(argument, _core.Value) else argument
 
     made = lowering.build(*public(arguments), **{name: public(each) for name, each in keywords.items()})
-    values = made if isinstance(made, list | tuple) else [made]
+    values: Sequence[Any] = made if isinstance(made, list | tuple) else [made]
     if not all(isinstance(value, Value) for value in values):
         raise InputError(f"the lowering of {lowering.op} must give a Value for each output, not {reprlib.repr(made)}")
     return [value._within(builder) for value in values]

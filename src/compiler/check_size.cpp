@@ -18,6 +18,8 @@ constexpr double kTooManyPasses = 1024;
 constexpr double kWorkFactor = 4;
 // Room for programs and alignment.
 constexpr double kMargin = 1.02;
+// Where the bounds disagree on the devices needed, a model below this is planned, to learn the exact number.
+constexpr double kQuickToPlanBytes = 0x1p28;
 constexpr double kLargestCount = 0x1p56;
 
 // The bytes of a constant that one chiplet holds, if the op is cut along the axis that spreads it most thinly.
@@ -151,6 +153,7 @@ void check_size(std::span<const OpGraph* const> graphs, const Target& target, in
   while (fewest <= most && sizes.least_bytes(fewest) > usable) ++fewest;
   int64_t ample = fewest;
   while (ample <= most && sizes.ample_bytes(ample) > usable) ++ample;
+  if (ample > fewest && needed * real(devices * target.chiplets) < kQuickToPlanBytes) return;
   refuse_for_dram(target, static_cast<int64_t>(std::min(needed, kLargestCount)), ample <= most ? ample : fewest,
                   ample <= most);
 }

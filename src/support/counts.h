@@ -5,7 +5,8 @@
 
 namespace tilecast {
 
-// Stands for a size of 1 whose axis the output then lacks, as after a squeeze that names no axes.
-inline constexpr int64_t kSqueezedCount = -1;
+// Stands for a size of 1 whose axis the output then lacks, as after a squeeze that names no axes. It lies far from
+// the negative counts that a model may compute by mistake.
+inline constexpr int64_t kSqueezedCount = -(1 << 30);
 
 }  // namespace tilecast

@@ -25,7 +25,7 @@ def test_a_transposed_input_or_output_costs_the_host_time():
 
 
 def test_vector_work_is_slower_in_32_bits():
-    model = single_node("Tanh", np.zeros((512, 1024), np.float32))
+    model = single_node("Tanh", np.zeros((2048, 1024), np.float32))
     roomy = {"engine.port_gb_per_s": 1e5, "shared_memory.gb_per_s": 1e6, "dram.gb_per_s": 1e5}
 
     def latency_us(precision, target):

@@ -67,13 +67,13 @@ def test_decisions_made_for_another_chip_are_followed(tmp_path):
 
 
 def test_each_search_can_be_overruled_alone(tmp_path):
-    def engine_commands(search, **fields):
+    def engine_commands(chip, search, **fields):
         path = written(only("product", search, {"of": [8, 24, 48], **fields}), tmp_path)
-        return tilecast.profile(tilecast.compile(matmul(), "rebel100", decisions=path)).summary()["commands"]
+        return tilecast.profile(tilecast.compile(matmul(), chip, decisions=path)).summary()["commands"]
 
-    assert engine_commands("sharding", part=[8, 24, 48])["Neural Engine Clusters"] == 1
-    assert engine_commands("sharding", part=[2, 24, 48])["Neural Engine Clusters"] == 4
-    assert engine_commands("pieces", part=[4, 24, 16])["Neural Engine Clusters"] == 6
+    assert engine_commands("rebel100", "sharding", part=[8, 24, 48])["Neural Engine Clusters"] == 1
+    assert engine_commands("rebel100", "sharding", part=[2, 24, 48])["Neural Engine Clusters"] == 4
+    assert engine_commands("atom", "pieces", part=[4, 24, 16])["Neural Engine Clusters"] == 6
 
 
 @pytest.mark.parametrize(

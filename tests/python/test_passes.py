@@ -61,7 +61,7 @@ def test_a_lowering_builds_an_unknown_op():
     y, z = run(model, [Lowering("local.Mix", mix)])
     np.testing.assert_allclose(y, (1 - X @ X[:2].T) * 3, rtol=1e-6)
     np.testing.assert_allclose(z, np.minimum(X, 0).sum(1, keepdims=True), rtol=1e-6)
-    assert tilecast.check(model, {"x": X}, passes=[Lowering("local.Mix", mix)])
+    assert tilecast.check(model, inputs={"x": X}, passes=[Lowering("local.Mix", mix)]).first_fault is None
 
 
 @pytest.mark.parametrize(

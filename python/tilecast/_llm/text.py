@@ -38,8 +38,13 @@ class Tokenizer:
     def read(source: Source) -> Tokenizer:
         tokenizer = Tokenizer(name=source.name if source.is_on_hub else "")
         for file in (*_TEXT_VOCABULARIES, *_OTHERS):
-            if (path := source.find(file)) is not None:
-                tokenizer.texts[file] = json.dumps(source.json(file)) if file.endswith(".json") else read_text(path)
+            if (path := source.find(file)) is None:
+                continue
+            if file.endswith(".json"):
+                contents = source.json(file)
+                tokenizer.texts[file] = json.dumps(_with_typed_tokens(contents) if file == _SETTINGS else contents)
+            else:
+                tokenizer.texts[file] = read_text(path)
         for file in _BINARY_VOCABULARIES:
             if (path := source.find(file)) is not None:
                 with reading(path):
@@ -110,6 +115,12 @@ class Tokenizer:
             return str(codec.apply_chat_template(list(map(dict, messages)), add_generation_prompt=True, tokenize=False))
         except Exception as error:  # a template is a program, and can fail in any way
             raise InputError(f"the chat template cannot format these messages: {error}") from None
+
+
+def _with_typed_tokens(settings: dict[str, Any]) -> dict[str, Any]:
+    """Files written by hand leave out the mark by which transformers knows a token that is given as an object."""
+    tokens = {key: value for key, value in settings.items() if key.endswith("_token") and isinstance(value, dict)}
+    return settings | {key: {"__type": "AddedToken", **value} for key, value in tokens.items()}
 
 
 def _is_not_about_pytorch(record: logging.LogRecord) -> bool:

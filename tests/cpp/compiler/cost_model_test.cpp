@@ -6,7 +6,7 @@
 
 #include "compiled.h"
 #include "compiler/fuse/fuse.h"
-#include "compute_library/tile_search.h"
+#include "compute_library/tile_cost.h"
 #include "isa/cost.h"
 #include "model_builder.h"
 
@@ -54,8 +54,10 @@ TEST_P(CostModel, EngineEstimatesHoldToSimulatedTimes) {
     ComputeLibrary library(target);
     const OpGraph fused = fuse(graph, target.float16, library, true);
     const Kernel kernel = coalesced(*fused.ops[fused.inputs.size()].kernel());
-    EXPECT_NEAR(library.tiling(kernel)->spread.time_ns / charged_ns[0], 1, 0.05) << "seed " << seed;
-    EXPECT_NEAR(choose_tiles(TileCostModel(target, kernel)).spread.time_ns / charged_ns[0], 1, 0.25) << "seed " << seed;
+    const std::shared_ptr<const Tiling> tiling = library.tiling(kernel);
+    const double formula_ns = TileCostModel(target, kernel).cost(tiling->spread, tiling->tile).time_ns;
+    EXPECT_NEAR(tiling->spread.time_ns / charged_ns[0], 1, 0.05) << "seed " << seed;
+    EXPECT_NEAR(formula_ns / charged_ns[0], 1, 0.25) << "seed " << seed;
     ++compared;
   }
   EXPECT_GE(compared, 25);

@@ -19,7 +19,8 @@ namespace {
 // Three convolutions, whose tensors take 128 KiB each, on a chip with so much shared memory.
 class Stages {
  public:
-  explicit Stages(int64_t shared_kib) : target(load_target("atom", {{"shared_memory.size_kib", shared_kib}})) {
+  explicit Stages(int64_t shared_kib, double dram_gb_per_s = 256)
+      : target(load_target("atom", {{"shared_memory.size_kib", shared_kib}, {"dram.gb_per_s", dram_gb_per_s}})) {
     ModelBuilder model;
     Value x = model.input({1, 64, 64, 16});
     for (int layer = 0; layer < 3; ++layer) x = model.conv(x, 3, 16).apply(Arithmetic::Tanh);
@@ -87,7 +88,7 @@ TEST(Split, PiecesWriteEachElementOnceAndFit) {
 }
 
 TEST(Split, PassesRepeatHalosButCountEachMacOnce) {
-  Stages stages(128);
+  Stages stages(128, 16);
   const PieceGraph pieces = stages.pieces();
   EXPECT_GT(std::ranges::max(pieces.pieces, {}, &Piece::passes).passes, 1);
   int64_t done = 0;

@@ -32,7 +32,7 @@ TEST(ExecutableFile, RoundTripsAndRefusesDamage) {
   EXPECT_THAT(error(""), HasSubstr("is empty"));
   EXPECT_THAT(error("text"), HasSubstr("not a Tilecast executable"));
   EXPECT_THAT(error(good.substr(0, 100)), HasSubstr("cut short"));
-  EXPECT_THAT(error(std::string(good).replace(8, 1, "\2")), HasSubstr("newer"));
+  EXPECT_THAT(error(std::string(good).replace(8, 1, "\3")), HasSubstr("newer"));
   std::filesystem::remove(path);
 }
 

@@ -33,8 +33,8 @@ TEST(RandomGraph, IsValidTameAndCoversEverything) {
       for (const Node& node : entry.graph.nodes) primitives.insert(node.primitive.index());
     }
   }
-  // Attention over a cache and four-bit weights have tests of their own.
-  constexpr size_t kTestedElsewhere = 2;
+  // Attention over a cache, experts and four-bit weights have tests of their own.
+  constexpr size_t kTestedElsewhere = 3;
   EXPECT_EQ(primitives.size(), std::variant_size_v<Primitive> - kTestedElsewhere);
   EXPECT_EQ(operations.size(), kArithmetic.size());
 }
