@@ -41,7 +41,8 @@ Graph rewritten(const Graph& graph, const nb::callable& rule, const std::functio
       }
       return (**live)[static_cast<ValueId>(earlier)];
     };
-    return nb::cast<std::optional<Value>>(rule(index_of(value), rewriter.builder().shared_from_this(), nb::cpp_function(value_of)));
+    return nb::cast<std::optional<Value>>(
+        rule(index_of(value), rewriter.builder().shared_from_this(), nb::cpp_function(value_of)));
   });
 }
 
@@ -63,9 +64,8 @@ void bind_rewriting(nb::module_& module) {
   module.def("nodes_of", [](const Graph& graph) { return graph.nodes; });
   module.def("layer_names_of", [](const Graph& graph) { return graph.layer_names; });
   module.def("builder_of", [](const Value& value) { return value.builder().shared_from_this(); });
-  module.def(
-      "rewritten", rewritten,
-      "The rule takes a node's number, the new builder, and a function from earlier numbers to new values.");
+  module.def("rewritten", rewritten,
+             "The rule takes a node's number, the new builder, and a function from earlier numbers to new values.");
 }
 
 }  // namespace tilecast

@@ -117,7 +117,7 @@ class Value:
 
     def _within(self, builder: _core.GraphBuilder) -> _core.Value:
         if _core.builder_of(self._core) is not builder:
-            raise InputError(f"{self!r} belongs to another graph; build only on the values that this call was given")
+            raise InputError("a value belongs to another graph; build only on the values that this call was given")
         return self._core
 
 

@@ -18,7 +18,6 @@ constexpr double kTooManyPasses = 1024;
 constexpr double kWorkFactor = 4;
 // Room for programs and alignment.
 constexpr double kMargin = 1.02;
-// Where the bounds disagree on the devices needed, a model below this is planned, to learn the exact number.
 constexpr double kQuickToPlanBytes = 0x1p28;
 constexpr double kLargestCount = 0x1p56;
 
@@ -143,17 +142,18 @@ class Sizes {
 
 }  // namespace
 
-void check_size(std::span<const OpGraph* const> graphs, const Target& target, int32_t devices) {
+std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const Target& target, int32_t devices) {
   const Sizes sizes(graphs, target);
   const double usable = real(target.usable_dram_bytes());
   const double needed = sizes.least_bytes(devices);
-  if (needed <= usable) return;
+  if (needed <= usable) return std::nullopt;
   const int64_t most = target.device_link.max_devices;
   int64_t fewest = devices + 1;
   while (fewest <= most && sizes.least_bytes(fewest) > usable) ++fewest;
   int64_t ample = fewest;
   while (ample <= most && sizes.ample_bytes(ample) > usable) ++ample;
-  if (ample > fewest && needed * real(devices * target.chiplets) < kQuickToPlanBytes) return;
+  if (ample > fewest && needed * real(devices * target.chiplets) < kQuickToPlanBytes)
+    return Overflow{static_cast<int64_t>(needed), static_cast<int32_t>(fewest)};
   refuse_for_dram(target, static_cast<int64_t>(std::min(needed, kLargestCount)), ample <= most ? ample : fewest,
                   ample <= most);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "compiler/ir/op_graph.h"
@@ -9,8 +10,14 @@
 
 namespace tilecast {
 
+struct Overflow {
+  int64_t chiplet_bytes = 0;
+  int32_t fewest_devices = 0;  // that might do
+};
+
 // The graphs are fused, and share DRAM. A model that passes may still overflow once it is planned.
-void check_size(std::span<const OpGraph* const> graphs, const Target& target, int32_t devices);
+// Gives the overflow instead if the model is small, and sizes alone do not tell how many devices it needs.
+std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const Target& target, int32_t devices);
 
 // `chiplet_bytes` is what the fullest chiplet needs. With more `devices` than the target takes, none would do.
 // `is_sure` tells whether they are known to be enough, or only that fewer are not.

@@ -15,6 +15,7 @@
 #include "compiler/optimise/share_constants.h"
 #include "compiler/partition/partition.h"
 #include "compiler/quantise/quantise.h"
+#include "compiler/repeats.h"
 #include "compiler/retries.h"
 #include "compiler/schedule_commands/schedule_commands.h"
 #include "compiler/schedule_ops/schedule_ops.h"
@@ -78,7 +79,8 @@ auto each(const std::vector<Part>& parts, const Of& of) {
 void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
   for (Part& part : parts) {
     part.chooser.check_all_taken();
-    if (options.decided != nullptr) (*options.decided)[part.name] = std::move(part.chooser.taken());
+    if (options.decided == nullptr || part.chooser.taken().ops.empty()) continue;
+    (*options.decided)[part.name] = std::move(part.chooser.taken());
   }
 }
 
@@ -107,7 +109,7 @@ void verify(const Code& code) { check_structure(code.executable); }
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options) {
   check_options(module, target, options);
-  const std::vector<Flow> flows = lay_out_flows(module, options.io);
+  const std::vector<Flow> flows = lay_out_flows(module, target, options);
   const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
   Quantiser quantiser(target, options, compile);
@@ -127,15 +129,19 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   }
 
   // The parts share DRAM, so they fit or overflow together.
-  check_size(each(parts, [](const Part& part) { return &part.fused; }), target, options.devices);
+  const std::vector<const OpGraph*> fused = each(parts, [](const Part& part) { return &part.fused; });
   std::vector<MemoryPlan> plans;
   DramImage dram;
-  DramRetries dram_retry(target, options.devices);
+  DramRetries dram_retry(target, options.devices, check_size(fused, target, options.devices));
   do {
     ShardingContext shardings = dram_retry.sharding();
     plans.clear();
     for (Part& part : parts) {
       if (dram_retry.is_refusing()) part.work_in_silence();
+      if (auto repeat = part.chooser.given().ops.empty() ? repeat_plan(fused, plans, shardings) : std::nullopt) {
+        plans.push_back(std::move(*repeat));
+        continue;
+      }
       const StageRunner& run = part.run;
       const OpGraph sharded =
           run("1c-partition", [&] { return partition(part.fused, library, shardings, part.chooser); });
@@ -157,12 +163,17 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   report_decisions(parts, options);
 
   // Dependencies come after addresses, since reusing an address makes one.
+  std::vector<Schedule> schedules(parts.size());
   std::vector<Entry> blocks;
-  for (const Part& part : parts) {
-    MemoryPlan& plan = plans[blocks.size()];
-    const auto before = part.run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
-    const auto schedule = part.run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
-    blocks.push_back(generate_entry(std::move(plan), schedule, compulsory_bytes(part.fused), target));
+  for (size_t at = 0; at < parts.size(); ++at) {
+    const StageRunner& run = parts[at].run;
+    const MemoryPlan& plan = plans[at];
+    if (!plan.repeats) {
+      const auto before = run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
+      schedules[at] = run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
+    }
+    blocks.push_back(
+        generate_entry(plans, at, schedules[plan.repeats.value_or(at)], compulsory_bytes(*fused[at]), target));
   }
   Executable executable{target, options.devices, options.precision.value_or(target.float16), quantiser.timing_only()};
   executable.entries = join_steps(flows, blocks, dram, target);

@@ -3,8 +3,6 @@
 #include <array>
 #include <utility>
 
-#include "compiler/check_size.h"
-
 namespace tilecast {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "compiler/bufferize/bufferize.h"
+#include "compiler/check_size.h"
 #include "compiler/ir/allocation.h"
 #include "compiler/options.h"
 #include "compiler/partition/sharding.h"
@@ -35,7 +36,11 @@ class SramRetries {
 // many devices would do.
 class DramRetries {
  public:
-  DramRetries(const Target& target, int32_t devices) : target_(target), devices_(devices) {}
+  DramRetries(const Target& target, int32_t devices, const std::optional<Overflow>& known)
+      : target_(target),
+        devices_(known ? known->fewest_devices : devices),
+        spares_dram_(known.has_value()),
+        refused_bytes_(known ? known->chiplet_bytes : 0) {}
 
   ShardingContext sharding() const { return {devices_, spares_dram_}; }
   // The attempt is made only for the refusal's advice.
@@ -45,8 +50,8 @@ class DramRetries {
  private:
   const Target& target_;
   int32_t devices_;
-  bool spares_dram_ = false;
-  int64_t refused_bytes_ = 0;
+  bool spares_dram_;
+  int64_t refused_bytes_;
 };
 
 }  // namespace tilecast

@@ -94,6 +94,8 @@ struct Step {
   std::vector<Term> sources;
   bool folds_rows = false;  // reduces each row by `op`
   bool per_row = false;     // has one value per row
+
+  bool operator==(const Step&) const = default;
 };
 
 enum class Core : uint8_t {
@@ -129,6 +131,7 @@ struct Paging {
 
   // One control word places so many keys.
   int64_t granule_rows(int64_t keys) const;
+  bool operator==(const Paging&) const = default;
 };
 
 // A *routed* kernel's first axis runs over rows that are sorted by expert. The rows of one expert are a *group*, and
@@ -141,6 +144,8 @@ struct Routing {
   // A piece takes only these of the groups, which are counted without the experts that have no rows.
   int64_t first_group = 0;
   int64_t groups = 0;
+
+  bool operator==(const Routing&) const = default;
 };
 
 struct Kernel {
@@ -188,6 +193,7 @@ struct Kernel {
   // The extents with 1 along every axis that can be cut.
   Shape smallest_part() const;
   int64_t macs() const;
+  bool operator==(const Kernel&) const = default;
 };
 
 Format format_of(const Kernel& kernel, const Term& term);

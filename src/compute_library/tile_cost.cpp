@@ -11,6 +11,7 @@ namespace {
 // Scalar instructions, as counted in typical programs.
 constexpr double kPrologueCycles = 90;
 constexpr double kStageCycles = 30;
+constexpr double kHiddenCycles = 60;  // of the first and last stages, behind the units' work
 
 int64_t volume(const Shape& tile, int begin, int end) {
   return element_count(std::span(tile).subspan(begin, std::max(end - begin, 0)));
@@ -193,7 +194,7 @@ TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile
                                            round_ns(load + store, 0) + (turns - 3) * plain_round;
   const double fill = std::max(load + core_loads.once_ns, unpack) + lag;
   const double last_tile = (turns - 1) * plain_round + std::max(core, body_loads.each_ns + body_loads.once_ns);
-  const double drain = body + store + 2 * lag;
+  const double drain = body + store + lag;
 
   const double port = load + core_loads.once_ns + body_loads.each_ns + body_loads.once_ns + store;
   const double busiest = std::max({port, kernel_.core == Core::Reduce ? core + body : core, unpack + body});
@@ -218,8 +219,8 @@ TileCost TileCostModel::attention_cost(const Spread& spread, const Shape& tile) 
 
   const double all = port + inputs.once_ns + tensor + vector;
   const double busiest = std::max({port + 4 * stage, tensor, vector + stage, 8 * stage});
-  // Six stages take about two rounds more to fill and drain than a turn's own work.
-  const double time_ns = (turns - 1) * busiest + all + std::min(turns - 1, 2.0) * vector / 2 + 12 * stage;
+  // Filling and draining the six stages leaves the vector unit idle for part of two turns.
+  const double time_ns = (turns - 1) * busiest + all + std::min(turns - 1, 2.0) * vector / 2 + 6 * stage;
   return {time_ns, busiest + (all - busiest) / 2 + 12 * stage};
 }
 
@@ -279,7 +280,7 @@ TileCost TileCostModel::cost(const Spread& spread, const Shape& tile) const {
     cost.time_ns *= (real(full) + (1 + 3 * part) / 4) / real(full + 1);
   }
   const double fixed_ns = startup_ns(target_, CommandKind::Engines) + cycles_ns(target_, kPrologueCycles);
-  return {cost.time_ns + fixed_ns, cost.ideal_ns + fixed_ns, excess(spread, tile)};
+  return {cost.time_ns + fixed_ns - cycles_ns(target_, kHiddenCycles), cost.ideal_ns + fixed_ns, excess(spread, tile)};
 }
 
 }  // namespace tilecast

@@ -10,7 +10,7 @@ from tilecast._frontends.onnx import import_onnx
 def test_most_node_tests_pass_and_the_rest_are_refused(engine):
     results = run_cases(engine)
     assert {name: result for name, result in results.items() if result[0] not in {"passed", "refused"}} == {}
-    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 0.8 * len(results) > 1000
+    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 1853
 
 
 def test_light_models_are_imported():

@@ -14,7 +14,7 @@ int64_t place_programs(std::span<MemoryPlan> plans, DramImage& image) {
   std::map<std::vector<std::byte>, std::pair<int32_t, int64_t>> placed;
   int64_t end = 0;
   for (const Program& program : image.programs) end += std::ssize(encode(program));
-  for (auto& [list, allocation] : plans) {
+  for (auto& [list, allocation, repeats] : plans) {
     std::vector<int32_t> numbers;
     for (size_t at = 0; at < list.programs.size(); ++at) {
       const auto [entry, is_new] =
@@ -37,7 +37,7 @@ int64_t place_programs(std::span<MemoryPlan> plans, DramImage& image) {
 // A constant that several graphs read in the same layout is stored once.
 void place_weights(std::span<MemoryPlan> plans, DramImage& image) {
   std::map<std::pair<int32_t, ConstantKey>, int64_t> addresses;
-  for (auto& [list, allocation] : plans) {
+  for (auto& [list, allocation, repeats] : plans) {
     for (const auto& [id, format, constant] : list.weights) {
       const Buffer& buffer = list[id];
       int64_t& end = image.chiplets[buffer.chiplet].state_offset;
@@ -52,7 +52,7 @@ void place_weights(std::span<MemoryPlan> plans, DramImage& image) {
 
 // Those with initial values come first, so that the values continue the weights.
 void place_states(std::span<MemoryPlan> plans, bool with_initial_values, DramImage& image) {
-  for (auto& [list, allocation] : plans) {
+  for (auto& [list, allocation, repeats] : plans) {
     for (const auto& [id, format, state] : list.states) {
       if (state->initial.has_value() != with_initial_values) continue;
       const Buffer& buffer = list[id];

@@ -58,12 +58,15 @@ std::vector<Port> ports_of(const std::vector<CommandList::BoundPort>& bound, con
 
 }  // namespace
 
-Entry generate_entry(MemoryPlan plan, const Schedule& schedule, int64_t compulsory_bytes, const Target& target) {
-  auto& [list, allocation] = plan;
+Entry generate_entry(std::span<const MemoryPlan> plans, size_t plan, const Schedule& schedule, int64_t compulsory_bytes,
+                     const Target& target) {
+  const auto& [list, allocation, repeats] = plans[plan];
+  const std::vector<Task>& tasks = plans[repeats.value_or(plan)].list.tasks;
   Block block{.queues = schedule.queues};
+  block.commands.reserve(tasks.size());
   for (const Schedule::Item& item : schedule.items) {
-    Task& task = list.tasks[item.task];
-    Command& command = block.commands.emplace_back(std::move(task.command));
+    const Task& task = tasks[item.task];
+    Command& command = block.commands.emplace_back(task.command);
     command.queue = item.queue;
     command.waits = item.waits;
     for (const Relocation& relocation : task.relocations) {
@@ -73,8 +76,8 @@ Entry generate_entry(MemoryPlan plan, const Schedule& schedule, int64_t compulso
   }
   Entry entry{.inputs = ports_of(list.inputs, allocation),
               .outputs = ports_of(list.outputs, allocation),
-              .layers = std::move(list.layers),
-              .collectives = std::move(list.collectives),
+              .layers = list.layers,
+              .collectives = list.collectives,
               .host_bytes = allocation.host_bytes,
               .compulsory_bytes = compulsory_bytes};
   entry.blocks.push_back(std::move(block));

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/flow/sections.h"
 #include "graph/builder.h"
 #include "graph/queries.h"
+#include "isa/cost.h"
 
 namespace tilecast {
 namespace {
@@ -15,42 +17,56 @@ using Control = primitive::Control;
 // Shorter axes would leave chiplets idle, or give them copies.
 constexpr int64_t kLeastSpreadExtent = 64;
 
-// A model's inputs and outputs in DRAM are spread over the chiplets, so that all their memories serve.
+// A model's inputs and outputs in DRAM are spread over the chiplets, so that all their memories serve. So is what
+// sections hand over, along its last axis, by which sharded products give their results.
 constexpr std::string_view kPortPrefix = "port ";
+constexpr std::string_view kHandedPrefix = "handed ";
 
 ValueId variable(GraphBuilder& builder, const std::string& name, const TensorType& type) {
   primitive::State state{.name = name, .outlasts_call = false};
-  const auto axis = std::ranges::find_if(type.shape, [](int64_t extent) { return extent >= kLeastSpreadExtent; });
-  if (name.starts_with(kPortPrefix) && axis != type.shape.end()) state.spread_axis = axis - type.shape.begin();
+  for (int64_t axis = 0; axis < std::ssize(type.shape); ++axis) {
+    const bool spreads = name.starts_with(kHandedPrefix) || (name.starts_with(kPortPrefix) && !state.spread_axis);
+    if (spreads && type.shape[axis] >= kLeastSpreadExtent) state.spread_axis = axis;
+  }
   return builder.state(std::move(state), type);
 }
 
-// Cuts one graph at each branch or loop. The nodes between two cuts are a *stretch*.
+// Cuts one graph at each branch or loop, or else into sections. The nodes between two cuts are a *stretch*.
 class Stretches {
  public:
   // Without names, the graph's inputs come from the host.
-  Stretches(const Graph& graph, const Names* inputs, std::string prefix)
-      : graph_(graph), prefix_(std::move(prefix)), stretch_(graph.nodes.size()), last_read_(graph.nodes.size()) {
-    const std::vector<ValueId> roots = results_of(graph);
-    const std::vector<bool> needed = find_needed(graph, roots);
+  Stretches(const Graph& graph, const Names* inputs, std::string prefix, const std::vector<size_t>& sections = {})
+      : graph_(graph),
+        prefix_(std::move(prefix)),
+        takes_from_host_(inputs == nullptr),
+        has_sections_(!sections.empty()),
+        remade_(has_sections_ ? find_remade(graph) : std::vector<bool>(graph.nodes.size())),
+        stretch_(graph.nodes.size()),
+        last_read_(graph.nodes.size()) {
+    const std::vector<bool> needed = find_needed(graph, results_of(graph));
+    size_t stretch = 0;
     for (size_t at = 0; at < graph.nodes.size(); ++at) {
       const auto* control = std::get_if<Control>(&graph.nodes[at].primitive);
       if (needed[at] && control != nullptr &&
           (calls_.empty() || control_of(calls_.size() - 1).bodies != control->bodies)) {
         calls_.push_back(&graph.nodes[at]);
+        ++stretch;
       }
+      if (stretch < sections.size() && at == sections[stretch]) ++stretch;
       if (!needed[at]) continue;
-      stretch_[at] = std::holds_alternative<primitive::Input>(graph.nodes[at].primitive) ? 0 : calls_.size();
-      if (control != nullptr) variables_[static_cast<ValueId>(at)] = result_name(calls_.size() - 1, control->result);
+      stretch_[at] = std::holds_alternative<primitive::Input>(graph.nodes[at].primitive) ? 0 : stretch;
+      if (control != nullptr) variables_[static_cast<ValueId>(at)] = result_name(stretch - 1, control->result);
       if (is_any_of<primitive::Update>(graph.nodes[at])) updates_.push_back(static_cast<ValueId>(at));
       if (is_view(graph.nodes[at])) continue;
-      for (const ValueId input : graph.nodes[at].inputs) note_read(input, calls_.size() - (control != nullptr ? 1 : 0));
+      for (const ValueId input : graph.nodes[at].inputs) note_read(input, stretch - (control != nullptr ? 1 : 0));
     }
-    for (const Graph::Port& port : graph.outputs) note_read(port.value, calls_.size());
-    for (const ValueId update : updates_) note_read(graph[update].inputs[1], calls_.size());
+    for (const Graph::Port& port : graph.outputs) note_read(port.value, stretch);
+    // Around branches and loops, only the last stretch updates states, so that all the others can read them.
+    for (const ValueId update : updates_) {
+      if (!has_sections_) note_read(graph[update].inputs[1], stretch_[index_of(update)] = stretch);
+    }
     for (size_t at = 0; inputs != nullptr && at < inputs->size(); ++at)
       variables_[graph.inputs[at].value] = (*inputs)[at];
-    takes_from_host_ = inputs == nullptr;
   }
 
   size_t calls() const { return calls_.size(); }
@@ -67,17 +83,20 @@ class Stretches {
   }
 
   // The stretch as a graph, which also keeps whatever later stretches read. A write of a value that has no layer counts
-  // under `layers`. Only the last stretch updates states, so that all the others can read them.
+  // under `layers`.
   Graph take(size_t stretch, std::vector<Graph::Port> writes, const std::vector<int32_t>& layers, bool gives_to_host) {
     for (size_t at = 0; at < graph_.nodes.size(); ++at) {
-      if (stretch_[at] != stretch || last_read_[at] <= stretch) continue;
+      if (stretch_[at] != stretch || last_read_[at] <= stretch || remade_[at]) continue;
       if (!is_any_of<primitive::Literal, primitive::State>(graph_.nodes[at]))
         variable_for(static_cast<ValueId>(at), writes);
     }
-    std::vector<ValueId> roots = stretch == calls() ? updates_ : std::vector<ValueId>();
+    std::vector<ValueId> roots = updates_;
+    std::erase_if(roots, [&](ValueId update) { return stretch_[index_of(update)] != stretch; });
     for (const Graph::Port& port : writes) roots.push_back(port.value);
     GraphBuilder builder(graph_.layer_names);
-    const std::map<ValueId, ValueId> copies = copy(std::move(roots), takes_from_host_ && stretch == 0, builder);
+    // Every section has all the inputs, which so keep their places in the host's memory.
+    const bool has_inputs = takes_from_host_ && (stretch == 0 || has_sections_);
+    const std::map<ValueId, ValueId> copies = copy(std::move(roots), has_inputs, builder);
     for (const auto& [name, value] : writes) {
       const Node& node = graph_[value];
       builder.set_layers(node.layers.empty() ? layers : node.layers);
@@ -126,7 +145,9 @@ class Stretches {
 
   const Graph& graph_;
   std::string prefix_;
-  bool takes_from_host_ = false;
+  bool takes_from_host_;
+  bool has_sections_;
+  std::vector<bool> remade_;
   std::vector<size_t> stretch_;
   std::vector<size_t> last_read_;
   std::vector<const Node*> calls_;
@@ -141,6 +162,13 @@ class FlowWriter {
 
   Flow write(const Graph& model) {
     add_graph(model, nullptr, nullptr, 0);
+    return std::move(flow_);
+  }
+
+  Flow write_in_sections(const Graph& model, const std::vector<size_t>& cuts) {
+    Stretches sections(model, nullptr, fmt::format("{}{}.", kHandedPrefix, prefix_), cuts);
+    for (size_t at = 0; at < cuts.size(); ++at) add_step(sections.take(at, {}, {}, false), 0);
+    add_step(sections.take(cuts.size(), model.outputs, {}, true), 0);
     return std::move(flow_);
   }
 
@@ -236,17 +264,24 @@ class FlowWriter {
   Flow flow_;
 };
 
+Flow flow_of(const Module::Entry& entry, const Target& target, const CompileOptions& options) {
+  FlowWriter writer(entry.name);
+  if (options.io == Io::Device) return writer.write_between_variables(entry.graph);
+  if (std::ranges::any_of(entry.graph.nodes, is_any_of<Control>)) return writer.write(entry.graph);
+  // Calibration runs a graph from its inputs, so it needs it whole.
+  const double rate = bytes_per_ns(target, LinkKind::Dram) * real(target.chiplets * options.devices);
+  const std::vector<size_t> cuts = options.calibration ? std::vector<size_t>() : find_cuts(entry.graph, rate);
+  return cuts.empty() ? Flow{{{entry.graph, 1}}} : writer.write_in_sections(entry.graph, cuts);
+}
+
 }  // namespace
 
-std::vector<Flow> lay_out_flows(const Module& module, Io io) {
+std::vector<Flow> lay_out_flows(const Module& module, const Target& target, const CompileOptions& options) {
   std::vector<Flow> flows;
-  for (const auto& [name, graph] : module.entries) {
-    const bool is_straight = std::ranges::none_of(graph.nodes, is_any_of<Control>);
-    Flow& flow = flows.emplace_back(io == Io::Device ? FlowWriter(name).write_between_variables(graph)
-                                    : is_straight    ? Flow{{{graph, 1}}}
-                                                     : FlowWriter(name).write(graph));
-    flow.name = name;
-    flow.counts = graph.counts;
+  for (const Module::Entry& entry : module.entries) {
+    Flow& flow = flows.emplace_back(flow_of(entry, target, options));
+    flow.name = entry.name;
+    flow.counts = entry.graph.counts;
   }
   return flows;
 }

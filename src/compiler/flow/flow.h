@@ -1,4 +1,4 @@
-// A graph with its branches and loops laid out as steps.
+// A graph with its branches, loops and sections laid out as steps.
 //
 // A step is a graph without control flow, or a decision by the Command Processor. Values pass from step to step in
 // *variables*: states that need not outlast the call.
@@ -12,6 +12,7 @@
 
 #include "compiler/options.h"
 #include "graph/module.h"
+#include "target/target.h"
 
 namespace tilecast {
 
@@ -48,6 +49,6 @@ struct Flow {
 };
 
 // One for each entry.
-std::vector<Flow> lay_out_flows(const Module& module, Io io);
+std::vector<Flow> lay_out_flows(const Module& module, const Target& target, const CompileOptions& options);
 
 }  // namespace tilecast

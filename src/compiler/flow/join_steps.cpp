@@ -92,7 +92,9 @@ class Joiner {
 
 std::vector<Program> decision_programs(std::span<const Flow> flows) {
   std::vector<Program> programs;
-  if (std::ranges::all_of(flows, &Flow::is_straight)) return programs;
+  const auto decides = [](const Flow::Step& step) { return std::holds_alternative<Flow::Decision>(step.work); };
+  if (std::ranges::none_of(flows, [&](const Flow& flow) { return std::ranges::any_of(flow.steps, decides); }))
+    return programs;
   for (int kind = 0; kind <= static_cast<int>(DecisionProgram::IfTripsLeftAndClear); ++kind) {
     programs.push_back(decision_program(static_cast<DecisionProgram>(kind)));
   }

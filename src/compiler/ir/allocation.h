@@ -37,6 +37,7 @@ struct Allocation {
 struct MemoryPlan {
   CommandList list;
   Allocation allocation;
+  std::optional<size_t> repeats;  // the earlier plan whose tasks these are, in place of its own
 };
 
 struct DramImage {

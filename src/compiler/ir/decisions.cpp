@@ -82,8 +82,8 @@ void Chooser::check_all_taken() const {
         // Shardings come first, so no edit changes their kernels.
         if (is_taken || (!edited_.empty() && search != Search::Sharding)) continue;
         refuse_decision(ErrorKind::Input, op,
-                        fmt::format("an answer for '{}' is of {}, but no part of the op has those extents", name_of(search),
-                                    shape_text(answer.of)));
+                        fmt::format("an answer for '{}' is of {}, but no part of the op has those extents",
+                                    name_of(search), shape_text(answer.of)));
       }
     }
   }

@@ -194,6 +194,7 @@ class Deriver final : public ControlPort {
     const Block& block = entry_.blocks[id];
     ControlRecord::Visit visit{.block = id};
     drawn_.forget();
+    known_.forget_shared_memory();
     for (const int32_t index : order_of(id)) {
       command_ = &block.commands[index];
       chiplet_ = block.queues[command_->queue].chiplet;

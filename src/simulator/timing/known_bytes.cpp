@@ -118,6 +118,13 @@ void KnownBytes::apply(int32_t chiplet, const EngineWork& work) {
   if (!memory_at({Space::Shared, chiplet}).empty()) unchecked_work_[chiplet].push_back(&work);
 }
 
+void KnownBytes::forget_shared_memory() {
+  for (int32_t chiplet = 0; chiplet < std::ssize(executable_.chiplets); ++chiplet) {
+    memory_at({Space::Shared, chiplet}).clear();
+    unchecked_work_[chiplet].clear();
+  }
+}
+
 void KnownBytes::catch_up(const Address& memory) {
   if (memory.space != Space::Shared) return;
   StoreEraser eraser(memory_at(memory));

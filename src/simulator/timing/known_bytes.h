@@ -25,6 +25,8 @@ class KnownBytes {
   void apply(const HostOp& work);
   void apply(const Transfer& transfer);
   void apply(int32_t chiplet, const EngineWork& work);
+  // Blocks hand each other nothing there, and learning what engines have overwritten is slow.
+  void forget_shared_memory();
 
  private:
   using Memory = std::map<int64_t, std::byte>;

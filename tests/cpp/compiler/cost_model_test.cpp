@@ -65,10 +65,10 @@ TEST_P(CostModel, EngineEstimatesHoldToSimulatedTimes) {
 
 // Without prefetch, and with one input, nothing competes with a transfer once the first weights have arrived.
 TEST_P(CostModel, TransferEstimatesHoldToSimulatedTimes) {
-  const Target target = load_target(GetParam());
+  const Target target = load_target(GetParam(), {{"chiplets", int64_t{1}}});
   std::map<CommandKind, int> compared;
   for (uint32_t seed = 0; seed < 20; ++seed) {
-    const Compiled executable = compiled(seeded_op(seed), target, {.devices = 2, .optimisations = {.prefetch = false}});
+    const Compiled executable = compiled(seeded_op(seed), target, {.optimisations = {.prefetch = false}});
     const RecordedCall call = derive_call(*executable, 0, {}).call;
     const Timeline timeline = simulate_timing(*executable, std::vector{&call}, 1);
     for (const TimedCommand& timed : timeline.commands) {

@@ -71,7 +71,7 @@ TEST(StoredFile, OfTheFirstReleaseLoadsWithEveryField) {
   const Executable loaded = load_executable(TILECAST_FIXTURES "/every-field-format-1.tcast");
   Executable expected = every_field_executable();
   // Format 1 left these waits for the host's conversions unwritten.
-  for (const int at : {4, 5, 7}) expected.entries[0].blocks[0].commands[at].waits = {{0, 1}};
+  for (const int at : {2, 4, 5, 7}) expected.entries[0].blocks[0].commands[at].waits = {{0, 1}};
   EXPECT_EQ(describe(loaded, true), describe(expected, true));
   EXPECT_TRUE(encode_description(loaded) == encode_description(expected));
   EXPECT_TRUE(std::ranges::equal(loaded.chiplets[0].weights.data, expected.chiplets[0].weights.data));
