@@ -69,6 +69,9 @@ void bind_compiler(nb::module_& module) {
       .def_rw("grouping", &Optimisations::grouping)
       .def_rw("prefetch", &Optimisations::prefetch);
 
+  nb::class_<Int4Recipe>(module, "Int4Recipe")
+      .def(nb::init<int64_t, std::vector<std::string>>(), "group"_a, "spared"_a);
+
   nb::class_<Module>(module, "Module")
       .def_prop_ro("entry_count", [](const Module& self) { return self.entries.size(); })
       .def("graph", [](const Module& self, size_t entry) { return self.entries.at(entry).graph; });
@@ -82,11 +85,14 @@ void bind_compiler(nb::module_& module) {
       [](std::variant<const Graph*, const Module*> graph, const Target& target,
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
          const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
-         nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, DecisionSet* taken) {
+         nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, DecisionSet* taken,
+         const Graph* calibration_graph, const Int4Recipe* int4) {
         CompileOptions options;
         if (precision) options.precision = parse_precision(*precision).value();
         if (weights) options.weights = parse_precision(*weights).value();
         options.calibration = calibration_by(calibrate);
+        options.calibration_graph = calibration_graph;
+        if (int4 != nullptr) options.int4 = *int4;
         options.devices = devices;
         options.dump = dump;
         options.optimisations = optimisations;
@@ -101,7 +107,7 @@ void bind_compiler(nb::module_& module) {
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,
       "timing_only"_a = false, "weights"_a.none() = nb::none(), "calibrate"_a.none() = nb::none(),
       "host"_a = HostUse::Needed, "io"_a = Io::Host, "decisions"_a.none() = nb::none(), "decided"_a.none() = nb::none(),
-      WithoutGil());
+      "calibration_graph"_a.none() = nb::none(), "int4"_a.none() = nb::none(), WithoutGil());
 
   nb::class_<ExposedLayer>(module, "ExposedLayer")
       .def_ro("name", &ExposedLayer::name)

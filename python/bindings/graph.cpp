@@ -17,6 +17,7 @@
 #include "graph/interpreter.h"
 #include "graph/queries.h"
 #include "graph/rules.h"
+#include "graph/stack.h"
 #include "graph/value.h"
 
 namespace nb = nanobind;
@@ -26,6 +27,12 @@ namespace tilecast {
 namespace {
 
 Format format_from(nb::handle dtype) { return format_of(nb::module_::import_("numpy").attr("dtype")(dtype)); }
+
+// Weights and states may also be in fp8, which never reaches NumPy.
+Format storage_from(nb::handle dtype) {
+  const nb::object type = nb::module_::import_("numpy").attr("dtype")(dtype);
+  return nb::cast<std::string>(type.attr("name")) == "float8_e4m3fn" ? Format::F8 : format_of(type);
+}
 
 nb::object to_array(const Tensor& tensor) {
   const NewArray made = new_array(tensor.type.format, tensor.type.shape);
@@ -126,8 +133,16 @@ Value add_state(GraphBuilder& builder, const std::string& name, nb::handle dtype
     builder.require(constant != nullptr, "a state's initial value must be a constant");
     state.initial = *constant;
   }
-  if (!storage.is_none()) state.storage = format_from(storage);
+  if (!storage.is_none()) state.storage = storage_from(storage);
   return {builder, builder.state(std::move(state), {format_from(dtype), shape})};
+}
+
+Value unpack(const std::string& name, const std::vector<Value>& operands) {
+  const Value& codes = operands.at(0);
+  const Format format = parse_precision(name).value();
+  const Shape shape = codes.shape_with(-2, codes.extent(-2) * (is_half_byte(format) ? 2 : 1));
+  return codes.with(
+      codes.builder().add(primitive::Unpack{format}, {operands.begin(), operands.end()}, {Format::F32, shape}));
 }
 
 void bind_builder(nb::module_& module) {
@@ -160,7 +175,7 @@ void bind_builder(nb::module_& module) {
           "dtype"_a, "shape"_a, "data"_a.none(),
           "Borrows an array of bytes at any alignment. With None, the model can only be timed.")
       .def("literal", [](GraphBuilder& builder, const Constant& constant,
-                         nb::handle dtype) { return Value(builder, builder.literal(constant, format_from(dtype))); })
+                         nb::handle dtype) { return Value(builder, builder.literal(constant, storage_from(dtype))); })
       .def("broadcast_shape", &GraphBuilder::broadcast_shape);
 }
 
@@ -189,15 +204,25 @@ void bind_graph(nb::module_& module) {
           [](Constant* self, nb::handle dtype, const Shape& shape, nb::handle data) {
             check_shape(shape);
             new (self) Constant(
-                dense_constant(format_from(dtype), shape, data.is_none() ? Bytes() : borrow_array(data).bytes));
+                dense_constant(storage_from(dtype), shape, data.is_none() ? Bytes() : borrow_array(data).bytes));
           },
           "dtype"_a, "shape"_a, "data"_a.none(),
           "Weights that several graphs can share. Borrows an array of bytes at any alignment; None is for timing only.")
+      .def_static(
+          "stacked",
+          [](const std::vector<Constant>& parts) {
+            const auto is_like_first = [&](const Constant& part) { return part.view.shape == parts[0].view.shape; };
+            if (parts.empty() || !std::ranges::all_of(parts, is_like_first))
+              fail(ErrorKind::Model, "only constants of one shape can be stacked");
+            return stacked(parts);
+          },
+          "Along a new first axis, without a copy.")
       .def_prop_ro("shape", [](const Constant& constant) { return constant.view.shape; });
   nb::class_<Value> value(module, "Value");
   bind_value(value);
   bind_builder(module);
   module.def("concat", concat);
+  module.def("unpack", unpack, "format"_a, "operands"_a, "The operands are those of primitive::Unpack.");
   module.def(
       "paged_attention",
       [](const std::vector<Value>& operands, double scale, double soft_cap, int64_t block_rows) {

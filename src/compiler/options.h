@@ -7,11 +7,15 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "compiler/ir/decisions.h"
 #include "executable/executable.h"
 
 namespace tilecast {
+
+struct Graph;
 
 enum class HostUse : uint8_t {
   Never,   // a model with a host op is refused
@@ -35,6 +39,12 @@ struct Optimisations {
 using Observer = std::function<void(size_t output, std::span<const float> values)>;
 using Calibration = std::function<void(const std::shared_ptr<const Executable>& probe, const Observer& observe)>;
 
+// How weights are rounded to four bits.
+struct Int4Recipe {
+  int64_t group = 128;              // the most inputs that share a scale
+  std::vector<std::string> spared;  // layers whose names end in one of these take eight bits
+};
+
 struct CompileOptions {
   std::optional<Format> precision;  // by default the target's own 16-bit type
   int32_t devices = 1;
@@ -43,6 +53,10 @@ struct CompileOptions {
   bool timing_only = false;       // the same commands, without the work of packing the weights
   std::optional<Format> weights;  // I8, F8 or I4Low, for weights that are stored narrower than the precision
   Calibration calibration;        // for the precisions I8 and F8, which without it can only be timed
+  // Is calibrated once, in place of each of the model's graphs. A layer's products take the scales of those of its
+  // layer of the same name, in order.
+  const Graph* calibration_graph = nullptr;
+  Int4Recipe int4;
   HostUse host = HostUse::Needed;
   Io io = Io::Host;
   Decisions decisions;           // to take in place of the searches' own

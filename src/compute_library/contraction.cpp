@@ -58,11 +58,16 @@ class ContractionWriter {
     AxisList axes = unpacked_axes(kernel_);
     std::erase(axes, halves);
     loop_.enter(axes, turn);
-    const uint8_t scales = loop_.operand(2, turn);
-    TileBuffer half = unpacked_;
-    for (const Format format : {Format::I4Low, Format::I4High}) {
-      loop_.map(Arithmetic::Mul, loop_.tile(half, turn.number), {loop_.operand(1, turn, format), scales});
-      half.address = loop_.code().add(half.address, half.strides[halves]);
+    const Format stored = kernel_.inputs[2].format;
+    const uint8_t scales = loop_.operand(2, turn, stored == Format::U8 ? Format::E8M0 : stored);
+    const uint8_t zero_points = kernel_.has_zero_points() ? loop_.operand(3, turn) : 0;
+    TileBuffer part = unpacked_;
+    for (int64_t half = 0; half < kernel_.extents[halves]; ++half) {
+      if (half == 1) part.address = loop_.code().add(part.address, part.strides[halves]);
+      const uint8_t result = loop_.tile(part, turn.number);
+      const uint8_t codes = loop_.operand(1, turn, half == 0 ? kernel_.codes : high_half(kernel_.codes));
+      if (kernel_.has_zero_points()) loop_.map(Arithmetic::Sub, result, {codes, zero_points});
+      loop_.map(Arithmetic::Mul, result, {kernel_.has_zero_points() ? result : codes, scales});
     }
   }
 
@@ -140,6 +145,11 @@ class ContractionWriter {
 AxisList unpacked_axes(const Kernel& kernel) {
   AxisList axes = axes_between(0, kernel.rank());
   std::erase_if(axes, [&](int axis) { return axis != kernel.rank() - 2 && !kernel.inputs[1].uses(axis); });
+  const std::vector<Dim>& dims = kernel.inputs[1].dims;
+  if (!dims.empty() && dims.back().axis == kernel.parallel_axes - 1) {
+    std::erase(axes, dims.back().axis);
+    axes.push_back(dims.back().axis);
+  }
   return axes;
 }
 

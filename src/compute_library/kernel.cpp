@@ -198,7 +198,7 @@ std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
   add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
       std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.keeps_weights,
       std::bit_cast<int64_t>(kernel.soft_cap), kernel.paging ? kernel.paging->block_rows : 0, kernel.operands());
-  add(kernel.routing ? kernel.routing->picks : 0, kernel.varies_rows);
+  add(kernel.routing ? kernel.routing->picks : 0, kernel.varies_rows, kernel.codes);
   key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
   for (size_t index = 0; index < kernel.operands(); ++index) {
     const Access& access = kernel.operand(index);

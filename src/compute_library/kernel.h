@@ -155,11 +155,12 @@ struct Kernel {
   size_t core_inputs = 0;
   Arithmetic fold = Arithmetic::Add;
   Format accumulator = Format::F32;
-  double scale = 1;            // of attention's scores
-  bool resumes = false;        // attention's last input is a carry
-  bool suspends = false;       // attention's output is a carry
-  bool keeps_weights = false;  // for a group's later passes, so it pays to give no two engines the same ones
-  double soft_cap = 0;         // of attention's scores, if not 0
+  double scale = 1;              // of attention's scores
+  bool resumes = false;          // attention's last input is a carry
+  bool suspends = false;         // attention's output is a carry
+  bool keeps_weights = false;    // for a group's later passes, so it pays to give no two engines the same ones
+  double soft_cap = 0;           // of attention's scores, if not 0
+  Format codes = Format::I4Low;  // of weights that are unpacked
   std::optional<Paging> paging;
   std::optional<Routing> routing;
   bool varies_rows = false;  // the first axis may be shorter at run time
@@ -179,9 +180,11 @@ struct Kernel {
   bool reads_pool(size_t operand) const;
   // Whether an operand that lives in DRAM has to pass through shared memory.
   bool is_staged_from_dram(size_t operand) const;
-  // A Mac whose weights are pairs of four bits, with their scales as a third input. Its last three axes are the groups,
-  // the two halves of a byte, and the bytes of a group. The vector unit unpacks each tile before it is multiplied.
-  bool unpacks() const { return core == Core::Mac && core_inputs == 3; }
+  // A Mac whose weights are codes, followed by their scales and perhaps their zero points, as in primitive::Unpack. Its
+  // last three axes are the groups, the codes of a byte, and the bytes of a group. The vector unit unpacks each tile
+  // before it is multiplied.
+  bool unpacks() const { return core == Core::Mac && core_inputs >= 3; }
+  bool has_zero_points() const { return unpacks() && core_inputs == 4; }
   // The inputs that are not the body's.
   size_t leading_inputs() const { return core_inputs + (routing ? 1 : 0); }
   // Null unless each expert has its own part of the operand.

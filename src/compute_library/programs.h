@@ -30,7 +30,7 @@ struct AttentionOutline {
 };
 AttentionOutline outline_attention(const Kernel& kernel);
 
-// Of a tile of four-bit weights, once it is unpacked.
+// Of a tile of narrow weights, once it is unpacked. The last is the one along which the codes lie.
 AxisList unpacked_axes(const Kernel& kernel);
 
 // Where the results of a body's steps live. A slot is reused as soon as its value is dead.

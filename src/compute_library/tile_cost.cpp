@@ -164,10 +164,16 @@ double TileCostModel::core_ns(const Shape& tile) const {
 
 double TileCostModel::unpack_ns(const Shape& tile) const {
   if (!kernel_.unpacks()) return 0;
-  const int64_t groups = kernel_.inputs[1].patch_bytes(tile) / tile.back();
-  return 2 * vector_ns(target_, groups, tile.back(), Arithmetic::Mul, false,
-                       is_wide(kernel_.inputs[0].format) || is_wide(kernel_.inputs[2].format)) +
-         cycles_ns(target_, kStageCycles);
+  const std::vector<Dim>& dims = kernel_.inputs[1].dims;
+  const bool by_columns = !dims.empty() && dims.back().axis == kernel_.parallel_axes - 1 && tile[dims.back().axis] > 1;
+  const int64_t row = by_columns ? tile[dims.back().axis] : tile.back();
+  const int64_t rows = kernel_.inputs[1].patch_bytes(tile) / row;
+  const Format scales = kernel_.inputs[2].format;
+  const bool wide = is_wide(kernel_.inputs[0].format);
+  const bool looks_up = is_looked_up(target_, kernel_.codes) || is_looked_up(target_, scales);
+  const double scaling_ns = vector_ns(target_, rows, row, Arithmetic::Mul, false, wide || is_wide(scales), looks_up);
+  const double shift_ns = kernel_.has_zero_points() ? vector_ns(target_, rows, row, Arithmetic::Sub, false, wide) : 0;
+  return real(tile[kernel_.rank() - 2]) * (shift_ns + scaling_ns) + cycles_ns(target_, kStageCycles);
 }
 
 TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile) const {
@@ -248,7 +254,9 @@ double TileCostModel::excess(const Spread& spread, const Shape& tile) const {
     }
   } else if (kernel_.core != Core::None) {
     workspace += buffer(2, elements, kernel_.accumulator);
-    if (kernel_.unpacks()) workspace += buffer(2, 2 * kernel_.inputs[1].patch_bytes(tile), kernel_.inputs[0].format);
+    if (kernel_.unpacks()) {
+      workspace += buffer(2, tile[kernel_.rank() - 2] * kernel_.inputs[1].patch_bytes(tile), kernel_.inputs[0].format);
+    }
   }
   for (const Temporaries::Slot& slot : temporaries_.slots) {
     workspace += buffer(1, slot.per_row ? rows : elements, slot.format);

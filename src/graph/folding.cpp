@@ -148,6 +148,33 @@ std::optional<Constant> fold_constants(const GraphBuilder& builder, const Node& 
   return evaluate(node, operands);
 }
 
+// Only a product can read packed weights, so a view that keeps their rows whole moves to the codes and the scales.
+std::optional<ValueId> fold_view_of_packed(GraphBuilder& builder, const Node& node) {
+  const bool is_product = is_any_of<primitive::MatMul, primitive::GroupedMatMul, primitive::Conv>(node);
+  bool misreads = false;
+  for (size_t at = 0; at < node.inputs.size(); ++at) {
+    misreads |= is_any_of<primitive::Unpack>(builder.node(node.inputs[at])) && !(is_product && at == 1);
+  }
+  if (!misreads) return std::nullopt;
+  Node packed = builder.node(node.inputs[0]);
+  const Shape& before = packed.type.shape;
+  Shape shape = node.type.shape;
+  const size_t rows = shape.size() - 2;
+  const auto* slice = as<primitive::Slice>(node);
+  const bool keeps_rows = is_view(node) && !is_any_of<primitive::Transpose>(node) && shape.size() >= 2 &&
+                          shape[rows] == before[before.size() - 2] &&
+                          (slice != nullptr ? slice->steps[rows] == 1 : shape.back() == before.back());
+  if (!keeps_rows) {
+    builder.refuse(ErrorKind::Unsupported,
+                   fmt::format("only a product can read quantised weights, not {}", name_of(node.primitive)));
+  }
+  for (ValueId& operand : packed.inputs) {
+    shape[rows] = builder.shape(operand)[before.size() - 2];
+    operand = builder.add(node.primitive, {operand}, {builder.format(operand), shape});
+  }
+  return builder.add(packed.primitive, packed.inputs, node.type);
+}
+
 }  // namespace
 
 std::optional<ValueId> fold(GraphBuilder& builder, const Node& node) {
@@ -156,6 +183,7 @@ std::optional<ValueId> fold(GraphBuilder& builder, const Node& node) {
   if (std::holds_alternative<primitive::Control>(node.primitive)) return std::nullopt;
   if (std::holds_alternative<primitive::Unpack>(node.primitive)) return std::nullopt;
   if (changes_nothing(builder, node)) return node.inputs[0];
+  if (const auto value = fold_view_of_packed(builder, node)) return value;
   if (const auto value = fold_empty_operands(builder, node)) return value;
   if (const auto value = fold_regular_gather(builder, node)) return value;
   if (auto constant = fold_constants(builder, node)) return builder.literal(std::move(*constant), node.type.format);

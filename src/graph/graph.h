@@ -133,9 +133,14 @@ struct PagedAttention {
   static bool has_pool_bias(size_t operands) { return (operands - Optional) % 2 == 1; }
   static bool has_factors(size_t operands) { return operands >= Optional + 2; }
 };
-// Four-bit weights [..., K, N], for a MatMul or a Conv, from constant bytes [..., K / 2, N] and scales [..., G, N].
-// Each of the G groups of rows has its first half in its bytes' low halves, and the rest in their high halves.
-struct Unpack {};
+// Narrow weights [..., K, N], worth (codes - zero points) * scales, from the constants (codes, scales) and perhaps zero
+// points of I8. The last two are [..., G, N], for G equal groups of rows. Scales of U8 are read as E8M0.
+//
+// Codes of I8 or F8 have the weights' shape. Those of I4Low or F4Low are U8 [..., K / 2, N]: each group has its first
+// half in its bytes' low halves, and the rest in their high halves. Only a product reads the result, as its weights.
+struct Unpack {
+  Format codes = Format::I4Low;
+};
 // One result of a host op (host_ops/table.h). Nodes that differ only in `result` are one call. An input may be empty.
 struct HostOp {
   std::string name;

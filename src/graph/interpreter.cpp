@@ -300,18 +300,29 @@ class Evaluator {
     return store(working_format(format_), shape_, values);
   }
 
-  Constant operator()(const primitive::Unpack& /*unpack*/) const {
-    const std::vector<int64_t> bytes = read_integers(operands_[0]);
-    const std::vector<double> scales = read_floats(operands_[1]);
+  Constant operator()(const primitive::Unpack& unpack) const {
+    const auto read_byte = [](Format format, double number) {
+      const auto byte = static_cast<std::byte>(static_cast<uint8_t>(number));
+      return read_float(format, &byte);
+    };
+    const std::vector<double> codes = read_floats(operands_[0]);
+    std::vector<double> scales = read_floats(operands_[1]);
+    if (operands_[1].source->format == Format::U8) {
+      for (double& scale : scales) scale = read_byte(Format::E8M0, scale);
+    }
+    const std::vector<double> zero_points =
+        operands_.size() > 2 ? read_floats(operands_[2]) : std::vector<double>(scales.size());
     const int64_t columns = shape_.back();
-    const int64_t half = std::ssize(bytes) / std::ssize(scales);
+    const int64_t stored_rows = std::ssize(codes) / std::ssize(scales);
+    const int64_t group_rows = element_count(shape_) / std::ssize(scales);
     std::vector<double> values(element_count(shape_));
     for (int64_t at = 0; at < std::ssize(values); ++at) {
-      const int64_t row = at / columns;
-      const int64_t group = row / (2 * half);
-      const auto byte = static_cast<std::byte>(bytes[(group * half + row % half) * columns + at % columns]);
-      values[at] = read_float(row / half % 2 == 0 ? Format::I4Low : Format::I4High, &byte) *
-                   scales[group * columns + at % columns];
+      const int64_t group = at / columns / group_rows;
+      const int64_t row = at / columns % group_rows;
+      double code = codes[(group * stored_rows + row % stored_rows) * columns + at % columns];
+      if (is_half_byte(unpack.codes))
+        code = read_byte(row < stored_rows ? unpack.codes : high_half(unpack.codes), code);
+      values[at] = (code - zero_points[group * columns + at % columns]) * scales[group * columns + at % columns];
     }
     return store(working_format(format_), shape_, values);
   }

@@ -50,6 +50,7 @@ std::string attributes_text(const Primitive& primitive) {
           [](const GroupedMatMul& p) {
             return fmt::format(" picks={}{}{}", p.picks, p.is_scaled ? " scaled" : "", p.is_biased ? " biased" : "");
           },
+          [](const Unpack& p) { return fmt::format(" {}", precision_name(p.codes)); },
           [](const Conv& p) { return fmt::format("{} groups={}", window_text(p.window), p.groups); },
           [](const Pool& p) { return " kernel=" + shape_text(p.kernel) + window_text(p.window); },
           [](const Attention& p) { return fmt::format(" scale={}", p.scale); },

@@ -274,16 +274,23 @@ class Rules {
     gives({s, q, h, g, e + 2});
   }
 
-  void operator()(const primitive::Unpack& /*unpack*/) const {
-    require(node_.inputs.size() == 2 && type(0).format == Format::U8 && is_float(type(1).format) &&
-                is_float(node_.type.format),
-            "it takes bytes and scales, and gives floats");
+  void operator()(const primitive::Unpack& unpack) const {
+    const size_t count = node_.inputs.size();
+    const auto is_constant = [&](ValueId input) { return constant_of(graph_[input]) != nullptr; };
+    require((count == 2 || count == 3) && std::ranges::all_of(node_.inputs, is_constant) && is_float(node_.type.format),
+            "it takes two or three constants, and gives floats");
+    const bool is_paired = unpack.codes == Format::I4Low || unpack.codes == Format::F4Low;
+    require(is_paired ? type(0).format == Format::U8
+                      : type(0).format == unpack.codes && (unpack.codes == Format::I8 || unpack.codes == Format::F8),
+            "the codes must be i8, f8, or pairs of four bits in u8");
+    require(is_float(type(1).format) || type(1).format == Format::U8, "the scales must be floats, or exponents in u8");
+    require(count == 2 || type(2) == TensorType{Format::I8, shape(1)}, "each scale needs one zero point, of i8");
     matrices();
-    const int64_t pairs = shape(0)[rank_ - 2];
+    const int64_t rows = shape(0)[rank_ - 2];
     const int64_t groups = shape(1)[rank_ - 2];
-    require(groups > 0 && pairs % groups == 0 && shape(1) == with_last_two(shape(0), groups, shape_.back()),
+    require(groups > 0 && rows % groups == 0 && shape(1) == with_last_two(shape(0), groups, shape_.back()),
             "there must be one scale for each group");
-    gives(with_last_two(shape(0), 2 * pairs, shape(0).back()));
+    gives(with_last_two(shape(0), is_paired ? 2 * rows : rows, shape(0).back()));
   }
 
   void operator()(const primitive::HostOp& call) const {

@@ -11,6 +11,7 @@ namespace tilecast {
 double format_rate(const Target& target, Format format) {
   if (format == Format::I8 || format == Format::U8) return target.engine.int8_rate;
   if (format == Format::F8) return target.engine.fp8_rate;
+  if (needs_unpacking(format)) return 0;
   return format == Format::F32 ? target.engine.f32_rate : 1;
 }
 
@@ -29,11 +30,13 @@ double mac_ns(const Target& target, const MacShape& shape, Format format) {
   return real(blocks) * std::max(stream_ns, refill_ns) + cycles_ns(target, real(engine.pipeline_cycles));
 }
 
-double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided,
-                 bool wide) {
+bool is_looked_up(const Target& target, Format format) { return format == Format::F8 && target.engine.fp8_rate == 0; }
+
+double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided, bool wide,
+                 bool looks_up) {
   const Target::Engine& engine = target.engine;
   const int64_t passes = ceil_div(rows * round_up(row_length, engine.vector_alignment), engine.vector_lanes);
-  const int64_t cycles = std::max(info_of(arithmetic).special ? engine.special_cycles : 1,  //
+  const int64_t cycles = std::max(info_of(arithmetic).special || looks_up ? engine.special_cycles : 1,  //
                                   strided ? engine.strided_cycles : 1);
   return cycles_ns(target, real(passes * cycles) / (wide ? engine.wide_vector_rate : 1) + real(engine.pipeline_cycles));
 }
@@ -54,7 +57,8 @@ double compute_ns(const Target& target, const TileOp& op) {
     return operand.strides[inner] != 0 && operand.strides[inner] != size_bytes(operand.format);
   };
   return vector_ns(target, element_count(std::span(op.extents).first(inner)), op.extents[inner], op.arithmetic,
-                   any_operand(is_strided), wide);
+                   any_operand(is_strided), wide,
+                   any_operand([&](const TileOperand& operand) { return is_looked_up(target, operand.format); }));
 }
 
 int64_t port_bytes(const Target& target, const TileOp& op) {

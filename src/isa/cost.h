@@ -28,8 +28,10 @@ double mac_ns(const Target& target, const MacShape& shape, Format format);
 
 // One pass of the vector unit over `rows` rows of `row_length` elements. It is `wide` if any operand in memory is.
 constexpr bool is_wide(Format format) { return size_bytes(format) > 2; }
-double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided,
-                 bool wide);
+// A chip without fp8 reads it through the function tables.
+bool is_looked_up(const Target& target, Format format);
+double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided, bool wide,
+                 bool looks_up = false);
 
 // A Mac, Map or Reduce.
 double compute_ns(const Target& target, const TileOp& op);

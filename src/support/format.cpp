@@ -10,9 +10,9 @@
 namespace tilecast {
 namespace {
 
-constexpr std::array<std::string_view, kFormatCount> kNames = {"f32", "f16",  "bf16", "dlf16", "f64",   "i8",
-                                                               "u8",  "i16",  "u16",  "i32",   "u32",   "i64",
-                                                               "u64", "bool", "f8",   "i4low", "i4high"};
+constexpr std::array<std::string_view, kFormatCount> kNames = {
+    "f32", "f16", "bf16", "dlf16", "f64", "i8",    "u8",     "i16",   "u16",    "i32",
+    "u32", "i64", "u64",  "bool",  "f8",  "i4low", "i4high", "f4low", "f4high", "e8m0"};
 constexpr int kDoubleFractionBits = 52;
 constexpr int kDoubleBias = 1023;
 
@@ -88,8 +88,35 @@ uint8_t narrow_f8(double value) {
   return static_cast<uint8_t>((std::signbit(value) ? kF8Sign : 0) | bits);
 }
 
-constexpr bool is_nibble(Format format) { return format == Format::I4Low || format == Format::I4High; }
-constexpr int nibble_shift(Format format) { return format == Format::I4High ? 4 : 0; }
+constexpr std::array<double, 8> kF4Magnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+constexpr int kF4Sign = 8;
+constexpr int kE8M0Bias = 127;
+constexpr int kE8M0Nan = 255;
+
+constexpr int half_shift(Format format) { return format == Format::I4High || format == Format::F4High ? 4 : 0; }
+
+double widen_f4(int code) { return (code & kF4Sign) != 0 ? -kF4Magnitudes[code & 7] : kF4Magnitudes[code & 7]; }
+
+int narrow_f4(double value) {
+  int code = 0;
+  while (code < 7) {
+    const double tie = (kF4Magnitudes[code] + kF4Magnitudes[code + 1]) / 2;
+    if (!(std::abs(value) > tie || (std::abs(value) == tie && code % 2 == 1))) break;
+    ++code;
+  }
+  return std::signbit(value) ? code | kF4Sign : code;
+}
+
+double widen_e8m0(uint8_t bits) {
+  return bits == kE8M0Nan ? std::numeric_limits<double>::quiet_NaN() : power_of_two(bits - kE8M0Bias);
+}
+
+uint8_t narrow_e8m0(double value) {
+  if (std::isnan(value)) return kE8M0Nan;
+  const double magnitude = std::clamp(std::abs(value), widen_e8m0(0), widen_e8m0(kE8M0Nan - 1));
+  const int exponent = std::ilogb(magnitude);
+  return static_cast<uint8_t>(exponent + kE8M0Bias + (magnitude >= 1.5 * power_of_two(exponent) ? 1 : 0));
+}
 
 template <typename T>
 T load(const std::byte* element) {
@@ -156,6 +183,7 @@ std::optional<Format> parse_format(std::string_view name) {
 std::string_view precision_name(Format format) {
   if (format == Format::I8) return "int8";
   if (format == Format::I4Low) return "int4";
+  if (format == Format::F4Low) return "fp4";
   return format == Format::F8 ? "fp8" : name_of(format);
 }
 
@@ -168,7 +196,8 @@ std::optional<Format> parse_precision(std::string_view name) {
 
 double largest_finite(Format format) {
   if (format == Format::F8) return kLargestF8;
-  if (is_nibble(format)) return 7;
+  if (is_half_byte(format)) return is_float(format) ? kF4Magnitudes.back() : 7;
+  if (format == Format::E8M0) return widen_e8m0(kE8M0Nan - 1);
   if (format == Format::F32) return std::numeric_limits<float>::max();
   if (format == Format::F64) return std::numeric_limits<double>::max();
   if (format == Format::Bool) return 1;
@@ -181,6 +210,8 @@ double read_float(Format format, const std::byte* element) {
   if (format == Format::F64) return load<double>(element);
   if (format == Format::U64) return static_cast<double>(load<uint64_t>(element));
   if (format == Format::F8) return widen_f8(load<uint8_t>(element));
+  if (format == Format::E8M0) return widen_e8m0(load<uint8_t>(element));
+  if (is_half_byte(format) && is_float(format)) return widen_f4(load<uint8_t>(element) >> half_shift(format));
   if (is_float(format)) return widen(layout_of(format), load<uint16_t>(element));
   return static_cast<double>(read_integer(format, element));
 }
@@ -188,7 +219,7 @@ double read_float(Format format, const std::byte* element) {
 int64_t read_integer(Format format, const std::byte* element) {
   if (is_float(format)) return saturate<int64_t>(read_float(format, element));
   if (format == Format::Bool) return load<uint8_t>(element) != 0 ? 1 : 0;
-  if (is_nibble(format)) return ((load<uint8_t>(element) >> nibble_shift(format) & 0xf) ^ 8) - 8;
+  if (is_half_byte(format)) return ((load<uint8_t>(element) >> half_shift(format) & 0xf) ^ 8) - 8;
   return with_integer_type(format, [element]<typename T>(T) { return static_cast<int64_t>(load<T>(element)); });
 }
 
@@ -197,7 +228,10 @@ void write_float(Format format, std::byte* element, double value) {
   if (format == Format::F64) return store(element, value);
   if (format == Format::Bool) return store(element, value != 0);
   if (format == Format::F8) return store(element, narrow_f8(value));
-  if (is_nibble(format)) return write_integer(format, element, std::clamp<int64_t>(saturate<int64_t>(value), -8, 7));
+  if (format == Format::E8M0) return store(element, narrow_e8m0(value));
+  if (is_half_byte(format) && is_float(format))
+    return store(element, static_cast<uint8_t>(narrow_f4(value) << half_shift(format)));
+  if (is_half_byte(format)) return write_integer(format, element, std::clamp<int64_t>(saturate<int64_t>(value), -8, 7));
   if (is_float(format)) return store(element, narrow(layout_of(format), value));
   with_integer_type(format, [=]<typename T>(T) { store(element, saturate<T>(value)); });
 }
@@ -205,8 +239,8 @@ void write_float(Format format, std::byte* element, double value) {
 void write_integer(Format format, std::byte* element, int64_t value) {
   if (format == Format::F64) return store(element, static_cast<double>(value));
   if (format == Format::Bool) return store(element, value != 0);
-  if (is_nibble(format)) return store(element, static_cast<uint8_t>((value & 0xf) << nibble_shift(format)));
   if (is_float(format)) return write_float(format, element, round_to_odd(value));
+  if (is_half_byte(format)) return store(element, static_cast<uint8_t>((value & 0xf) << half_shift(format)));
   with_integer_type(format, [=]<typename T>(T) { store(element, static_cast<T>(value)); });
 }
 

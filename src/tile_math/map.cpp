@@ -19,6 +19,9 @@ constexpr int64_t kTransposingColumns = 32;
 bool works_on_floats(const Tile& tile) {
   if (std::ranges::any_of(tile.value_formats(), is_float)) return true;
   // This gives the same result sooner, as long as the value is rounded at most once.
+  if (tile.arithmetic == Arithmetic::Sub && is_float(tile.formats[kResult])) {
+    return std::ranges::all_of(tile.value_formats(), [](Format format) { return size_bytes(format) == 1; });
+  }
   return tile.arithmetic == Arithmetic::Convert && is_float(tile.formats[kResult]) &&
          (size_bytes(tile.formats[kFirst]) <= 2 ||
           (tile.formats[kFirst] == Format::I32 && tile.formats[kResult] == Format::F32));

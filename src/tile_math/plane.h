@@ -43,10 +43,10 @@ inline Result float_plane(float* data, int64_t floats_per_row) {
 
 // The formats that SIMD code converts in registers: to and from fp32, or only to it.
 constexpr bool is_vector_format(Format format) {
-  return (is_float(format) && format != Format::F64) || format == Format::I8 || format == Format::U8;
+  return format <= Format::Dlf16 || format == Format::F8 || format == Format::I8 || format == Format::U8;
 }
 constexpr bool is_vector_source(Format format) {
-  return is_vector_format(format) || format == Format::I32 || format == Format::I4Low || format == Format::I4High;
+  return is_vector_format(format) || format == Format::I32 || is_half_byte(format);
 }
 
 template <typename T>

@@ -166,7 +166,7 @@ void note_formats(const OpGraph& graph, const Op& op, Format precision, Layer& l
   const Format format = kernel.core == Core::Mac ? mac_format(kernel.inputs[0].format, second) : precision;
   if (layer.precision && size_bytes(*layer.precision) <= size_bytes(format)) return;
   layer.precision = format == Format::U8 ? Format::I8 : format;
-  if (graph[op.inputs[1]].constant) layer.weights = kernel.unpacks() ? Format::I4Low : second;
+  if (graph[op.inputs[1]].constant) layer.weights = kernel.unpacks() ? kernel.codes : second;
 }
 
 Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members) {

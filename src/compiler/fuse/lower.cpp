@@ -135,7 +135,7 @@ bool fits_whole_rows(const Kernel& kernel, const ComputeLibrary& library) {
 }
 
 LoweredGraph lower(const Graph& graph, Format precision, const PreciseValues& precise, const ComputeLibrary& library) {
-  OpBuilder builder(graph, precision, precise);
+  OpBuilder builder(graph, precision, precise, library.target());
   HostSide host(builder, graph);
   Updates updates(builder, graph);
   lower_inputs(builder, host, graph);

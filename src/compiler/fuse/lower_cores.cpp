@@ -66,30 +66,47 @@ void add_dim(Access& access, int64_t size, int64_t stride, int axis) {
   if (size > 1 && stride != 0) access.dims.push_back({.size = size, .stride = stride, .axis = axis});
 }
 
+// The vector unit's lanes run along a group's bytes. Where those would leave half of them idle, they run across the
+// columns, which then have to be adjacent in memory.
+Shape order_for_unpacking(const Shape& codes, int64_t group_bytes, const Target& target) {
+  Shape order = natural_order(codes.size());
+  const bool fills_lanes = 2 * group_bytes > target.engine.vector_alignment;
+  if (fills_lanes || codes.back() < target.engine.vector_alignment) std::swap(order[order.size() - 2], order.back());
+  return order;
+}
+
 // Splits the kernel's last axis, its depth, as Kernel::unpacks says. `axes` are those of the unpacked weights.
 void add_packed_weights(OpBuilder& builder, Op& op, const Node& unpack, const AxisList& axes) {
   Kernel& kernel = *op.kernel();
-  const Stored bytes = builder.stored(unpack.inputs[0], memory_order(builder.view_of(unpack.inputs[0])));
-  const Stored scales = builder.stored(unpack.inputs[1], memory_order(builder.view_of(unpack.inputs[1])));
+  kernel.codes = std::get<primitive::Unpack>(unpack.primitive).codes;
   const int depth = kernel.rank() - 1;
-  const int64_t groups = scales.view.shape[axes.size() - 2];
-  const int64_t half = kernel.extents[depth] / groups / 2;
+  const int64_t groups = builder.view_of(unpack.inputs[1]).shape[axes.size() - 2];
+  const int64_t per_byte = is_half_byte(kernel.codes) ? 2 : 1;
+  const int64_t group_bytes = kernel.extents[depth] / groups / per_byte;
   kernel.extents[depth] = groups;
-  kernel.extents.insert(kernel.extents.end(), {2, half});
-  const auto split = [&](Access& access, int64_t halves) {
+  kernel.extents.insert(kernel.extents.end(), {per_byte, group_bytes});
+  const auto split = [&](Access& access, int64_t parts) {
     const auto dim = std::ranges::find(access.dims, depth, &Dim::axis);
     if (dim == access.dims.end()) return;
     const int64_t stride = dim->stride;
     access.dims.erase(dim);
-    add_dim(access, groups, stride * half * halves, depth);
-    add_dim(access, halves, stride * half, depth + 1);
-    add_dim(access, half, stride, depth + 2);
+    add_dim(access, groups, stride * group_bytes * parts, depth);
+    add_dim(access, parts, stride * group_bytes, depth + 1);
+    add_dim(access, group_bytes, stride, depth + 2);
   };
-  split(kernel.inputs[0], 2);
-  Access packed = builder.access(bytes, axes);
-  split(packed, 1);
-  builder.add_input(op, bytes.tensor, std::move(packed));
-  add_input(builder, op, scales, axes);
+  split(kernel.inputs[0], per_byte);
+
+  Shape order = order_for_unpacking(builder.view_of(unpack.inputs[0]).shape, group_bytes, builder.target());
+  // A convolution's filters are outermost, as those of other codes are.
+  if (order.back() != std::ssize(order) - 1 && axes.front() >= kernel.parallel_axes) {
+    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+  }
+  for (size_t at = 0; at < unpack.inputs.size(); ++at) {
+    const Stored stored = builder.stored(unpack.inputs[at], order);
+    Access access = builder.access(stored, axes);
+    if (at == 0) split(access, 1);
+    builder.add_input(op, stored.tensor, std::move(access));
+  }
 }
 
 bool is_packed(const Node& weights) { return std::holds_alternative<primitive::Unpack>(weights.primitive); }

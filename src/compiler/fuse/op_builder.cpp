@@ -26,10 +26,10 @@ Constant with_axes(const Constant& constant, const Shape& axes) {
 
 }  // namespace
 
-OpBuilder::OpBuilder(const Graph& graph, Format precision, const PreciseValues& precise)
+OpBuilder::OpBuilder(const Graph& graph, Format precision, const PreciseValues& precise, const Target& target)
     : source_(graph),
+      target_(target),
       precision_(precision),
-
       is_precise_(precise.find(graph)),
       formats_(choose_storage(graph, precision, is_precise_)),
       stored_(graph.nodes.size()) {}

@@ -25,8 +25,9 @@ struct Stored {
 
 class OpBuilder {
  public:
-  OpBuilder(const Graph& graph, Format precision, const PreciseValues& precise);
+  OpBuilder(const Graph& graph, Format precision, const PreciseValues& precise, const Target& target);
 
+  const Target& target() const { return target_; }
   // Later calls are for this node.
   void begin(ValueId value);
   void define(Stored stored);
@@ -62,6 +63,7 @@ class OpBuilder {
   TensorId rounded(TensorId tensor);
 
   const Graph& source_;
+  const Target& target_;
   Format precision_;
   std::vector<bool> is_precise_;
   std::vector<Format> formats_;

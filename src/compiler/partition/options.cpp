@@ -69,7 +69,9 @@ std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few)
     if (kernel.can_cut(axis) && kernel.extents[axis] > 1) axes.push_back(axis);
   }
   if (!few && (kernel.core == Core::Mac || kernel.core == Core::Reduce) && kernel.rank() > kernel.parallel_axes) {
-    const auto reduction = std::span(kernel.extents).subspan(kernel.parallel_axes);
+    auto reduction = std::span(kernel.extents).subspan(kernel.parallel_axes);
+    // Packed weights are shared out by whole groups.
+    if (kernel.unpacks()) reduction = reduction.first(reduction.size() - 2);
     axes.push_back(kernel.parallel_axes + static_cast<int>(std::ranges::max_element(reduction) - reduction.begin()));
   }
   for (size_t at = 0; at < axes.size(); ++at) {

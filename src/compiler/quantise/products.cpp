@@ -60,13 +60,32 @@ std::optional<Coding> coding_of(const Graph& graph, ValueId value) {
   return is_valid ? std::optional(coding) : std::nullopt;
 }
 
+// Bytes with one scale for a whole column need no unpacking where the tensor unit has their format.
+std::optional<Constant> column_scales(const Graph& graph, const Node& product) {
+  const Node& unpack = graph[product.inputs[1]];
+  if (is_half_byte(as<primitive::Unpack>(unpack)->codes) || unpack.inputs.size() > 2) return std::nullopt;
+  const Node& scales = graph[unpack.inputs[1]];
+  const Shape compact = compact_shape(*constant_of(scales));
+  const bool by_expert = is_any_of<primitive::GroupedMatMul>(product);
+  const int64_t distinct = compact.back() * (by_expert ? compact.front() : 1);
+  if (!is_float(scales.type.format) || element_count(compact) != distinct) return std::nullopt;
+  return with_view(*constant_of(scales), [&](const View& view) {
+    return by_expert ? View{{view.shape[0], view.shape[2]}, {view.strides[0], view.strides[2]}, view.offset}
+                     : View{{view.shape.back()}, {view.strides.back()}, view.offset};
+  });
+}
+
 std::optional<Product> product_at(const Graph& graph, ValueId value) {
   const Node& node = graph[value];
   const auto* conv = as<primitive::Conv>(node);
   const auto* grouped = as<primitive::GroupedMatMul>(node);
   if (grouped != nullptr ? grouped->is_scaled : !is_any_of<primitive::Conv, primitive::MatMul>(node))
     return std::nullopt;
-  std::optional<Constant> weights = weights_at(graph, node.inputs[1], kMostNodesBeforeWeights);
+  const Node& second = graph[node.inputs[1]];
+  const std::optional<Constant> own_scales =
+      is_any_of<primitive::Unpack>(second) ? column_scales(graph, node) : std::nullopt;
+  std::optional<Constant> weights = own_scales ? std::optional(*constant_of(graph[second.inputs[0]]))
+                                               : weights_at(graph, node.inputs[1], kMostNodesBeforeWeights);
   if (!weights || constant_of(graph[node.inputs[0]]) != nullptr) return std::nullopt;
   Shape shape = weights->view.shape;
   if (is_any_of<primitive::MatMul>(node)) {
@@ -79,7 +98,8 @@ std::optional<Product> product_at(const Graph& graph, ValueId value) {
   Product product{value, leading_part(*weights, shape), node.inputs[0]};
   while (picks_elements(graph[product.source])) product.source = graph[product.source].inputs[0];
   product.is_by_expert = grouped != nullptr;
-  if (!product.is_by_expert) product.own_coding = coding_of(graph, product.source);
+  product.own_scales = own_scales;
+  if (!product.is_by_expert && !own_scales) product.own_coding = coding_of(graph, product.source);
   const bool is_integer_model = node.type.format == Format::I32 && product.own_coding;
   return is_float(node.type.format) || is_integer_model ? std::optional(product) : std::nullopt;
 }

@@ -22,6 +22,8 @@ struct Product {
   ValueId source{};
   std::optional<Coding> own_coding;  // of the source, in a model that is quantised already
   bool is_by_expert = false;         // each index of the weights' first axis gets scales of its own
+  // If the weights are a checkpoint's codes already: their scales, [N] or for experts [E, N].
+  std::optional<Constant> own_scales;
 };
 
 std::vector<Product> find_products(const Graph& graph);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/optimise/optimise.h"
 #include "compiler/quantise/magnitudes.h"
 #include "graph/elements.h"
 #include "graph/rewriter.h"
@@ -31,12 +32,38 @@ bool fits_accumulator(const Graph& graph, const Product& product) {
   return (is_conv ? element_count(shape) / shape.back() : shape[shape.size() - 2]) <= kMostIntegerDepth;
 }
 
-// Weights that do not divide into groups take eight bits instead of four.
-Format storage_for(const Graph& graph, const Product& product, Format wanted) {
+// Weights that are spared, or do not divide into groups, take eight bits instead of four.
+Format storage_for(const Graph& graph, const Product& product, Format wanted, const Int4Recipe& recipe) {
   if (wanted != Format::I4Low) return wanted;
+  const Node& node = graph[product.value];
+  for (const int32_t layer : node.layers) {
+    const auto ends_name = [&](const std::string& ending) { return graph.layer_names[layer].ends_with(ending); };
+    if (std::ranges::any_of(recipe.spared, ends_name)) return Format::I8;
+  }
   const Shape& shape = product.weights.view.shape;
-  const auto* conv = as<primitive::Conv>(graph[product.value]);
-  return int4_group(shape[shape.size() - 2]) && (conv == nullptr || conv->groups == 1) ? wanted : Format::I8;
+  const auto* conv = as<primitive::Conv>(node);
+  const bool has_groups = int4_group(shape[shape.size() - 2], recipe.group).has_value();
+  return has_groups && (conv == nullptr || conv->groups == 1) ? wanted : Format::I8;
+}
+
+// What tells a product from the others in any graph of a model: its layer, and how many come before it there.
+std::map<ValueId, std::string> places_of(const Graph& graph) {
+  std::map<ValueId, std::string> places;
+  std::map<std::string, int> counts;
+  for (const Product& product : find_products(graph)) {
+    const std::vector<int32_t>& layers = graph[product.value].layers;
+    const std::string layer = layers.empty() ? "" : graph.layer_names[layers.front()];
+    places[product.value] = fmt::format("{} {}", layer, counts[layer]++);
+  }
+  return places;
+}
+
+std::set<ValueId> sources_without_codes(const std::vector<Product>& products) {
+  std::set<ValueId> sources;
+  for (const Product& product : products) {
+    if (!product.own_coding) sources.insert(product.source);
+  }
+  return sources;
 }
 
 Constant without_data(const Constant& weights) { return dense_constant(Format::F32, weights.view.shape, {}); }
@@ -91,26 +118,61 @@ bool Quantiser::choose(QuantisationPlan& plan, const Product& product, Format fo
   const bool needs_no_values = scaling == Scaling::ByRange && !timing_only_.empty();
   if (is_new) {
     const auto quantise = product.is_by_expert ? quantise_each : quantise_weights;
-    weights = quantise(needs_no_values ? without_data(product.weights) : product.weights, format, scaling);
+    weights = quantise(needs_no_values ? without_data(product.weights) : product.weights, format, scaling,
+                       options_.int4.group);
   }
   if (weights) plan.choices.emplace(product.value, QuantisationPlan::Choice{product, *weights, reads_codes});
   return weights.has_value();
 }
 
+// Codes that the tensor unit lacks stay as they are, for the vector unit to unpack.
+void Quantiser::choose_own_codes(QuantisationPlan& plan, const Product& product, bool has_codes) const {
+  const Format format = product.weights.source->format;
+  if (format_rate(target_, format) == 0) return;
+  plan.choices.emplace(product.value, QuantisationPlan::Choice{product,
+                                                               {product.weights, product.own_scales.value(), {}},
+                                                               has_codes && format == plan.activations});
+}
+
 std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::vector<Product>& products) {
-  std::set<ValueId> sources;
-  for (const Product& product : products) {
-    if (!product.own_coding) sources.insert(product.source);
+  const std::set<ValueId> sources = sources_without_codes(products);
+  if (sources.empty()) return {};
+  if (options_.calibration && !options_.timing_only && has_all_data(graph)) {
+    return options_.calibration_graph != nullptr ? borrow_scales(graph, products) : measure_scales(graph, products);
+  }
+  if (timing_only_.empty() && !options_.calibration && has_all_data(graph)) {
+    timing_only_ = fmt::format("it was compiled in {} without calibration data", precision_name(*activations_));
   }
   std::map<ValueId, double> scales;
-  if (sources.empty()) return scales;
-  if (!options_.calibration || options_.timing_only || !has_all_data(graph)) {
-    if (timing_only_.empty() && !options_.calibration && has_all_data(graph)) {
-      timing_only_ = fmt::format("it was compiled in {} without calibration data", precision_name(*activations_));
+  for (const ValueId source : sources) scales[source] = kUncalibratedScale;
+  return scales;
+}
+
+std::map<ValueId, double> Quantiser::borrow_scales(const Graph& graph, const std::vector<Product>& products) {
+  if (!scales_by_place_) {
+    const Graph calibrated = optimise(*options_.calibration_graph);
+    const std::vector<Product> all = find_products(calibrated);
+    const std::map<ValueId, double> measured = measure_scales(calibrated, all);
+    const std::map<ValueId, std::string> places = places_of(calibrated);
+    scales_by_place_.emplace();
+    for (const Product& product : all) {
+      if (measured.contains(product.source))
+        scales_by_place_->emplace(places.at(product.value), measured.at(product.source));
     }
-    for (const ValueId source : sources) scales[source] = kUncalibratedScale;
-    return scales;
   }
+  const std::map<ValueId, std::string> places = places_of(graph);
+  std::map<ValueId, double> scales;
+  for (const Product& product : products) {
+    const auto found = scales_by_place_->find(places.at(product.value));
+    if (found != scales_by_place_->end()) scales[product.source] = std::max(scales[product.source], found->second);
+  }
+  return scales;
+}
+
+std::map<ValueId, double> Quantiser::measure_scales(const Graph& graph, const std::vector<Product>& products) const {
+  const std::set<ValueId> sources = sources_without_codes(products);
+  std::map<ValueId, double> scales;
+  if (sources.empty()) return scales;
   std::vector<Magnitudes> seen(sources.size());
   const CompileOptions plain{.precision = float_precision(), .devices = options_.devices, .poll = options_.poll};
   options_.calibration(std::make_shared<const Executable>(compile_probe_(probe_of(graph, sources), target_, plain)),
@@ -149,9 +211,13 @@ Graph Quantiser::quantise(Graph optimised, const PreciseValues& precise) {
   for (const Product& product : rest) {
     const bool has_codes = activations_ && (product.own_coding || plan.scales.contains(product.source)) &&
                            fits_accumulator(graph, product);
+    if (product.own_scales) {
+      choose_own_codes(plan, product, has_codes);
+      continue;
+    }
     if (has_codes && choose(plan, product, plan.activations, Scaling::ByRange, true)) continue;
     if (options_.weights)
-      choose(plan, product, storage_for(graph, product, *options_.weights), Scaling::ByRange, false);
+      choose(plan, product, storage_for(graph, product, *options_.weights, options_.int4), Scaling::ByRange, false);
   }
   return plan.choices.empty() ? std::move(optimised) : apply_quantisation(graph, plan);
 }

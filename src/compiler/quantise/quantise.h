@@ -36,13 +36,17 @@ class Quantiser {
   };
 
   bool choose(QuantisationPlan& plan, const Product& product, Format format, Scaling scaling, bool reads_codes);
+  void choose_own_codes(QuantisationPlan& plan, const Product& product, bool has_codes) const;
   std::map<ValueId, double> calibrate(const Graph& graph, const std::vector<Product>& products);
+  std::map<ValueId, double> measure_scales(const Graph& graph, const std::vector<Product>& products) const;
+  std::map<ValueId, double> borrow_scales(const Graph& graph, const std::vector<Product>& products);
 
   const Target& target_;
   const CompileOptions& options_;
   Compiler compile_probe_;
   std::optional<Format> activations_;
   std::map<ConstantKey, Known> known_;
+  std::optional<std::map<std::string, double>> scales_by_place_;  // from the calibration graph
   std::string timing_only_;
 };
 

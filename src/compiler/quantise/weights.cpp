@@ -16,7 +16,6 @@
 namespace tilecast {
 namespace {
 
-constexpr int64_t kLargestGroup = 128;
 constexpr int64_t kSmallestGroup = 16;
 constexpr int64_t kBlockElements = 1 << 17;
 constexpr int64_t kLeastBlockColumns = 16;  // a cache line of each row
@@ -95,13 +94,13 @@ void pack_halves(std::span<const int8_t> codes, int64_t group, std::byte* packed
 // Works on the weights with their columns outermost, which is also how the results lie in memory.
 class ColumnQuantiser {
  public:
-  ColumnQuantiser(const Constant& weights, Format format, Scaling scaling)
+  ColumnQuantiser(const Constant& weights, Format format, Scaling scaling, int64_t largest_group)
       : format_(format), scaling_(scaling), order_(axis_range(-1, std::ssize(weights.view.shape) - 1)) {
     order_[0] = std::ssize(order_) - 1;
     by_column_ = with_view(weights, [&](const View& view) { return view.transposed(order_); });
     columns_ = shape()[0];
     rows_ = element_count(shape()) / columns_;
-    group_ = is_packed() ? int4_group(shape().back()).value() : rows_;
+    group_ = is_packed() ? int4_group(shape().back(), largest_group).value() : rows_;
   }
 
   bool fill() {
@@ -176,26 +175,28 @@ class ColumnQuantiser {
 
 }  // namespace
 
-std::optional<int64_t> int4_group(int64_t depth) {
-  for (int64_t group = kLargestGroup; group >= kSmallestGroup; group -= 2) {
+std::optional<int64_t> int4_group(int64_t depth, int64_t largest) {
+  for (int64_t group = largest / 2 * 2; group >= kSmallestGroup; group -= 2) {
     if (depth % group == 0) return group;
   }
   return std::nullopt;
 }
 
-std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling) {
+std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling,
+                                                 int64_t largest_group) {
   if (weights.view.shape.size() > kMaxAxes) return std::nullopt;
-  ColumnQuantiser quantiser(weights, format, scaling);
+  ColumnQuantiser quantiser(weights, format, scaling, largest_group);
   if (has_data(weights) && !quantiser.fill()) return std::nullopt;
   return quantiser.take();
 }
 
-std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling) {
+std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling,
+                                              int64_t largest_group) {
   std::vector<Constant> codes;
   std::vector<Constant> scales;
   std::vector<Constant> sums;
   for (int64_t index = 0; index < weights.view.shape[0]; ++index) {
-    std::optional<QuantisedWeights> own = quantise_weights(part_at(weights, index), format, scaling);
+    std::optional<QuantisedWeights> own = quantise_weights(part_at(weights, index), format, scaling, largest_group);
     if (!own) return std::nullopt;
     codes.push_back(std::move(own->codes));
     scales.push_back(std::move(own->scales));

@@ -21,11 +21,13 @@ struct QuantisedWeights {
 };
 
 // How many rows share a scale in four bits. Empty if no useful number divides `depth`.
-std::optional<int64_t> int4_group(int64_t depth);
+std::optional<int64_t> int4_group(int64_t depth, int64_t largest);
 
 // `format` is I8, F8 or I4Low. Empty if a weight is not finite, or the weights are not what `scaling` says.
-std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling);
+std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling,
+                                                 int64_t largest_group);
 // The same for each matrix of [E, K, N] on its own. Every result gains that first axis.
-std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling);
+std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling,
+                                              int64_t largest_group);
 
 }  // namespace tilecast

@@ -65,6 +65,10 @@ HWY_INLINE void with_source_format(Format format, const Body& body) {
       return body(std::integral_constant<Format, Format::I4Low>());
     case Format::I4High:
       return body(std::integral_constant<Format, Format::I4High>());
+    case Format::F4Low:
+      return body(std::integral_constant<Format, Format::F4Low>());
+    case Format::F4High:
+      return body(std::integral_constant<Format, Format::F4High>());
     default:
       return with_format(format, body);
   }
@@ -129,6 +133,15 @@ HWY_INLINE hn::Vec<D> decode_byte(D d, Ints<D> codes) {
     return hn::ConvertTo(d, hn::ShiftRight<28>(codes));
   } else if constexpr (kFormat == Format::I4Low) {
     return hn::ConvertTo(d, hn::ShiftRight<28>(hn::ShiftLeft<4>(codes)));
+  } else if constexpr (kFormat == Format::F4Low) {
+    return decode_byte<Format::F4High>(d, hn::ShiftLeft<4>(codes));
+  } else if constexpr (kFormat == Format::F4High) {
+    // As for f16.
+    const auto bits = hn::And(hn::ShiftRight<6>(codes), hn::Set(di, 0x01C00000));
+    const auto normal = hn::BitCast(d, hn::Add(bits, hn::Set(di, (127 - 1) << 23)));
+    const auto least = hn::Set(d, 1.0f);
+    const auto magnitude = hn::IfThenElse(hn::Lt(normal, least), hn::Sub(hn::Add(normal, normal), least), normal);
+    return hn::CopySignToAbs(magnitude, hn::BitCast(d, codes));
   } else {
     // As for f16.
     const auto bits = hn::And(hn::ShiftRight<4>(codes), hn::Set(di, 0x07F00000));

@@ -18,8 +18,9 @@ void expect_numbered(std::initializer_list<Enum> values, size_t count) {
 
 TEST(StoredNumbers, OfFormats) {
   using enum Format;
-  expect_numbered({F32, F16, Bf16, Dlf16, F64, I8, U8, I16, U16, I32, U32, I64, U64, Bool, F8, I4Low, I4High},
-                  kFormatCount);
+  expect_numbered(
+      {F32, F16, Bf16, Dlf16, F64, I8, U8, I16, U16, I32, U32, I64, U64, Bool, F8, I4Low, I4High, F4Low, F4High, E8M0},
+      kFormatCount);
 }
 
 TEST(StoredNumbers, OfArithmetic) {

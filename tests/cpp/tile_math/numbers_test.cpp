@@ -94,7 +94,8 @@ INSTANTIATE_TEST_SUITE_P(TileMath, ShortFloat, testing::Values(Format::F16, Form
 TEST(TileMath, EveryByteWidensExactlyInEveryLayout) {
   std::vector<uint8_t> codes(32 * 256);
   for (size_t at = 0; at < codes.size(); ++at) codes[at] = static_cast<uint8_t>(at + at / 256);
-  for (const Format format : {Format::I8, Format::U8, Format::F8, Format::I4Low, Format::I4High}) {
+  for (const Format format : {Format::I8, Format::U8, Format::F8, Format::I4Low, Format::I4High, Format::F4Low,
+                              Format::F4High, Format::E8M0}) {
     TileCase tile = map_of(Arithmetic::Convert, format, codes, Format::F32);
     expect_exact_conversion(tile);
     tile.op.rank = 2;
