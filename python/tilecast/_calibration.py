@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,17 @@ from tilecast._inputs import arguments_of, arrays_for, bind_inputs
 
 Samples = Iterable[Any]
 Observer = Callable[[int, NDArray[Any]], None]
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """One graph that is calibrated for all of a model's entries, whose layers have the same names."""
+
+    make_graph: Callable[[], _core.Graph]
+    samples_for: Callable[[Sequence[Port]], Samples]
+
+    def calibrate(self, probe: _core.Executable, observe: Observer) -> None:
+        calibration_on(self.samples_for(Executable(probe).inputs), is_shared=False)(probe, observe)
 
 
 def check_samples(samples: Samples) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
-from tilecast._calibration import Samples, calibration_on, check_samples
+from tilecast._calibration import Samples, StandIn, calibration_on, check_samples
 from tilecast._decisions import read_decisions
 from tilecast._executable import Executable
 from tilecast._frontends import import_model
@@ -137,6 +137,8 @@ def compile_graph(
     decisions: PathLike | None = None,
     timing_only: bool = False,
     shares_samples: bool = False,
+    stand_in: StandIn | None = None,
+    int4: _core.Int4Recipe | None = None,
     without: Iterable[str] = (),
 ) -> Executable:
     """Checks the options before it makes the graph, which is slower."""
@@ -167,11 +169,13 @@ def compile_graph(
             enabled,
             timing_only,
             weights,
-            calibrate,
+            calibrate if stand_in is None else stand_in.calibrate,
             HOST_USES[host],
             IO_PLACES[io],
             given,
             taken,
+            None if stand_in is None else stand_in.make_graph().optimised(),
+            int4,
         ),
         taken,
     )

@@ -41,6 +41,7 @@ class Blocks:
         self.tokens = sequences * queries
         self.max_len = max_len
         self.parameters: dict[str, int] = {}  # of each tensor that was read
+        self.keeps_all_tokens = False  # for calibration, whose head must see more than the last
         self._weights = weights
         self._inputs: dict[str, Value] = {}
         self._angles: dict[Rotary, Value] = {}
@@ -66,16 +67,25 @@ class Blocks:
         return self.builder.literal(self._weights.stored(name, shape), np.float32)
 
     def matrix(self, name: str, outputs: int, inputs: int, part: slice = WHOLE, *, inputs_first: bool = False) -> Value:
-        """The linear layer `name` as [inputs, a part of its outputs]. `inputs_first` says that it is stored so."""
+        """The linear layer `name`, wide, as [inputs, a part of its outputs]. `inputs_first` says it is stored so."""
         if inputs_first:
             return part_of(self.weight(f"{name}.weight", inputs, outputs), part)
         return part_of(self.weight(f"{name}.weight", outputs, inputs).transpose([1, 0]), part)
 
     def matrices(self, stack: Stack, experts: int, inputs: int) -> Value:
         """[experts, inputs, outputs]."""
+        outputs = len(range(stack.fused_outputs)[stack.part])
+        if packed := self._weights.packed_apart(stack.apart, [experts, outputs, inputs]):
+            self._count(stack.apart, [experts, outputs, inputs])
+            return packed.weights(self.builder)
         if self._weights.has(f"{stack.apart.format(0)}.weight"):
-            outputs = len(range(stack.fused_outputs)[stack.part])
             return _core.stack([self.matrix(stack.apart.format(each), outputs, inputs) for each in range(experts)])
+        shape = [experts, stack.fused_outputs, inputs]
+        if packed := self._weights.packed_fused(
+            stack.fused, stack.apart.format(0), shape, inputs_first=stack.inputs_first
+        ):
+            self._count(stack.fused, shape)
+            return part_of(packed.weights(self.builder), stack.part)
         if stack.inputs_first:
             return part_of(self.weight(stack.fused, experts, inputs, stack.fused_outputs), stack.part)
         return part_of(self.weight(stack.fused, experts, stack.fused_outputs, inputs).transpose([0, 2, 1]), stack.part)
@@ -85,7 +95,12 @@ class Blocks:
     ) -> Value:
         """A fused layer is best taken a `part` at a time, so that each is sharded as its readers are."""
         self.builder.set_layer(name)
-        product = x.matmul(self.matrix(name, outputs, x.extent(-1), part, inputs_first=inputs_first))
+        inputs = x.extent(-1)
+        if packed := self._weights.packed(name, outputs, inputs, inputs_first=inputs_first):
+            self._count(f"{name}.weight", [outputs, inputs])
+            product = packed.arranged(self.builder, x).matmul(part_of(packed.weights(self.builder), part))
+        else:
+            product = x.matmul(self.matrix(name, outputs, inputs, part, inputs_first=inputs_first))
         return product + part_of(self.weight(f"{name}.bias", outputs), part) if bias else product
 
     def embed(self, name: str, vocabulary: int, width: int, part: slice = WHOLE) -> Value:
@@ -103,7 +118,7 @@ class Blocks:
     def last_tokens(self, x: Value) -> Value:
         """One row for each sequence."""
         self.builder.set_layer("last_tokens")
-        return x.gather(self.input("last_rows", [self.sequences])) if self.queries > 1 else x
+        return x if self.queries == 1 or self.keeps_all_tokens else x.gather(self.input("last_rows", [self.sequences]))
 
     def _table_rows(self, rotary: Rotary) -> Value:
         self.builder.set_layer("model.rotary_emb")

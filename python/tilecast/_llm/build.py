@@ -4,8 +4,8 @@ import json
 import math
 import reprlib
 import warnings
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,13 @@ from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
 from tilecast._files import read_json
 from tilecast._llm.cache import KV_PRECISIONS
+from tilecast._llm.calibration import read_texts, stand_in_for
 from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
 from tilecast._llm.progress import progress_bar
+from tilecast._llm.quantised.schemes import read_quantisation
 from tilecast._llm.sizes import Sizes, ring_rows
 from tilecast._llm.source import open_source
 from tilecast._llm.text import Tokenizer
@@ -32,6 +34,8 @@ _MAX_CHUNK = 4096
 _DEFAULT_BLOCK_SIZE = 128
 _DEFAULT_CHUNKS = 128, 1024  # a shorter prompt pays for a whole one
 _LEAST_TOKENS_PER_ENGINE = 8
+# Rounding hurts most in these two layers, and the first is small.
+_INT4 = _core.Int4Recipe(group=32, spared=["v_proj", "lm_head"])
 
 
 def build(
@@ -47,6 +51,7 @@ def build(
     block_size: int | None,
     decode_batches: Sequence[int] | None,
     kv_precision: str | None,
+    calibration: Iterable[Any] | None,
     timing_only: bool,
 ) -> Executable:
     """The arguments are those of `LLM`."""
@@ -61,6 +66,9 @@ def build(
     files = open_source(checked_path("source", source))
     settings = read_json(files.config)
     description = describe(settings)
+    quantisation = read_quantisation(settings, description.own_name)
+    if quantisation is not None and kv_precision is None:
+        description = replace(description, notes=description.notes + quantisation.notes)
     if description.longest is not None and max_len > description.longest:
         warnings.warn(
             f"max_len={max_len} is cut to the {description.longest} positions that the model has", stacklevel=4
@@ -73,11 +81,12 @@ def build(
     )
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
+    tokenizer = Tokenizer.read(files) if tensors else None
     metadata = {
         "name": files.model_name,
         "ports": sizes.VERSION,
         "sizes": asdict(sizes),
-        "tokenizer": asdict(Tokenizer.read(files)) if tensors else {},
+        "tokenizer": asdict(tokenizer) if tokenizer else {},
         "end_tokens": token_list(generation, "eos_token_id"),
         "token_rules": asdict(TokenRules.read(generation)),
         "positions": description.positions,
@@ -89,11 +98,24 @@ def build(
         warnings.warn(note, stacklevel=4)
 
     def make_module() -> _core.Module:
-        module, metadata["parameters"] = build_decoder(description, sizes, tensors, kv_precision)
+        module, metadata["parameters"] = build_decoder(description, sizes, tensors, kv_precision, quantisation)
         return module
 
+    def prefill_of(window: int) -> _core.Graph:
+        one = replace(sizes, batch=1, chunk=window, smaller_batches=())
+        return build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True).module.graph(PREFILL)
+
+    stand_in = None
+    if calibration is not None:
+        if tokenizer is None:
+            raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
+        texts = read_texts("calibration", calibration, tokenizer, description.vocabulary)
+        stand_in = stand_in_for(texts, max_len, prefill_of)
+
     with progress_bar("Compiling"):
-        executable = compile_graph(make_module, chip, precision=precision, weights=weights, devices=devices)
+        executable = compile_graph(
+            make_module, chip, precision=precision, weights=weights, devices=devices, stand_in=stand_in, int4=_INT4
+        )
     executable._core.metadata = json.dumps({"llm": metadata})
     return executable
 

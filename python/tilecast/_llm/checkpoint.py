@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._errors import FileError, UnsupportedError
+from tilecast._errors import FileError, ModelError, UnsupportedError
 from tilecast._files import parse_json, reading
 from tilecast._frontends.files import map_file
 from tilecast._llm.source import Source
@@ -18,7 +19,19 @@ from tilecast._llm.source import Source
 _SINGLE = "model.safetensors"
 _INDEX_SUFFIX = ".index.json"
 _ADAPTER = "adapter_config.json"
-_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+FLOATS = ("F64", "F32", "F16", "BF16")
+_TYPES: dict[str, Any] = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E8M0": np.uint8,
+    "I8": np.int8,
+    "U8": np.uint8,
+    "I32": np.int32,
+    "I64": np.int64,
+}
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000
 
@@ -30,16 +43,22 @@ class StoredTensor:
     shape: list[int]
     data: NDArray[np.uint8]
 
-    @property
-    def float_dtype(self) -> np.dtype[Any]:
-        if self.stored_as not in _FLOATS:
+    def array(self, types: Sequence[str], shape: Sequence[int], *, is_exact: bool = True) -> NDArray[Any]:
+        """Refuses another type or shape. Unless `is_exact`, axes of one element may be missing."""
+        if self.stored_as not in types:
             raise UnsupportedError(
-                f"the tensor {self.name!r} is stored as {self.stored_as}; give a checkpoint in {', '.join(_FLOATS)}"
+                f"the tensor {self.name!r} is stored as {self.stored_as}; give a checkpoint with it in "
+                f"{', '.join(types)}, or one whose quantization_config describes it"
             )
-        return np.dtype(_FLOATS[self.stored_as])
+        has_long_axes = [size for size in self.shape if size != 1] == [size for size in shape if size != 1]
+        if self.shape != list(shape) and (is_exact or not has_long_axes):
+            raise ModelError(
+                f"the checkpoint's tensor '{self.name}' is {self.shape}, but its config.json calls for {list(shape)}"
+            )
+        return np.reshape(self.data.view(np.dtype(_TYPES[self.stored_as])), shape)
 
     def equals(self, other: "StoredTensor") -> bool:
-        mine, theirs = (each.data.view(each.float_dtype) for each in (self, other))
+        mine, theirs = (each.array(FLOATS, each.shape) for each in (self, other))
         if self.stored_as == other.stored_as:
             return self.shape == other.shape and np.array_equal(self.data, other.data)
         return self.shape == other.shape and np.array_equal(mine.astype(np.float32), theirs.astype(np.float32))
@@ -99,6 +118,6 @@ def _tensor(name: str, record: dict[str, Any], data: NDArray[np.uint8]) -> Store
     stored_as, shape, (start, end) = record["dtype"], record["shape"], record["data_offsets"]
     if not all(isinstance(size, int) and size >= 0 for size in (*shape, start, end)) or end > len(data):
         raise ValueError(f"{name!r} reaches past its end")
-    if stored_as in _FLOATS and end - start != math.prod(shape) * np.dtype(_FLOATS[stored_as]).itemsize:
+    if stored_as in _TYPES and end - start != math.prod(shape) * np.dtype(_TYPES[stored_as]).itemsize:
         raise ValueError(f"the bytes of {name!r} do not match its shape")
     return StoredTensor(name, stored_as, shape, data[start:end])

@@ -8,6 +8,7 @@ from tilecast._llm.blocks import Blocks
 from tilecast._llm.cache import Cache
 from tilecast._llm.checkpoint import StoredTensor
 from tilecast._llm.description import Description
+from tilecast._llm.quantised.schemes import Quantisation
 from tilecast._llm.sizes import Sizes
 from tilecast._llm.weights import Weights
 
@@ -18,16 +19,24 @@ class Built(NamedTuple):
 
 
 def build_decoder(
-    description: Description, sizes: Sizes, tensors: Mapping[str, StoredTensor] | None, kv_precision: str | None = None
+    description: Description,
+    sizes: Sizes,
+    tensors: Mapping[str, StoredTensor] | None,
+    kv_precision: str | None = None,
+    quantisation: Quantisation | None = None,
+    *,
+    keeps_all_tokens: bool = False,
 ) -> Built:
     """Without tensors, the model can only be timed."""
-    weights = Weights(None if tensors is None else {description.own_name(key): each for key, each in tensors.items()})
+    renamed = None if tensors is None else {description.own_name(key): each for key, each in tensors.items()}
+    weights = Weights(renamed, quantisation)
     for tie in description.ties:
         weights.tie(*tie)
     graphs = []
     parameters: dict[str, int] = {}
     for name, sequences, queries in sizes.entries:
         blocks = Blocks(weights, sequences, queries, sizes.max_len)
+        blocks.keeps_all_tokens = keeps_all_tokens
         cache = Cache(blocks, sizes, description.window, kv_precision)
         blocks.builder.output("logits", description.logits(blocks, cache))
         graphs.append((name, blocks.builder.finish()))

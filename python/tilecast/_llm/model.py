@@ -6,7 +6,7 @@ import json
 import reprlib
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -45,11 +45,12 @@ class LLM:
         batch: How many sequences run at once.
         max_len: The most tokens in a sequence: its prompt and the new ones.
         precision: As for `tilecast.compile`. By default, the chip's own 16-bit type.
-        weights: "int8", "int4" or "fp8", to store the matrices narrow, the output head included.
+        weights: "int8", "int4" or "fp8", to store narrow the matrices that the checkpoint has wide.
         chunk: How many tokens of a prompt one prefill call takes. None chooses by chip, as the commands do.
         block_size: How many tokens a block of the cache holds. By default 128.
         decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
         kv_precision: "fp8" or "int8", to store the cache narrow.
+        calibration: Texts, or any other prompts, from which the precisions "int8" and "fp8" take their scales.
         timing_only: Reads the config alone, even if there are weights.
     """
 
@@ -68,6 +69,7 @@ class LLM:
         block_size: int | None = None,
         decode_batches: Sequence[int] | None = None,
         kv_precision: str | None = None,
+        calibration: Iterable[Any] | None = None,
         timing_only: bool = False,
     ) -> None:
         executable = build(
@@ -82,6 +84,7 @@ class LLM:
             block_size=block_size,
             decode_batches=decode_batches,
             kv_precision=kv_precision,
+            calibration=calibration,
             timing_only=timing_only,
         )
         self._adopt(executable)
@@ -143,10 +146,11 @@ class LLM:
             return_logits: Returns (results, logits of prompts x steps x vocabulary), with NaN after a sequence's end.
             use_generation_config: Follows the checkpoint's repetition penalty, banned tokens and least length.
         """
-        if self._executable.precision in NARROW_PRECISIONS:
+        if self._executable.precision in NARROW_PRECISIONS and self._executable._core.timing_only:
             raise InputError(
                 f"a language model in {self._executable.precision} has no calibration data, so it can be timed but "
-                f"cannot generate. Use weights={self._executable.precision!r} instead"
+                f"cannot generate. Give calibration=[texts] (--calibration FILE), or use "
+                f"weights={self._executable.precision!r} instead"
             )
         if self._executable._core.timing_only:
             raise InputError(

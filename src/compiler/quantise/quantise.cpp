@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/optimise/optimise.h"
 #include "compiler/quantise/magnitudes.h"
 #include "graph/elements.h"
 #include "graph/rewriter.h"
@@ -20,7 +19,7 @@ constexpr double kUncalibratedScale = 1.0 / 16;
 constexpr int64_t kMostIntegerDepth = INT32_MAX / (UINT8_MAX * -INT8_MIN);
 
 void check_target_has(const Target& target, std::optional<Format> format, std::string_view option) {
-  if (!format || format_rate(target, *format) > 0) return;
+  if (!format || needs_unpacking(*format) || format_rate(target, *format) > 0) return;
   const std::string_view name = precision_name(*format);
   fail(ErrorKind::Unsupported, "{0} is {1}, but {2} has no {1} (engine.{1}_rate is 0). Choose another format or target",
        option, name, printable(target.name));
@@ -150,7 +149,7 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
 
 std::map<ValueId, double> Quantiser::borrow_scales(const Graph& graph, const std::vector<Product>& products) {
   if (!scales_by_place_) {
-    const Graph calibrated = optimise(*options_.calibration_graph);
+    const Graph& calibrated = *options_.calibration_graph;
     const std::vector<Product> all = find_products(calibrated);
     const std::map<ValueId, double> measured = measure_scales(calibrated, all);
     const std::map<ValueId, std::string> places = places_of(calibrated);

@@ -1,0 +1,1 @@
+"""Checkpoints whose matrices are stored as narrow codes. docs/precision.md lists the formats."""
