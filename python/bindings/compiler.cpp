@@ -70,7 +70,7 @@ void bind_compiler(nb::module_& module) {
       .def_rw("prefetch", &Optimisations::prefetch);
 
   nb::class_<Int4Recipe>(module, "Int4Recipe")
-      .def(nb::init<int64_t, std::vector<std::string>>(), "group"_a, "spared"_a);
+      .def(nb::init<int64_t, bool, std::vector<std::string>>(), "group"_a, "is_fitted"_a, "spared"_a);
 
   nb::class_<Module>(module, "Module")
       .def_prop_ro("entry_count", [](const Module& self) { return self.entries.size(); })

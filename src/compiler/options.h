@@ -42,6 +42,7 @@ using Calibration = std::function<void(const std::shared_ptr<const Executable>& 
 // How weights are rounded to four bits.
 struct Int4Recipe {
   int64_t group = 128;              // the most inputs that share a scale
+  bool is_fitted = false;           // each group also gets a zero point, and the scale that loses least
   std::vector<std::string> spared;  // layers whose names end in one of these take eight bits
 };
 

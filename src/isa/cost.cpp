@@ -11,7 +11,7 @@ namespace tilecast {
 double format_rate(const Target& target, Format format) {
   if (format == Format::I8 || format == Format::U8) return target.engine.int8_rate;
   if (format == Format::F8) return target.engine.fp8_rate;
-  if (needs_unpacking(format)) return 0;
+  if (is_float(format) && needs_unpacking(format)) return 0;
   return format == Format::F32 ? target.engine.f32_rate : 1;
 }
 

@@ -34,8 +34,8 @@ _MAX_CHUNK = 4096
 _DEFAULT_BLOCK_SIZE = 128
 _DEFAULT_CHUNKS = 128, 1024  # a shorter prompt pays for a whole one
 _LEAST_TOKENS_PER_ENGINE = 8
-# Rounding hurts most in these two layers, and the first is small.
-_INT4 = _core.Int4Recipe(group=32, spared=["v_proj", "lm_head"])
+# The values' projection is small, and rounding hurts it most.
+_INT4 = _core.Int4Recipe(group=32, is_fitted=True, spared=["v_proj"])
 
 
 def build(
@@ -103,7 +103,8 @@ def build(
 
     def prefill_of(window: int) -> _core.Graph:
         one = replace(sizes, batch=1, chunk=window, smaller_batches=())
-        return build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True).module.graph(PREFILL)
+        module, _ = build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True)
+        return module.graph([name for name, _, _ in one.entries].index("prefill"))
 
     stand_in = None
     if calibration is not None:

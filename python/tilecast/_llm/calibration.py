@@ -43,7 +43,7 @@ def stand_in_for(texts: Sequence[Sequence[int]], max_len: int, make_graph: Calla
             for start in range(0, len(text), window):
                 # A last window overlaps the one before it, and a short text repeats.
                 tokens = np.resize(text[max(min(start, len(text) - window), 0) :][:window], window)
-                known = {"tokens": tokens, "positions": np.arange(window), "totals": window, "counts": window}
+                known = {"tokens": tokens, "positions": np.arange(window), "totals": window, "last_rows": window - 1}
                 yield {port.name: np.full(port.shape, known.get(port.name, 0), port.dtype) for port in ports}
 
     return StandIn(lambda: make_graph(window), samples_for)

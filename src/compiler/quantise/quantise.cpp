@@ -19,7 +19,7 @@ constexpr double kUncalibratedScale = 1.0 / 16;
 constexpr int64_t kMostIntegerDepth = INT32_MAX / (UINT8_MAX * -INT8_MIN);
 
 void check_target_has(const Target& target, std::optional<Format> format, std::string_view option) {
-  if (!format || needs_unpacking(*format) || format_rate(target, *format) > 0) return;
+  if (!format || format_rate(target, *format) > 0) return;
   const std::string_view name = precision_name(*format);
   fail(ErrorKind::Unsupported, "{0} is {1}, but {2} has no {1} (engine.{1}_rate is 0). Choose another format or target",
        option, name, printable(target.name));
@@ -117,8 +117,8 @@ bool Quantiser::choose(QuantisationPlan& plan, const Product& product, Format fo
   const bool needs_no_values = scaling == Scaling::ByRange && !timing_only_.empty();
   if (is_new) {
     const auto quantise = product.is_by_expert ? quantise_each : quantise_weights;
-    weights = quantise(needs_no_values ? without_data(product.weights) : product.weights, format, scaling,
-                       options_.int4.group);
+    weights =
+        quantise(needs_no_values ? without_data(product.weights) : product.weights, format, scaling, options_.int4);
   }
   if (weights) plan.choices.emplace(product.value, QuantisationPlan::Choice{product, *weights, reads_codes});
   return weights.has_value();

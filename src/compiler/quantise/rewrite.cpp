@@ -166,7 +166,9 @@ class QuantisingRule {
     };
     const ValueId codes = literal(weights.codes, weights.codes.source->format);
     if (!is_packed(weights)) return {builder, codes};
-    return {builder, builder.add(primitive::Unpack{}, {codes, literal(weights.scales, wanted.format)}, wanted)};
+    std::vector<ValueId> operands = {codes, literal(weights.scales, wanted.format)};
+    if (weights.zero_points) operands.push_back(literal(*weights.zero_points, Format::I8));
+    return {builder, builder.add(primitive::Unpack{}, std::move(operands), wanted)};
   }
 
   static bool is_packed(const QuantisedWeights& weights) { return weights.codes.source->format == Format::U8; }

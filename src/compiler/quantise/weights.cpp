@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "compiler/ir/convert_constant.h"
+#include "compiler/quantise/fit_group.h"
 #include "graph/elements.h"
 #include "graph/stack.h"
 #include "graph/value.h"
@@ -94,18 +95,20 @@ void pack_halves(std::span<const int8_t> codes, int64_t group, std::byte* packed
 // Works on the weights with their columns outermost, which is also how the results lie in memory.
 class ColumnQuantiser {
  public:
-  ColumnQuantiser(const Constant& weights, Format format, Scaling scaling, int64_t largest_group)
+  ColumnQuantiser(const Constant& weights, Format format, Scaling scaling, const Int4Recipe& recipe)
       : format_(format), scaling_(scaling), order_(axis_range(-1, std::ssize(weights.view.shape) - 1)) {
     order_[0] = std::ssize(order_) - 1;
     by_column_ = with_view(weights, [&](const View& view) { return view.transposed(order_); });
     columns_ = shape()[0];
     rows_ = element_count(shape()) / columns_;
-    group_ = is_packed() ? int4_group(shape().back(), largest_group).value() : rows_;
+    group_ = is_packed() ? int4_group(shape().back(), recipe.group).value() : rows_;
+    is_fitted_ = is_packed() && recipe.is_fitted;
   }
 
   bool fill() {
     codes_.resize(columns_ * rows_ / (is_packed() ? 2 : 1));
     scales_.resize(columns_ * rows_ / group_ * sizeof(float));
+    if (is_fitted_) zero_points_.resize(columns_ * rows_ / group_);
     sums_.resize(columns_ * sizeof(int32_t));
     const int64_t block = std::max(kLeastBlockColumns, kBlockElements / rows_);
     const int64_t blocks = ceil_div(columns_, block);
@@ -118,8 +121,10 @@ class ColumnQuantiser {
 
   QuantisedWeights take() {
     const Constant sums = dense_constant(Format::I32, {columns_}, Bytes::own(std::move(sums_)));
-    if (is_packed())
-      return {in_rows(Format::U8, 2, std::move(codes_)), in_rows(Format::F32, group_, std::move(scales_)), sums};
+    if (is_packed()) {
+      return {in_rows(Format::U8, 2, std::move(codes_)), in_rows(Format::F32, group_, std::move(scales_)), sums,
+              is_fitted_ ? std::optional(in_rows(Format::I8, group_, std::move(zero_points_))) : std::nullopt};
+    }
     return {in_rows(format_, 1, std::move(codes_)),
             dense_constant(Format::F32, {columns_}, Bytes::own(std::move(scales_))), sums};
   }
@@ -144,7 +149,14 @@ class ColumnQuantiser {
       const std::span<float> group = std::span(floats).subspan(start, group_);
       const std::optional<float> scale = choose_scale(group, format_, scaling_);
       if (!scale) return false;
-      elements_of<float>(scales_)[(first * rows_ + start) / group_] = *scale;
+      const int64_t at = (first * rows_ + start) / group_;
+      if (is_fitted_) {
+        const GroupFit fit = fit_group(group);
+        elements_of<float>(scales_)[at] = fit.scale;
+        elements_of<int8_t>(zero_points_)[at] = fit.zero_point;
+        continue;
+      }
+      elements_of<float>(scales_)[at] = *scale;
       for (const float reciprocal = 1 / *scale; float& value : group) value *= reciprocal;
     }
     if (is_packed()) {
@@ -168,9 +180,11 @@ class ColumnQuantiser {
   int64_t columns_;
   int64_t rows_;
   int64_t group_;
+  bool is_fitted_;
   std::vector<std::byte> codes_;
   std::vector<std::byte> scales_;
   std::vector<std::byte> sums_;
+  std::vector<std::byte> zero_points_;
 };
 
 }  // namespace
@@ -183,26 +197,29 @@ std::optional<int64_t> int4_group(int64_t depth, int64_t largest) {
 }
 
 std::optional<QuantisedWeights> quantise_weights(const Constant& weights, Format format, Scaling scaling,
-                                                 int64_t largest_group) {
+                                                 const Int4Recipe& recipe) {
   if (weights.view.shape.size() > kMaxAxes) return std::nullopt;
-  ColumnQuantiser quantiser(weights, format, scaling, largest_group);
+  ColumnQuantiser quantiser(weights, format, scaling, recipe);
   if (has_data(weights) && !quantiser.fill()) return std::nullopt;
   return quantiser.take();
 }
 
 std::optional<QuantisedWeights> quantise_each(const Constant& weights, Format format, Scaling scaling,
-                                              int64_t largest_group) {
+                                              const Int4Recipe& recipe) {
   std::vector<Constant> codes;
   std::vector<Constant> scales;
   std::vector<Constant> sums;
+  std::vector<Constant> zero_points;
   for (int64_t index = 0; index < weights.view.shape[0]; ++index) {
-    std::optional<QuantisedWeights> own = quantise_weights(part_at(weights, index), format, scaling, largest_group);
+    std::optional<QuantisedWeights> own = quantise_weights(part_at(weights, index), format, scaling, recipe);
     if (!own) return std::nullopt;
     codes.push_back(std::move(own->codes));
     scales.push_back(std::move(own->scales));
     sums.push_back(std::move(own->sums));
+    if (own->zero_points) zero_points.push_back(std::move(*own->zero_points));
   }
-  return QuantisedWeights{stacked(codes), stacked(scales), stacked(sums)};
+  return QuantisedWeights{stacked(codes), stacked(scales), stacked(sums),
+                          zero_points.empty() ? std::nullopt : std::optional(stacked(zero_points))};
 }
 
 }  // namespace tilecast
