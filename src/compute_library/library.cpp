@@ -68,6 +68,10 @@ int64_t preload_limit_bytes(const Target& target) {
   return (target.scratchpad_bytes() - workspace_limit_bytes(target)) * 3 / 8;
 }
 
+int64_t piece_limit_bytes(const Target& target, const Kernel& kernel) {
+  return kernel.unpacks() ? preload_limit_bytes(target) * 2 / 3 : preload_limit_bytes(target);
+}
+
 int64_t keep_limit_bytes(const Target& target) {
   return (target.scratchpad_bytes() - workspace_limit_bytes(target)) / 2;
 }

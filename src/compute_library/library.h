@@ -22,6 +22,8 @@ namespace tilecast {
 // What remains holds programs and the next pieces' weights.
 int64_t workspace_limit_bytes(const Target& target);
 int64_t preload_limit_bytes(const Target& target);
+// Unpacking weights can take as long as fetching them, so such a piece leaves room for all of the next to come early.
+int64_t piece_limit_bytes(const Target& target, const Kernel& kernel);
 int64_t keep_limit_bytes(const Target& target);
 
 struct Spread {

@@ -88,7 +88,7 @@ Spread TeamLibraries::spread(const Kernel& kernel) {
   const int64_t groups = kernel.most_groups();
   const int64_t rows = rows_at_a_time(kernel);
   const Kernel one = one_group(kernel, rows);
-  const int64_t limit_bytes = preload_limit_bytes(target_);
+  const int64_t limit_bytes = piece_limit_bytes(target_, kernel);
   const double start_ns = startup_ns(target_, CommandKind::Engines);
   std::vector<Spread> spreads;
   for (int64_t teams = 1; teams <= std::min(groups, target_.engines()); teams *= 2) {

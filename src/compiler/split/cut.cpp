@@ -104,7 +104,7 @@ class Cutter {
     } else {
       const Spread& spread = library_.spread(piece);
       piece_ns = spread.time_ns;
-      excess = real(spread.preloaded_bytes) / real(preload_limit_bytes(target_));
+      excess = real(spread.preloaded_bytes) / real(piece_limit_bytes(target_, piece));
       if (piece.paging) {
         const int64_t keys = part[attention::kKeys];
         const int64_t words = part[attention::kSequences] * (keys / piece.paging->granule_rows(keys) + 1);
