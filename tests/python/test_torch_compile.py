@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import tilecast
 from torch_eager import assert_close, eager, seeded
@@ -138,6 +139,13 @@ def test_arguments_that_share_memory(function):
         torch.testing.assert_close((model(*split(mine)), mine), (function(*split(theirs)), theirs))
 
 
+def test_an_offset_into_memory_that_the_graph_cannot_see_is_refused():
+    model, x = compiled(lambda x: x.as_strided((2,), (1,), 3) + 1), torch.arange(8.0)
+    assert model(x[:6]).tolist() == [4, 5]
+    with pytest.raises(tilecast.UnsupportedError, match="starts inside its storage"):
+        model(x[2:])
+
+
 def test_an_assert_on_data_is_kept():
     def model(x):
         assert x.min() > 0, "x must be positive"
@@ -151,6 +159,19 @@ def test_an_assert_on_data_is_kept():
     assert_close([wrapped(x)], [x.log()])
     with pytest.raises(tilecast.RunError, match="x must be positive"):
         wrapped(-x)
+
+
+def test_branches_checkpoints_and_writes_through_data():
+    def model(x, y):
+        y.data.mul_(2)
+        z = checkpoint(lambda x: x.sin() * len(x), x, use_reentrant=False)
+        return torch.cond(z.sum() > 0, lambda z: z + z.shape[0], lambda z: z * 2, (z,))
+
+    torch.compiler.reset()
+    wrapped = torch.compile(model, backend="tilecast", dynamic=True, fullgraph=True, options={"precision": "f32"})
+    for sign in (1, -1):
+        x, mine, theirs = sign * torch.ones(3), torch.ones(2), torch.ones(2)
+        assert_close([wrapped(x, mine), mine], [model(x, theirs), theirs])
 
 
 def test_dynamic_shapes_and_floats():

@@ -149,15 +149,17 @@ def test_a_change_that_cannot_be_state_is_refused(step, held):
     assert repr(module.held) == before
 
 
-def test_a_cached_table_and_a_value_kept_for_debugging_are_harmless():
+def test_a_cached_table_and_what_is_kept_only_for_debugging_are_harmless():
     def step(self, x):
         if self.table is None:
             self.table = torch.arange(len(x)) + torch.ones_like(x)
         self.last = self.total.add_(x * self.table)
         self.last = self.last * 2
+        self.calls += 1
+        self.inputs.append(x)
         return self.last
 
-    alone(Holder(step, {"total": torch.ones(4)}, table=None))
+    alone(Holder(step, {"total": torch.ones(4)}, table=None, calls=0, inputs=[]))
 
 
 def test_state_that_overlaps_another_tensor_is_refused():
@@ -188,6 +190,7 @@ WRITES = {
     "of a slice": put(lambda at: (slice(1, 3), slice(None), -at[:2]), lambda x: x[:2, :, :2]),
     "apart": put(lambda at: (at[:2] % 4, slice(None), at[:2]), lambda x: x[:2, :, 0]),
     "position": put(lambda at: (..., at[0], slice(None)), lambda x: x[:, :, 0]),
+    "from a position": put(lambda at: (..., slice(at[0], at[0] + 3), slice(None)), lambda x: x),
     "narrow": lambda cache, x, at: cache.narrow(2, at[0].item(), 3).copy_(x),
 }
 
@@ -203,6 +206,16 @@ def test_a_write_touches_only_its_rows(name):
     calls = [("write", (*seeded((4, 3, 3, 32), seed=at[0]), torch.tensor(at))) for at in ([9, 2, 9], [500, 9, 9])]
     summary = tilecast.profile(follow(modules, [*calls, ("read", ())], host="never")).summary()
     assert summary["dram_bytes"] < cache.nbytes / 12
+
+
+def test_rows_that_are_read_after_they_are_replaced():
+    def delay(self, x):
+        old = self.line[2:4].clone()
+        self.line[2:4] = x
+        return old
+
+    line = torch.randn(16384, 4)
+    assert tilecast.profile(alone(Holder(delay, {"line": line}))).summary()["dram_bytes"] < line.nbytes / 100
 
 
 def test_an_index_out_of_range_traps_and_does_not_reach_a_neighbour():

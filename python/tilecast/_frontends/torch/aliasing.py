@@ -30,6 +30,10 @@ def _start_bytes(tensor: torch.Tensor) -> int:
     return int(tensor.storage_offset() * tensor.element_size())
 
 
+def _form(tensor: torch.Tensor) -> Hashable:
+    return tensor.shape, tensor.stride(), tensor.dtype
+
+
 def _end(tensor: torch.Tensor) -> int:
     """Just past its last element in its storage."""
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
@@ -52,7 +56,7 @@ def layout_of(arguments: Sequence[Any]) -> Hashable:
         if each.layout != torch.strided or each.is_nested:
             raise UnsupportedError("an input is a sparse or nested tensor; give a dense one")
         first, start = firsts.setdefault(memory_of(each), (at, _start_bytes(each)))
-        return each.shape, each.stride(), each.dtype, first, _start_bytes(each) - start
+        return _form(each), first, _start_bytes(each) - start
 
     return tuple(describe(at, each) for at, each in enumerate(arguments))
 
@@ -70,7 +74,7 @@ class Inputs:
 
     @property
     def names(self) -> list[str]:
-        return [f"argument_{group[0]}" for group in self.groups]
+        return [f"argument_{at}" for at in range(len(self.groups))]
 
     def joined_around(self, written: Sequence[int], arguments: Sequence[Any]) -> "Inputs":
         """Joins the arguments in one storage if any overlaps another that is among the inputs written."""
@@ -92,14 +96,13 @@ class Inputs:
             views |= {at: (each.shape, each.stride(), each.storage_offset() - start) for at, each in members.items()}
         return Inputs(list(groups.values()), views)
 
-    def views_in(self, graph: torch.fx.Graph) -> dict[int, torch.fx.Node]:
-        """Makes the graph's placeholders, and gives the arguments by position."""
-        inputs = [graph.placeholder(name) for name in self.names]
-        return {
-            at: graph.call_function(torch.as_strided, (node, *self.views[at])) if at in self.views else node
-            for node, group in zip(inputs, self.groups, strict=True)
-            for at in group
-        }
+    def arguments_of(self, others: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
+        """Undoes `tensors_of`. The arguments that are in no input come from `others`."""
+        arguments = list(others)
+        for tensor, group in zip(tensors, self.groups, strict=True):
+            for at in group:
+                arguments[at] = tensor.as_strided(*self.views[at]) if at in self.views else tensor
+        return arguments
 
     def _tensor(self, group: Sequence[int], arguments: Sequence[Any]) -> torch.Tensor:
         first, *others = members = [arguments[at] for at in group]
@@ -157,6 +160,8 @@ class Outputs:
             memory, start = memory_of(traced), int(traced.storage_offset())
             if result is None:
                 source = inputs[self._input_at[memory]]
+                if start == 0 and _form(traced) == _form(source) and not source.requires_grad:
+                    return source
                 storage, start = source.untyped_storage(), start + _start_bytes(source) // traced.element_size()
             else:
                 storage = storages[memory]

@@ -49,6 +49,7 @@ class Snapshot:
     def __init__(self, module: torch.nn.Module) -> None:
         self.places: dict[str, Place] = {}
         self.tensors: dict[str, torch.Tensor] = {}
+        self.lists: dict[int, str] = {}  # the path of each, by its id
         self.holders: dict[int, tuple[_Holder, list[tuple[Any, Any]]]] = {}
         self._facts: dict[str, Any] = {}  # what Python can see of each value while it is traced
         pending = deque(self._inside("", module))
@@ -68,6 +69,8 @@ class Snapshot:
         elif isinstance(value, np.ndarray):
             self._facts[path] = hash(value.tobytes())
         else:
+            if isinstance(value, list) and id(value) not in self.lists:
+                self.lists[id(value)], self.places[path] = path, place
             return False
         self.places[path] = place
         return True
@@ -96,7 +99,7 @@ class Snapshot:
     def restore(self) -> None:
         for holder, items in self.holders.values():
             now = _items(holder)
-            if len(now) == len(items) and all(a[0] == b[0] and a[1] is b[1] for a, b in zip(now, items, strict=True)):
+            if len(now) == len(items) and all(a[:1] == b[:1] and a[1] is b[1] for a, b in zip(now, items, strict=True)):
                 continue
             holder.clear()
             if isinstance(holder, dict):

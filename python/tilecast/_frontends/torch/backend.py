@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from tilecast._compile import compile
-from tilecast._errors import Error, InputError
-from tilecast._frontends.torch import aliasing, programs, support
+from tilecast._errors import Error, InputError, UnsupportedError
+from tilecast._frontends.torch import aliasing, dynamo_graphs, programs, support
 from tilecast._frontends.torch.importer import import_program
 from tilecast._frontends.torch.states import Program
 from tilecast._frontends.torch.weights import checksum_of
@@ -29,29 +29,6 @@ _OPTIONS = [
 def _is_weight(argument: Any) -> bool:
     """Dynamo passes parameters and buffers as arguments, and marks them."""
     return isinstance(argument, torch.nn.Parameter) or hasattr(argument, "_dynamo_static_input_type")
-
-
-def _is_float(placeholder: torch.fx.Node, argument: Any) -> bool:
-    """Dynamo passes a float that may change as a tensor, whose item the graph takes."""
-    is_scalar = isinstance(argument, torch.Tensor) and argument.dtype == torch.float64 and argument.dim() == 0
-    return is_scalar and all(user.target == "item" for user in placeholder.users)
-
-
-def _specialised(
-    module: torch.fx.GraphModule, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs
-) -> torch.fx.GraphModule:
-    """The graph with these arguments as its own numbers, over `inputs`, and without its changes of grad mode."""
-    graph, copies = torch.fx.Graph(), {}
-    tensors = inputs.views_in(graph)
-    for at, node in enumerate(module.graph.find_nodes(op="placeholder")):
-        copies[node] = tensors.get(at, arguments[at])
-        if at in numbers:
-            copies.update(dict.fromkeys(node.users, arguments[at].item()))
-    for node in module.graph.nodes:
-        if node not in copies and node.target is not torch._C._set_grad_enabled:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-            copies[node].meta.pop("unbacked_bindings", None)  # which name Dynamo's symbols
-    return torch.fx.GraphModule(module, graph)
 
 
 @dataclass(frozen=True)
@@ -87,11 +64,14 @@ class _Graph:
         self._options = options
         self._others = others
         self._placeholders = module.graph.find_nodes(op="placeholder")
-        self._grad_modes = [node.args[0] for node in module.graph.nodes if node.target is torch._C._set_grad_enabled]
+        self._grad_mode = dynamo_graphs.last_grad_mode(module)
+        self._addresses_memory = dynamo_graphs.addresses_memory(module)
         self._compiled: dict[Hashable, _Compiled] = {}
         self._varying: set[int] = set()
 
     def __call__(self, *arguments: Any) -> list[Any]:
+        if self._addresses_memory and any(torch.is_tensor(each) and each.storage_offset() for each in arguments):
+            raise UnsupportedError("as_strided takes an offset, but an input starts inside its storage; clone() that")
         # The layers of a model may all call one graph, each with its own parameters.
         parameters = [each for each in arguments if isinstance(each, torch.nn.Parameter)]
         key = aliasing.layout_of(arguments), tuple(map(id, parameters))
@@ -103,8 +83,8 @@ class _Graph:
             with programs.exclusively():
                 compiled = self._compiled[key] = self._recompile(arguments, stale)
         results = compiled.call(arguments)
-        if self._grad_modes:
-            torch.set_grad_enabled(self._grad_modes[-1])
+        if self._grad_mode is not None:
+            torch.set_grad_enabled(self._grad_mode)
         return results
 
     def _recompile(self, arguments: Sequence[Any], stale: Sequence[int]) -> _Compiled:
@@ -124,12 +104,15 @@ class _Graph:
             return self._compile(arguments, set())
 
     def _export(self, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs) -> Program:
-        module = _specialised(self._module, arguments, numbers, inputs)
+        fixed = [each.item() if at in numbers else each for at, each in enumerate(arguments)]
+        module = dynamo_graphs.exportable(self._module, functools.partial(inputs.arguments_of, fixed))
         return Program(programs.export_call(module, tuple(inputs.tensors_of(arguments)), {}))
 
     def _compile(self, arguments: Sequence[Any], varying: Collection[int]) -> _Compiled:
         tensors = [at for at, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
-        numbers = [at for at in tensors if at not in varying and _is_float(self._placeholders[at], arguments[at])]
+        numbers = [
+            at for at in tensors if at not in varying and dynamo_graphs.is_float(self._placeholders[at], arguments[at])
+        ]
         inputs = aliasing.Inputs.apart(at for at in tensors if at not in numbers)
         export = functools.partial(self._export, arguments, numbers)
         program = export(inputs)

@@ -60,7 +60,7 @@ def _quietly() -> Iterator[None]:
 
 
 def summary(error: BaseException) -> str:
-    first_paragraph = str(error).strip().split("\n\n")[0]
+    first_paragraph = str(error).replace(f"{WRAPPED}.", "").strip().split("\n\n")[0]
     return f"{type(error).__name__}: {' '.join(first_paragraph.split())[:500]}"
 
 
@@ -115,7 +115,7 @@ def export_call(module: torch.nn.Module, arguments: Any, keywords: Any) -> Expor
     except Exception as error:
         message = f"torch.export cannot trace the module with these example_inputs{user_line(error)}: {summary(error)}"
         if "DataDependent" in type(error).__name__:
-            remedy = "Python cannot branch on a tensor's values here, so use torch.where or torch.cond"
+            remedy = "Python cannot read a tensor's values here; use torch.where, torch.cond or torch._assert_async"
             raise UnsupportedError(f"{message.partition(' (unhinted')[0]}. {remedy}") from error
         raise ModelError(message) from error
 

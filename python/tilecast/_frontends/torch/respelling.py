@@ -18,6 +18,12 @@ def _is_mask(item: object) -> bool:
     return isinstance(item, torch.Tensor) and item.dim() > 0 and item.dtype == torch.bool
 
 
+def _with_plain_ends(item: Any) -> Any:
+    if not isinstance(item, slice):
+        return item
+    return slice(*(each.item() if _is_position(each) else each for each in (item.start, item.stop, item.step)))
+
+
 def _assign_at_positions(x: torch.Tensor, items: Sequence[Any], value: Any) -> None:
     """`x[:, position] = value`. PyTorch would take the position's item(), and could not trace its sign."""
     view = x[tuple(slice(None) if _is_position(item) else item for item in items)]
@@ -71,6 +77,8 @@ class Respelling(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return func(args[0], tuple(_with_masks_as_indices(args[1])))
         if name == "__setitem__":
             items = args[1] if isinstance(args[1], tuple) else (args[1],)
+            items = tuple(map(_with_plain_ends, items))
+            args = (args[0], items if isinstance(args[1], tuple | slice) else args[1], args[2])
             others = [item for item in items if not _is_position(item)]
             if len(others) < len(items) and all(type(item) in (int, slice, type(None), type(...)) for item in others):
                 _assign_at_positions(args[0], items, args[2])

@@ -5,14 +5,16 @@ traced inside a wrapper that compares what it holds before and after. A tensor t
 traced again with that tensor as a buffer of the wrapper, which also returns the values that were assigned.
 """
 
+import contextlib
+import functools
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from tilecast._errors import UnsupportedError
+from tilecast._errors import Error, UnsupportedError
 from tilecast._frontends.source import Source
 from tilecast._frontends.torch import programs
 from tilecast._frontends.torch.attributes import Place, Snapshot
@@ -35,11 +37,33 @@ def _refusal(paths: Sequence[str], how: str) -> UnsupportedError:
     )
 
 
+class _Tally:
+    """Stands for a counter or a log. It can be added to, and any attempt to read it fails."""
+
+    def _take(self, _other: object) -> "_Tally":
+        return self
+
+    def _refuse(self, *_others: object) -> Any:
+        raise UnsupportedError("forward reads it")
+
+    __add__ = __radd__ = __sub__ = append = extend = _take
+    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+
+
 class _Wrapper(torch.nn.Module):  # type: ignore[misc]
-    """With `warms_up`, it traces a second call, after one whose inputs and tracked tensors were others."""
+    """With `warms_up`, it traces a second call, after one whose inputs and tracked tensors were others.
+
+    A `_Tally` stands in at each path of `tallies`.
+    """
 
     def __init__(
-        self, module: torch.nn.Module, examples: Any, tracked: Mapping[str, torch.Tensor], *, warms_up: bool = False
+        self,
+        module: torch.nn.Module,
+        examples: Any,
+        tracked: Mapping[str, torch.Tensor],
+        *,
+        warms_up: bool,
+        tallies: Collection[str],
     ) -> None:
         super().__init__()
         self.add_module(WRAPPED, module)
@@ -68,6 +92,8 @@ class _Wrapper(torch.nn.Module):  # type: ignore[misc]
         def forward(*arguments: Any, **keywords: Any) -> Any:
             start = Snapshot(module)
             try:
+                for path in tallies:
+                    start.places[path].put(_Tally())
                 if warms_up:
                     call((arguments, keywords), on_copies=True)
                 outputs, before = call((arguments, keywords), on_copies=False)
@@ -116,9 +142,13 @@ class _Tracer:
                 tracked[path] = state
         return tracked
 
-    def _export(self, module: torch.nn.Module, examples: Any, *, warms_up: bool) -> tuple[Program, _Wrapper]:
+    def _export(
+        self, module: torch.nn.Module, examples: Any, *, warms_up: bool, tallies: Collection[str] = ()
+    ) -> tuple[Program, _Wrapper]:
         held, inputs = self._held[module], programs.arguments_of(examples)
-        wrapper = _Wrapper(module, inputs, self.tracked(module, with_buffers=warms_up), warms_up=warms_up)
+        wrapper = _Wrapper(
+            module, inputs, self.tracked(module, with_buffers=warms_up), warms_up=warms_up, tallies=tallies
+        )
         # Tracing really does update a plain attribute in place, if the other operands are numbers.
         plain = [each for path, each in held.tensors.items() if not held.places[path].is_registered]
         backups = [(each, _version(each), each.detach().clone()) for each in plain]
@@ -161,11 +191,17 @@ class _Tracer:
         for other in others:
             if shared := [path for path, place in changed.items() if id(place.holder) in self._held[other].holders]:
                 raise _refusal(shared, "which another entry may read")
-        second, wrapper = self._export(programs.unwrapped(source.model), source.example_inputs, warms_up=True)
-        if again := wrapper.seen("changed"):
-            raise _refusal(list(again), "and does so in every call")
-        if not program.computes_as(second):
-            raise _refusal(list(changed), "so that the next call computes something else")
+        module = programs.unwrapped(source.model)
+        held, export = self._held[module], functools.partial(self._export, module, source.example_inputs, warms_up=True)
+        # A number or a list may go on changing, so long as nothing reads it.
+        tallies = {held.lists.get(id(place.holder), path) for path, place in changed.items()}
+        tallies = (tallies & held.places.keys()) - held.tensors.keys()
+        for standing_in in (tallies, ()) if tallies else [()]:
+            with contextlib.suppress(Error):
+                second, wrapper = export(tallies=standing_in)
+                if not wrapper.seen("changed") and program.computes_as(second):
+                    return
+        raise _refusal(list(changed), "which later calls depend on")
 
 
 def trace_together(sources: Sequence[Source]) -> list[Program]:

@@ -3,7 +3,7 @@
 import math
 
 from tilecast import _core
-from tilecast._core import Value
+from tilecast._core import Arithmetic, Value
 from tilecast._errors import InputError, ModelError
 from tilecast._frontends import bounded
 from tilecast._frontends.bounded import Size, Sizes, sizes_of
@@ -45,9 +45,20 @@ def arange(node: Node, end: float | Value, start: float = 0, step: float = 1) ->
     return steps.convert(exact) * node.cast(step, exact) + node.cast(start, exact)
 
 
-@op("_to_copy", "alias", "clone", "detach", "lift_fresh_copy", ignoring=["dtype"])
+@op("_to_copy", "alias", "detach", "lift_fresh_copy", ignoring=["dtype"])
 def convert(node: Node, x: Value) -> Value:
     return node.cast(x)
+
+
+@op("clone")
+def clone(node: Node, x: Value) -> Value:
+    """Part of a state is really copied. As a view, it would have a later write copy all the rest."""
+    whole = node.fx.args[0]
+    while getattr(whole.target, "is_view", False) and whole not in node.effects.states:
+        whole = whole.args[0]
+    if whole not in node.effects.states or math.prod(x.shape) >= whole.meta["val"].numel():
+        return x
+    return x.apply(Arithmetic.OR if x.dtype == bool else Arithmetic.MAX, x)
 
 
 @op("copy")
