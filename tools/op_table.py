@@ -39,7 +39,8 @@ def torch_part() -> str:
         "\n## PyTorch\n\nOther ATen ops work where PyTorch decomposes them into these.\n"
         + _section("On the device", TRANSLATIONS.keys() - on_host)
         + _section("On the host", on_host)
-        + "\nThe scatters and `index_put` stay on the device for plain writes at constant indices, or under a mask.\n"
+        + "\nThe scatters, `index_put` and `index_reduce` stay on the device for plain writes at constant indices,\n"
+        + "under a mask, to [state](pytorch.md#state), or of up to 4,096 rows.\n"
         + "Indexing needs the host only for a mask that is not constant.\n"
     )
 

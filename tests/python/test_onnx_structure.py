@@ -125,8 +125,9 @@ def test_one_error_lists_every_unsupported_op():
     ],
 )
 def test_bad_nodes(body, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message) as raised:
         import_onnx(parse(f"g(float[2] x, int64[1] s) => (float[] y) {{ {body} }}"))
+    assert raised.type is error
 
 
 def test_functions_that_inline_to_too_many_nodes_are_refused():

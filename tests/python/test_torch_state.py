@@ -184,6 +184,7 @@ WRITES = {
     "scatter_add": lambda cache, x, at: cache.scatter_add_(2, (x[..., :5] > 0).long() + at[0], x),
     "accumulate": lambda cache, x, at: torch.ops.aten.index_put_(cache, [at % 4, None, -at], x[1], True),
     "flattened": lambda cache, x, at: cache.view(-1, 32).index_copy_(0, at[:2] * 7, x[0, 0, :2]),
+    "transposed": lambda cache, x, at: cache[1:].permute(2, 0, 3, 1).index_copy_(0, at[:2], x[1:, :2].movedim(1, 0).mT),
     "slice": put(lambda _: (..., slice(7, 10), slice(None)), lambda x: x),
     "steps": put(lambda _: (slice(1, 3), 1, slice(5, 14, 3), slice(8, 16)), lambda x: x[:2, 0, :, :8]),
     "of a layer": put(lambda at: (2, slice(None), at[:2]), lambda x: x[0, :, :2]),

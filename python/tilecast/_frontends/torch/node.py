@@ -36,7 +36,7 @@ class Effects:
 
     assertions: list[Value] = field(default_factory=list)  # each is true, or traps when it is computed
     states: set[torch.fx.Node] = field(default_factory=set)  # nodes whose values lie in a state's own memory
-    rows: dict[torch.fx.Node, Callable[[], Any]] = field(default_factory=dict)  # the Rows that a node replaces
+    writes: dict[torch.fx.Node, Any] = field(default_factory=dict)  # of the nodes that replace rows: see ops/rows.py
 
 
 @dataclass(frozen=True)

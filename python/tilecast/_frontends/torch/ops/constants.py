@@ -54,6 +54,8 @@ def convert(node: Node, x: Value) -> Value:
 def clone(node: Node, x: Value) -> Value:
     """Part of a state is really copied. As a view, it would have a later write copy all the rest."""
     whole = node.fx.args[0]
+    if whole in node.effects.writes:  # as in PyTorch's own spelling of index_copy
+        node.effects.writes[node.fx] = node.effects.writes[whole]
     while getattr(whole.target, "is_view", False) and whole not in node.effects.states:
         whole = whole.args[0]
     if whole not in node.effects.states or math.prod(x.shape) >= whole.meta["val"].numel():

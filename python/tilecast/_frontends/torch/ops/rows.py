@@ -4,6 +4,7 @@ PyTorch spells `cache[2, :, places] = x` as a write to a copy of `cache[2]`, whi
 each write notes its rows, and a write of its result back to the same view takes them over.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from tilecast._frontends.values import flat
 # Each row costs the Command Processor some nanoseconds, so past this many another way is faster.
 MANY_ROWS = 4096
 _MANY_PAIRS = 2**22  # of elements, compared to combine equal indices
-_RESHAPES = ("view", "_unsafe_view", "alias", "squeeze", "unsqueeze")
+_RESHAPES = ("view", "_unsafe_view", "alias", "clone", "squeeze", "unsqueeze")
 
 
 def _looked_up(node: Node, places: Sequence[int], index: Value) -> Value:
@@ -55,6 +56,12 @@ class Rows:
         return Rows(
             indices | {axis: flat(places.broadcast(pairs))}, values.reshape([math.prod(pairs), *values.shape[2:]])
         )
+
+    def permuted(self, order: Sequence[int]) -> "Rows":
+        """From the rows of x to those of `x.permute(order)`."""
+        others = [axis for axis in order if axis not in self.indices]
+        values = self.values.transpose([0, *(1 + sorted(others).index(axis) for axis in others)])
+        return Rows({order.index(axis): each for axis, each in self.indices.items()}, values)
 
     def _as_table(self, node: Node, x: Value) -> tuple[Value, Value, Value]:
         """x as [before, rows, after], the numbers of the rows, and their values likewise."""
@@ -103,22 +110,48 @@ class Rows:
         return Rows(self.indices, old.reshape(self.values.shape).apply(step, new.reshape(self.values.shape)))
 
 
-def is_state(node: Node) -> bool:
-    """Whether the node's first operand is all of a state, in the state's own memory."""
-    operand = node.fx.args[0]
+@dataclass(frozen=True)
+class Write:
+    """Replaces rows of x, which is the value of `base`. The rows are worked out only if they are needed."""
+
+    base: torch.fx.Node
+    x: Value
+    rows: Callable[[], Rows]
+
+    @classmethod
+    def of(cls, node: Node, x: Value, rows: Callable[[], Rows]) -> "Write":
+        return cls(node.fx.args[0], x, functools.cache(rows))
+
+    def is_small_part(self, node: Node) -> bool:
+        """Of a state. Any other tensor has to be copied, and for most of a state that is faster too."""
+        return is_state(node, self.base) and 2 * math.prod(self.rows().values.shape) <= math.prod(self.x.shape)
+
+    def made(self, node: Node, *, on_device: bool) -> Value | None:
+        """Notes that the node is this write. Gives its result too, if `on_device`."""
+        if 0 in self.x.shape or self.x.bounded_axis is not None:
+            return None
+        node.effects.writes[node.fx] = self
+        if on_device and is_state(node, self.base):
+            node.effects.states.add(node.fx)
+        return self.rows().written_to(node, self.x) if on_device else None
+
+
+def is_state(node: Node, operand: torch.fx.Node) -> bool:
+    """Whether an operand is all of a state, in the state's own memory."""
     while operand not in node.effects.states and short_name(operand.target) in _RESHAPES:
         operand = operand.args[0]
     return operand in node.effects.states
 
 
-def written(node: Node, x: Value, rows: Callable[[], Rows], *, on_device: bool) -> Value | None:
-    """Notes the rows that a node replaces in x. Writes them too, if `on_device`."""
-    if 0 in x.shape or x.bounded_axis is not None:
+def turned_back(node: Node, order: list[int]) -> Value | None:
+    """For a `permute` that undoes the one through which its operand was written."""
+    inner: Write | None = node.effects.writes.get(node.fx.args[0])
+    if inner is None or short_name(inner.base.target) != "permute":
         return None
-    node.effects.rows[node.fx] = rows
-    if on_device and is_state(node):
-        node.effects.states.add(node.fx)
-    return rows().written_to(node, x) if on_device else None
+    if [inner.x.axis(inner.base.args[1][axis]) for axis in order] != sorted(order):
+        return None
+    write = Write(inner.base.args[0], inner.x.transpose(order), functools.cache(lambda: inner.rows().permuted(order)))
+    return write.made(node, on_device=write.is_small_part(node))
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -139,10 +172,11 @@ def _is_view(node: torch.fx.Node) -> bool:
 def written_to_view(node: Node, defaults: Sequence[object]) -> Callable[[], Rows] | None:
     """For `slice_scatter` or `select_scatter`: the rows in which the source differs from the view it replaces."""
     base, source, *where = node.fx.args
-    if source not in node.effects.rows:
+    inner: Write | None = node.effects.writes.get(source)
+    if inner is None:
         return None
-    view: torch.fx.Node = source.args[0]
+    view = inner.base
     if short_name(view.target) != node.op.removesuffix("_scatter") or view.kwargs or node.fx.kwargs:
         return None
     is_there = [*view.args[1:], *defaults[len(view.args) - 1 :]] == [*where, *defaults[len(where) :]]
-    return node.effects.rows[source] if is_there and _is_same(view.args[0], base) else None
+    return inner.rows if is_there and _is_same(view.args[0], base) else None

@@ -14,6 +14,7 @@ from tilecast._errors import UnsupportedError
 from tilecast._frontends import bounded
 from tilecast._frontends.bounded import Size, Sizes
 from tilecast._frontends.torch.node import Ints, Node, op
+from tilecast._frontends.torch.ops.rows import turned_back
 from tilecast._frontends.torch.weights import memory_order
 from tilecast._frontends.values import flat, without_axes
 
@@ -28,8 +29,8 @@ def view(x: Value, size: Sizes) -> Value:
 
 
 @op("permute")
-def permute(x: Value, dims: Ints) -> Value:
-    return x.transpose(dims)
+def permute(node: Node, x: Value, dims: Ints) -> Value:
+    return turned_back(node, [x.axis(dim) for dim in dims]) or x.transpose(dims)
 
 
 @op("expand", ignoring=["implicit"])

@@ -1,9 +1,8 @@
 """Ops that replace part of a tensor, which is what an assignment in place becomes."""
 
-import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from tilecast._frontends import bounded
 from tilecast._frontends.bounded import Size
 from tilecast._frontends.torch.node import Ints, Node, Operand, op, short_name
 from tilecast._frontends.torch.ops import indexing, rows
-from tilecast._frontends.torch.ops.rows import Rows
+from tilecast._frontends.torch.ops.rows import Rows, Write
 from tilecast._frontends.torch.ops.shapes import diagonal, places_from, strided_places
 from tilecast._frontends.values import flat
 
@@ -45,11 +44,6 @@ def _joined(x: Value, src: Value, axis: int, places: range) -> Value:
     return _core.concat([x, src], axis).take(axis, sources.tolist())
 
 
-def _is_small_part(node: Node, x: Value, part: Callable[[], Rows]) -> bool:
-    """Of a state. Any other tensor has to be copied, and for most of a state that is faster too."""
-    return rows.is_state(node) and 2 * math.prod(part().values.shape) <= math.prod(x.shape)
-
-
 @op("slice_scatter")
 def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: Size | None, end: Size | None, step: int) -> Value:
     axis, src = x.axis(dim), node.cast(src)
@@ -63,13 +57,13 @@ def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: Size | None
         return x
     inner = rows.written_to_view(node, [0, None, None, 1]) or (lambda: Rows.everywhere(src))
 
-    @functools.cache
     def part() -> Rows:
         if places == range(x.extent(axis)):
             return inner()
         return inner().sliced(axis, places if isinstance(places, Value) else node.constant(places, np.int64))
 
-    result = rows.written(node, x, part, on_device=isinstance(places, Value) or _is_small_part(node, x, part))
+    write = Write.of(node, x, part)
+    result = write.made(node, on_device=isinstance(places, Value) or write.is_small_part(node))
     return result or _joined(x, src, axis, cast(range, places))
 
 
@@ -77,8 +71,8 @@ def slice_scatter(node: Node, x: Value, src: Value, dim: int, start: Size | None
 def select_scatter(node: Node, x: Value, src: Value, dim: int, index: Size) -> Value:
     axis, src = x.axis(dim), node.cast(src)
     inner = rows.written_to_view(node, []) or (lambda: Rows.everywhere(src))
-    part = functools.cache(lambda: inner().selected(axis, node.cast(index, np.int64)))
-    if result := rows.written(node, x, part, on_device=isinstance(index, Value) or _is_small_part(node, x, part)):
+    write = Write.of(node, x, lambda: inner().selected(axis, node.cast(index, np.int64)))
+    if result := write.made(node, on_device=isinstance(index, Value) or write.is_small_part(node)):
         return result
     start = operator.index(index) % x.extent(axis)  # type: ignore[arg-type]
     return _joined(x, src.unsqueeze(axis), axis, range(start, start + 1))
@@ -90,8 +84,9 @@ def _on_device(node: Node, x: Value, part: Rows, combine: Arithmetic) -> Value |
     if not is_plain and not part.can_combine(x):
         return None
     is_known = all(each.contents() is not None for each in part.indices.values())
-    on_device = rows.is_state(node) or (part.picks <= rows.MANY_ROWS and not (is_known and is_plain))
-    return rows.written(node, x, lambda: part if is_plain else part.combined(node, x, combine), on_device=on_device)
+    on_device = rows.is_state(node, node.fx.args[0]) or (part.picks <= rows.MANY_ROWS and not (is_known and is_plain))
+    write = Write.of(node, x, lambda: part if is_plain else part.combined(node, x, combine))
+    return write.made(node, on_device=on_device)
 
 
 def _has_fixed_size(*values: Value) -> bool:
@@ -143,7 +138,7 @@ def as_strided_scatter(node: Node, x: Value, src: Value, size: Ints, stride: Int
 @op("index_put", "_unsafe_index_put", host=True)
 def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     *skipped, mask = indices
-    is_sparse = mask is not None and mask.contents() is not None and rows.is_state(node)
+    is_sparse = mask is not None and mask.contents() is not None and rows.is_state(node, node.fx.args[0])
     if mask is not None and indexing.is_mask(mask) and not any(skipped) and not is_sparse:
         trailing = x.rank - len(skipped) - mask.rank
         if math.prod(values.shape[: max(values.rank - trailing, 0)]) == 1:
