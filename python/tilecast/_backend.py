@@ -8,7 +8,7 @@ import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
 from tilecast import _core
-from tilecast._errors import InputError
+from tilecast._errors import InputError, UnsupportedError
 from tilecast._frontends.onnx import NeedsConstantError, import_onnx
 from tilecast._inputs import arguments_of
 
@@ -48,7 +48,7 @@ class PreparedModel(BackendRep):
                 return import_onnx(self._model, shapes, constants={name: arrays[name].copy() for name in self._fixed})
             except NeedsConstantError as error:
                 if not error.inputs:
-                    raise
+                    raise UnsupportedError(str(error)) from None
                 self._fixed.update(error.inputs)
 
 

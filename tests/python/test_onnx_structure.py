@@ -126,7 +126,7 @@ def test_one_error_lists_every_unsupported_op():
 )
 def test_bad_nodes(body, error, message):
     with pytest.raises(error, match=message) as raised:
-        import_onnx(parse(f"g(float[2] x, int64[1] s) => (float[] y) {{ {body} }}"))
+        tilecast.compile(parse(f"g(float[2] x, int64[1] s) => (float[] y) {{ {body} }}"))
     assert raised.type is error
 
 
