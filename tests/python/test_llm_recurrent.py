@@ -7,6 +7,7 @@ import pytest
 
 import tilecast
 from language_models import SMALL, assert_generates_like, seeded_prompts, write_config
+from test_llm_families import PROMPTS, generate_shuffled
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is multimodal")
 
@@ -51,22 +52,25 @@ def saved(folder, name):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize(("devices", "target", "chunk"), [(1, "atom", 67), (2, "rebel100", 16)])
+@pytest.mark.parametrize(("devices", "chunk"), [(1, 67), (2, 16)])
 @pytest.mark.parametrize("name", MODELS)
-def test_logits_match_across_chunks_and_calls(tmp_path, name, devices, target, chunk):
+def test_logits_match_across_chunks_and_calls(tmp_path, name, devices, chunk):
     reference = saved(tmp_path, name)
-    llm = tilecast.LLM(tmp_path, target, devices, 3, 160, "f32", chunk=chunk, block_size=16, decode_batches=[2])
+    llm = tilecast.LLM(tmp_path, "atom", devices, 3, 160, "f32", chunk=chunk, block_size=16, decode_batches=[2])
     tilecast.verify(llm.executable)
     prompts = seeded_prompts(2 * chunk + 1, 1, chunk, 14)
     assert_generates_like(llm, reference, prompts, 4)
     assert_generates_like(llm, reference, [prompts[3], prompts[0]], 3)
+    for prompt, new, logits in zip(PROMPTS, *generate_shuffled(llm), strict=True):
+        np.testing.assert_allclose(logits, reference(prompt + new[:-1])[-len(new) :], rtol=0, atol=1e-4)
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("chunk", [1, 128])
-def test_a_repeated_token_keeps_the_chunked_form_stable(tmp_path, chunk):
+@pytest.mark.parametrize(("target", "chunk"), [("atom", 1), ("rebel100", 128)])
+def test_a_repeated_token_keeps_the_chunked_form_stable(tmp_path, target, chunk):
     reference = saved(tmp_path, "qwen3_5_text")
-    assert_generates_like(tilecast.LLM(tmp_path, max_len=160, precision="f32", chunk=chunk), reference, [[7] * 130], 2)
+    llm = tilecast.LLM(tmp_path, target, max_len=160, precision="f32", chunk=chunk)
+    assert_generates_like(llm, reference, [[7] * 130], 2)
 
 
 @pytest.mark.models

@@ -27,6 +27,7 @@ from tilecast._llm.quantised.schemes import read_quantisation
 from tilecast._llm.sizes import Sizes, ring_rows
 from tilecast._llm.source import open_source
 from tilecast._llm.text import Tokenizer
+from tilecast._llm.through_torch import describe_through_torch
 
 _MAX_BATCH = 1024
 _MAX_LEN = 1 << 24
@@ -65,7 +66,7 @@ def build(
     _check_kv_precision(kv_precision, chip)
     files = open_source(checked_path("source", source))
     settings = read_json(files.config)
-    description = describe(settings)
+    description = describe(settings) or describe_through_torch(settings, files, max_len, timing_only=timing_only)
     quantisation = read_quantisation(settings, description.own_name)
     if quantisation is not None and kv_precision is None:
         description = replace(description, notes=description.notes + quantisation.notes)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tilecast._errors import ModelError, UnsupportedError
+from tilecast._errors import ModelError
 from tilecast._llm.config import Settings
 from tilecast._llm.description import Description
 from tilecast._llm.families import (
@@ -87,23 +87,15 @@ _TEXT_RENAMES = (
 )
 
 
-def describe(config: Mapping[str, Any]) -> Description:
+def describe(config: Mapping[str, Any]) -> Description | None:
+    """None for an architecture that is in neither table."""
     if not config.get("architectures") and config.get("model_type") is None:
         raise ModelError("the config has neither model_type nor architectures; give a Hugging Face config.json")
     if model_type := _find(config, FAMILIES):
         return _describe_family(model_type, config)
     if model_type := _find(config, MULTIMODAL):
         return _describe_text_model(MULTIMODAL[model_type], config)
-    return _describe_other(config)
-
-
-def _describe_other(config: Mapping[str, Any]) -> Description:
-    """An architecture that is in neither table."""
-    model_type = config.get("model_type")
-    raise UnsupportedError(
-        f"the architecture {', '.join(map(repr, _architectures(config) or [model_type])):.200} (model_type "
-        f"{model_type!r:.80}) is not supported; those that are: {', '.join(FAMILIES)}"
-    )
+    return None
 
 
 def _architectures(config: Mapping[str, Any]) -> list[object]:
@@ -126,10 +118,10 @@ def _describe_family(model_type: str, config: Mapping[str, Any]) -> Description:
     return description
 
 
-def _describe_text_model(whole: _Multimodal, config: Mapping[str, Any]) -> Description:
+def _describe_text_model(whole: _Multimodal, config: Mapping[str, Any]) -> Description | None:
     text = {"model_type": whole.text_type, **Settings(config).section("text_config")}
     if not isinstance(text["model_type"], str) or text["model_type"] not in FAMILIES or not config.get("text_config"):
-        return _describe_other(config)
+        return None
     if whole.tied is not None:
         text["tie_word_embeddings"] = config.get("tie_word_embeddings", whole.tied)
     description = _describe_family(text["model_type"], text)
