@@ -218,7 +218,7 @@ def test_distilgpt2_gives_the_same_greedy_tokens():
 
 
 @pytest.mark.models
-@pytest.mark.parametrize(("kv_precision", "least", "most"), [("int8", 1e-4, 0.02)])
+@pytest.mark.parametrize(("kv_precision", "least", "most"), [("int8", 1e-4, 0.02), ("fp8", 1e-3, 0.1)])
 @pytest.mark.parametrize("case", ["gemma2", "gpt_oss", "deepseek_v3"])
 def test_a_narrow_cache_is_close(tmp_path, case, kv_precision, least, most):
     """The bounds are a few roundings of each format. Tokens take every expert, so that no choice can flip."""
@@ -231,7 +231,7 @@ def test_a_narrow_cache_is_close(tmp_path, case, kv_precision, least, most):
     assert least < relative_error(logits, logits_before(peer, tokens)) < most
 
 
-@pytest.mark.parametrize("kv_precision", ["int8"])
+@pytest.mark.parametrize("kv_precision", ["int8", "fp8"])
 def test_a_narrow_cache_halves_the_bytes(tmp_path, kv_precision):
     config = write_config(tmp_path, FAMILIES["llama"] | {"head_dim": 128})
 
