@@ -16,7 +16,7 @@ import onnxruntime
 
 import real_models
 import tilecast
-from language_models import SMOLLM2
+from language_models import LLAMA_8B, LLAMA_70B, SMOLLM2
 from real_models import Workload
 
 Row = Sequence[str]
@@ -30,7 +30,16 @@ TIMED = (
 VALUES_GOAL, COMPILE_GOAL = 1.5, 5
 STORY, NEW_TOKENS = "Once upon a time", 64
 GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
-DEPLOYMENTS, LAYER_COUNTS = (("atom", 16), ("rebel100", 2)), (8, 80)
+DEPLOYMENTS = (("atom", 16), ("rebel100", 2))
+# transformers' defaults are DeepSeek-V3's sizes.
+DEEPSEEK_V3 = {
+    "model_type": "deepseek_v3",
+    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+}
+PEER_ESTIMATE = (
+    "cli estimate --model-path meta-llama/Meta-Llama-3.1-70B --system h200_sxm --tp-size 8 "
+    "--isl 128 --osl 128 --batch-size 1"
+)
 SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
 
 
@@ -137,16 +146,46 @@ def in_new_process(script: str, *arguments: object) -> Any:
     return json.loads(subprocess.check_output(command))
 
 
-def depth_rows(repeats: int) -> Iterator[Row]:
+def estimate_cost(repeats: int, config: dict[str, Any], **arguments: object) -> list[float]:
+    return min(in_new_process("estimate.py", json.dumps([config, arguments])) for _ in range(repeats))
+
+
+def peer_estimate_s(program: str, repeats: int) -> float:
+    def cpu_s() -> float:
+        before = os.times()
+        subprocess.run([program, *PEER_ESTIMATE.split()], check=True, capture_output=True)
+        return sum(os.times()[2:4]) - sum(before[2:4])
+
+    return min(cpu_s() for _ in range(repeats))
+
+
+def estimate_rows(repeats: int, peer: str | None) -> Iterator[Row]:
+    def row(name: str, more: list[float], less: list[float], goal: float) -> Row:
+        return name, f"{more[1]:.2f}", f"{less[1]:.2f}", *against(more[1] / less[1], goal), f"{more[0] / less[0]:.2f}"
+
+    batches = (estimate_cost(repeats, LLAMA_8B, target="rebel100", batch=each) for each in (64, 1))
+    yield row("Llama-3.1-8B on Rebel100: batch 64 / batch 1", *batches, 2)
     for target, devices in DEPLOYMENTS:
-        turns = [[in_new_process("depth.py", target, devices, each) for each in LAYER_COUNTS] for _ in range(repeats)]
-        (few_s, _, _), (many_s, whole_s, peak_mb) = (min(runs) for runs in zip(*turns, strict=True))
-        yield (
-            f"{devices} x {target}",
-            *against(many_s / few_s, GROWTH_GOAL, ".1f"),
-            *against(whole_s, 30, ".1f"),
-            *against(peak_mb, 2000, ",.0f"),
+        deep, shallow = (
+            estimate_cost(repeats, LLAMA_70B | {"num_hidden_layers": each}, target=target, devices=devices)
+            for each in (80, 8)
         )
+        yield row(f"Llama-3.3-70B on {devices} x {target}: 80 layers / 8", deep, shallow, 3)
+        if peer and (target, devices) == DEPLOYMENTS[0]:
+            peer_s = peer_estimate_s(peer, repeats)
+            yield (
+                "The same 80 layers / aiconfigurator",
+                f"{deep[1]:.2f}",
+                f"{peer_s:.2f}",
+                *against(deep[1] / peer_s, 1),
+                "",
+            )
+
+
+def large_estimate_rows() -> Iterator[Row]:
+    for devices in (8, 16):
+        _, whole_s, peak_mb = estimate_cost(1, DEEPSEEK_V3, target="rebel100", devices=devices)
+        yield f"{devices} x rebel100", f"{whole_s:.1f}", *against(peak_mb, 2000, ",.0f")
 
 
 def growth_rows(repeats: int) -> Iterator[Row]:
@@ -166,7 +205,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
-    parser.add_argument("--only", choices=("schedules", "times", "generation", "memory", "growth", "depth", "tiles"))
+    parser.add_argument(
+        "--only", choices=("schedules", "times", "generation", "memory", "growth", "estimates", "tiles")
+    )
+    parser.add_argument(
+        "--aiconfigurator", metavar="PROGRAM", help="the peer for estimates, from an environment of its own"
+    )
     arguments = parser.parse_args()
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
@@ -193,10 +237,12 @@ def main() -> None:
         columns = ("Job", "CPU time ratio", "Goal", "Peak memory ratio", "Goal")
         title = "Growth from {:,} to {:,} nodes (best of {})".format(*GROWTH_NODES, repeats)
         print_table(title, columns, growth_rows(repeats))
-    if arguments.only in (None, "depth"):
-        ratio = "Compile time, {1} layers / {0}".format(*LAYER_COUNTS)
-        columns = ("System", ratio, "Goal", "Seconds to an estimate", "Goal", "Peak MB", "Goal")
-        print_table(f"Llama-3.3-70B from its config (best of {repeats})", columns, depth_rows(repeats))
+    if arguments.only in (None, "estimates"):
+        columns = ("Estimate", "CPU s", "Against", "Ratio", "Goal", "Ratio without start-up")
+        print_table(
+            f"Estimates from a config (best of {repeats})", columns, estimate_rows(repeats, arguments.aiconfigurator)
+        )
+        print_table("Estimating DeepSeek-V3", ("System", "CPU s", "Peak MB", "Goal"), large_estimate_rows())
     if arguments.only in (None, "tiles"):
         print("\n### Tile instructions\n", flush=True)
         subprocess.run([Path(__file__).parents[1] / "build/dev/benchmarks/tile_math_benchmark"], check=True)

@@ -67,7 +67,7 @@ double exchange_ns(const Target& target, LinkKind link, double bytes);
 
 // What a search adds to a choice's own time for keeping DRAM or a link busy so long. Even a transfer that compute
 // hides delays those of other ops, and low traffic is an aim of its own.
-constexpr double traffic_price_ns(double busy_ns) { return 0.25 * busy_ns; }
+constexpr double traffic_price_ns(double busy_ns) { return 0.5 * busy_ns; }
 
 // A device's chiplets fill a grid of this width, row by row. Routes go along the row first.
 int64_t mesh_width(const Target& target);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "compiler/optimise/passes.h"
@@ -45,6 +46,9 @@ class ScaleFolder {
   explicit ScaleFolder(const Graph& graph) : graph_(graph), only_reader_(graph.nodes.size()) {
     const std::vector<int32_t> uses = count_uses(graph);
     for (size_t at = 0; at < graph.nodes.size(); ++at) {
+      if (is_any_of<primitive::Gather>(graph.nodes[at])) {
+        if (const Constant* table = constant_of(graph[graph.nodes[at].inputs[0]])) tables_.insert(table->source.get());
+      }
       for (const ValueId input : graph.nodes[at].inputs) {
         if (uses[index_of(input)] == 1) only_reader_[index_of(input)] = static_cast<ValueId>(at);
       }
@@ -57,6 +61,8 @@ class ScaleFolder {
     const bool is_product = as<primitive::Conv>(node) != nullptr || as<primitive::MatMul>(node) != nullptr;
     if (!is_product || !is_float(node.type.format) || constant_of(graph_[node.inputs[1]]) == nullptr)
       return std::nullopt;
+    // An output head that is tied to the embedding would be stored a second time.
+    if (tables_.contains(constant_of(graph_[node.inputs[1]])->source.get())) return std::nullopt;
     const Affine affine = follow(value);
     if (affine.factors.empty() && affine.addends.size() < 2) return std::nullopt;
     return rebuild(rewriter, value, affine);
@@ -130,6 +136,7 @@ class ScaleFolder {
 
   const Graph& graph_;
   std::vector<std::optional<ValueId>> only_reader_;
+  std::set<const Constant::Source*> tables_;
   std::unordered_map<ValueId, ValueId> absorbed_;  // each to its operand that is not constant
 };
 

@@ -169,6 +169,13 @@ TEST_F(Optimise, SharedWeightsGetAScaleEachAndNoCopy) {
   }
 }
 
+TEST_F(Optimise, AHeadThatIsTiedToTheEmbeddingTakesNoScale) {
+  const Value table = weights({5, 3});
+  const Value rows = table.gather(input({2}).apply(Less, 0).convert(Format::I32), 0);
+  run({compose::matmul(rows, table.transpose({1, 0})) * 0.25});
+  EXPECT_EQ(count("mul"), 1);
+}
+
 TEST_F(Optimise, FoldsOnlyScalesPerOutputChannelThatEveryReaderWants) {
   const auto product = [&] { return compose::matmul(input({4, 3}), weights({3, 4})); };
   const Value shared = product();
