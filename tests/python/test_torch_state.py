@@ -1,6 +1,7 @@
 """What a module keeps from call to call: state on the device, or a refusal, but never a frozen value."""
 
 import copy
+import itertools
 import types
 
 import pytest
@@ -197,16 +198,21 @@ WRITES = {
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.parametrize("name", WRITES)
-def test_a_write_touches_only_its_rows(name):
-    def write(self, x, at):
-        WRITES[name](self.cache, x, at)
+def test_a_write_touches_only_its_rows():
+    def writer(name):
+        def write(self, x, at):
+            WRITES[name](self.cache, x, at)
+
+        return Holder(write, {"cache": cache})
 
     (cache,) = seeded((4, 3, 512, 32))
-    modules = {"write": Holder(write, {"cache": cache}), "read": Holder(lambda self: self.cache + 0, {"cache": cache})}
-    calls = [("write", (*seeded((4, 3, 3, 32), seed=at[0]), torch.tensor(at))) for at in ([9, 2, 9], [500, 9, 9])]
-    summary = tilecast.profile(follow(modules, [*calls, ("read", ())], host="never")).summary()
-    assert summary["dram_bytes"] < cache.nbytes / 12
+    modules = {"read": Holder(lambda self: self.cache + 0, {"cache": cache}), **{name: writer(name) for name in WRITES}}
+    calls = []
+    for seed, (name, at) in enumerate(itertools.product(WRITES, [[9, 2, 9], [500, 9, 9]])):
+        calls += [(name, (*seeded((4, 3, 3, 32), seed=seed), torch.tensor(at))), ("read", ())]
+    executable = follow(modules, calls, host="never")
+    for name in WRITES:
+        assert tilecast.profile(executable, entry=name).summary()["dram_bytes"] < cache.nbytes / 12, name
 
 
 def test_rows_that_are_read_after_they_are_replaced():
