@@ -62,9 +62,7 @@ def test_bad_steps(llm, contexts, options, message):
 
 def test_the_default_chunk_follows_the_chips_numbers(tmp_path):
     def chunk(name, overrides=None):
-        return tilecast.LLM(write_config(tmp_path, SMALL), tilecast.target(name, overrides), chunk=None).estimate(1, 1)[
-            "chunk"
-        ]
+        return tilecast.LLM(write_config(tmp_path, SMALL), tilecast.target(name, overrides)).estimate(1, 1)["chunk"]
 
     assert (chunk("atom"), chunk("rebel100", {"name": "other"}), chunk("atom", {"dram.gb_per_s": 128})) == (
         128,

@@ -159,7 +159,7 @@ def _open(model: str, flags: CompileFlags, *, timing_only: bool = False, **sizes
     if not is_executable(Path(model)):
         if "max_len" not in given:  # then only a sequence that is really so long gets a warning
             warnings.filterwarnings("ignore", "max_len=")
-        return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **{"chunk": None} | given)
+        return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **given)
     if given or flags != CompileFlags():
         raise already_compiled(model)
     return tilecast.LLM.load(model)

@@ -46,7 +46,7 @@ class LLM:
         max_len: The most tokens in a sequence: its prompt and the new ones.
         precision: As for `tilecast.compile`. By default, the chip's own 16-bit type.
         weights: "int8", "int4" or "fp8", to store narrow the matrices that the checkpoint has wide.
-        chunk: How many tokens of a prompt one prefill call takes. None chooses by chip, as the commands do.
+        chunk: How many tokens of a prompt one prefill call takes. By default, enough to keep the chip busy.
         block_size: How many tokens a block of the cache holds. By default 128.
         decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
         kv_precision: "fp8" or "int8", to store the cache narrow.
@@ -65,7 +65,7 @@ class LLM:
         precision: str | None = None,
         weights: str | None = None,
         *,
-        chunk: int | None = 128,
+        chunk: int | None = None,
         block_size: int | None = None,
         decode_batches: Sequence[int] | None = None,
         kv_precision: str | None = None,

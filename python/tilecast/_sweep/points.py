@@ -118,7 +118,7 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
 
 def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, float]:
     batch = 1 if point.batch is None else point.batch
-    options: dict[str, Any] = {"weights": point.weights, "chunk": None, **dict(point.llm_options)}
+    options: dict[str, Any] = {"weights": point.weights, **dict(point.llm_options)}
     with redirect_stderr(io.StringIO()):  # its progress bar would overwrite the sweep's lines
         llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, **options)
     return llm.estimate(lengths.prompt_tokens, lengths.new_tokens)
