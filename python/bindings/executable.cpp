@@ -39,7 +39,12 @@ void bind_executable(nb::module_& module) {
       .def_ro("state_offset", &DramLayout::state_offset)
       .def_ro("work_offset", &DramLayout::work_offset)
       .def_ro("slots_offset", &DramLayout::slots_offset)
-      .def_ro("slot_bytes", &DramLayout::slot_bytes);
+      .def_ro("slot_bytes", &DramLayout::slot_bytes)
+      .def_prop_ro("lasting_state_bytes", [](const DramLayout& self) {
+        int64_t bytes = self.work_offset - self.state_offset;
+        for (const StatePlace& state : self.states) bytes -= state.outlasts_call ? 0 : state.size_bytes;
+        return bytes;
+      });
 
   nb::class_<Executable>(module, "Executable")
       .def_rw("metadata", &Executable::metadata)
