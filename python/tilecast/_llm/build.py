@@ -72,7 +72,7 @@ def build(
         description = replace(description, notes=description.notes + quantisation.notes)
     if description.longest is not None and max_len > description.longest:
         warnings.warn(
-            f"max_len={max_len} is cut to the {description.longest} positions that the model has", stacklevel=4
+            f"max_len={max_len} is cut to the {description.longest} positions that the model has", stacklevel=3
         )
         max_len = description.longest
     ring = ring_rows(description.window, max_len)
@@ -96,7 +96,7 @@ def build(
     }
     warn_past_positions(f"max_len={max_len}", max_len, description.positions)
     for note in description.notes:
-        warnings.warn(note, stacklevel=4)
+        warnings.warn(note, stacklevel=3)
 
     def make_module() -> _core.Module:
         module, metadata["parameters"] = build_decoder(description, sizes, tensors, kv_precision, quantisation)

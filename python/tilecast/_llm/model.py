@@ -54,7 +54,6 @@ class LLM:
         timing_only: Reads the config alone, even if there are weights.
     """
 
-    @unchanged_files()
     def __init__(
         self,
         source: PathLike,
@@ -72,21 +71,22 @@ class LLM:
         calibration: Iterable[Any] | None = None,
         timing_only: bool = False,
     ) -> None:
-        executable = build(
-            source,
-            target,
-            devices=devices,
-            batch=batch,
-            max_len=max_len,
-            precision=precision,
-            weights=weights,
-            chunk=chunk,
-            block_size=block_size,
-            decode_batches=decode_batches,
-            kv_precision=kv_precision,
-            calibration=calibration,
-            timing_only=timing_only,
-        )
+        with unchanged_files():
+            executable = build(
+                source,
+                target,
+                devices=devices,
+                batch=batch,
+                max_len=max_len,
+                precision=precision,
+                weights=weights,
+                chunk=chunk,
+                block_size=block_size,
+                decode_batches=decode_batches,
+                kv_precision=kv_precision,
+                calibration=calibration,
+                timing_only=timing_only,
+            )
         self._adopt(executable)
 
     @classmethod
