@@ -149,7 +149,7 @@ def _memory(executable: _core.Executable) -> list[dict[str, int]]:
     for first in range(0, len(layouts), per_device):
         chiplets = layouts[first : first + per_device]
         weights = sum(each.state_offset - each.weights_offset for each in chiplets)
-        cache = sum(each.work_offset - each.state_offset for each in chiplets)
+        cache = sum(each.lasting_state_bytes for each in chiplets)
         used = sum(each.slots_offset + each.slot_bytes for each in chiplets)
         devices.append(
             {
