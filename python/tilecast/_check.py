@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from tilecast._executable import Port
 from tilecast._frontends.entries import module_of
 from tilecast._frontends.files import unchanged_files
 from tilecast._inputs import Binder, arguments_of
+from tilecast._llm.agreement import is_language_model, measure_agreement
 from tilecast._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -50,6 +52,10 @@ class Check:
     precision: str
     tolerance: float
     layers: list[LayerCheck]  # in the order in which they are computed, from the inputs to the outputs
+    # A language model has only its logits as a layer, and these three.
+    tokens: int | None = None  # how many next tokens were compared
+    kl: float | None = None  # the mean KL divergence of their distributions from the reference's, in nats
+    top_token_agreement: float | None = None  # the share of them for which both find the same token likeliest
 
     @property
     def first_fault(self) -> LayerCheck | None:
@@ -121,6 +127,20 @@ def _check_graph(
     return _one_per_name(layers) + outputs
 
 
+def _check_language_model(
+    model: Any, chip: _target.Target, texts: Any, tolerance: float, reference: PathLike | None, options: dict[str, Any]
+) -> Check:
+    own = {name: options.pop(name) for name in ("precision", "weights", "calibration", "devices", "kv_precision")}
+    defaults = inspect.signature(check).parameters
+    for name, value in options.items():
+        if value is not None and not (isinstance(value, str | bool) and value == defaults[name].default):
+            raise InputError(f"{name} does not apply to a language model; leave it out")
+    found = measure_agreement(model, chip, texts, reference, own)
+    status: Status = "nan" if math.isnan(found.kl) else "drift" if found.kl > tolerance else "ok"
+    logits = LayerCheck("output logits", status, found.error, found.largest, math.inf, not math.isfinite(found.largest))
+    return Check(found.precision, tolerance, [logits], found.tokens, found.kl, found.top_token)
+
+
 @with_compile_options
 @unchanged_files()
 def check(
@@ -130,19 +150,33 @@ def check(
     inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None,
     tolerance: float | None = None,
     entry: str | None = None,
+    reference: PathLike | None = None,
+    kv_precision: str | None = None,
     **options: Any,
 ) -> Check:
     """Runs a model on the simulated chip and in fp32, and compares the two after every layer.
 
-    It takes the arguments of `tilecast.compile`, and three more.
+    Of a language model, given as for `tilecast.LLM`, it compares the next tokens. Its `inputs` are a list of texts, and
+    its `tolerance` bounds their KL divergence.
+
+    It takes the arguments of `tilecast.compile`, and these.
 
     Args:
         inputs: Arrays by name or in order; by default, seeded random ones. They stand in for missing calibration data.
         tolerance: The relative error beyond which a layer drifts; by default, one that suits the precision.
         entry: The entry or bucket to check. By default every one, or with `inputs` the first entry.
+        reference: For a language model, another checkpoint to run in fp32, such as the one that it was quantised from.
+        kv_precision: As for `tilecast.LLM`.
     """
     tolerance = None if tolerance is None else checked_number("tolerance", tolerance)
     chip = _target.target(target)
+    if is_language_model(model):
+        options |= {"entry": entry, "kv_precision": kv_precision}
+        return _check_language_model(
+            model, chip, inputs, math.inf if tolerance is None else tolerance, reference, options
+        )
+    if reference is not None or kv_precision is not None:
+        raise InputError("reference and kv_precision are only for language models; leave them out")
     if options["decisions"] is not None:
         raise InputError("check makes every layer an output, which changes the ops that decisions name; leave them out")
     graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes")))

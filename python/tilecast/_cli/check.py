@@ -22,6 +22,23 @@ def _fault_text(layer: LayerCheck, result: Check) -> str:
     return f"{fault}: {cause}. Try a precision with more range, such as bf16"
 
 
+def report_agreement(result: Check) -> None:
+    """Raises an error if the language model's logits are at fault."""
+    print_table(
+        (f"Over {result.tokens} tokens, against fp32", ">Value"),
+        (
+            ("KL divergence", f"{result.kl:.4g}"),
+            ("Top-token agreement", f"{result.top_token_agreement:.1%}"),
+            ("Relative error of the logits", f"{result.layers[0].error:.1e}"),
+        ),
+    )
+    if (logits := result.first_fault) is None:
+        return
+    if logits.status == "drift":
+        raise Error(f"the KL divergence is beyond {result.tolerance:g}. Choose a wider precision or wider weights")
+    raise Error(f"the model {_fault_text(logits, result)}")
+
+
 def report_check(result: Check) -> None:
     """Raises an error that names the first layer at fault."""
     print_table(

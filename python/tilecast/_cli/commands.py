@@ -3,23 +3,25 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import tilecast
 from tilecast import _core
 from tilecast._cli.array_files import in_order, input_files, read_inputs, write_arrays
-from tilecast._cli.check import report_check
+from tilecast._cli.check import report_agreement, report_check
 from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
 from tilecast._cli.demo import run_demo
 from tilecast._cli.fit import fit
-from tilecast._cli.language_models import estimate, generate
+from tilecast._cli.language_models import KvPrecision, estimate, generate
 from tilecast._cli.options import Entry, Inputs, Model, Overrides, Report, Source, Trace, chosen_target
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.summary import print_summary, print_target
 from tilecast._cli.sweep import sweep
 from tilecast._cli.terminal import print_line, print_listing
+from tilecast._files import read_text
+from tilecast._llm.agreement import is_language_model
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -161,20 +163,45 @@ app.command()(fit)
 @app.command()
 @with_compile_flags()
 def check(
-    model: Source,
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a language model's name or folder.")
+    ],
     inputs: Inputs = None,
     entry: Entry = None,
     tolerance: Annotated[
-        float | None, typer.Option(metavar="X", help="The relative error allowed; by default it suits the precision.")
+        float | None,
+        typer.Option(
+            metavar="X",
+            help="The relative error allowed; by default it suits the precision. For a language model, the KL.",
+        ),
+    ] = None,
+    text: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A text for a language model to read.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Compare a language model with this other checkpoint.")
     ] = None,
     *,
     flags: CompileFlags,
+    kv_precision: KvPrecision = None,
 ) -> None:
-    """Find the first layer that drifts from the fp32 reference, overflows or turns NaN."""
+    """Find the first layer that drifts from the fp32 reference, or how far a language model's next tokens do."""
     refuse_compiled(model)
-    result = tilecast.check(
-        model, inputs=in_order(read_inputs(inputs)) or None, tolerance=tolerance, entry=entry, **flags.arguments()
-    )
+    common: dict[str, Any] = {
+        "tolerance": tolerance,
+        "entry": entry,
+        "reference": reference,
+        "kv_precision": kv_precision,
+    }
+    if is_language_model(model):
+        if inputs:
+            raise tilecast.InputError("a language model reads text; give --text FILE in place of --input")
+        texts = [read_text(path) for path in text] if text else None
+        report_agreement(tilecast.check(model, inputs=texts, **common, **flags.language_model_arguments()))
+        return
+    if text:
+        raise tilecast.InputError("--text is only for language models; give --input NAME=FILE")
+    result = tilecast.check(model, inputs=in_order(read_inputs(inputs)) or None, **common, **flags.arguments())
     if not inputs:
         print_line("The inputs are seeded random numbers. Give real ones with --input NAME=FILE.")
     report_check(result)

@@ -14,6 +14,7 @@ from tilecast._cli.array_files import in_order, read_arrays
 from tilecast._cli.options import Buckets, Io, Overrides, Shapes, TargetName, chosen_target, read_buckets, read_shapes
 from tilecast._cli.paths import already_compiled, is_executable
 from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
+from tilecast._files import read_text
 
 Command = Callable[..., None]
 
@@ -35,7 +36,10 @@ class CompileFlags:
         str | None, typer.Option(metavar="W", help=f"Store only the weights narrow: {', '.join(WEIGHT_FORMATS)}.")
     ] = None
     calibration: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="For int8 and fp8: an .npz file with one sample's inputs.")
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="For int8 and fp8: an .npz file with one sample's inputs, or a language model's text."
+        ),
     ] = None
     host: Annotated[
         str | None, typer.Option(metavar="WHEN", help=f"Ops on the host: {', '.join(HOST_USES)}; by default needed.")
@@ -55,6 +59,11 @@ class CompileFlags:
             "calibration": map(in_order, map(read_arrays, self.calibration)) if self.calibration else None,
         }
         return {name: value for name, value in values.items() if value is not None}
+
+    def language_model_arguments(self) -> dict[str, Any]:
+        """The same, where each calibration file is a text."""
+        texts = {"calibration": [read_text(path) for path in self.calibration]} if self.calibration else {}
+        return self.arguments() | texts
 
     def files(self) -> list[str | Path | None]:
         """Those that the flags may name for reading."""

@@ -61,6 +61,10 @@ class Tokenizer:
         files = {"tokenizer.json": saved["definition"], _SETTINGS: json.dumps(settings)}
         return Tokenizer(files if saved["definition"] else {})
 
+    @property
+    def has_vocabulary(self) -> bool:
+        return bool(self.binaries or self.texts.keys() & _TEXT_VOCABULARIES)
+
     def encode(self, prompt: str | Conversation) -> list[int]:
         text = prompt if isinstance(prompt, str) else self._render(prompt)
         try:
@@ -80,7 +84,7 @@ class Tokenizer:
 
     @cached_property
     def _codec(self) -> Any:
-        if not self.binaries and not self.texts.keys() & _TEXT_VOCABULARIES:
+        if not self.has_vocabulary:
             raise InputError(
                 "the checkpoint has no tokenizer.json or other vocabulary, and so no chat template. "
                 "Prompts must be lists of token ids"
