@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import tilecast
 from language_models import (
@@ -16,7 +17,10 @@ from language_models import (
     write_checkpoint,
     write_config,
 )
-from quantised_checkpoints import FORMATS, compressed, mxfp4, quantised
+from quantised_checkpoints import FORMATS, compressed, fp8, mxfp4, quantised
+from test_llm_families import config_of, seeded_peer
+from test_real_llm import logits_of as peer_logits_of
+from test_real_llm import peer_of
 
 DENSE = {**FAMILIES["llama"], "num_hidden_layers": 1}
 MIXTURE = {
@@ -187,3 +191,44 @@ def test_tensors_that_do_not_fit_the_config_are_refused(tmp_path, written, decla
     write_config(tmp_path, {**DENSE, "quantization_config": declared})
     with pytest.raises(tilecast.Error, match=message):
         tilecast.LLM(tmp_path, **SIZES)
+
+
+def saved_peer(folder, config):
+    """The tensors of a seeded model, as the hub has them."""
+    seeded_peer(config).save_pretrained(folder)
+    return safetensors.numpy.load_file(folder / "model.safetensors")
+
+
+def assert_like_transformers(tmp_path, config, settings, tensors, worth):
+    narrow = write_checkpoint(tmp_path / "narrow", {**config, "quantization_config": settings}, tensors)
+    llm = tilecast.LLM(narrow, TWO_CHIPLETS, precision="f32", **SIZES)
+    peer = peer_of(
+        write_checkpoint(tmp_path / "wide", config, {name: np.float32(each) for name, each in worth.items()})
+    )
+    assert_generates_like(llm, peer_logits_of(peer), seeded_prompts(11), 3)
+    assert format_of(llm, "experts") == settings["quant_method"].removeprefix("mx")
+
+
+@pytest.mark.models
+def test_deepseek_in_blocks_of_fp8(tmp_path):
+    config = config_of("deepseek_v3") | {"num_nextn_predict_layers": 0}
+    stored = quantised(saved_peer(tmp_path, config), lambda *at: fp8(*at, (16, 16), "weight_scale_inv"))
+    assert_like_transformers(tmp_path, config, {"quant_method": "fp8", "weight_block_size": [16, 16]}, *stored)
+
+
+@pytest.mark.models
+def test_gpt_oss_in_mxfp4(tmp_path):
+    import torch
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    config = config_of("gpt_oss") | {"hidden_size": 64, "intermediate_size": 96}
+    random, tensors = np.random.default_rng(0), saved_peer(tmp_path, config)
+    worth = dict(tensors)
+    for name in [name for name in worth if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        blocks = tensors[f"{name}_blocks"] = random.integers(256, size=(experts, outputs, inputs // 32, 16), dtype="u1")
+        scales = tensors[f"{name}_scales"] = random.integers(121, 124, blocks.shape[:-1], dtype="u1")
+        worth[name] = convert_moe_packed_tensors(
+            torch.tensor(blocks), torch.tensor(scales), dtype=torch.float32
+        ).numpy()
+    assert_like_transformers(tmp_path, config, {"quant_method": "mxfp4"}, tensors, worth)

@@ -49,3 +49,7 @@ def test_smollm2_with_int8_weights_picks_the_same_next_token():
     agreement = np.mean(np.array(exact) == np.array(narrow))
     print(f"{agreement:.1%} of {len(tokens)} positions")
     assert agreement >= 0.9
+
+
+def test_smollm2_with_int4_weights_stays_near_fp32():
+    assert tilecast.check("HuggingFaceTB/SmolLM2-135M-Instruct", weights="int4").kl < 0.17

@@ -41,7 +41,7 @@ DecodeBatches = Annotated[
 KvPrecision = Annotated[
     str | None, typer.Option("--kv-precision", metavar="P", help=f"Store the cache narrow: {', '.join(KV_PRECISIONS)}.")
 ]
-_FLAGS = ("target", "overrides", "precision", "weights", "devices")
+_FLAGS = ("target", "overrides", "precision", "weights", "calibration", "devices")
 
 
 @with_compile_flags(*_FLAGS)
@@ -129,7 +129,7 @@ def estimate(
     llm = _open(
         model,
         flags,
-        timing_only=True,
+        timing_only=not flags.calibration,  # calibration decides which layers stay wide
         batch=batch,
         max_len=max_len,
         chunk=chunk,
@@ -159,7 +159,7 @@ def _open(model: str, flags: CompileFlags, *, timing_only: bool = False, **sizes
     if not is_executable(Path(model)):
         if "max_len" not in given:  # then only a sequence that is really so long gets a warning
             warnings.filterwarnings("ignore", "max_len=")
-        return tilecast.LLM(model, timing_only=timing_only, **flags.arguments(), **given)
+        return tilecast.LLM(model, timing_only=timing_only, **flags.language_model_arguments(), **given)
     if given or flags != CompileFlags():
         raise already_compiled(model)
     return tilecast.LLM.load(model)
