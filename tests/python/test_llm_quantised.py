@@ -21,6 +21,11 @@ from quantised_checkpoints import FORMATS, compressed, fp8, mxfp4, quantised
 from test_llm_families import config_of, seeded_peer
 from test_real_llm import logits_of as peer_logits_of
 from test_real_llm import peer_of
+from tilecast import _core
+from tilecast._llm.checkpoint import read_weights
+from tilecast._llm.quantised.schemes import read_quantisation
+from tilecast._llm.source import open_source
+from tilecast._llm.weights import Weights
 
 DENSE = {**FAMILIES["llama"], "num_hidden_layers": 1}
 MIXTURE = {
@@ -232,3 +237,18 @@ def test_gpt_oss_in_mxfp4(tmp_path):
             torch.tensor(blocks), torch.tensor(scales), dtype=torch.float32
         ).numpy()
     assert_like_transformers(tmp_path, config, {"quant_method": "mxfp4"}, tensors, worth)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_interpreter_unpacks_each_format(tmp_path, name):
+    folder, worth = write_quantised(tmp_path, name)
+    quantisation = read_quantisation({"quantization_config": FORMATS[name][0]}, str)
+    weights, layer = Weights(read_weights(open_source(str(folder))), quantisation), "model.layers.0.mlp.down_proj"
+    builder, packed = _core.GraphBuilder(), weights.packed(layer, 64, 96)
+    x = packed.arranged(builder, builder.input("x", np.float32, [96, 96]))
+    builder.output("y", x.matmul(packed.weights(builder)))
+    with pytest.raises(tilecast.UnsupportedError, match="only a product can read quantised weights"):
+        packed.weights(builder).transpose([1, 0])
+    builder.output("wide", builder.literal(weights.stored(f"{layer}.weight", [64, 96]), np.float32).transpose([1, 0]))
+    for result in builder.finish().interpret([np.eye(96, dtype=np.float32)]):
+        np.testing.assert_allclose(result, worth[f"{layer}.weight"].T, rtol=1e-6)
