@@ -96,6 +96,11 @@ def test_four_bits_keep_weights_that_lie_on_a_grid_for_each_32_inputs(tmp_path):
     assert error_of(llm, weights) < 1e-5
 
 
+def test_four_bits_spare_the_router(tmp_path):
+    llm = tilecast.LLM(write_config(tmp_path, MIXTURE), weights="int4", **SIZES)
+    assert (format_of(llm, "mlp.gate"), format_of(llm, "experts")) == ("int8", "int4")
+
+
 def test_check_gives_the_divergence_from_the_reference(tmp_path, folder):
     checkpoint, worth = write_quantised(tmp_path, "awq")
     text = PROMPTS[1]

@@ -120,6 +120,13 @@ def test_the_summary_says_what_stays_in_16_bits_and_bounds_each_at_its_own_rate(
     assert summary["bound_us"] == pytest.approx(512 * 1024 * 1024 * (1 + 1 / 4) / peak_macs_per_us)
 
 
+def test_a_running_sum_written_as_a_product_stays_wide():
+    net = Builder()
+    sums = net.op("MatMul", net.input("x", (4, 32)), np.triu(np.ones((32, 32), np.float32)), name="sums")
+    executable = tilecast.compile(net.model(net.op("MatMul", sums, net.random(32, 32))), precision="int8")
+    assert tilecast.profile(executable).summary()["unquantised_ops"] == ["sums"]
+
+
 def test_calibration_changes_no_time():
     model = residual_network()
     timed = tilecast.compile(model, precision="int8")

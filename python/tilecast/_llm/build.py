@@ -35,8 +35,8 @@ _MAX_CHUNK = 4096
 _DEFAULT_BLOCK_SIZE = 128
 _DEFAULT_CHUNKS = 128, 1024  # a shorter prompt pays for a whole one
 _LEAST_TOKENS_PER_ENGINE = 8
-# The values' projection is small, and rounding hurts it most.
-_INT4 = _core.Int4Recipe(group=32, is_fitted=True, spared=["v_proj"])
+# The values' projection and the routers are small, and rounding hurts them most.
+_INT4 = _core.Int4Recipe(group=32, is_fitted=True, spared=["v_proj", ".gate", ".router", ".router.proj"])
 
 
 def build(

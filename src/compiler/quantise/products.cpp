@@ -1,5 +1,6 @@
 #include "compiler/quantise/products.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/elements.h"
@@ -13,6 +14,7 @@ using enum Arithmetic;
 // Fewer weights save less than their scales cost.
 constexpr int64_t kLeastWeights = 64;
 constexpr int kMostNodesBeforeWeights = 6;
+constexpr int64_t kMostMaskElements = 1 << 14;
 
 bool picks_elements(const Node& node) {
   const auto* pool = as<primitive::Pool>(node);
@@ -60,6 +62,16 @@ std::optional<Coding> coding_of(const Graph& graph, ValueId value) {
   return is_valid ? std::optional(coding) : std::nullopt;
 }
 
+// A product with ones and zeros picks or sums its input, as a running sum does, and is no layer.
+bool is_mask(const Constant& weights) {
+  if (!is_float(weights.source->format) || !has_data(weights) || element_count(weights.view.shape) > kMostMaskElements)
+    return false;
+  const std::vector<double> values = read_floats(weights);
+  const auto ones = std::ranges::count(values, 1);
+  const auto zeros = std::ranges::count(values, 0);
+  return ones > 0 && zeros > 0 && ones + zeros == std::ssize(values);
+}
+
 // Bytes with one scale for a whole column need no unpacking where the tensor unit has their format.
 std::optional<Constant> column_scales(const Graph& graph, const Node& product) {
   const Node& unpack = graph[product.inputs[1]];
@@ -94,7 +106,7 @@ std::optional<Product> product_at(const Graph& graph, ValueId value) {
     // A depthwise convolution runs on the vector unit, which works in fp32 anyway.
     return std::nullopt;
   }
-  if (element_count(shape) < kLeastWeights) return std::nullopt;
+  if (element_count(shape) < kLeastWeights || is_mask(leading_part(*weights, shape))) return std::nullopt;
   Product product{value, leading_part(*weights, shape), node.inputs[0]};
   while (picks_elements(graph[product.source])) product.source = graph[product.source].inputs[0];
   product.is_by_expert = grouped != nullptr;
