@@ -167,13 +167,14 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   std::vector<Entry> blocks;
   for (size_t at = 0; at < parts.size(); ++at) {
     const StageRunner& run = parts[at].run;
-    const MemoryPlan& plan = plans[at];
-    if (!plan.repeats) {
-      const auto before = run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
-      schedules[at] = run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
+    MemoryPlan& plan = plans[at];
+    if (const std::optional<size_t> first = plan.repeats) {
+      blocks.push_back(repeat_entry(plan, plans[*first], schedules[*first], blocks[*first]));
+      continue;
     }
-    blocks.push_back(
-        generate_entry(plans, at, schedules[plan.repeats.value_or(at)], compulsory_bytes(*fused[at]), target));
+    const auto before = run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
+    schedules[at] = run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
+    blocks.push_back(generate_entry(plan, schedules[at], compulsory_bytes(*fused[at]), target));
   }
   Executable executable{target, options.devices, options.precision.value_or(target.float16), quantiser.timing_only()};
   executable.entries = join_steps(flows, blocks, dram, target);

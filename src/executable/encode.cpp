@@ -92,7 +92,12 @@ class Encoder {
   }
 
   Offset<schema::Transfer> write(const Transfer& transfer) {
-    return schema::CreateTransfer(builder_, tables(transfer.segments), transfer.weight);
+    std::vector<Offset<schema::Segment>> segments;
+    transfer.for_each_segment([&](const Segment& segment) {
+      make_room(0);
+      segments.push_back(write(segment));
+    });
+    return schema::CreateTransfer(builder_, numbers(segments), transfer.weight);
   }
 
   Offset<schema::Launch> write(const EngineWork::Launch& launch) {
@@ -100,7 +105,7 @@ class Encoder {
   }
 
   Offset<schema::EngineWork> write(const EngineWork& work) {
-    const auto launches = tables(work.launches);
+    const auto launches = tables(work.launches.items());
     const auto& late = work.bounds;
     const auto bounds = late ? schema::CreateRunTimeBounds(builder_, late->words, late->groups, late->rows) : 0;
     return schema::CreateEngineWork(builder_, work.program, work.program_address, launches,

@@ -295,7 +295,8 @@ class EntryChecker {
 
   void check_transfer(const Transfer& transfer, const Queue& queue) const {
     require(transfer.weight >= 1, "its weight is below 1");
-    for (const Segment& segment : transfer.segments) check_segment(segment, queue);
+    require(transfer.source_shift == 0 || queue.kind == CommandKind::NeuralDma, "only a Neural DMA is shifted");
+    transfer.for_each_segment([&](const Segment& segment) { check_segment(segment, queue); });
   }
 
   const Executable& executable_;

@@ -86,8 +86,11 @@ std::string work_text(const Work& work) {
                         },
                         [](const EngineWork& engines) { return engine_text(engines); },
                         [](const Transfer& transfer) {
-                          return joined(transfer.segments, segment_text, "; ") +
-                                 (transfer.weight == 1 ? "" : fmt::format(" weight {}", transfer.weight));
+                          std::string text;
+                          transfer.for_each_segment([&](const Segment& segment) {
+                            text.append(text.empty() ? "" : "; ").append(segment_text(segment));
+                          });
+                          return text + (transfer.weight == 1 ? "" : fmt::format(" weight {}", transfer.weight));
                         },
                         [](const Confirmation&) { return std::string("confirm"); },
                         [](const ControlProgram& control) {

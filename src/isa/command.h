@@ -14,6 +14,7 @@
 
 #include "support/format.h"
 #include "support/shape.h"
+#include "support/shared_list.h"
 
 namespace tilecast {
 
@@ -80,8 +81,20 @@ struct Segment {
 
 // Segments move at the same time, so none may write what another touches.
 struct Transfer {
-  std::vector<Segment> segments;
+  SharedList<Segment> segments;
   int32_t weight = 1;  // its share of a contended link
+  // Added to every source address of a Neural DMA, so that like layers can share its segments. Files hold the sums.
+  int64_t source_shift = 0;
+
+  // With the shift applied.
+  template <typename Visit>
+  void for_each_segment(const Visit& visit) const {
+    Segment shifted;
+    for (const Segment& segment : segments) {
+      if (source_shift != 0) (shifted = segment).source.offset += source_shift;
+      visit(source_shift != 0 ? shifted : segment);
+    }
+  }
 };
 
 struct EngineWork {
@@ -107,7 +120,7 @@ struct EngineWork {
 
   int32_t program = 0;          // among the executable's programs
   int64_t program_address = 0;  // where a Neural DMA has put it in each engine's scratchpad
-  std::vector<Launch> launches;
+  SharedList<Launch> launches;
   std::vector<RunTimeParameter> run_time_parameters;
   std::optional<RunTimeBounds> bounds;
 };

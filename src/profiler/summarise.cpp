@@ -11,7 +11,7 @@ namespace {
 // An entry cannot know its compulsory bytes in these: the weights of whichever experts a call chooses.
 bool fetches_chosen_weights(const Executable& executable, const TimedCommand& timed) {
   if (timed.queue.kind != CommandKind::NeuralDma) return false;
-  const std::vector<Segment>& segments = std::get<Transfer>(timed.command->work).segments;
+  const std::vector<Segment>& segments = std::get<Transfer>(timed.command->work).segments.items();
   return !segments.empty() && segments[0].offsets && segments[0].source.space == Space::Dram &&
          segments[0].source.offset < executable.chiplets[timed.queue.chiplet].state_offset;
 }

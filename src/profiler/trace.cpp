@@ -23,7 +23,8 @@ int64_t whole_ns(double time_ns) { return std::llround(time_ns); }
 
 std::string side_text(const Target& target, const Transfer& transfer, bool source_side) {
   if (transfer.segments.empty()) return "dram";
-  const Address& side = source_side ? transfer.segments.front().source : transfer.segments.front().destination;
+  const Address& side =
+      source_side ? transfer.segments.items().front().source : transfer.segments.items().front().destination;
   if (side.space == Space::Host) return "host";
   std::string text = fmt::format("{} of device {}", name_of(side.space == Space::Slot ? Space::Dram : side.space),
                                  side.chiplet / target.chiplets);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "isa/scalar_core.h"
+#include "support/shared_list.h"
 
 namespace tilecast {
 
@@ -14,12 +15,14 @@ struct ControlRecord {
   struct Word {
     int64_t address = 0;
     int64_t value = 0;
+
+    auto operator<=>(const Word&) const = default;
   };
   // One General Compute Engine command that ran. One that its predicate skipped has no Run.
   struct Run {
     int32_t command = 0;  // among its block's commands
     ControlWork work;
-    std::vector<Word> words;  // in the order written
+    SharedList<Word> words;  // in the order written
   };
   struct Visit {
     int32_t block = 0;

@@ -112,9 +112,9 @@ class ValueSimulator::State {
   }
 
   void run_transfer(const Transfer& transfer, int32_t chiplet) {
-    if (!random_) return dma_.start(transfer.segments, chiplet);
-    const std::vector<Segment> segments = shuffled(transfer.segments);  // deferred copies point into these
-    dma_.start(segments, chiplet);
+    if (!random_) return dma_.start(transfer.segments.items(), transfer.source_shift, chiplet);
+    const std::vector<Segment> segments = shuffled(transfer.segments.items());  // deferred copies point into these
+    dma_.start(segments, transfer.source_shift, chiplet);
     dma_.finish_deferred();
   }
 

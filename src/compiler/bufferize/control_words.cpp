@@ -113,7 +113,7 @@ BufferId PageWords::offsets(const Op& op, size_t pool, BufferId counts) {
 }
 
 void take_offsets_from(BufferId words, const Segment::RunTimeOffsets& offsets, Task& task) {
-  std::vector<Segment>& segments = std::get<Transfer>(task.command.work).segments;
+  std::vector<Segment>& segments = std::get<Transfer>(task.command.work).segments.edit();
   segments.back().offsets = offsets;
   bind(words, Relocation::Field::OffsetWords, segments.size() - 1, task);
 }

@@ -123,7 +123,7 @@ Segment& ListBuilder::add_segment(Task& task, const End& source, const End& dest
   }
   std::ranges::reverse(loops);
 
-  std::vector<Segment>& segments = std::get<Transfer>(task.command.work).segments;
+  std::vector<Segment>& segments = std::get<Transfer>(task.command.work).segments.edit();
   task.relocations.push_back({Relocation::Field::Source, segments.size(), source.buffer});
   task.relocations.push_back({Relocation::Field::Destination, segments.size(), destination.buffer});
   const auto declare = [&](const End& end, bool writes) {

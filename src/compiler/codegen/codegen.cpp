@@ -13,13 +13,13 @@ void relocate(Command& command, const Relocation& relocation, int64_t address) {
   const size_t index = relocation.index;
   switch (relocation.field) {
     case Relocation::Field::Source:
-      std::get<Transfer>(work).segments[index].source.offset += address;
+      std::get<Transfer>(work).segments.edit()[index].source.offset += address;
       break;
     case Relocation::Field::Destination:
-      std::get<Transfer>(work).segments[index].destination.offset += address;
+      std::get<Transfer>(work).segments.edit()[index].destination.offset += address;
       break;
     case Relocation::Field::OffsetWords:
-      std::get<Transfer>(work).segments[index].offsets.value().words += address;
+      std::get<Transfer>(work).segments.edit()[index].offsets.value().words += address;
       break;
     case Relocation::Field::Predicate:
       command.predicate.value() += address;
@@ -37,7 +37,8 @@ void relocate(Command& command, const Relocation& relocation, int64_t address) {
       if (auto* control = std::get_if<ControlProgram>(&work)) {
         control->parameters[index] += address;
       } else {
-        for (EngineWork::Launch& launch : std::get<EngineWork>(work).launches) launch.parameters[index] += address;
+        for (EngineWork::Launch& launch : std::get<EngineWork>(work).launches.edit())
+          launch.parameters[index] += address;
       }
       break;
     case Relocation::Field::HostTensor:
@@ -56,32 +57,58 @@ std::vector<Port> ports_of(const std::vector<CommandList::BoundPort>& bound, con
   return ports;
 }
 
-}  // namespace
-
-Entry generate_entry(std::span<const MemoryPlan> plans, size_t plan, const Schedule& schedule, int64_t compulsory_bytes,
-                     const Target& target) {
-  const auto& [list, allocation, repeats] = plans[plan];
-  const std::vector<Task>& tasks = plans[repeats.value_or(plan)].list.tasks;
-  Block block{.queues = schedule.queues};
-  block.commands.reserve(tasks.size());
-  for (const Schedule::Item& item : schedule.items) {
-    const Task& task = tasks[item.task];
-    Command& command = block.commands.emplace_back(task.command);
-    command.queue = item.queue;
-    command.waits = item.waits;
-    for (const Relocation& relocation : task.relocations) {
-      relocate(command, relocation, allocation.addresses[index_of(relocation.buffer)]);
-    }
-    if (item.is_urgent) std::get<Transfer>(command.work).weight = static_cast<int32_t>(target.dma.urgent_weight);
+// Moves a command by the difference between two plans' addresses.
+void move_command(Command& command, const Task& task, const Allocation& from, const Allocation& to) {
+  const auto distance = [&](const Relocation& each) {
+    return to.addresses[index_of(each.buffer)] - from.addresses[index_of(each.buffer)];
+  };
+  const auto shifts = [&](const Relocation& each) {
+    return distance(each) == (each.field == Relocation::Field::Source ? distance(task.relocations.front()) : 0);
+  };
+  if (task.queue.kind == CommandKind::NeuralDma && std::ranges::all_of(task.relocations, shifts)) {
+    std::get<Transfer>(command.work).source_shift = distance(task.relocations.front());
+    return;
   }
-  Entry entry{.inputs = ports_of(list.inputs, allocation),
-              .outputs = ports_of(list.outputs, allocation),
-              .layers = list.layers,
-              .collectives = list.collectives,
-              .host_bytes = allocation.host_bytes,
+  for (const Relocation& each : task.relocations) {
+    if (distance(each) != 0) relocate(command, each, distance(each));
+  }
+}
+
+Entry entry_of(const MemoryPlan& plan, Block block, int64_t compulsory_bytes) {
+  Entry entry{.inputs = ports_of(plan.list.inputs, plan.allocation),
+              .outputs = ports_of(plan.list.outputs, plan.allocation),
+              .layers = plan.list.layers,
+              .collectives = plan.list.collectives,
+              .host_bytes = plan.allocation.host_bytes,
               .compulsory_bytes = compulsory_bytes};
   entry.blocks.push_back(std::move(block));
   return entry;
+}
+
+}  // namespace
+
+Entry generate_entry(MemoryPlan& plan, const Schedule& schedule, int64_t compulsory_bytes, const Target& target) {
+  Block block{.queues = schedule.queues};
+  for (const Schedule::Item& item : schedule.items) {
+    Task& task = plan.list.tasks[item.task];
+    Command& command = block.commands.emplace_back(std::move(task.command));
+    command.queue = item.queue;
+    command.waits = item.waits;
+    for (const Relocation& relocation : task.relocations) {
+      relocate(command, relocation, plan.allocation.addresses[index_of(relocation.buffer)]);
+    }
+    if (item.is_urgent) std::get<Transfer>(command.work).weight = static_cast<int32_t>(target.dma.urgent_weight);
+  }
+  return entry_of(plan, std::move(block), compulsory_bytes);
+}
+
+Entry repeat_entry(const MemoryPlan& plan, const MemoryPlan& original, const Schedule& schedule, const Entry& entry) {
+  Block block = entry.blocks.front();
+  for (size_t at = 0; at < block.commands.size(); ++at) {
+    move_command(block.commands[at], original.list.tasks[schedule.items[at].task], original.allocation,
+                 plan.allocation);
+  }
+  return entry_of(plan, std::move(block), entry.compulsory_bytes);
 }
 
 Executable link(Executable executable, DramImage image) {

@@ -1,16 +1,16 @@
 // Stage 9: puts addresses into the commands, and commands, programs and packed weights into one executable.
 #pragma once
 
-#include <span>
-
 #include "compiler/ir/allocation.h"
 #include "compiler/ir/schedule.h"
 
 namespace tilecast {
 
-// One of the plans as an entry of one block, without its name.
-Entry generate_entry(std::span<const MemoryPlan> plans, size_t plan, const Schedule& schedule, int64_t compulsory_bytes,
-                     const Target& target);
+// An entry of one block, without its name. It takes the commands out of the plan's tasks.
+Entry generate_entry(MemoryPlan& plan, const Schedule& schedule, int64_t compulsory_bytes, const Target& target);
+
+// The same for a plan that repeats the `original`, of which `entry` was generated.
+Entry repeat_entry(const MemoryPlan& plan, const MemoryPlan& original, const Schedule& schedule, const Entry& entry);
 
 // Completes an executable that has its target and its entries.
 Executable link(Executable executable, DramImage image);

@@ -6,7 +6,6 @@
 #include "compiler/flow/sections.h"
 #include "graph/builder.h"
 #include "graph/queries.h"
-#include "isa/cost.h"
 
 namespace tilecast {
 namespace {
@@ -269,8 +268,8 @@ Flow flow_of(const Module::Entry& entry, const Target& target, const CompileOpti
   if (options.io == Io::Device) return writer.write_between_variables(entry.graph);
   if (std::ranges::any_of(entry.graph.nodes, is_any_of<Control>)) return writer.write(entry.graph);
   // Calibration runs a graph from its inputs, so it needs it whole.
-  const double rate = bytes_per_ns(target, LinkKind::Dram) * real(target.chiplets * options.devices);
-  const std::vector<size_t> cuts = options.calibration ? std::vector<size_t>() : find_cuts(entry.graph, rate);
+  const std::vector<size_t> cuts =
+      options.calibration ? std::vector<size_t>() : find_cuts(entry.graph, target, options.devices);
   return cuts.empty() ? Flow{{{entry.graph, 1}}} : writer.write_in_sections(entry.graph, cuts);
 }
 

@@ -8,14 +8,16 @@
 #include <utility>
 
 #include "graph/queries.h"
+#include "isa/cost.h"
 
 namespace tilecast {
 namespace {
 
-// A barrier loses what would have been fetched during one layer's last exchange, and a few microseconds.
+// A barrier loses what would have been fetched during one layer's last exchange, and a few microseconds. So a section
+// has this many periods, or down to two if that would be more to plan than so many marks on one chiplet.
 constexpr size_t kLeastPeriods = 6;
+constexpr size_t kAmpleMarks = 900;
 constexpr double kLeastSectionNs = 500'000;
-constexpr size_t kLongestLayer = 16;  // in marks; a longer period is taken to hold several layers
 constexpr size_t kLongestPeriod = 512;
 constexpr double kNever = 1e18;
 
@@ -129,7 +131,9 @@ std::vector<bool> find_remade(const Graph& graph) {
   return remade;
 }
 
-std::vector<size_t> find_cuts(const Graph& graph, double dram_bytes_per_ns) {
+std::vector<size_t> find_cuts(const Graph& graph, const Target& target, int32_t devices) {
+  const auto chiplets = static_cast<size_t>(target.chiplets * devices);
+  const double dram_bytes_per_ns = bytes_per_ns(target, LinkKind::Dram) * real(target.chiplets * devices);
   const std::vector<bool> remade = find_remade(graph);
   const std::vector<Mark> marks = find_marks(graph, remade);
   const auto [first, period, periods] = longest_repetition(marks);
@@ -139,7 +143,7 @@ std::vector<size_t> find_cuts(const Graph& graph, double dram_bytes_per_ns) {
 
   // Cuts fall inside periods, so the sections have one fewer among them.
   const size_t usable = periods - 1;
-  const size_t least = std::max(period > kLongestLayer ? 1 + kLeastPeriods * kLongestLayer / period : kLeastPeriods,
+  const size_t least = std::max(std::clamp<size_t>(kAmpleMarks / (period * chiplets), 2, kLeastPeriods),
                                 static_cast<size_t>(kLeastSectionNs / period_ns) + 1);
   if (usable < 2 * least) return {};
   const size_t step = periods_per_section(usable, least);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "target/target.h"
 
 namespace tilecast {
 
@@ -13,8 +14,7 @@ namespace tilecast {
 std::vector<bool> find_remade(const Graph& graph);
 
 // The first node of each section after the first; none if the graph is best left whole. A barrier parts the sections,
-// so each has weights enough to make that cost little at this rate of DRAM. No cut parts a state's reads and its
-// update.
-std::vector<size_t> find_cuts(const Graph& graph, double dram_bytes_per_ns);
+// so each has weights enough to make that cost little. No cut parts a state's reads from its update.
+std::vector<size_t> find_cuts(const Graph& graph, const Target& target, int32_t devices);
 
 }  // namespace tilecast

@@ -129,12 +129,12 @@ class BlockChecker : EngineListener, ControlPort {
   }
 
   void check(const Transfer& transfer) {
-    for (const Segment& segment : transfer.segments) {
+    transfer.for_each_segment([&](const Segment& segment) {
       if (segment.count_word) read_words(*segment.count_word);
       if (segment.offsets) read_words(segment.offsets->words, segment.loops[0].count);
       touch_side(segment, true);
       touch_side(segment, false);
-    }
+    });
   }
 
   void check(const EngineWork& work) {

@@ -3,21 +3,29 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <unordered_map>
 #include <vector>
 
+#include "executable/executable.h"
 #include "isa/access.h"
 
 namespace tilecast::timing {
 
 class ControlWords {
  public:
-  explicit ControlWords(size_t chiplets) : words_(chiplets) {}
+  explicit ControlWords(const Executable& executable)
+      : most_(executable.target.control_bytes() / kControlWordBytes),
+        words_(executable.devices * executable.target.chiplets) {}
 
-  void write(int32_t chiplet, int64_t address, int64_t value) { words_[chiplet][address] = value; }
+  // An address outside control memory is left to a run with values, which traps.
+  void write(int32_t chiplet, int64_t address, int64_t value) {
+    const auto index = static_cast<size_t>(address / kControlWordBytes);
+    if (index >= most_) return;
+    if (index >= words_[chiplet].size()) words_[chiplet].resize(index + 1);
+    words_[chiplet][index] = value;
+  }
   int64_t read(int32_t chiplet, int64_t address) const {
-    const auto found = words_[chiplet].find(address);
-    return found == words_[chiplet].end() ? 0 : found->second;
+    const auto index = static_cast<size_t>(address / kControlWordBytes);
+    return index < words_[chiplet].size() ? words_[chiplet][index] : 0;
   }
 
   bool skips(int32_t chiplet, const Command& command) const {
@@ -47,7 +55,8 @@ class ControlWords {
   }
 
  private:
-  std::vector<std::unordered_map<int64_t, int64_t>> words_;
+  size_t most_;
+  std::vector<std::vector<int64_t>> words_;
 };
 
 }  // namespace tilecast::timing

@@ -80,7 +80,8 @@ class Deriver final : public ControlPort {
   Deriver(const Executable& executable, const Entry& entry, const KnownInputs& inputs, const RoutingDraw& draw)
       : executable_(executable),
         entry_(entry),
-        words_(executable.devices * executable.target.chiplets),
+        words_(executable),
+        guesses_(executable),
         known_(executable),
         drawn_(draw),
         follows_bytes_(!inputs.empty()) {
@@ -139,11 +140,7 @@ class Deriver final : public ControlPort {
   void write(int64_t address, int64_t value) override {
     words_.write(chiplet_, address, value);
     written_.push_back({address, value});
-    if (guessing_) {
-      guesses_.emplace(chiplet_, address);
-    } else {
-      guesses_.erase({chiplet_, address});
-    }
+    guesses_.write(chiplet_, address, guessing_ ? 1 : 0);
   }
 
   void out_of_range(int64_t value, int64_t begin, int64_t end) override {
@@ -158,7 +155,7 @@ class Deriver final : public ControlPort {
     bool cut = false;
   };
 
-  bool is_guess(int32_t chiplet, int64_t word) const { return guesses_.contains({chiplet, word}); }
+  bool is_guess(int32_t chiplet, int64_t word) const { return guesses_.read(chiplet, word) != 0; }
   std::string layer_text(const Command& command) const {
     return fmt::format("layer '{}'", printable(entry_.layers[command.layer].name));
   }
@@ -194,6 +191,7 @@ class Deriver final : public ControlPort {
     const Block& block = entry_.blocks[id];
     ControlRecord::Visit visit{.block = id};
     drawn_.forget();
+    lists_.clear();
     known_.forget_shared_memory();
     for (const int32_t index : order_of(id)) {
       command_ = &block.commands[index];
@@ -213,7 +211,11 @@ class Deriver final : public ControlPort {
     routing_ = work.routing;
     reads_ = 0;
     const ControlWork done = run_control_program(executable_.programs[work.program], work.parameters, *this);
-    return {index, done, std::exchange(written_, {})};
+    // Chiplets mostly write the same words.
+    auto known = lists_.find(written_);
+    if (known == lists_.end()) known = lists_.emplace(written_, written_).first;
+    written_.clear();
+    return {index, done, known->second};
   }
 
   void follow(const Confirmation& /*work*/) {}
@@ -270,11 +272,11 @@ class Deriver final : public ControlPort {
   const Executable& executable_;
   const Entry& entry_;
   ControlWords words_;
+  ControlWords guesses_;  // 1 for each word that is one
   KnownBytes known_;
   DrawnRouting drawn_;
   bool follows_bytes_ = false;
   std::map<int32_t, std::vector<int32_t>> orders_;  // by block; empty where no command matters
-  std::set<std::pair<int32_t, int64_t>> guesses_;   // chiplet and word
   std::map<int32_t, BranchGuess> branches_;
   std::map<std::string_view, std::set<int32_t>> guessed_layers_;  // by what was guessed
 
@@ -285,6 +287,7 @@ class Deriver final : public ControlPort {
   std::optional<ControlProgram::Routing> routing_;
   size_t reads_ = 0;
   std::vector<ControlRecord::Word> written_;
+  std::map<std::vector<ControlRecord::Word>, SharedList<ControlRecord::Word>> lists_;  // those of this visit
 };
 
 }  // namespace

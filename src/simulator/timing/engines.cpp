@@ -34,15 +34,15 @@ void EnginePlayer::form_teams(int32_t command, const EngineWork& work) {
   double most_macs = 0;
   for (const EngineWork::Launch& launch : work.launches) {
     std::vector<int64_t> parameters = widest_parameters(work, launch);
-    const Script* script = &scripts_.script_of(work.program, parameters);
-    most_macs += static_cast<double>(script->macs);
+    const auto* script = &scripts_.script_of(work.program, parameters);
+    most_macs += static_cast<double>((*script)->macs);
     if (!work.run_time_parameters.empty()) {
       for (const auto& parameter : work.run_time_parameters) {
         parameters[parameter.parameter] = words_.parameter(timed.queue.chiplet, parameter);
       }
       script = &scripts_.script_of(work.program, parameters);
     }
-    macs += static_cast<double>(script->macs);
+    macs += static_cast<double>((*script)->macs);
     join_team(command, *script);
   }
   if (macs < most_macs) timed.macs = std::llround(static_cast<double>(timed.macs) * macs / most_macs);
@@ -51,6 +51,7 @@ void EnginePlayer::form_teams(int32_t command, const EngineWork& work) {
 void EnginePlayer::form_teams_for_groups(int32_t command, const EngineWork& work) {
   TimedCommand& timed = timeline_.commands[command];
   new_teams_.clear();
+  routed_scripts_.trim();
   const std::vector<int64_t> bounds = words_.bounds(timed.queue.chiplet, *work.bounds);
   for (const EngineWork::Launch& launch : work.launches) {
     std::vector<int64_t> parameters = launch.parameters;
@@ -58,19 +59,19 @@ void EnginePlayer::form_teams_for_groups(int32_t command, const EngineWork& work
       parameters[parameter.parameter] = words_.parameter(timed.queue.chiplet, parameter);
     }
     parameters.insert(parameters.end(), bounds.begin(), bounds.end());
-    join_team(command, scripts_.passing_script_of(work.program, parameters));
+    join_team(command, routed_scripts_.script_of(work.program, parameters));
   }
   timed.macs = timed.macs / work.bounds->rows * (bounds.back() - bounds.front());
 }
 
-void EnginePlayer::join_team(int32_t command, const Script& script) {
+void EnginePlayer::join_team(int32_t command, const std::shared_ptr<const Script>& script) {
   for (const int32_t id : new_teams_) {
-    if (teams_[id].script != &script) continue;
+    if (teams_[id].script != script) continue;
     ++teams_[id].engines;
     return;
   }
   Team& team = teams_[new_teams_.emplace_back(teams_.take())];
-  team.script = &script;
+  team.script = script;
   team.command = command;
   team.engines = 1;
 }

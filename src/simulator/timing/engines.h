@@ -23,7 +23,8 @@ class EnginePlayer {
         words_(words),
         network_(network),
         timeline_(timeline),
-        scripts_(executable) {}
+        scripts_(executable),
+        routed_scripts_(executable) {}
 
   // Starts one of the timeline's commands, and returns the number of its teams that wait for a flow.
   // A team that halts raises the command's end_ns, which may lie in the future.
@@ -33,7 +34,7 @@ class EnginePlayer {
 
  private:
   struct Team {
-    const Script* script = nullptr;
+    std::shared_ptr<const Script> script;
     int32_t command = 0;
     int32_t engines = 0;
     ScriptPlayer player;
@@ -41,7 +42,7 @@ class EnginePlayer {
 
   void form_teams(int32_t command, const EngineWork& work);
   void form_teams_for_groups(int32_t command, const EngineWork& work);
-  void join_team(int32_t command, const Script& script);
+  void join_team(int32_t command, const std::shared_ptr<const Script>& script);
   bool wait_for(int32_t id, const std::optional<ScriptPlayer::Flow>& flow);
   void halt(int32_t id);
 
@@ -51,6 +52,7 @@ class EnginePlayer {
   Network& network_;
   Timeline& timeline_;
   ScriptCache scripts_;
+  ScriptCache routed_scripts_;
   Pool<Team> teams_;
   std::vector<int32_t> new_teams_;  // of the command being started
 };

@@ -61,9 +61,11 @@ std::optional<int64_t> KnownBytes::read(const Address& address, Format format) {
 }
 
 bool KnownBytes::knows_any(const Address& memory, ByteRange range) {
-  if (!overlaps(memory_at(memory), range)) return false;
-  catch_up(memory);
-  return overlaps(memory_at(memory), range);
+  const Memory& known = memory_at(memory);
+  while (overlaps(known, range)) {
+    if (!check_newest_work(memory)) return true;
+  }
+  return false;
 }
 
 void KnownBytes::apply(const HostOp& work) {
@@ -93,7 +95,8 @@ void KnownBytes::apply(const Transfer& transfer) {
     if (segment.offsets || segment.count_word || !knows_any(segment.source, range_of(segment, true))) {
       forget(memory_at(segment.destination), range_of(segment, false));
     } else {
-      catch_up(segment.destination);
+      while (check_newest_work(segment.destination)) {
+      }
       copy_runs(segment, segment.loops, segment.source.offset, segment.destination.offset);
     }
   }
@@ -125,15 +128,18 @@ void KnownBytes::forget_shared_memory() {
   }
 }
 
-void KnownBytes::catch_up(const Address& memory) {
-  if (memory.space != Space::Shared) return;
+bool KnownBytes::check_newest_work(const Address& memory) {
+  if (memory.space != Space::Shared) return false;
+  std::vector<const EngineWork*>& unchecked = unchecked_work_[memory.chiplet];
+  if (unchecked.empty()) return false;
+  const EngineWork& work = *unchecked.back();
+  unchecked.pop_back();
   StoreEraser eraser(memory_at(memory));
-  for (const EngineWork* work : std::exchange(unchecked_work_[memory.chiplet], {})) {
-    for (const EngineWork::Launch& launch : work->launches) {
-      run_engine_program(executable_.target, executable_.programs[work->program], widest_parameters(*work, launch),
-                         eraser);
-    }
+  for (const EngineWork::Launch& launch : work.launches) {
+    if (memory_at(memory).empty()) break;
+    run_engine_program(executable_.target, executable_.programs[work.program], widest_parameters(work, launch), eraser);
   }
+  return true;
 }
 
 }  // namespace tilecast::timing

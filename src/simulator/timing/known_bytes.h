@@ -35,7 +35,8 @@ class KnownBytes {
   bool knows_any(const Address& memory, ByteRange range);
   void convert(const HostTensor& from, const HostTensor& to);
   void copy_runs(const Segment& segment, std::span<const Segment::Loop> loops, int64_t from, int64_t to);
-  void catch_up(const Address& memory);
+  // False if none is left.
+  bool check_newest_work(const Address& memory);
 
   const Executable& executable_;
   std::map<std::pair<Space, int32_t>, Memory> memories_;

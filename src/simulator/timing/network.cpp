@@ -98,7 +98,11 @@ void Network::log_rate_change(const Flow& flow, double change, double now_ns) {
   if (flow.owner.kind == FlowOwner::Engines) return;
   for (const Share& share : flow.links) {
     const LinkState& link = links_[share.id];
-    if (link.limit == Limit::Dram) dram_gb_per_s_.push_back({now_ns, link.chiplet, change * share.load});
+    if (link.limit != Limit::Dram) continue;
+    const bool is_same = !dram_gb_per_s_.empty() && dram_gb_per_s_.back().time_ns == now_ns &&
+                         dram_gb_per_s_.back().chiplet == link.chiplet;
+    (is_same ? dram_gb_per_s_.back() : dram_gb_per_s_.emplace_back(LevelChange{now_ns, link.chiplet})).change +=
+        change * share.load;
   }
 }
 

@@ -6,34 +6,39 @@
 namespace tilecast::timing {
 namespace {
 
+constexpr size_t kMostHeldBytes = size_t{32} << 20;
+
 uint64_t mix(uint64_t hash, uint64_t value) { return (std::rotl(hash, 23) ^ value) * 0x9e3779b97f4a7c15; }
 
 }  // namespace
 
-const Script& ScriptCache::script_of(int32_t program, std::span<const int64_t> parameters) {
+const std::shared_ptr<const Script>& ScriptCache::script_of(int32_t program, std::span<const int64_t> parameters) {
   uint64_t hash = mix(0, program);
   for (const int64_t parameter : parameters) hash = mix(hash, parameter);
   for (auto [at, end] = launches_.equal_range(hash); at != end; ++at) {
     const Launch& launch = at->second;
-    if (launch.program == program && std::ranges::equal(launch.parameters, parameters)) return *launch.script;
+    if (launch.program == program && std::ranges::equal(launch.parameters, parameters)) return launch.script;
   }
-  const Script& script = passing_script_of(program, parameters);
-  launches_.emplace(hash, Launch{program, {parameters.begin(), parameters.end()}, &script});
-  return script;
-}
-
-const Script& ScriptCache::passing_script_of(int32_t program, std::span<const int64_t> parameters) {
   write_script(executable_.target, executable_.programs[program], parameters, draft_);
-  return keep(draft_);
+  held_bytes_ += sizeof(Launch) + parameters.size_bytes();
+  return launches_.emplace(hash, Launch{program, {parameters.begin(), parameters.end()}, keep(draft_)})->second.script;
 }
 
-const Script& ScriptCache::keep(const Script& script) {
+void ScriptCache::trim() {
+  if (held_bytes_ < kMostHeldBytes) return;
+  launches_.clear();
+  scripts_.clear();
+  held_bytes_ = 0;
+}
+
+std::shared_ptr<const Script> ScriptCache::keep(const Script& script) {
   uint64_t hash = 0;
   for (const Script::Step& step : script.steps) hash = mix(hash, std::bit_cast<uint64_t>(step.cost) + step.cycles);
   for (auto [at, end] = scripts_.equal_range(hash); at != end; ++at) {
-    if (at->second == script) return at->second;
+    if (*at->second == script) return at->second;
   }
-  return scripts_.emplace(hash, script)->second;
+  held_bytes_ += script.steps.size() * sizeof(Script::Step);
+  return scripts_.emplace(hash, std::make_shared<const Script>(script))->second;
 }
 
 }  // namespace tilecast::timing

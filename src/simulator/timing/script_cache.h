@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -15,23 +16,25 @@ class ScriptCache {
  public:
   explicit ScriptCache(const Executable& executable) : executable_(executable) {}
 
-  const Script& script_of(int32_t program, std::span<const int64_t> parameters);
-  // For parameters that are unlikely to come again, and so are not remembered.
-  const Script& passing_script_of(int32_t program, std::span<const int64_t> parameters);
+  // Equal scripts are one object.
+  const std::shared_ptr<const Script>& script_of(int32_t program, std::span<const int64_t> parameters);
+  // Forgets everything once it holds much. Run-time parameters make scripts that soon stop coming.
+  void trim();
 
  private:
   struct Launch {
     int32_t program = 0;
     std::vector<int64_t> parameters;
-    const Script* script = nullptr;
+    std::shared_ptr<const Script> script;
   };
 
-  const Script& keep(const Script& script);
+  std::shared_ptr<const Script> keep(const Script& script);
 
   const Executable& executable_;
   // Both by hash.
   std::unordered_multimap<uint64_t, Launch> launches_;
-  std::unordered_multimap<uint64_t, Script> scripts_;
+  std::unordered_multimap<uint64_t, std::shared_ptr<const Script>> scripts_;
+  size_t held_bytes_ = 0;
   Script draft_;
 };
 

@@ -28,7 +28,7 @@ class Simulation {
         itinerary_(itinerary),
         timeline_(timeline),
         topology_(executable),
-        words_(executable.devices * target_.chiplets),
+        words_(executable),
         network_(topology_.links(), timeline.dram_gb_per_s),
         transfers_(target_, topology_, words_, network_, timeline),
         engines_(executable, topology_, words_, network_, timeline),

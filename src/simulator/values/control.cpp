@@ -46,7 +46,7 @@ class Port final : public ControlPort {
 ControlRecord::Run run_control(const Executable& executable, const Memories& memories, int32_t chiplet,
                                const ControlProgram& work) {
   ControlRecord::Run run;
-  Port port(memories, chiplet, run.words);
+  Port port(memories, chiplet, run.words.edit());
   run.work = run_control_program(executable.programs[work.program], work.parameters, port);
   return run;
 }

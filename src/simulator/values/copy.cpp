@@ -68,9 +68,10 @@ void Copy::run() const {
   }
 }
 
-void resolve_segment(const Memories& memories, int32_t chiplet, const Segment& segment, int32_t engine,
-                     std::vector<Copy>& copies) {
-  const Address& from = segment.source;
+void resolve_segment(const Memories& memories, int32_t chiplet, const Segment& segment, int64_t source_shift,
+                     int32_t engine, std::vector<Copy>& copies) {
+  Address from = segment.source;
+  from.offset += source_shift;
   const Address& to = segment.destination;
   const Resolver resolver{memories, {from.space, from.chiplet, engine}, {to.space, to.chiplet, engine}, copies};
   if (segment.loops.empty()) return resolver.add(from.offset, to.offset, segment.run_bytes, {});

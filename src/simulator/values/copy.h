@@ -22,8 +22,8 @@ struct Copy {
 };
 
 // Appends the copies, to be run in order, that move a segment for one of its engines. The command is `chiplet`'s.
-void resolve_segment(const Memories& memories, int32_t chiplet, const Segment& segment, int32_t engine,
-                     std::vector<Copy>& copies);
+void resolve_segment(const Memories& memories, int32_t chiplet, const Segment& segment, int64_t source_shift,
+                     int32_t engine, std::vector<Copy>& copies);
 
 // Appends parts of about `part_bytes` that can run at the same time, or the whole if its writes might overlap.
 void split_copy(const Copy& copy, int64_t part_bytes, std::vector<Copy>& parts);

@@ -42,7 +42,7 @@ void check_loaded(const Memories& memories, const Place& scratchpad, const Engin
 }  // namespace
 
 std::vector<EngineWork::Launch> resolve_launches(const Memories& memories, int32_t chiplet, const EngineWork& work) {
-  std::vector<EngineWork::Launch> launches = work.launches;
+  std::vector<EngineWork::Launch> launches = work.launches.items();
   for (const EngineWork::RunTimeParameter& late : work.run_time_parameters) {
     const int64_t value = memories.word_within(chiplet, late.word, late.min, late.max, "parameter");
     for (EngineWork::Launch& launch : launches) launch.parameters[late.parameter] = value;

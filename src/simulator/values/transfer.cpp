@@ -26,18 +26,20 @@ bool conflicts_with_deferred(const Segment& segment) {
 
 }  // namespace
 
-void Dma::start(std::span<const Segment> segments, int32_t chiplet) {
+void Dma::start(std::span<const Segment> segments, int64_t source_shift, int32_t chiplet) {
   if (std::ranges::any_of(segments, conflicts_with_deferred)) finish_deferred();
   std::vector<Copy> independent;
   std::vector<Copy> copies;
   for (const Segment& segment : segments) {
     if (segment.destination.space == Space::Scratchpad) {
       for (const int32_t engine : segment.engines) {
-        resolve_segment(memories_, chiplet, segment, engine, deferred(segment.destination.chiplet, engine));
+        resolve_segment(memories_, chiplet, segment, source_shift, engine,
+                        deferred(segment.destination.chiplet, engine));
       }
       continue;
     }
-    resolve_segment(memories_, chiplet, segment, segment.engines.empty() ? 0 : segment.engines.front(), copies);
+    resolve_segment(memories_, chiplet, segment, source_shift, segment.engines.empty() ? 0 : segment.engines.front(),
+                    copies);
     // A scatter may name one place twice, and then its last write must win.
     if (copies.size() > 1) run_in_order(copies);
     if (!copies.empty()) independent.push_back(copies.front());

@@ -19,7 +19,7 @@ class Dma {
   Dma(const Memories& memories, ThreadPool& pool) : memories_(memories), pool_(pool), deferred_(memories.engines()) {}
 
   // The segments must outlive their deferred copies.
-  void start(std::span<const Segment> segments, int32_t chiplet);
+  void start(std::span<const Segment> segments, int64_t source_shift, int32_t chiplet);
 
   // Different engines' copies can be finished at the same time.
   void finish_deferred(int32_t chiplet, int32_t engine);

@@ -113,7 +113,7 @@ class Rig {
   EngineWork rows(const std::vector<Instruction>& body, const std::vector<int64_t>& lengths = {1000}) {
     EngineWork work{.program = program(row_program(body))};
     for (const int64_t length : lengths)
-      work.launches.push_back({static_cast<int32_t>(work.launches.size()), {length, 0}});
+      work.launches.edit().push_back({static_cast<int32_t>(work.launches.size()), {length, 0}});
     return work;
   }
 

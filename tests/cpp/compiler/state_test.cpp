@@ -168,7 +168,7 @@ TEST(State, AScatterWritesOnlyItsRows) {
   int64_t written_bytes = 0;
   for (const Command& command : executable.entries[0].blocks[0].commands) {
     const auto* transfer = std::get_if<Transfer>(&command.work);
-    for (const Segment& segment : transfer != nullptr ? transfer->segments : std::vector<Segment>()) {
+    for (const Segment& segment : transfer != nullptr ? transfer->segments.items() : std::vector<Segment>()) {
       const Address& to = segment.destination;
       if (to.space == Space::Dram && to.offset < dram.work_offset) written_bytes += segment.bytes();
     }

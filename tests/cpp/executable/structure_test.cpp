@@ -29,7 +29,7 @@ struct Fields : testing::Test {
   std::string error() const {
     return error_text(ErrorKind::File, [&] { check_structure(executable); });
   }
-  Segment& segment(int command) { return std::get<Transfer>(block.commands[command].work).segments[0]; }
+  Segment& segment(int command) { return std::get<Transfer>(block.commands[command].work).segments.edit()[0]; }
 
   Executable executable = every_field_executable();
   Entry& entry = executable.entries[0];
@@ -47,8 +47,8 @@ TEST_F(Fields, EveryIndexMustExist) {
   expect_refused(block.commands[5].collective, 2, "no collective 2");
   expect_refused(block.commands[1].waits[0].count, 2, "waits for 2 commands of queue 0, which has 1");
   expect_refused(engines.program, 2, "no program 2");
-  expect_refused(engines.launches[1].engine, 8, "no engine 8");
-  expect_refused(engines.launches[1].engine, 2, "an engine appears twice");
+  expect_refused(engines.launches.edit()[1].engine, 8, "no engine 8");
+  expect_refused(engines.launches.edit()[1].engine, 2, "an engine appears twice");
   expect_refused(engines.run_time_parameters[0].parameter, 2, "no parameter 2");
   expect_refused(entry.outputs[0].count->axis, 2, "no axis 2");
 }

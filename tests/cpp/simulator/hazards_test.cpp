@@ -172,7 +172,7 @@ TEST(Races, EachChipletAndEngineHasItsOwnMemory) {
   test.add(NeuralDma,
            Transfer{{{weights(), scratchpad(), kWord, {}, {0, 1}}, {weights(), scratchpad(), kWord, {}, {2}}}});
   EXPECT_EQ(test.hazard(), "");
-  std::get<Transfer>(test.block().commands[2].work).segments[1].engines = {2, 1};
+  std::get<Transfer>(test.block().commands[2].work).segments.edit()[1].engines = {2, 1};
   EXPECT_THAT(test.hazard(), HasSubstr("scratchpad bytes [0, 8) of engine 1"));
 }
 
@@ -379,7 +379,7 @@ TEST(Unwritten, AnEngineNeedsItsProgramItsSourcesAndWhatItAccumulatesInto) {
   Case test;
   EngineWork& work = std::get<EngineWork>(test.run({}).work);
   EXPECT_EQ(test.hazard(), "");
-  work.launches.push_back({1});
+  work.launches.edit().push_back({1});
   EXPECT_THAT(test.hazard(), HasSubstr("scratchpad bytes [4096, 4104) of engine 1 of chiplet 0 before"));
 }
 
@@ -435,7 +435,7 @@ TEST(Unwritten, OutputsAndTheirCountsMustEndWrittenOnEveryPath) {
   test.entry().outputs = {{"y", Format::I64, {2}, 0, Port::Count{0, 2 * kWord}}};
   test.write_word(0);
   test.end_block(1, 1);
-  Segment& segment = std::get<Transfer>(test.to_host(weights(), 0, 3).work).segments[0];
+  Segment& segment = std::get<Transfer>(test.to_host(weights(), 0, 3).work).segments.edit()[0];
   EXPECT_EQ(test.hazard(), "");
   segment.run_bytes = 3 * kWord - 1;
   EXPECT_THAT(test.hazard(), HasSubstr("output 'y' can be returned with host bytes [23, 24) not written"));
@@ -510,7 +510,8 @@ TEST(RunTime, OffsetsReadOneWordForEachTurnOfTheLoop) {
   Case test;
   test.write_word(0);
   test.write_word(8);
-  Segment& segment = std::get<Transfer>(test.move(TaskDma, steered(weights(), shared(), 8, true)).work).segments[0];
+  Segment& segment =
+      std::get<Transfer>(test.move(TaskDma, steered(weights(), shared(), 8, true)).work).segments.edit()[0];
   segment.loops[0].count = 2;
   EXPECT_EQ(test.hazard(), "");
   segment.loops[0].count = 3;

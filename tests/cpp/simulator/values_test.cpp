@@ -86,8 +86,9 @@ struct Adder : SmallExecutable {
     Transfer scatter;
     EngineWork launches{program, kProgramAddress};
     for (int32_t engine = 0; engine < 3; ++engine) {
-      scatter.segments.push_back({{Space::Dram, 0, kWeights + engine * kWord}, scratchpad(), kWord, {}, {engine}});
-      launches.launches.push_back({engine, {engine * kWord, 10 * engine}});
+      scatter.segments.edit().push_back(
+          {{Space::Dram, 0, kWeights + engine * kWord}, scratchpad(), kWord, {}, {engine}});
+      launches.launches.edit().push_back({engine, {engine * kWord, 10 * engine}});
     }
     add(NeuralDma, scatter);
     add(Engines, launches);
@@ -129,13 +130,13 @@ TEST(Values, ShufflingPoisonsSramAtEachCall) {
 
 TEST(Values, AnEngineTrapsWithoutItsProgram) {
   Adder adder;
-  std::get<Transfer>(adder.command(Adder::LoadProgram).work).segments[0].engines = {0, 2};
+  std::get<Transfer>(adder.command(Adder::LoadProgram).work).segments.edit()[0].engines = {0, 2};
   EXPECT_THAT(Machine(adder, {2}).trap({}), AllOf(HasSubstr("is not at byte 1024 of engine 1"), HasSubstr("'lookup'")));
 }
 
 TEST(Values, AnEngineTrapsOutsideSharedMemory) {
   Adder adder;
-  std::get<EngineWork>(adder.command(Adder::Compute).work).launches[2].parameters[0] = 1024 * 1024 - 4;
+  std::get<EngineWork>(adder.command(Adder::Compute).work).launches.edit()[2].parameters[0] = 1024 * 1024 - 4;
   EXPECT_THAT(Machine(adder).trap({}), HasSubstr("outside the shared memory"));
 }
 
@@ -190,8 +191,8 @@ TEST(Values, RunTimeOffsetsAndCountsSteerATransfer) {
   EXPECT_EQ(run.command, 1);
   EXPECT_EQ(run.work.reads, 4);
   ASSERT_EQ(run.words.size(), 4);
-  EXPECT_EQ(run.words[2].address, 16);
-  EXPECT_EQ(run.words[2].value, 499);
+  EXPECT_EQ(run.words.items()[2].address, 16);
+  EXPECT_EQ(run.words.items()[2].value, 499);
 }
 
 TEST(Values, RunTimeWordsOutOfRangeTrapAndLeaveTheMachineUsable) {
@@ -283,7 +284,8 @@ TEST(Values, TheRecordListsTheBlocksVisited) {
   Machine machine(small);
   machine.call({3}, 0);
   std::vector<std::pair<int32_t, int64_t>> seen;
-  for (const auto& visit : machine.record.visits) seen.emplace_back(visit.block, visit.runs.at(0).words.at(0).value);
+  for (const auto& visit : machine.record.visits)
+    seen.emplace_back(visit.block, visit.runs.at(0).words.items().at(0).value);
   EXPECT_THAT(seen, ElementsAre(std::pair{0, 3}, std::pair{1, 2}, std::pair{1, 1}, std::pair{1, 0}));
 }
 
