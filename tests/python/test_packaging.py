@@ -14,10 +14,12 @@ import pytest
 pytestmark = pytest.mark.packaging
 
 ROOT = Path(__file__).parents[2]
-# Between them these use every dependency: the command line, ONNX files, reports and a Dask cluster.
+# Between them these use every dependency: the command line, tokenizers, the hub, ONNX files, reports and a Dask cluster.
 QUICK_TESTS = [
     "test_command_line.py",
     "test_inputs.py",
+    "test_llm_hub.py",
+    "test_llm_prompts.py",
     "test_onnx_files.py",
     "test_onnx_ops.py::test_value_from_the_standard",
     "test_ordinary_files.py",
@@ -80,8 +82,8 @@ def test_an_installed_copy_runs_the_demo(source, run, dist, tmp_path):
 def test_the_lowest_declared_versions_work(run, tmp_path):
     python = tmp_path / "venv/bin/python"
     run(sys.executable, "-m", "venv", tmp_path / "venv")
-    for_tests = ["onnxruntime", "pytest", "safetensors", "tokenizers"]
-    run(python, "-m", "pip", "install", "--no-compile", *lowest("dependencies", "cluster"), *for_tests)
+    for_tests = ["onnxruntime", "pytest", "safetensors"]
+    run(python, "-m", "pip", "install", "--no-compile", *lowest("dependencies", "cluster", "llm"), *for_tests)
     run(python, "-m", "pytest", "-q", *(ROOT / "tests/python" / name for name in QUICK_TESTS), cwd=ROOT)
 
 

@@ -10,7 +10,7 @@ import typer
 import tilecast
 from language_models import FAMILIES, write_config
 from small_models import matmul
-from tilecast import onnx_backend
+from tilecast import graph, onnx_backend
 from tilecast._cli.commands import app
 
 PINNED = Path(__file__).parent.parent / "fixtures/public-surface.txt"
@@ -47,6 +47,9 @@ def python_surface():
             yield f"{name} bases", [base.__name__ for base in value.__bases__]
         elif inspect.isclass(value):
             yield from class_surface(name, value)
+    yield "graph", graph.__all__
+    for name in graph.__all__:
+        yield from class_surface(f"graph.{name}", getattr(graph, name))
     yield "onnx_backend", onnx_backend.__all__
     for name in ("prepare", "run_node"):  # the others are onnx's own
         yield f"onnx_backend.{name}()", parameters_of(getattr(onnx_backend, name))
