@@ -119,3 +119,10 @@ def test_prefill_over_two_devices_does_not_wait_for_their_link(tmp_path):
         # At the rate fitted to real cards, the link does limit this prefill.
         target = tilecast.target(chip, {"device_link.sustained": 0.9})
         assert tilecast.LLM(config, target, devices).estimate(128, 1)["prefill_limits"].get("device link", 0) < 0.35
+
+
+@pytest.mark.parametrize(("chip", "devices"), [("atom", 1), ("atom", 4), ("rebel100", 1)])
+def test_a_tied_embedding_is_stored_once(tmp_path, chip, devices):
+    config = write_config(tmp_path, LLAMA_8B | {"num_hidden_layers": 1, "tie_word_embeddings": True})
+    figures = tilecast.LLM(config, chip, devices, max_len=256).estimate(8, 2)
+    assert sum(device["weights_bytes"] for device in figures["memory"]) < 1.02 * 2 * figures["parameters"]

@@ -32,6 +32,10 @@ struct State {
   std::vector<DistributionId> held;  // for each tracked tensor
 };
 
+using Spreads = decltype(ShardingContext::weights);
+
+bool is_table(const Op& op, size_t input) { return op.kernel()->core == Core::Gather && input == 0; }
+
 class BeamSearch {
  public:
   BeamSearch(const OpGraph& graph, ComputeLibrary& library, int32_t devices, ShardingContext& context)
@@ -39,6 +43,7 @@ class BeamSearch {
         target_(library.target()),
         options_(graph, library, devices),
         context_(context),
+        tables_(context.tables),
         last_use_(graph.tensors.size()),
         settled_(graph.tensors.size(), DistributionId::OnHost) {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
@@ -71,8 +76,9 @@ class BeamSearch {
       choices[index] = option.choice;
       for (size_t input = 0; input < op.inputs.size(); ++input) {
         const DenseTensor& tensor = graph_[op.inputs[input]];
-        if (tensor.constant)
-          context_.weights[key_of(*tensor.constant, tensor.format)].insert(options_[option.needs[input]]);
+        if (!tensor.constant) continue;
+        Spreads& spreads = is_table(op, input) ? context_.tables : context_.weights;
+        spreads[key_of(*tensor.constant, tensor.format)].insert(options_[option.needs[input]]);
       }
       state = steps_[index][state].first;
     }
@@ -89,17 +95,24 @@ class BeamSearch {
     return slot;
   }
 
-  // For each option, the price of storing again weights that an earlier graph has spread otherwise.
+  // For each option, the price of storing again weights that an earlier op has spread otherwise. An output head that is
+  // tied to an embedding may do so if that saves more than the time to read it.
   std::vector<double> duplication_ns(const Op& op, const std::vector<ShardingOption>& options) {
     std::vector<double> prices(options.size());
-    for (size_t input = 0; input < op.inputs.size(); ++input) {
+    for (size_t input = 0; input < op.kernel()->core_inputs; ++input) {
       const DenseTensor& tensor = graph_[op.inputs[input]];
-      const auto stored =
-          tensor.constant ? context_.weights.find(key_of(*tensor.constant, tensor.format)) : context_.weights.end();
-      if (stored == context_.weights.end() || input >= op.kernel()->core_inputs) continue;
+      if (!tensor.constant) continue;
+      const ConstantKey key = key_of(*tensor.constant, tensor.format);
+      const auto holds = [&](const Spreads& spreads, const ShardingOption& option) {
+        return spreads.contains(key) && spreads.at(key).contains(options_[option.needs[input]]);
+      };
+      if (!tables_.contains(key) && !context_.weights.contains(key)) continue;
+      const bool is_tied = !is_table(op, input) && !context_.weights.contains(key) && !context_.spare_dram;
+      const double ns_per_byte =
+          is_tied ? link_ns(target_, LinkKind::Dram, 1) / real(context_.devices * target_.chiplets) : kNsPerSparedByte;
       for (size_t at = 0; at < options.size(); ++at) {
-        if (!stored->second.contains(options_[options[at].needs[input]]))
-          prices[at] += kNsPerSparedByte * static_cast<double>(tensor.bytes());
+        if (!holds(tables_, options[at]) && !holds(context_.weights, options[at]))
+          prices[at] += ns_per_byte * real(tensor.bytes());
       }
     }
     return prices;
@@ -166,6 +179,10 @@ class BeamSearch {
       }
     }
     std::ranges::stable_sort(trials, {}, &Trial::score);
+    if (is_table(op, 0) && graph_[op.inputs[0]].constant) {
+      const DenseTensor& table = graph_[op.inputs[0]];
+      tables_[key_of(*table.constant, table.format)].insert(options_[options[trials[0].option].needs[0]]);
+    }
     const auto row_of = [&](const Trial& trial) {
       return std::span(helds).subspan((trial.parent * options.size() + trial.option) * tracked_.size());
     };
@@ -186,6 +203,7 @@ class BeamSearch {
   const Target& target_;
   ShardingOptions options_;
   ShardingContext& context_;
+  Spreads tables_;  // the context's, and this graph's so far
   std::vector<size_t> last_use_;
   std::vector<DistributionId> settled_;
   std::map<TensorId, DistributionId> homes_;  // of the states

@@ -53,6 +53,7 @@ struct ShardingContext {
   bool spare_dram = false;  // spread the weights as thinly as they can be, whatever that costs in time
   // How the graphs so far have spread each constant, as a box per chiplet. Later ones keep to that, to share them.
   std::map<ConstantKey, std::set<std::vector<Box>>> weights;
+  std::map<ConstantKey, std::set<std::vector<Box>>> tables;  // the same for what gathers read
 };
 
 // One choice for each op. Adds the graph's weights to the context.
