@@ -14,7 +14,7 @@ import pytest
 pytestmark = pytest.mark.packaging
 
 ROOT = Path(__file__).parents[2]
-# Between them these use every dependency: the command line, tokenizers, the hub, ONNX files, reports and a Dask cluster.
+# Between them these use every dependency: the command line, tokenizers, the hub, ONNX files, reports and Dask.
 QUICK_TESTS = [
     "test_command_line.py",
     "test_inputs.py",

@@ -191,7 +191,10 @@ def test_the_fast_paths_without_gradients(options):
 
     def model(x):
         attended = layer.self_attn(x, x, x, key_padding_mask=padding)
-        return layer(x), layer(x, src_key_padding_mask=padding), layer(x, causal), *attended
+        # Only some versions of Dynamo record the line above as this op.
+        weights = layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias, *layer.self_attn.out_proj.parameters()
+        fused = torch._native_multi_head_attention(x, x, x, 8, 2, *weights, padding, True, True, 1)
+        return layer(x), layer(x, src_key_padding_mask=padding), layer(x, causal), *attended, *fused
 
     with torch.no_grad():
         assert_close(compiled(model)(x), model(x))

@@ -44,7 +44,7 @@ def multi_head_attention(
         mask = is_hidden.select(q.scalar(-np.inf), q.scalar(0))
     if need_weights:
         scores = q.matmul(k.move_axis(2, 3)) * scale
-        weights = (scores if mask is None else scores + mask).softmax(-1)
+        weights = (scores if mask is None else scores + mask).softmax([-1])
         weights = weights.mean([1]).squeeze(1) if average_attn_weights else weights
     mixed = q.attention(k, v, mask, None, scale).move_axis(1, 2).reshape(query.shape)
     return [linear(mixed, proj_weight, proj_bias), weights]
