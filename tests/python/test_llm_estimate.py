@@ -92,11 +92,21 @@ def test_a_config_alone_is_timed_like_its_checkpoint(tmp_path):
     assert (tmp_path / "trace.pb").stat().st_size > 0
 
 
-def test_a_config_may_start_with_a_byte_order_mark(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_may_be_saved_by_an_editor(tmp_path, encoding):
     config = write_config(tmp_path, SMALL)
     figures = tilecast.LLM(config).estimate()
-    config.write_text(config.read_text(), encoding="utf-8-sig")
+    config.write_text(json.dumps(SMALL | {"num_hidden_layers": 2.0}), encoding=encoding)
     assert tilecast.LLM(config).estimate() == figures
+
+
+def test_a_batch_of_64_costs_what_its_bytes_cost(tmp_path):
+    config = write_config(tmp_path, LLAMA_8B)
+    one, many = (tilecast.LLM(config, "rebel100", batch=n).profile_step([1024] * n).summary() for n in (1, 64))
+    embedding_bytes = 2 * LLAMA_8B["vocab_size"] * LLAMA_8B["hidden_size"]
+    least_ms = dram_ms(weights_bytes(LLAMA_8B) - embedding_bytes + cache_bytes(LLAMA_8B, 64 * 1024), "rebel100", 1)
+    assert 1 <= many["latency_us"] / 1000 / least_ms <= 1.4
+    assert sum(many["commands"].values()) <= 2 * sum(one["commands"].values())
 
 
 def test_a_terminal_shows_progress_and_then_erases_it(tmp_path, monkeypatch):

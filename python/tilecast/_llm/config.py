@@ -95,9 +95,9 @@ def check_understood(key: str, value: object, understood: tuple[object, ...]) ->
 
 
 def _whole(key: str, value: object, lowest: int, highest: int) -> int:
-    if type(value) is not int or not lowest <= value <= highest:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not lowest <= value <= highest or value % 1:
         raise ModelError(f"{key} must be a whole number from {lowest} to {highest}, not {reprlib.repr(value)}")
-    return value
+    return int(value)
 
 
 def _positive(key: str, value: object) -> float:

@@ -90,7 +90,7 @@ OpGraph order_depth_first(OpGraph graph) {
   for (const size_t index : precedence.order()) graph.ops.push_back(std::move(unordered[index]));
   std::vector<bool> is_input(graph.tensors.size());
   for (const OpGraph::Port& input : graph.inputs) is_input[index_of(input.tensor)] = true;
-  std::ranges::stable_partition(graph.ops, [&](const Op& op) {
+  std::stable_partition(graph.ops.begin(), graph.ops.end(), [&](const Op& op) {
     const auto* host = std::get_if<HostOp>(&op.work);
     return host != nullptr && host->op == HostOp::kConvert && is_input[index_of(op.inputs[0])];
   });

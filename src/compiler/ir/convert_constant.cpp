@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranges>
 #include <utility>
 
+#include "compute_library/kernel.h"
 #include "graph/elements.h"
 #include "graph/stack.h"
 #include "tile_math/run_tile.h"
@@ -27,7 +27,7 @@ std::optional<int> axis_across_parts(const TileOp& op, std::span<const Constant:
     const Footprint read = source_footprint(op, at);
     if (read.address / part_bytes == (read.end() - 1) / part_bytes) continue;
     const auto step = [&](int axis) { return op.extents[axis] > 1 ? std::abs(op.sources[at].strides[axis]) : 0; };
-    return std::ranges::max(std::views::iota(0, op.rank), {}, step);
+    return std::ranges::max(axes_between(0, op.rank), {}, step);
   }
   return std::nullopt;
 }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 
 #include "support/text.h"
 
@@ -44,9 +43,11 @@ Answer::Fields Chooser::choose(Search search, const std::string& op, const Shape
   if (const Answer* given = given_for(search, op, of, turn.count)) {
     for (const auto& [name, value] : given->fields) {
       if (!fields.contains(name)) {
-        refuse_decision(ErrorKind::Input, op,
-                        fmt::format("a {} has no '{}', only {}", name_of(search), printable(name),
-                                    fmt::join(std::views::keys(found), ", ")));
+        std::vector<std::string> names;
+        for (const auto& field : found) names.push_back(field.first);
+        refuse_decision(
+            ErrorKind::Input, op,
+            fmt::format("a {} has no '{}', only {}", name_of(search), printable(name), fmt::join(names, ", ")));
       }
       fields[name] = value;
     }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <ranges>
 
 #include "graph/queries.h"
 #include "graph/rewriter.h"
@@ -206,8 +205,8 @@ class Study {
 };
 
 // Raises these traits of each state to what the graphs say of it, until none has more to say.
-template <typename Graphs, typename... Members>
-void settle(const Graphs& graphs, StateTraits& states, Members... members) {
+template <typename... Members>
+void settle(std::span<const Graph* const> graphs, StateTraits& states, Members... members) {
   for (StateTraits before; before != states;) {
     before = states;
     for (const Graph* graph : graphs) {
@@ -236,8 +235,9 @@ PreciseValues::PreciseValues(std::span<const Graph* const> graphs) {
   }
   // Each depends on those before.
   settle(graphs, states_, &Traits::origin, &Traits::is_feature);
-  settle(graphs | std::views::reverse, states_, &Traits::feeds_layer);
-  settle(graphs | std::views::reverse, states_, &Traits::need);
+  const std::vector<const Graph*> backwards(graphs.rbegin(), graphs.rend());
+  settle(backwards, states_, &Traits::feeds_layer);
+  settle(backwards, states_, &Traits::need);
 }
 
 std::vector<bool> PreciseValues::find(const Graph& graph) const {
