@@ -59,15 +59,16 @@ def test_commands_grow_no_faster_than_layers(tmp_path):
     assert 5 < commands(40) / commands(4) <= 12
 
 
-def test_sampled_positions_agree_with_timing_every_call(tmp_path):
+@pytest.mark.parametrize("steps", [99, 199])
+def test_sampled_positions_agree_with_timing_every_call(tmp_path, steps):
     llm = tilecast.LLM(write_config(tmp_path, SMALL), batch=2, chunk=32)
-    figures = llm.estimate(1000, 200)
-    prefill, whole = (llm.profile(1000, new_tokens).summary() for new_tokens in (1, 200))
-    assert (prefill["calls"], whole["calls"]) == (2 * 32, 2 * 32 + 199)
+    figures = llm.estimate(1000, steps + 1)
+    prefill, whole = (llm.profile(1000, new_tokens).summary() for new_tokens in (1, steps + 1))
+    assert (prefill["calls"], whole["calls"]) == (2 * 32, 2 * 32 + steps)
     assert prefill["assumptions"] == []
     prefill_ms, whole_ms = (each["calls"] * each["latency_us"] / 1000 for each in (prefill, whole))
     assert figures["ttft_ms"] == pytest.approx(prefill_ms, rel=0.02)
-    assert figures["decode_step_ms"] == pytest.approx((whole_ms - prefill_ms) / 199, rel=0.02)
+    assert figures["decode_step_ms"] == pytest.approx((whole_ms - prefill_ms) / steps, rel=0.02)
     assert figures["tokens_per_s"] == pytest.approx(2000 / figures["decode_step_ms"])
 
 

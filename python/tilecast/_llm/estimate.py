@@ -14,6 +14,7 @@ from tilecast._wording import Record
 
 # How many calls of each phase are timed.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _TOKENS_PER_SAMPLE = 3, 8, 256
+_SHORT_DECODE = 128
 _US_PER_MS = 1000
 
 
@@ -80,7 +81,9 @@ class Run:
         def call(start: int) -> _core.PlannedCall:
             return self.model.plan_step([start] * self.model.batch, None, self.routing_skew)
 
-        return Phase("Decode", self._samples(starts, call, 1 / len(starts)))
+        # Over so few positions, time changes evenly enough for the middle step to be the mean.
+        timed = starts[len(starts) // 2 :][:1] if len(starts) <= _SHORT_DECODE else starts
+        return Phase("Decode", self._samples(timed, call, 1 / len(timed)))
 
     def estimate(self) -> dict[str, Any]:
         executable, model = self.executable, self.model
