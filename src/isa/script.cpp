@@ -17,6 +17,7 @@ class ScriptWriter final : public EngineListener {
   ScriptWriter(const Target& target, Script& script) : target_(target), script_(script) {
     script_.steps.clear();
     script_.macs = 0;
+    script_.activity = {};
   }
 
   void issue(const TileOp& op, int64_t cycle) override {
@@ -25,6 +26,7 @@ class ScriptWriter final : public EngineListener {
         unit == Unit::LoadStore ? static_cast<double>(port_bytes(target_, op)) : compute_ns(target_, op);
     script_.steps.push_back({.cycles = cycles_until(cycle), .cost = cost, .unit = unit});
     if (op.kind == TileKind::Mac) script_.macs += element_count(std::span(op.extents).first(op.rank));
+    count_activity(op, script_.activity);
   }
 
   void wait(uint8_t unit_mask, int64_t cycle) override {

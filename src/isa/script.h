@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "isa/activity.h"
 #include "isa/instruction.h"
 #include "isa/tile_op.h"
 #include "target/target.h"
@@ -27,6 +28,7 @@ struct Script {
 
   std::vector<Step> steps;
   int64_t macs = 0;  // padding included
+  ActivityCounts activity;
 
   bool operator==(const Script&) const = default;
 };

@@ -31,6 +31,7 @@ Json record_of(const LayerSummary& layer) {
   record["split"] = record_of(layer.split);
   record["macs"] = count(layer.macs);
   record["dram_bytes"] = count(layer.dram_bytes);
+  record["energy_j"] = layer.energy_j;
   record["limit"] = layer.limit;
   return record;
 }
@@ -121,11 +122,17 @@ Json record_of(const Summary& summary) {
   record["compulsory_bytes"] = count(summary.compulsory_bytes);
   record["dma_hidden"] = summary.dma_hidden;
   record["split"] = record_of(summary.split);
+  record["energy_j"] = summary.energy ? Json(summary.energy->total_j()) : Json();
+  record["power_w"] = summary.energy ? Json(summary.energy->power_w()) : Json();
+  record["energy_split"] = summary.energy ? Json(summary.energy->split_j) : Json();
   record["host_ops"] = summary.host_ops;
   record["unquantised_ops"] = summary.unquantised_ops;
   record["host_reasons"] = summary.host_reasons;
   record["commands"] = commands;
   record["layers"] = list_of(summary.layers);
+  if (!summary.energy) {
+    for (Json& layer : record["layers"]) layer["energy_j"] = nullptr;
+  }
   record["per_chiplet"] = list_of(summary.per_chiplet);
   record["per_device"] = list_of(summary.per_device);
   return record;

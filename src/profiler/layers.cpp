@@ -29,6 +29,7 @@ struct LayerTotals {
   TimeSplit split;
   double macs = 0;
   double dram_bytes = 0;
+  double energy_pj = 0;
   LimitTimes path_limits;
   LimitTimes all_limits;
   Period on_path;
@@ -83,6 +84,7 @@ void add_commands(const Timeline& timeline, std::map<int32_t, EntryTotals>& entr
     EntryTotals& entry = entries[timeline.calls[timed.call].entry];
     LayerTotals& layer = entry.layers[timed.command->layer];
     layer.macs += static_cast<double>(timed.macs);
+    layer.energy_pj += timed.energy_pj;
     layer.all_limits.add(timed);
     if (timed.call == entry.first_call) layer.all.take_in(timed);
   }
@@ -104,6 +106,7 @@ LayerSummary summarise_layer(const Layer& layer, const LayerTotals& totals, doub
                        .start_us = period.empty() ? 0 : microseconds(period.start_ns - call_start_ns),
                        .macs = totals.macs / calls,
                        .dram_bytes = totals.dram_bytes / calls,
+                       .energy_j = joules(totals.energy_pj) / calls,
                        .limit = std::string(name_of(limits.largest()))};
   add_scaled(totals.split, 1 / calls, summary.split);
   summary.time_us = summary.split.total_us();

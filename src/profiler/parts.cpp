@@ -31,6 +31,7 @@ void append(const Timeline& from, double start_ns, Timeline& to) {
   }
   for (const DramTraffic& traffic : from.dram_traffic) to.dram_traffic.emplace_back(traffic).command += commands;
   for (const LevelChange& change : from.dram_gb_per_s) to.dram_gb_per_s.emplace_back(change).time_ns += start_ns;
+  to.activity.add(from.activity);
 }
 
 double end_ns(const Timeline& timeline) {
@@ -80,13 +81,18 @@ void add_summary(const Summary& from, double share, Summary& to) {
   to.peak_dram_bytes_per_us = std::max(to.peak_dram_bytes_per_us, from.peak_dram_bytes_per_us);
   add_means(kSummaryMeans, from, share, to);
   add_means(kSplitMeans, from.split, share, to.split);
+  if (!from.energy) to.energy.reset();
+  if (from.energy && to.energy) {
+    to.energy->span_s += from.energy->span_s * share;
+    for (const auto& [part, energy_j] : from.energy->split_j) to.energy->split_j[part] += energy_j * share;
+  }
   for (const std::string& name : from.host_ops) {
     if (to.host_reasons.emplace(name, from.host_reasons.at(name)).second) to.host_ops.push_back(name);
   }
   to.unquantised_ops.insert(to.unquantised_ops.end(), from.unquantised_ops.begin(), from.unquantised_ops.end());
   for (const auto& [name, count] : from.commands) to.commands[name] += count * share;
   for (LayerSummary layer : from.layers) {
-    for (double* mean : {&layer.time_us, &layer.macs, &layer.dram_bytes}) *mean *= share;
+    for (double* mean : {&layer.time_us, &layer.macs, &layer.dram_bytes, &layer.energy_j}) *mean *= share;
     for (const auto mean : kSplitMeans) layer.split.*mean *= share;
     to.layers.push_back(std::move(layer));
   }
@@ -118,7 +124,7 @@ std::vector<Part> time_stretches(std::span<const Stretch> stretches, int64_t in_
 
 Summary summarise(std::span<const Part> parts) {
   if (parts.size() == 1) return summarise(*parts[0].executable, parts[0].timeline);
-  Summary all{.calibrated = true, .calls = 0};
+  Summary all{.calibrated = true, .calls = 0, .energy = EnergySummary()};
   for (const Part& part : parts) all.calls += static_cast<int32_t>(part.call_numbers.size());
   double last_ns = 0;
   double dma_us = 0;

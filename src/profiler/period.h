@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "simulator/timing.h"
 
@@ -20,5 +21,26 @@ struct Period {
     end_ns = std::max(end_ns, command.end_ns);
   }
 };
+
+// The same time, as periods in order that do not touch.
+inline std::vector<Period> merged(std::vector<Period> periods) {
+  std::ranges::sort(periods, {}, &Period::start_ns);
+  size_t kept = 0;
+  for (const Period& period : periods) {
+    if (kept > 0 && period.start_ns <= periods[kept - 1].end_ns) {
+      periods[kept - 1].end_ns = std::max(periods[kept - 1].end_ns, period.end_ns);
+    } else {
+      periods[kept++] = period;
+    }
+  }
+  periods.resize(kept);
+  return periods;
+}
+
+inline double total_ns(const std::vector<Period>& periods) {
+  double total_ns = 0;
+  for (const Period& period : periods) total_ns += period.length_ns();
+  return total_ns;
+}
 
 }  // namespace tilecast::profiler

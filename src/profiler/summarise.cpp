@@ -2,6 +2,7 @@
 
 #include "host_ops/table.h"
 #include "isa/cost.h"
+#include "profiler/energy.h"
 #include "profiler/names.h"
 #include "profiler/period.h"
 
@@ -104,6 +105,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
   summarise_commands(executable, timeline, summary);
   summarise_layers(executable, timeline, summary);
   summarise_usage(executable, timeline, summary);
+  summarise_energy(executable, timeline, summary);
   list_unquantised_ops(executable, summary);
   add_roofline(executable, summary);
   return summary;

@@ -13,6 +13,7 @@
 namespace tilecast {
 
 constexpr double microseconds(double ns) { return ns / 1000; }
+constexpr double joules(double pj) { return pj * 1e-12; }
 
 // A stretch of the critical path, by what the call was waiting for.
 struct TimeSplit {
@@ -34,6 +35,7 @@ struct LayerSummary {
   TimeSplit split;
   double macs = 0;
   double dram_bytes = 0;
+  double energy_j = 0;  // of its commands, and a part of the idle and busy energy by its time
   // "tensor unit", "vector unit", "ports", "DRAM", "die link", "host link", "device link", "start-up/sync" or "host".
   std::string limit;
 };
@@ -48,6 +50,19 @@ struct UsageSummary {
   double dma_us = 0;      // likewise, with a Neural or Task DMA running
   double tensor_us = 0;   // busy time of the unit, as the mean over all engines
   double vector_us = 0;
+};
+
+// Of all devices.
+struct EnergySummary {
+  std::map<std::string, double> split_j;
+  double span_s = 0;  // the latency, or less if calls overlap
+
+  double total_j() const {
+    double total_j = 0;
+    for (const auto& [part, energy_j] : split_j) total_j += energy_j;
+    return total_j;
+  }
+  double power_w() const { return span_s > 0 ? total_j() / span_s : 0; }
 };
 
 struct Summary {
@@ -74,6 +89,7 @@ struct Summary {
   double compulsory_bytes = 0;
   double dma_hidden = 0;  // the fraction of Neural and Task DMA time during which the chiplet's engines had a command
   TimeSplit split;        // summed over the layers
+  std::optional<EnergySummary> energy;  // unless the target has no figures for it
 
   std::vector<std::string> host_ops;
   std::map<std::string, std::string> host_reasons;  // why each is on the host

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "isa/cost.h"
+#include "profiler/energy.h"
 #include "profiler/names.h"
 #include "profiler/perfetto.h"
 #include "profiler/period.h"
@@ -44,6 +45,7 @@ struct DeviceTracks {
   TrackId workload = kNoTrack;
   TrackId ccl_workload = kNoTrack;
   TrackId ccl_command = kNoTrack;
+  TrackId power = kNoTrack;
 };
 
 struct ChipletTracks {
@@ -95,6 +97,7 @@ void add_devices(PerfettoWriter& writer, const std::string& suffix, System& syst
       const TrackId parent = grouped ? writer.add_track(group, fmt::format("Chiplet {}", chiplet)) : group;
       system.chiplets.push_back(add_chiplet(writer, parent, tracks.host));
     }
+    if (has_energy_figures(system.target())) tracks.power = writer.add_counter(group, "Power", "W");
   }
 }
 
@@ -226,20 +229,20 @@ class SliceBuilder {
   std::vector<Slice> slices_;
 };
 
-void write_counter(PerfettoWriter& writer, const System& system, TrackId ChipletTracks::*track,
+template <typename Tracks>
+void write_counter(PerfettoWriter& writer, const std::vector<Tracks>& owners, TrackId Tracks::*track,
                    std::vector<LevelChange> changes) {
-  for (const ChipletTracks& chiplet : system.chiplets) writer.set_counter(chiplet.*track, 0, 0);
+  for (const Tracks& owner : owners) writer.set_counter(owner.*track, 0, 0);
   const auto place = [](const LevelChange& change) { return std::pair(change.chiplet, whole_ns(change.time_ns)); };
   std::ranges::stable_sort(changes, {},
                            [](const LevelChange& change) { return std::pair(change.chiplet, change.time_ns); });
-  std::vector<double> levels(system.chiplets.size());
+  std::vector<double> levels(owners.size());
   for (size_t at = 0; at < changes.size(); ++at) {
     const auto [chiplet, time_ns] = place(changes[at]);
     levels[chiplet] += changes[at].change;
     if (at + 1 < changes.size() && place(changes[at + 1]) == place(changes[at])) continue;
     // Three decimals hide what rounding has left in the running sum.
-    writer.set_counter(system.chiplets[chiplet].*track, time_ns,
-                       std::max(0.0, std::round(levels[chiplet] * 1e3) / 1e3));
+    writer.set_counter(owners[chiplet].*track, time_ns, std::max(0.0, std::round(levels[chiplet] * 1e3) / 1e3));
   }
 }
 
@@ -263,9 +266,13 @@ void write_system(PerfettoWriter& writer, const System& system, uint64_t& flows)
     append(std::move(use.scratchpads), sram.scratchpads);
     append(part->timeline.dram_gb_per_s, dram_gb_per_s);
   }
-  write_counter(writer, system, &ChipletTracks::shared_use, std::move(sram.shared));
-  write_counter(writer, system, &ChipletTracks::scratchpad_use, std::move(sram.scratchpads));
-  write_counter(writer, system, &ChipletTracks::dram_rate, std::move(dram_gb_per_s));
+  write_counter(writer, system.chiplets, &ChipletTracks::shared_use, std::move(sram.shared));
+  write_counter(writer, system.chiplets, &ChipletTracks::scratchpad_use, std::move(sram.scratchpads));
+  write_counter(writer, system.chiplets, &ChipletTracks::dram_rate, std::move(dram_gb_per_s));
+  if (!has_energy_figures(system.target())) return;
+  std::vector<LevelChange> watts;
+  for (const Part* part : system.parts) append(trace_power(*part->executable, part->timeline), watts);
+  write_counter(writer, system.devices, &DeviceTracks::power, std::move(watts));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // How busy each chiplet and each device was.
 #include <algorithm>
+#include <utility>
 
 #include "profiler/period.h"
 #include "profiler/summarise.h"
@@ -9,14 +10,8 @@ namespace {
 
 // The time that lies in at least one of the periods.
 double covered_us(std::vector<Period>& periods) {
-  std::ranges::sort(periods, {}, &Period::start_ns);
-  double covered_ns = 0;
-  double reached_ns = 0;
-  for (const Period& period : periods) {
-    covered_ns += std::max(0.0, period.end_ns - std::max(period.start_ns, reached_ns));
-    reached_ns = std::max(reached_ns, period.end_ns);
-  }
-  return microseconds(covered_ns);
+  periods = merged(std::move(periods));
+  return microseconds(total_ns(periods));
 }
 
 void add_usage(const UsageSummary& from, double count_scale, double time_scale, UsageSummary& to) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "executable/executable.h"
+#include "isa/activity.h"
 #include "isa/tile_op.h"
 #include "simulator/control_record.h"
 
@@ -61,6 +62,7 @@ struct TimedCommand {
   int64_t bytes = 0;                         // moved by a transfer, or read and written by the host
   int64_t macs = 0;                          // the command's own, less what run-time parameters left out
   std::array<double, kUnitCount> unit_ns{};  // busy time, summed over its engines
+  double energy_pj = 0;                      // of its activities
 };
 
 // One run of a block. Its commands follow one another in Timeline::commands, in the block's order.
@@ -100,6 +102,12 @@ struct Timeline {
   std::vector<TimedCommand> commands;
   std::vector<DramTraffic> dram_traffic;
   std::vector<LevelChange> dram_gb_per_s;
+  ActivityCounts activity;  // of all commands
+
+  void charge(const Target& target, int32_t command, const ActivityCounts& counts, double times = 1) {
+    commands[command].energy_pj += energy_pj(target, counts) * times;
+    activity.add(counts, times);
+  }
 };
 
 // Times the calls in order, at most `in_flight` at once. The result points into the executable, whose structure must

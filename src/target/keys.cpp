@@ -24,11 +24,13 @@ struct Key {
   std::string_view name;
   Member (*member)(Target&);
   Range range;
+  std::string_view fallback;  // of an optional key
 };
 
 constexpr Range kRate{1e-3, 1e9};
 constexpr Range kTime{0, 1e9};
 constexpr Range kFraction{1e-3, 1};
+constexpr Range kAmount{0, 1e9};
 constexpr Range kCount{1, 1 << 16};
 constexpr double kGibInKib = 1 << 20;
 constexpr int64_t kMaxEngines = 1024;
@@ -36,7 +38,7 @@ constexpr int64_t kMaxEngines = 1024;
 constexpr size_t kMaxTextBytes = 2000;
 
 // Stored files hold these keys, so none may be renamed, removed or given a narrower range. Those files lack any key
-// that is added, so blank_target() must give a new key the value that changes nothing.
+// that is added, so a new key needs a fallback that changes nothing.
 // clang-format off
 #define KEY(path, ...) Key{#path, [](Target& target) -> Member { return &target.path; }, __VA_ARGS__}
 // clang-format on
@@ -48,6 +50,7 @@ constexpr std::array kKeys = {
     KEY(clusters, {1, kMaxEngines}),
     KEY(engines_per_cluster, {1, kMaxEngines}),
     KEY(clock_ghz, {1e-3, 1e3}),
+    KEY(price_per_hour, kAmount, "0"),
     KEY(engine.scratchpad_kib, {16, kGibInKib}),
     KEY(engine.scratchpad_gb_per_s, kRate),
     KEY(engine.port_gb_per_s, kRate),
@@ -60,7 +63,7 @@ constexpr std::array kKeys = {
     KEY(engine.int8_rate, {0, 64}),
     KEY(engine.fp8_rate, {0, 64}),
     KEY(engine.vector_lanes, kCount),
-    KEY(engine.wide_vector_rate, kFraction),
+    KEY(engine.wide_vector_rate, kFraction, "1"),
     KEY(engine.vector_alignment, {1, 1024}),
     KEY(engine.special_cycles, {1, 1024}),
     KEY(engine.strided_cycles, {1, 1024}),
@@ -100,6 +103,27 @@ constexpr std::array kKeys = {
     KEY(host.startup_ns, kTime),
     KEY(host.gb_per_s, kRate),
     KEY(host.ops_per_ns, kRate),
+    KEY(energy.idle_w, kAmount, "0"),
+    KEY(energy.busy_w, kAmount, "0"),
+    KEY(energy.mac_pj, kAmount, "0"),
+    KEY(energy.int8_mac_pj, kAmount, "0"),
+    KEY(energy.fp8_mac_pj, kAmount, "0"),
+    KEY(energy.f32_mac_pj, kAmount, "0"),
+    KEY(energy.vector_pj, kAmount, "0"),
+    KEY(energy.scratchpad_pj, kAmount, "0"),
+    KEY(energy.shared_memory_pj, kAmount, "0"),
+    KEY(energy.dram_pj, kAmount, "0"),
+    KEY(energy.die_link_pj, kAmount, "0"),
+    KEY(energy.host_link_pj, kAmount, "0"),
+    KEY(energy.device_link_pj, kAmount, "0"),
+    KEY(validation.points, kAmount, "0"),
+    KEY(validation.median_error, kAmount, "0"),
+    KEY(validation.p90_error, kAmount, "0"),
+    KEY(validation.shortest_us, kAmount, "0"),
+    KEY(validation.longest_us, kAmount, "0"),
+    KEY(validation.most_devices, kAmount, "0"),
+    KEY(validation.precisions, {}, "any"),
+    KEY(validation.stack, {}, "any"),
 };
 #undef KEY
 
@@ -174,7 +198,12 @@ std::string quoted(std::string_view text) {
 Target blank_target() {
   Target target{};
   target.settings.resize(kKeys.size());
-  apply_setting(target, {"engine.wide_vector_rate", 1.0, Provenance::Assumed, "not given"}, "the defaults");
+  for (const Key& key : kKeys) {
+    if (key.fallback.empty()) continue;
+    apply_setting(target,
+                  {std::string(key.name), std::string(key.fallback), Provenance::Assumed, std::string(kNotGiven)},
+                  "the defaults");
+  }
   return target;
 }
 

@@ -8,7 +8,10 @@
 
 namespace tilecast {
 
-// A target with one setting per key, each still without a value.
+// The source of an optional key that a file left out.
+inline constexpr std::string_view kNotGiven = "not given";
+
+// A target with one setting per key. Only the optional ones have a value.
 Target blank_target();
 
 // Converts and range-checks the value, and records it in the member and in `settings`. `origin` opens any error.

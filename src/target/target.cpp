@@ -11,6 +11,7 @@
 #include "support/error.h"
 #include "support/file.h"
 #include "support/text.h"
+#include "target/calibration.h"
 #include "target/keys.h"
 #include "target/spelling.h"
 
@@ -70,7 +71,7 @@ Target::Setting marked_setting(const toml::table& table, const std::string& key,
 void apply_table(Target& target, const toml::table& table, const std::string& prefix, std::string_view origin) {
   for (const auto& [name, node] : table) {
     const std::string key = prefix + std::string(name.str());
-    if (key == "format" || key == "base" || key == "cards") continue;
+    if (key == "format" || key == "checksum" || key == "base" || key == "cards") continue;
     const toml::table* inner = node.as_table();
     if (inner == nullptr) {
       apply_setting(target, {key, value_of(node, key, origin), Provenance::Assumed, ""}, origin);
@@ -139,12 +140,16 @@ Target base_of(const toml::table& table, std::string_view origin) {
 }
 
 // A chip that differs from the one that was checked against cards has not been checked.
-void withdraw_calibration(Target& changed, const Target& original) {
-  const auto same = [](const Target::Setting& left, const Target::Setting& right) {
-    return left.key == "name" || left.value == right.value;
-  };
-  if (!original.calibrated || std::ranges::equal(changed.settings, original.settings, same)) return;
-  apply_setting(changed, {"calibrated", false, Provenance::Overridden, ""}, changed.name);
+bool was_changed(const Target& target, const Target& original) {
+  return original.calibrated && checksum_of(target) != checksum_of(original);
+}
+
+bool was_edited(const Target& target, const toml::table& table, const Target& base) {
+  if (table.contains("base") && !table.contains("calibrated")) return was_changed(target, base);
+  if (table.contains("checksum")) return table["checksum"].value_or(std::string()) != checksum_of(target);
+  // Release 0.1.0 wrote no checksum.
+  const Target* builtin = table.contains("base") ? nullptr : find_builtin(target.name);
+  return builtin != nullptr && contradicts_published(target, *builtin);
 }
 
 Target read_target_file(const std::string& path) {
@@ -177,7 +182,7 @@ Target with_overrides(const Target& target, const std::map<std::string, TargetVa
   result.settings = current_settings(target);
   for (const auto& [key, value] : overrides) apply_setting(result, {key, value, Provenance::Overridden, ""}, origin);
   check_complete(result, origin);
-  if (!overrides.contains("calibrated")) withdraw_calibration(result, target);
+  if (!overrides.contains("calibrated") && was_changed(result, target)) withdraw_calibration(result);
   return result;
 }
 
@@ -189,6 +194,7 @@ std::vector<std::string> builtin_targets() {
 
 std::string to_toml(const Target& target) {
   std::string text = fmt::format("format = {}\n", kFileFormat);
+  if (target.calibrated) text += fmt::format("checksum = \"{}\"\n", checksum_of(target));
   std::string section;
   for (const Target::Setting& setting : current_settings(target)) {
     const size_t dot = setting.key.find('.');
@@ -216,7 +222,7 @@ Target parse_target(const std::string& toml, const std::string& origin) {
   }
   apply_table(target, table, "", origin);
   check_complete(target, origin);
-  if (!table.contains("calibrated")) withdraw_calibration(target, base);
+  if (target.calibrated && was_edited(target, table, base)) withdraw_calibration(target);
   return target;
 }
 

@@ -89,6 +89,32 @@ struct Target {
     double gb_per_s;  // bytes read plus bytes written
     double ops_per_ns;
   };
+  struct Energy {
+    double idle_w;  // of a device
+    double busy_w;  // added while it has a command running
+    double mac_pj;  // in 16 bits
+    double int8_mac_pj;
+    double fp8_mac_pj;
+    double f32_mac_pj;
+    double vector_pj;      // for an element of an instruction
+    double scratchpad_pj;  // this and the rest are for a byte
+    double shared_memory_pj;
+    double dram_pj;
+    double die_link_pj;
+    double host_link_pj;
+    double device_link_pj;
+  };
+  // How far simulated times were from measurements that the fit had not seen, and what those covered.
+  struct Validation {
+    int64_t points;  // 0 if there were none
+    double median_error;
+    double p90_error;
+    double shortest_us;
+    double longest_us;
+    int64_t most_devices;
+    std::string precisions;  // separated by commas
+    std::string stack;       // that ran them all, or "any"
+  };
   // One key as the user sees it.
   struct Setting {
     std::string key;  // "dram.gb_per_s"
@@ -104,6 +130,7 @@ struct Target {
   int64_t clusters;
   int64_t engines_per_cluster;
   double clock_ghz;
+  double price_per_hour;  // of a device, in any currency; 0 if none is given
   Engine engine;
   SharedMemory shared_memory;
   Dram dram;
@@ -114,6 +141,8 @@ struct Target {
   HostLink host_link;
   DeviceLink device_link;
   Host host;
+  Energy energy;
+  Validation validation;
   std::vector<Setting> settings;
 
   int64_t engines() const { return clusters * engines_per_cluster; }

@@ -104,6 +104,7 @@ void EnginePlayer::halt(int32_t id) {
   const auto& busy_ns = team.player.busy_ns();
   TimedCommand& timed = timeline_.commands[team.command];
   for (size_t unit = 0; unit < kUnitCount; ++unit) timed.unit_ns[unit] += busy_ns[unit] * team.engines;
+  timeline_.charge(target_, team.command, team.script->activity, team.engines);
   if (team.player.clock_ns() > timed.end_ns) {
     timed.end_ns = team.player.clock_ns();
     const auto* busiest = std::ranges::max_element(busy_ns);

@@ -23,6 +23,7 @@ void add_use(std::vector<LinkUse>& uses, int32_t link, int64_t bytes) {
 int32_t TransferStarter::start(int32_t command, const Transfer& transfer) {
   TimedCommand& timed = timeline_.commands[command];
   route_count_ = 0;
+  activity_ = {};
   for (const Segment& segment : transfer.segments) add_segment(at_run_time(segment, timed.queue.chiplet));
 
   const std::span routes = std::span(routes_).first(route_count_);
@@ -35,6 +36,7 @@ int32_t TransferStarter::start(int32_t command, const Transfer& transfer) {
     }
     const double latency_ns =
         topology_.append_route(route.source, route.destination, static_cast<double>(route.bytes), route.uses);
+    count_links(route);
     const auto flow_bytes = static_cast<double>(route.flow_bytes);
     network_.add({.owner = {FlowOwner::Transfer, command},
                   .begin_ns = timed.work_start_ns + latency_ns,
@@ -42,7 +44,19 @@ int32_t TransferStarter::start(int32_t command, const Transfer& transfer) {
                   .weight = transfer.weight * flow_bytes / all_flow_bytes,
                   .uses = route.uses});
   }
+  timeline_.charge(target_, command, activity_);
   return static_cast<int32_t>(route_count_);
+}
+
+// A byte pays for each die link that it crosses, and once for leaving its device.
+void TransferStarter::count_links(const Route& route) {
+  const auto links = [&](Limit kind) {
+    return std::ranges::count(route.uses, kind, [&](const LinkUse& use) { return topology_.links()[use.link].limit; });
+  };
+  const double bytes = real(route.bytes);
+  activity_[Activity::DieLink] += bytes * real(links(Limit::DieLink));
+  if (links(Limit::HostLink) > 0) activity_[Activity::HostLink] += bytes;
+  if (links(Limit::DeviceLink) > 0) activity_[Activity::DeviceLink] += bytes;
 }
 
 const Segment& TransferStarter::at_run_time(const Segment& segment, int32_t chiplet) {
@@ -80,10 +94,13 @@ int64_t TransferStarter::add_side(const Segment& segment, bool source_side, Rout
   const int64_t bytes = memory_bytes(target_, segment, source_side);
   if (in_dram(side)) {
     add_use(route.uses, topology_.dram(side.chiplet), bytes);
+    activity_[Activity::Dram] += real(bytes);
   } else if (side.space == Space::Shared) {
     add_use(route.uses, topology_.shared_memory(side.chiplet), bytes);
+    activity_[Activity::SharedMemory] += real(bytes);
   } else if (side.space == Space::Scratchpad) {
     for (const int32_t engine : segment.engines) add_use(route.uses, topology_.scratchpad(side.chiplet, engine), bytes);
+    activity_[Activity::Scratchpad] += real(bytes * std::ssize(segment.engines));
   }
   return bytes;
 }

@@ -33,12 +33,14 @@ class TransferStarter {
   Route& route_of(const Segment& segment);
   void add_segment(const Segment& segment);
   int64_t add_side(const Segment& segment, bool source_side, Route& route);
+  void count_links(const Route& route);
 
   const Target& target_;
   const Topology& topology_;
   const ControlWords& words_;
   Network& network_;
   Timeline& timeline_;
+  ActivityCounts activity_;  // of the transfer being started
   // Kept between transfers for their storage.
   std::vector<Route> routes_;
   size_t route_count_ = 0;

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "error_text.h"
+#include "target/calibration.h"
 
 namespace tilecast {
 namespace {
@@ -16,7 +17,7 @@ TEST(Target, RoundTripsThroughToml) {
   }
 }
 
-// If a new key fails this, give it a value in blank_target().
+// If a new key fails this, give it a fallback.
 TEST(Target, AFileOfTheFirstReleaseLoadsWithEveryValue) {
   const std::string path = TILECAST_FIXTURES "/target-format-1.toml";
   const std::string text = to_toml(load_target(path));
@@ -51,6 +52,33 @@ TEST(Target, LosesItsCalibrationWhenANumberChanges) {
   EXPECT_FALSE(load_target("atom", {{"clusters", int64_t{4}}}).calibrated);
   EXPECT_FALSE(parse_target("base = 'atom'\nclusters = 4", "file").calibrated);
   EXPECT_TRUE(parse_target("base = 'atom'\nclusters = 4\ncalibrated = true", "file").calibrated);
+}
+
+TEST(Target, ACompleteFileLosesItsCalibrationWhenEdited) {
+  const std::string file = to_toml(load_target("atom"));
+  const auto edited = [](std::string text, const std::string& from, const std::string& to) {
+    return text.replace(text.find(from), from.size(), to);
+  };
+  const auto is_calibrated = [](const std::string& text) { return parse_target(text, "file").calibrated; };
+  EXPECT_TRUE(is_calibrated(file));
+  EXPECT_TRUE(is_calibrated(edited(file, "name = \"atom\"", "name = \"mine\"")));
+  EXPECT_TRUE(is_calibrated(edited(file, "price_per_hour = { value = 0", "price_per_hour = { value = 2")));
+  EXPECT_FALSE(is_calibrated(edited(file, "task_channels = 2", "task_channels = 3")));
+  const std::string unsigned_file = edited(file, "checksum", "#");
+  EXPECT_TRUE(is_calibrated(unsigned_file));
+  EXPECT_FALSE(is_calibrated(edited(unsigned_file, "clusters = { value = 2", "clusters = { value = 4")));
+}
+
+// Users copy these files too.
+TEST(Target, ACalibratedBuiltInFileHoldsItsChecksum) {
+  for (const std::string& name : builtin_targets()) {
+    const Target target = load_target(name);
+    if (!target.calibrated) continue;
+    std::ifstream file(TILECAST_FIXTURES "/../../targets/" + name + ".toml");
+    std::string line;
+    while (std::getline(file, line) && !line.starts_with("checksum")) line.clear();
+    EXPECT_EQ(line, fmt::format("checksum = \"{}\"", checksum_of(target))) << name;
+  }
 }
 
 TEST(Target, ReadsCardsBasesAndLooseNumbers) {
