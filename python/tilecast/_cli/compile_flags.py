@@ -1,7 +1,5 @@
 """The flags that say how to compile a model. They are declared here once, for every command that takes them."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +9,11 @@ import typer
 
 import tilecast
 from tilecast._cli.array_files import in_order, read_arrays
+from tilecast._cli.flag_groups import Command, with_flag_group
 from tilecast._cli.options import Buckets, Io, Overrides, Shapes, TargetName, chosen_target, read_buckets, read_shapes
 from tilecast._cli.paths import already_compiled, is_executable
 from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._files import read_text
-
-Command = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -78,20 +75,5 @@ class CompileFlags:
 
 
 def with_compile_flags(*names: str) -> Callable[[Command], Command]:
-    """Shows Typer these fields, or else all, in place of a command's parameter `flags`, which gathers their values."""
-    fields = inspect.signature(CompileFlags).parameters
-    chosen = [fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in names or fields]
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def call(**arguments: Any) -> None:
-            flags = CompileFlags(**{each.name: arguments.pop(each.name) for each in chosen})
-            command(flags=flags, **arguments)
-
-        own = inspect.signature(command).parameters.values()
-        parameters = [each for parameter in own for each in (chosen if parameter.name == "flags" else [parameter])]
-        vars(call)["__signature__"] = inspect.Signature(parameters)
-        call.__annotations__ = {each.name: each.annotation for each in parameters}
-        return call
-
-    return decorate
+    """These fields, or else all, in place of a command's parameter `flags`."""
+    return with_flag_group(CompileFlags, "flags", *names)
