@@ -225,12 +225,13 @@ void bind_graph(nb::module_& module) {
   module.def("unpack", unpack, "format"_a, "operands"_a, "The operands are those of primitive::Unpack.");
   module.def(
       "paged_attention",
-      [](const std::vector<Value>& operands, double scale, double soft_cap, int64_t block_rows) {
+      [](const std::vector<Value>& operands, double scale, double soft_cap, int64_t block_rows, bool by_blocks) {
         const Value& queries = operands.at(0);
-        return queries.with(
-            queries.builder().paged_attention({scale, soft_cap, block_rows}, {operands.begin(), operands.end()}));
+        return queries.with(queries.builder().paged_attention({scale, soft_cap, block_rows, by_blocks},
+                                                              {operands.begin(), operands.end()}));
       },
-      "operands"_a, "scale"_a, "soft_cap"_a, "block_rows"_a, "The operands are those of primitive::PagedAttention.");
+      "operands"_a, "scale"_a, "soft_cap"_a, "block_rows"_a, "by_blocks"_a = false,
+      "The operands are those of primitive::PagedAttention.");
   bind_compositions(module, value);
   bind_experts(module, value);
   bind_host_ops(module, value);

@@ -78,6 +78,17 @@ Program page_program(Space table_space, Format table_format) {
   return code.finish();
 }
 
+Program launch_program(Space length_space, Format length_format) {
+  Assembler code;
+  const Scalar address = code.parameter(launch::kLengthAddress);
+  code.repeat(code.parameter(launch::kSequences), [&](Scalar) {
+    const Scalar length = read(code, length_space, length_format, address);
+    code.emit({Opcode::Launch, code.in_register(code.add(code.div(length, code.parameter(launch::kBlockRows)), 1))});
+    code.emit(Opcode::Add, address.reg, address.reg, code.parameter(launch::kLengthStride));
+  });
+  return code.finish();
+}
+
 // The counter is written before the flag is read, so that a run without values still knows it.
 Program decision_program(DecisionProgram kind) {
   using enum DecisionProgram;

@@ -127,7 +127,8 @@ enum PagedAxis : uint8_t { kSequences, kQueries, kHeads, kGroup, kValueWidth, kK
 // Until it is sharded, the kernel is over the new keys, and its inputs are those of primitive::PagedAttention.
 struct Paging {
   int64_t block_rows = 1;
-  int64_t first_key = 0;  // of each sequence, that this piece of the work starts at
+  int64_t first_key = 0;   // of each sequence, that this piece of the work starts at
+  bool by_blocks = false;  // as in primitive::PagedAttention
 
   // One control word places so many keys.
   int64_t granule_rows(int64_t keys) const;

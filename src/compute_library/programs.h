@@ -75,6 +75,12 @@ enum Parameter : uint8_t {
 }  // namespace page
 Program page_program(Space table_space, Format table_format);
 
+// One that launches a kernel for each block that each of a list of lengths has entered, its next token included.
+namespace launch {
+enum Parameter : uint8_t { kLengthAddress, kLengthStride, kSequences, kBlockRows, kCount };
+}  // namespace launch
+Program launch_program(Space length_space, Format length_format);
+
 // Those that decide a branch, from a flag (a Bool in DRAM) and a loop's counter.
 enum class DecisionProgram : uint8_t { ZeroCounter, IfSet, IfClear, IfTripsLeft, IfTripsLeftAndClear };
 enum DecisionParameter : uint8_t { kFlagAddress, kMostTrips, kCounterWord, kBranchWord };

@@ -1,6 +1,7 @@
 #include "executable/structure.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "isa/access.h"
@@ -198,6 +199,11 @@ class EntryChecker {
     require(work.operations >= 0, "its count of operations is negative");
     for (const HostTensor& tensor : work.inputs) check_tensor(tensor);
     for (const HostTensor& tensor : work.outputs) check_tensor(tensor);
+    if (work.op == HostOp::kWorker) {
+      require(work.outputs.empty() && work.attributes.size() == 1 && std::isfinite(work.attributes[0]) &&
+                  work.attributes[0] >= 0,
+              "a worker has a time and no output");
+    }
     if (work.op != HostOp::kConvert) return;
     require(
         work.inputs.size() == 1 && work.outputs.size() == 1 && work.inputs[0].view.shape == work.outputs[0].view.shape,

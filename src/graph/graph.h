@@ -129,6 +129,7 @@ struct PagedAttention {
   double scale = 1;
   double soft_cap = 0;  // unless it is 0, a scaled score x becomes soft_cap * tanh(x / soft_cap)
   int64_t block_rows = 1;
+  bool by_blocks = false;  // pays for a kernel's launch for each block that each sequence has entered
 
   static bool has_pool_bias(size_t operands) { return (operands - Optional) % 2 == 1; }
   static bool has_factors(size_t operands) { return operands >= Optional + 2; }

@@ -55,7 +55,8 @@ std::string attributes_text(const Primitive& primitive) {
           [](const Pool& p) { return " kernel=" + shape_text(p.kernel) + window_text(p.window); },
           [](const Attention& p) { return fmt::format(" scale={}", p.scale); },
           [](const PagedAttention& p) {
-            return fmt::format(" scale={} soft_cap={} block_rows={}", p.scale, p.soft_cap, p.block_rows);
+            return fmt::format(" scale={} soft_cap={} block_rows={}{}", p.scale, p.soft_cap, p.block_rows,
+                               p.by_blocks ? " by_blocks" : "");
           },
           [](const HostOp& p) {
             return fmt::format(" {}[{}] result={}", p.name, fmt::join(p.attributes, ", "), p.result);

@@ -149,6 +149,8 @@ struct HostTensor {
 struct HostOp {
   // Copies its one input to its one output, of the same shape, changing layout and format.
   static constexpr std::string_view kConvert = "convert";
+  // The work of a stack's worker for one call. It touches no tensor, and its one attribute is its time in nanoseconds.
+  static constexpr std::string_view kWorker = "worker";
 
   std::string op;
   std::vector<HostTensor> inputs;

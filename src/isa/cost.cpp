@@ -179,12 +179,14 @@ double signal_ns(const Target& target, const Queue& from, const Queue& to) {
 }
 
 double host_ns(const Target& target, const HostOp& work, std::optional<int64_t> operations) {
+  if (work.op == HostOp::kWorker) return work.attributes.at(0);
   return real(bytes_touched(work)) / target.host.gb_per_s +
          real(operations.value_or(work.operations)) / target.host.ops_per_ns;
 }
 
 double control_ns(const Target& target, const ControlWork& work) {
-  return cycles_ns(target, real(work.instructions)) + real(work.reads) * target.command_processor.read_ns;
+  return cycles_ns(target, real(work.instructions)) + real(work.reads) * target.command_processor.read_ns +
+         real(work.launches) * target.command_processor.launch_ns;
 }
 
 }  // namespace tilecast

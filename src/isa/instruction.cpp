@@ -62,6 +62,7 @@ constexpr auto kForms = [] {
       {"read", {Scalar, Scalar, Format, Space}, "{a}, {c}, {i}[{b}]"},
       {"write", {Scalar, Zero, Scalar, Number}, "{a}, control[{v}]"},
       {"check", {Scalar, Scalar, Scalar}, "{a}, {b}, {c}"},
+      {"launch", {Scalar}, "{a}"},
   });
 }();
 static_assert(kForms.size() == kOpcodeCount);

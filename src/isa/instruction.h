@@ -49,11 +49,12 @@ enum class Opcode : uint8_t {
   Wait,     // until the units in the mask a (bit 0 is Unit::LoadStore) have finished all that they were given
 
   // General Compute Engine only.
-  Read,   // r[a] = the integer of format c at address r[b] of this chiplet's Space numbered `immediate`
-  Write,  // the control word at byte address `value` = r[a]
-  Check,  // traps, as an index out of range, unless r[b] <= r[a] < r[c]
+  Read,    // r[a] = the integer of format c at address r[b] of this chiplet's Space numbered `immediate`
+  Write,   // the control word at byte address `value` = r[a]
+  Check,   // traps, as an index out of range, unless r[b] <= r[a] < r[c]
+  Launch,  // takes as long as launching r[a] kernels does
 };
-inline constexpr int kOpcodeCount = static_cast<int>(Opcode::Check) + 1;
+inline constexpr int kOpcodeCount = static_cast<int>(Opcode::Launch) + 1;
 
 struct Instruction {
   Opcode opcode = Opcode::Halt;

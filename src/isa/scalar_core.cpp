@@ -278,6 +278,7 @@ class NeuralEngine {
 struct GeneralComputeEngine {
   ControlPort& port;
   int64_t reads = 0;
+  int64_t launches = 0;
 
   static void check_address(int64_t at, int64_t address) {
     if (address < 0 || address > kMaxAddress) trap(at, "the bytes at address {} lie outside every memory", address);
@@ -310,6 +311,9 @@ struct GeneralComputeEngine {
       case Opcode::Check:
         if (r[word.a] < r[word.b] || r[word.a] >= r[word.c]) port.out_of_range(r[word.a], r[word.b], r[word.c]);
         return;
+      case Opcode::Launch:
+        launches += std::clamp<int64_t>(r[word.a], 0, kMaxInstructions);
+        return;
       default:
         trap(at, "the General Compute Engine has no such instruction");
     }
@@ -328,7 +332,7 @@ ControlWork run_control_program(std::span<const Instruction> program, std::span<
                                 ControlPort& port) {
   GeneralComputeEngine engine{port};
   const int64_t instructions = interpret(program, parameters, engine);
-  return {instructions, engine.reads};
+  return {instructions, engine.reads, engine.launches};
 }
 
 }  // namespace tilecast

@@ -38,6 +38,7 @@ class ControlPort {
 struct ControlWork {
   int64_t instructions = 0;
   int64_t reads = 0;
+  int64_t launches = 0;
 };
 
 ControlWork run_control_program(std::span<const Instruction> program, std::span<const int64_t> parameters,

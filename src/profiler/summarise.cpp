@@ -48,7 +48,7 @@ void summarise_commands(const Executable& executable, const Timeline& timeline, 
     if (timed.skipped) continue;
     ++counts[static_cast<size_t>(timed.queue.kind)];
     const auto* work = std::get_if<HostOp>(&timed.command->work);
-    if (work == nullptr || work->op == HostOp::kConvert) continue;
+    if (work == nullptr || work->op == HostOp::kConvert || work->op == HostOp::kWorker) continue;
     const host::Definition* op = host::find_op(work->op);
     if (op != nullptr && op->reason.empty()) continue;
     const std::string& layer = layer_name(executable, timeline, timed);

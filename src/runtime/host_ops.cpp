@@ -86,7 +86,7 @@ void store(const host::Array& array, const HostTensor& tensor, std::span<std::by
 }
 
 void check(const HostOp& work) {
-  if (work.op == HostOp::kConvert) return;
+  if (work.op == HostOp::kConvert || work.op == HostOp::kWorker) return;
   if (host::find_op(work.op) == nullptr) {
     fail(ErrorKind::File, "the executable needs the host op '{}', which this version lacks: compile the model again",
          printable(work.op));
@@ -127,6 +127,7 @@ void check_host_ops(const Executable& executable) {
 }
 
 std::optional<int64_t> run_host_op(const HostOp& work, std::span<std::byte> host) {
+  if (work.op == HostOp::kWorker) return std::nullopt;
   if (work.op == HostOp::kConvert) {
     run_conversion(work, host);
     return std::nullopt;

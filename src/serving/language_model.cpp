@@ -75,6 +75,16 @@ TokenRules rules_in(const Json& saved) {
   return rules;
 }
 
+std::optional<Stack> stack_in(const Json& saved) {
+  if (saved.is_null()) return std::nullopt;
+  if (!saved.is_string()) damaged("its stack is not text");
+  try {
+    return parse_stack(saved.get<std::string>(), "its stack");
+  } catch (const Error& error) {
+    damaged(error.what());
+  }
+}
+
 PortsVersion version_in(const Json& saved) {
   const int64_t version = saved.contains("ports") ? size_at(saved, "ports") : 1;
   if (version > static_cast<int64_t>(PortsVersion::Paged)) {
@@ -100,7 +110,8 @@ LanguageModel parse_language_model(std::string_view metadata) {
             .vocabulary = size_at(sizes, "vocabulary"),
             .ring_rows = size_at(sizes, "ring_rows", 0),
             .end_tokens = tokens_in(member(saved, "end_tokens")),
-            .rules = rules_in(member(saved, "token_rules"))};
+            .rules = rules_in(member(saved, "token_rules")),
+            .stack = stack_in(member(saved, "stack"))};
   } catch (const Json::exception&) {
     damaged("its token rules cannot be read");
   }

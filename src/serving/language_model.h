@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "executable/executable.h"
 #include "serving/scheduler.h"
+#include "serving/stack.h"
 #include "serving/token_rules.h"
 
 namespace tilecast::serving {
@@ -24,6 +26,7 @@ struct LanguageModel {
   int64_t ring_rows = 0;  // the tokens that a sliding layer caches, or 0 if there is none
   std::vector<Token> end_tokens;
   TokenRules rules;
+  std::optional<Stack> stack;  // none for the driver alone, and Tilecast's own scheduler
 };
 
 // Metadata of anything else is ErrorKind::Input, and what is damaged or newer is ErrorKind::File.

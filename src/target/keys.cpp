@@ -14,12 +14,6 @@
 namespace tilecast {
 namespace {
 
-using Member = std::variant<bool*, int64_t*, double*, std::string*, Format*>;
-
-struct Range {
-  double min = 0;
-  double max = 0;
-};
 struct Key {
   std::string_view name;
   Member (*member)(Target&);
@@ -87,6 +81,7 @@ constexpr std::array kKeys = {
     KEY(command_processor.memory_kib, {1, 1 << 16}),
     KEY(command_processor.startup_ns, kTime),
     KEY(command_processor.read_ns, kTime),
+    KEY(command_processor.launch_ns, kTime, "0"),
     KEY(die_link.gb_per_s, kRate),
     KEY(die_link.latency_ns, kTime),
     KEY(host_link.gb_per_s, kRate),
@@ -207,20 +202,23 @@ Target blank_target() {
   return target;
 }
 
-void apply_setting(Target& target, Target::Setting setting, std::string_view origin) {
-  const size_t index = index_of(setting.key, origin);
+Target::Setting store_setting(Target::Setting setting, Member member, Range range, std::string_view origin) {
   if (std::max(toml_text(setting.value).size(), toml_text(setting.source).size()) > kMaxTextBytes) {
     fail(ErrorKind::Target, "{}: the value or the source of {} is too long; keep each under {} bytes", origin,
          setting.key, kMaxTextBytes);
   }
-  const Member member = kKeys[index].member(target);
-  const std::string expected =
-      std::visit([&](auto* typed) { return assign(typed, setting.value, kKeys[index].range); }, member);
+  const std::string expected = std::visit([&](auto* typed) { return assign(typed, setting.value, range); }, member);
   if (!expected.empty()) {
     fail(ErrorKind::Target, "{}: {} must be {}, not {}", origin, setting.key, expected, toml_text(setting.value));
   }
   setting.value = value_of(member);
-  target.settings.at(index) = std::move(setting);
+  return setting;
+}
+
+void apply_setting(Target& target, Target::Setting setting, std::string_view origin) {
+  const size_t index = index_of(setting.key, origin);
+  target.settings.at(index) =
+      store_setting(std::move(setting), kKeys[index].member(target), kKeys[index].range, origin);
 }
 
 void check_complete(const Target& target, std::string_view origin) {

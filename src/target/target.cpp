@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <iterator>
 #include <optional>
 
 #include "support/error.h"
@@ -68,18 +69,26 @@ Target::Setting marked_setting(const toml::table& table, const std::string& key,
   return setting;
 }
 
-void apply_table(Target& target, const toml::table& table, const std::string& prefix, std::string_view origin) {
+std::vector<Target::Setting> settings_in(const toml::table& table, const std::string& prefix, std::string_view origin) {
+  std::vector<Target::Setting> settings;
   for (const auto& [name, node] : table) {
     const std::string key = prefix + std::string(name.str());
-    if (key == "format" || key == "checksum" || key == "base" || key == "cards") continue;
+    if (key == "format" || key == "cards") continue;
     const toml::table* inner = node.as_table();
     if (inner == nullptr) {
-      apply_setting(target, {key, value_of(node, key, origin), Provenance::Assumed, ""}, origin);
+      settings.push_back({key, value_of(node, key, origin), Provenance::Assumed, ""});
     } else if (inner->contains("value")) {
-      apply_setting(target, marked_setting(*inner, key, origin), origin);
+      settings.push_back(marked_setting(*inner, key, origin));
     } else {
-      apply_table(target, *inner, key + ".", origin);
+      std::ranges::move(settings_in(*inner, key + ".", origin), std::back_inserter(settings));
     }
+  }
+  return settings;
+}
+
+void apply_table(Target& target, const toml::table& table, std::string_view origin) {
+  for (Target::Setting& setting : settings_in(table, "", origin)) {
+    if (setting.key != "checksum" && setting.key != "base") apply_setting(target, std::move(setting), origin);
   }
 }
 
@@ -95,13 +104,13 @@ const std::vector<Builtin>& builtins() {
     for (const BuiltinFile& file : kBuiltinFiles) {
       const toml::table table = parse_toml(file.text, file.name);
       Target chip = blank_target();
-      apply_table(chip, table, "", file.name);
+      apply_table(chip, table, file.name);
       check_complete(chip, file.name);
       found.push_back({std::string(file.name), chip});
       if (!table.contains("cards")) continue;
       for (const auto& [card, differences] : table["cards"].ref<toml::table>()) {
         found.push_back({std::string(card.str()), chip});
-        apply_table(found.back().target, differences.ref<toml::table>(), "", card.str());
+        apply_table(found.back().target, differences.ref<toml::table>(), card.str());
       }
     }
     return found;
@@ -158,15 +167,7 @@ Target read_target_file(const std::string& path) {
     fail(ErrorKind::Target, "unknown target '{}': it is not a chip, a card or a TOML file that exists.{}",
          printable(path), builtin_advice(path));
   }
-  Bytes file;
-  try {
-    file = read_file(path, kMaxFileBytes + 1);
-  } catch (const Error& error) {
-    throw Error(ErrorKind::Target, error.what());
-  }
-  if (file.data.size() > kMaxFileBytes) fail(ErrorKind::Target, "{} is too large for a target file", printable(path));
-  const std::string_view text(reinterpret_cast<const char*>(file.data.data()), file.data.size());
-  return parse_target(std::string(text), printable(path));
+  return parse_target(read_settings_file(path), printable(path));
 }
 
 }  // namespace
@@ -195,8 +196,13 @@ std::vector<std::string> builtin_targets() {
 std::string to_toml(const Target& target) {
   std::string text = fmt::format("format = {}\n", kFileFormat);
   if (target.calibrated) text += fmt::format("checksum = \"{}\"\n", checksum_of(target));
+  return text + settings_toml(current_settings(target));
+}
+
+std::string settings_toml(std::span<const Target::Setting> settings) {
+  std::string text;
   std::string section;
-  for (const Target::Setting& setting : current_settings(target)) {
+  for (const Target::Setting& setting : settings) {
     const size_t dot = setting.key.find('.');
     if (dot != std::string::npos && setting.key.substr(0, dot) != section) {
       section = setting.key.substr(0, dot);
@@ -212,6 +218,23 @@ std::string to_toml(const Target& target) {
   return text;
 }
 
+std::string read_settings_file(const std::string& path) {
+  Bytes file;
+  try {
+    file = read_file(path, kMaxFileBytes + 1);
+  } catch (const Error& error) {
+    throw Error(ErrorKind::Target, error.what());
+  }
+  if (file.data.size() > kMaxFileBytes) fail(ErrorKind::Target, "{} is too large for a target file", printable(path));
+  return {reinterpret_cast<const char*>(file.data.data()), file.data.size()};
+}
+
+std::vector<Target::Setting> parse_settings(std::string_view toml, std::string_view origin) {
+  const toml::table table = parse_toml(toml, origin);
+  check_format(table, origin);
+  return settings_in(table, "", origin);
+}
+
 Target parse_target(const std::string& toml, const std::string& origin) {
   const toml::table table = parse_toml(toml, origin);
   check_format(table, origin);
@@ -220,7 +243,7 @@ Target parse_target(const std::string& toml, const std::string& origin) {
   if (!table.contains("name")) {
     apply_setting(target, {"name", std::filesystem::path(origin).stem().string(), Provenance::Assumed, ""}, origin);
   }
-  apply_table(target, table, "", origin);
+  apply_table(target, table, origin);
   check_complete(target, origin);
   if (target.calibrated && was_edited(target, table, base)) withdraw_calibration(target);
   return target;

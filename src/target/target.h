@@ -64,6 +64,7 @@ struct Target {
     int64_t memory_kib;  // holds the control words
     double startup_ns;   // of a General Compute Engine program or a Device Sync
     double read_ns;      // of one scalar from DRAM or shared memory, pipelined
+    double launch_ns;    // of a kernel that a program launches at run time
   };
   struct DieLink {
     double gb_per_s;  // each way

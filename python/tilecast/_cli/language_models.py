@@ -41,6 +41,10 @@ DecodeBatches = Annotated[
 KvPrecision = Annotated[
     str | None, typer.Option("--kv-precision", metavar="P", help=f"Store the cache narrow: {', '.join(KV_PRECISIONS)}.")
 ]
+StackName = Annotated[
+    str | None,
+    typer.Option("--stack", metavar="NAME", help="The serving software: vllm-rbln, optimum-rbln or a TOML file."),
+]
 _FLAGS = ("target", "overrides", "precision", "weights", "calibration", "devices")
 
 
@@ -67,6 +71,7 @@ def generate(
     block_size: BlockSize = None,
     decode_batches: DecodeBatches = None,
     kv_precision: KvPrecision = None,
+    stack: StackName = None,
 ) -> None:
     """Continue a prompt with a language model on the simulated chip."""
     if prompt is not None and prompt_flag is not None:
@@ -74,7 +79,7 @@ def generate(
     text = prompt_flag if prompt is None else prompt
     if text is None and sys.stdin.isatty():
         raise tilecast.InputError(f'there is no prompt; write it like: tilecast generate {model} "Once upon a time"')
-    refuse_overwriting([*_model_files(model), *flags.files()], save)
+    refuse_overwriting([*_model_files(model), *flags.files(), stack], save)
     llm = _open(
         model,
         flags,
@@ -84,6 +89,7 @@ def generate(
         block_size=block_size,
         decode_batches=_batches(decode_batches),
         kv_precision=kv_precision,
+        stack=stack,
     )
     if save is not None:
         llm.save(save)
@@ -120,9 +126,10 @@ def estimate(
     block_size: BlockSize = None,
     decode_batches: DecodeBatches = None,
     kv_precision: KvPrecision = None,
+    stack: StackName = None,
 ) -> None:
     """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
-    refuse_overwriting([*_model_files(model), *flags.files()], trace, report)
+    refuse_overwriting([*_model_files(model), *flags.files(), stack], trace, report)
     if max_len is None and prompt_tokens + new_tokens > DEFAULT_MAX_LEN and not is_executable(Path(model)):
         max_len = prompt_tokens + new_tokens
         warnings.filterwarnings("ignore", "max_len=")  # the sequence gets its own warning
@@ -136,6 +143,7 @@ def estimate(
         block_size=block_size,
         decode_batches=_batches(decode_batches),
         kv_precision=kv_precision,
+        stack=stack,
     )
     figures = llm.estimate(prompt_tokens, new_tokens, routing_skew=routing_skew)
     if trace is not None:

@@ -52,6 +52,7 @@ def build(
     block_size: int | None,
     decode_batches: Sequence[int] | None,
     kv_precision: str | None,
+    stack: PathLike | _core.Stack | None,
     calibration: Iterable[Any] | None,
     timing_only: bool,
 ) -> Executable:
@@ -59,6 +60,11 @@ def build(
     chip = _target.target(target)
     batch = checked_integer("batch", batch, 1, _MAX_BATCH)
     max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
+    software = None if stack is None else open_stack(stack, chip)
+    if software is not None:
+        chunk = software.chunk if chunk is None else chunk
+        block_size = software.block_size(max_len) if block_size is None else block_size
+        decode_batches = decode_batches or software.decode_batches(batch)
     chunk = _default_chunk(chip) if chunk is None else checked_integer("chunk", chunk, 1, _MAX_CHUNK)
     block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
     block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
@@ -80,6 +86,7 @@ def build(
     sizes = Sizes(
         batch, max_len, min(chunk, max_len), ring, description.vocabulary, block_size, smaller_batches, long_after
     )
+    sizes = replace(sizes, attends_by_blocks=software is not None and software.attends_by_blocks)
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
     tokenizer = Tokenizer.read(files) if tensors else None
@@ -93,6 +100,7 @@ def build(
         "positions": description.positions,
         "longest": description.longest,
         "notes": description.notes,
+        "stack": None if software is None else software.to_toml(),
     }
     warn_past_positions(f"max_len={max_len}", max_len, description.positions)
     for note in description.notes:
@@ -118,8 +126,14 @@ def build(
         executable = compile_graph(
             make_module, chip, precision=precision, weights=weights, devices=devices, stand_in=stand_in, int4=_INT4
         )
+    if software is not None:
+        software.charge_worker(executable._core)
     executable._core.metadata = json.dumps({"llm": metadata})
     return executable
+
+
+def open_stack(stack: PathLike | _core.Stack, chip: _target.Target) -> _core.Stack:
+    return stack if isinstance(stack, _core.Stack) else _core.load_stack(checked_path("stack", stack), chip._core)
 
 
 def _default_chunk(chip: _target.Target) -> int:

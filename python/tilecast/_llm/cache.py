@@ -91,7 +91,7 @@ class Cache:
         operands += [pages.new_bias, key_pool, value_pool, pages.tables, pages.lengths]
         operands += [] if pages.pool_bias is None else [pages.pool_bias]
         operands += [factors for each in (stored[0], stored[-1]) for factors, _ in each[1:]]
-        carry = _core.paged_attention(operands, scale, soft_cap, pages.block_rows)
+        carry = _core.paged_attention(operands, scale, soft_cap, pages.block_rows, self._sizes.attends_by_blocks)
         for pool, rows in (pair for each in stored for pair in each if home is None):
             self._builder.update(pool, pool.scatter(pages.slots, rows))
 

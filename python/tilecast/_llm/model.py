@@ -50,6 +50,7 @@ class LLM:
         block_size: How many tokens a block of the cache holds. By default 128.
         decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
         kv_precision: "fp8" or "int8", to store the cache narrow.
+        stack: "vllm-rbln", "optimum-rbln" or a stack file: the serving software, whose rules and host time apply.
         calibration: Texts, or any other prompts, from which the precisions "int8" and "fp8" take their scales.
         timing_only: Reads the config alone, even if there are weights.
     """
@@ -68,6 +69,7 @@ class LLM:
         block_size: int | None = None,
         decode_batches: Sequence[int] | None = None,
         kv_precision: str | None = None,
+        stack: PathLike | None = None,
         calibration: Iterable[Any] | None = None,
         timing_only: bool = False,
     ) -> None:
@@ -84,6 +86,7 @@ class LLM:
                 block_size=block_size,
                 decode_batches=decode_batches,
                 kv_precision=kv_precision,
+                stack=stack,
                 calibration=calibration,
                 timing_only=timing_only,
             )

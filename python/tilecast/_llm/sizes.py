@@ -24,6 +24,7 @@ class Sizes:
     block_size: int
     smaller_batches: Sequence[int] = ()  # of decode, ascending
     long_after: int = 0  # unless it is 0, a sequence that grows past so many tokens must be prefilled again
+    attends_by_blocks: bool = False
 
     @property
     def table_blocks(self) -> int:

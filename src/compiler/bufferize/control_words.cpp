@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compute_library/programs.h"
+#include "isa/cost.h"
 
 namespace tilecast {
 namespace {
@@ -110,6 +111,32 @@ BufferId PageWords::offsets(const Op& op, size_t pool, BufferId counts) {
     skip_without_keys(counts, kernel, task);
     return emit_program(builder_, std::move(task));
   });
+}
+
+std::optional<Task> PageWords::launches(const Op& op) {
+  const Kernel& kernel = *op.kernel();
+  const Paging& paging = kernel.paging.value();
+  const size_t input = kernel.core_inputs + 1;
+  const Access& lengths = kernel.inputs[input];
+  const auto pool = static_cast<int64_t>(index_of(op.inputs[attention::kKey]));
+  if (!paging.by_blocks || !launched_.insert({op.layer, pool, lengths.offset}).second) return std::nullopt;
+
+  const End source = builder_.end_of(op.inputs[input], lengths);
+  const Buffer memory = builder_.list()[source.buffer];
+  const int64_t sequences = kernel.extents[attention::kSequences];
+  std::vector<int64_t> parameters(launch::kCount);
+  parameters[launch::kLengthAddress] = source.offset;
+  parameters[launch::kLengthStride] = sequence_stride_bytes(lengths);
+  parameters[launch::kSequences] = sequences;
+  parameters[launch::kBlockRows] = paging.block_rows;
+  const int32_t program = builder_.program_number(launch_program(memory.space, lengths.format));
+  Task task =
+      builder_.new_task(CommandKind::GeneralCompute, memory.chiplet, ControlProgram{program, std::move(parameters)});
+  task.uses = {{source.buffer, false, source.box}};
+  task.relocations = {{Relocation::Field::Parameter, launch::kLengthAddress, source.buffer}};
+  task.program_ns =
+      gather_program_ns(builder_.target(), sequences) + control_ns(builder_.target(), {.launches = sequences});
+  return task;
 }
 
 void take_offsets_from(BufferId words, const Segment::RunTimeOffsets& offsets, Task& task) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "compiler/bufferize/list_builder.h"
@@ -20,6 +22,8 @@ class PageWords {
   BufferId counts(const Op& op);
   // Where each granule of each sequence lies in a pool.
   BufferId offsets(const Op& op, size_t pool, BufferId counts);
+  // For attention by blocks, unless an earlier piece of the layer has launched these sequences' kernels.
+  std::optional<Task> launches(const Op& op);
 
  private:
   template <typename Add>
@@ -28,6 +32,7 @@ class PageWords {
   ListBuilder& builder_;
   int64_t room_bytes_;
   std::map<std::vector<int64_t>, BufferId> kept_;
+  std::set<std::vector<int64_t>> launched_;
 };
 
 // For the task's last segment.

@@ -232,6 +232,10 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
     take_keys_from(*counts, tiling, kernel, run);
     skip_without_keys(*counts, kernel, run);
     skip_without_keys(*counts, kernel, write_back);
+    if (std::optional<Task> launches = page_words_.launches(op)) {
+      launches->follows = last_engine_task_;
+      gather.follows = run.follows = builder_.emit(std::move(*launches));
+    }
   }
 
   emit_transfer(std::move(preload));

@@ -288,7 +288,7 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   kernel.core_inputs = Paged::KeyPool;
   kernel.scale = attention.scale;
   kernel.soft_cap = attention.soft_cap;
-  kernel.paging = Paging{.block_rows = attention.block_rows};
+  kernel.paging = Paging{.block_rows = attention.block_rows, .by_blocks = attention.by_blocks};
   kernel.suspends = true;
   kernel.output = partial_access(kernel, node.type.shape);
   builder.graph().tensors[index_of(op.outputs[0])].format = kernel.output.format;

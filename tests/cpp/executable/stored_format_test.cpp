@@ -47,7 +47,8 @@ TEST(StoredNumbers, OfOpcodes) {
                    Store,       Mac,
                    Map,         Reduce,
                    Wait,        Read,
-                   Write,       Check},
+                   Write,       Check,
+                   Launch},
                   kOpcodeCount);
 }
 

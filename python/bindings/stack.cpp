@@ -1,0 +1,41 @@
+#include "serving/stack.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace nb = nanobind;
+
+namespace tilecast {
+
+void bind_stack(nb::module_& module) {
+  using serving::Stack;
+  nb::class_<Stack>(module, "Stack")
+      .def_ro("name", &Stack::name)
+      .def_prop_ro(
+          "settings", [](const Stack& self) { return self.settings; }, nb::rv_policy::move)
+      .def_prop_ro("chunk", [](const Stack& self) { return self.model.chunk; })
+      .def_prop_ro("attends_by_blocks", [](const Stack& self) { return self.model.attends_by_blocks; })
+      .def("block_size", &Stack::block_size)
+      .def("decode_batches", &Stack::decode_batches)
+      .def("with_fitted", &serving::with_fitted)
+      .def("charge_worker", &serving::charge_worker)
+      .def("to_toml", [](const Stack& self) { return serving::to_toml(self); });
+
+  module.def("load_stack", [](const std::filesystem::path& name, const Target& target) {
+    return serving::load_stack(name.string(), target);
+  });
+  module.def("parse_stack", [](const std::string& toml) { return serving::parse_stack(toml, "the stack"); });
+  module.def(
+      "moved_to",
+      [](Executable executable, const Target& target) {
+        executable.target = target;
+        return executable;
+      },
+      "The same commands, for timing on a chip that differs only in rates and times.");
+}
+
+}  // namespace tilecast
