@@ -81,7 +81,7 @@ def test_a_saved_model_keeps_its_stack_and_its_tokens(folder, tmp_path):
 
 def test_the_flag_is_the_argument(tmp_path):
     config = write_config(tmp_path, SMALL)
-    printed = json.loads(run_tilecast("estimate", config, "--stack", "vllm-rbln", "--json", cwd=tmp_path).stdout)
+    printed = json.loads(run_tilecast("estimate", config, "--stack", "vllm-rbln", "--json", cwd=tmp_path))
     assert printed["decode_step_ms"] == tilecast.LLM(config, stack="vllm-rbln").estimate()["decode_step_ms"]
     assert printed["decode_step_ms"] > tilecast.LLM(config).estimate()["decode_step_ms"]
 
