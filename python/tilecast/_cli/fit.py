@@ -7,42 +7,58 @@ import typer
 
 import tilecast
 from tilecast import _core
-from tilecast._cli.options import Overrides, TargetName, chosen_target
+from tilecast._cli.language_models import StackName
+from tilecast._cli.options import DEFAULT_TARGET, Overrides, TargetName, chosen_target
 from tilecast._cli.paths import refuse_overwriting
 from tilecast._cli.terminal import print_line, print_table
 
 
 def fit(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[MEASUREMENTS]", help="A JSON file; by default those published for ATOM.")
+        Path | None,
+        typer.Argument(metavar="[MEASUREMENTS]", help="A JSON file; by default those published for the target."),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The target file.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Compare the target as it is, and fit nothing.")] = False,
     page: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the comparison as Markdown.")] = None,
     target: TargetName = None,
     overrides: Overrides = None,
+    stack: StackName = None,
+    stack_output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The fitted stack's file; by default beside the target's.")
+    ] = None,
 ) -> None:
-    """Fit a target's unpublished numbers to measurements on a real card."""
-    # These load onnx, which other commands can do without.
-    from tilecast._fit import measurements, search
+    """Fit the unpublished numbers of a target and a stack to measurements on a real card."""
+    # These load onnx and SciPy, which other commands can do without.
+    from tilecast._fit import files, measurements, search
     from tilecast._fit import page as pages
 
-    if check == (output is not None):
+    if check == (output is not None) or (check and stack_output is not None):
         raise tilecast.InputError("give either -o FILE, for the fitted target, or --check")
-    file = file or measurements.PUBLISHED
-    refuse_overwriting([file], output, page)
-    refuse_overwriting([target], page)  # the output may replace it: that fits a target again
+    file = file or measurements.published_for(chosen_target(target or DEFAULT_TARGET, None).name)
     measured = measurements.read_measurements(file)
-    chip = chosen_target(target or measured.target, overrides)
+    measured = measured if stack is None else measured.under(stack)
+    stack = search.stack_of(measured)
+    if output is not None and stack is not None:
+        stack_output = stack_output or output.parent / f"{output.stem}-stack.toml"
+    refuse_overwriting([file], output, stack_output, page)
+    # An output may replace its own kind of input: that fits it again.
+    refuse_overwriting([target], stack_output, page)
+    refuse_overwriting([stack], output, page)
+    chip, found = chosen_target(target or measured.target, overrides), None
     if output is not None:
-        values = search.fit(measured, chip, print_line)
-        if not values:
+        found = search.fit(measured, chip, print_line)
+        if not found.doubts:
             raise tilecast.InputError(f'no measurement depends on the keys to fit; name others under "fit" in {file}')
-        _core.write_file(output, search.fitted_toml(chip, values).encode())
-        print_line(f"Wrote {output}, with {', '.join(f'{key} = {value:g}' for key, value in values.items())}")
-        chip = tilecast.target(output.resolve())
-    results = search.compare(measured, chip)
-    print_table(pages.COLUMNS, map(pages.row_of, results))
-    print_line(pages.verdict(results))
+        print_table(*pages.fitted_values(found))
+        _core.write_file(output, files.fitted_target(found).encode())
+        print_line(f"Wrote {output}")
+        if stack_output is not None and stack is not None and found.trial.of_stack:
+            _core.write_file(stack_output, files.fitted_stack(found, stack).encode())
+            print_line(f"Wrote {stack_output}")
+    results = search.compare(measured, chip if found is None else found.trial)
+    print_table(*pages.comparison(results, found))
+    for sentence in pages.verdict(results, found):
+        print_line(sentence)
     if page is not None:
-        _core.write_file(page, pages.page(results, chip).encode())
+        _core.write_file(page, pages.page(results, chip, found).encode())

@@ -1,24 +1,30 @@
-"""Least squares on the logarithms of the figures and of the parameters, by Gauss-Newton steps."""
+"""Finds the values that best suit the measurements, and judges them on points that were left out.
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
+Each round compiles the workloads, times them again with each key changed a little, and moves to the best values of the
+surrogate that this gives.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tilecast
 from tilecast._fit.measurements import Measurement, Measurements
-from tilecast._fit.workloads import simulate
+from tilecast._fit.surrogate import Surrogate, Vector, loss
+from tilecast._fit.workloads import STACK_PREFIX, Compiled, Trial, deep_layers, may_depend
+from tilecast._llm.build import open_stack
 
-Vector = NDArray[np.float64]
-
-_MOST_STEPS = 8
-_PROBE = 0.1  # wide, because schedules change in jumps
-_LONGEST_STEP = 1.0
-_LEAST_STEP = 0.02
-_LEAST_EFFECT = 0.01  # of a parameter on some figure, below which the measurements say nothing about it
+_MOST_ROUNDS = 8
+_PROBE = 0.2
+_REACH = 2.0  # of one round
+_HELD_OUT_REACH = 8.0
+_HALVINGS = 3
+_LEAST_CHANGE = 0.01  # of some figure, below which a round is not worth its time
+_LEAST_SHARE = 0.01  # of some figure, below which the measurements say nothing about a key
+_WEAK = 1.3
 _DIGITS = 3
+_RATES = ("sustained", "_per_s", "_per_ns", "_rate", "_ghz", "_throughput")
 
 
 @dataclass(frozen=True)
@@ -31,58 +37,144 @@ class Result:
         return self.simulated / self.measurement.value - 1
 
 
-def compare(measurements: Measurements, target: tilecast.Target) -> list[Result]:
-    return list(map(Result, measurements.points, simulate(measurements.points, target)))
+@dataclass(frozen=True)
+class Fit:
+    trial: Trial  # with the keys that the measurements depend on
+    doubts: dict[str, float]  # for each, the factor within which they fix it
+    alike: list[tuple[str, str]]
+    held_out: list[Result]  # each from a fit without its group; none if there is only one group
+
+    def source_of(self, key: str) -> str:
+        """Summaries tell a weakly fitted number by this first word."""
+        doubt = self.doubts[key]
+        return f"weakly, within a factor of {doubt:.1f}, by tilecast fit" if doubt > _WEAK else "tilecast fit"
 
 
-def fit(measurements: Measurements, start: tilecast.Target, report: Callable[[str], None]) -> dict[str, float]:
-    """The best values for those of the keys that the measurements depend on."""
-    keys = measurements.keys
-    logs = np.log([_starting_value(start, key) for key in keys])
-    limits = np.array([0 if key.endswith("sustained") else np.inf for key in keys])
+def compare(measurements: Measurements, target: tilecast.Target | Trial) -> list[Result]:
+    compiled = Compiled(target if isinstance(target, Trial) else Trial(target, {}))
+    return list(map(Result, measurements.points, compiled.figures(measurements.points)))
 
-    def values(at: Vector) -> dict[str, float]:
-        return {key: float(f"{value:.{_DIGITS}g}") for key, value in zip(keys, np.exp(at), strict=True)}
 
-    def residuals(at: Vector) -> Vector:
-        results = compare(measurements, tilecast.target(start, values(at)))
-        return np.log1p([result.error for result in results])
+def _signs(names: Sequence[str]) -> Vector:
+    return np.array([-1.0 if name.endswith(_RATES) else 1.0 for name in names])
 
-    errors, matters = residuals(logs), np.zeros(len(keys), bool)
-    for number in range(1, _MOST_STEPS + 1 if keys else 0):
-        report(f"Step {number}: mean absolute error {np.abs(np.expm1(errors)).mean():.1%}")
-        slopes = np.stack([(errors - residuals(logs - _PROBE * unit)) / _PROBE for unit in np.eye(len(keys))], 1)
-        has_effect = np.abs(slopes).max(0) >= _LEAST_EFFECT
-        matters |= has_effect
-        step = np.linalg.lstsq(slopes * has_effect, -errors, rcond=_LEAST_EFFECT)[0]
-        step = np.minimum(logs + step.clip(-_LONGEST_STEP, _LONGEST_STEP), limits) - logs
-        while np.abs(step).max() >= _LEAST_STEP:
-            tried = residuals(logs + step)
-            if np.linalg.norm(tried) < np.linalg.norm(errors):
-                break
-            step /= 2
-        if np.abs(step).max() < _LEAST_STEP:
+
+class _Problem:
+    """Turns costs into errors, as surrogate.py has them."""
+
+    def __init__(self, measurements: Measurements, start: tilecast.Target) -> None:
+        self.points, self.keys, self._start = measurements.points, measurements.keys, start
+        guesses = measurements.guesses
+        values = [_starting_value(measurements, start, key) for key in self.keys]
+        self._key_signs = _signs(self.keys)
+        self.first_costs = self._key_signs * np.log(values)
+        self.guesses = self._key_signs * np.log([guesses[key] or x for key, x in zip(self.keys, values, strict=True)])
+        self._figure_signs = _signs([point.figure for point in self.points])
+        self._measured = np.array([point.value for point in self.points])
+        self._corrections = np.zeros(len(self.points))  # of what the shortcut gives
+
+    def trial(self, costs: Vector) -> Trial:
+        values = (float(f"{value:.{_DIGITS}g}") for value in np.exp(self._key_signs * costs))
+        return Trial(self._start, dict(zip(self.keys, values, strict=True)))
+
+    def compile(self, costs: Vector) -> Compiled:
+        return Compiled(self.trial(costs), shortcut=True)
+
+    def errors(self, compiled: Compiled, chosen: Sequence[int] | None = None, trial: Trial | None = None) -> Vector:
+        rows = list(range(len(self.points)) if chosen is None else chosen)
+        figures = compiled.figures([self.points[at] for at in rows], trial)
+        return self._figure_signs[rows] * np.log(figures / self._measured[rows]) + self._corrections[rows]
+
+    def result(self, at: int, error: float) -> Result:
+        return Result(self.points[at], float(self._measured[at] * np.exp(self._figure_signs[at] * error)))
+
+    def surrogate(self, costs: Vector, compiled: Compiled, errors: Vector) -> Surrogate:
+        shares, trial = np.zeros((len(self.points), len(self.keys))), self.trial(costs)
+        for column, key in enumerate(self.keys):
+            rows = [at for at, point in enumerate(self.points) if may_depend(point, key)]
+            probe = trial.with_value(key, trial.values[key] * (1 + _PROBE) ** self._key_signs[column])
+            shares[rows, column] = np.expm1(self.errors(compiled, rows, probe) - errors[rows]) / _PROBE
+        least = np.array([0 if key.endswith("sustained") else -np.inf for key in self.keys])
+        return Surrogate(costs, errors, shares, self.guesses, least)
+
+    def corrected(self, surrogate: Surrogate) -> Surrogate:
+        """Times the deep models whole, once, and from then on allows for what the shortcut misses."""
+        rows = [at for at, point in enumerate(self.points) if deep_layers(point)]
+        self._corrections[rows] = self.errors(Compiled(self.trial(surrogate.costs)), rows) - surrogate.errors[rows]
+        return replace(surrogate, errors=surrogate.errors + self._corrections)
+
+
+def fit(measurements: Measurements, start: tilecast.Target, report: Callable[[str], None]) -> Fit:
+    if not measurements.keys:
+        return Fit(Trial(start, {}), {}, [], [])
+    problem = _Problem(measurements, start)
+    compiled = problem.compile(problem.first_costs)
+    surrogate = problem.surrogate(problem.first_costs, compiled, problem.errors(compiled))
+    surrogate = _descend(problem, surrogate, report)
+    if any(map(deep_layers, problem.points)):
+        report("Timing the deep models whole")
+        surrogate = _descend(problem, problem.corrected(surrogate), report)
+
+    matters = np.abs(surrogate.shares).max(0) >= _LEAST_SHARE
+    kept = [key for key, keep in zip(problem.keys, matters, strict=True) if keep]
+    values, doubts = problem.trial(surrogate.costs).values, dict(zip(problem.keys, surrogate.doubts(), strict=True))
+    return Fit(
+        Trial(start, {key: values[key] for key in kept}),
+        {key: float(doubts[key]) for key in kept},
+        [(problem.keys[one], problem.keys[other]) for one, other in surrogate.alike()],
+        _held_out(problem, surrogate),
+    )
+
+
+def _descend(problem: _Problem, surrogate: Surrogate, report: Callable[[str], None]) -> Surrogate:
+    for _ in range(_MOST_ROUNDS):
+        report(f"Mean absolute error {np.abs(np.expm1(surrogate.errors)).mean():.1%}")
+        better = _step(problem, surrogate)
+        if better is None:
             break
-        logs, errors = logs + step, tried
-    return {key: value for (key, value), keep in zip(values(logs).items(), matters, strict=True) if keep}
+        surrogate = better
+    return surrogate
 
 
-def _starting_value(target: tilecast.Target, key: str) -> float:
-    setting = target.settings.get(key)
-    if setting is None or not isinstance(setting.value, float) or setting.value <= 0:
+def _step(problem: _Problem, surrogate: Surrogate) -> Surrogate | None:
+    step = surrogate.best(_REACH) - surrogate.costs
+    for halvings in range(_HALVINGS):
+        costs = surrogate.costs + step / 2**halvings
+        if np.abs(surrogate.errors_at(costs) - surrogate.errors).max() < _LEAST_CHANGE:
+            break
+        compiled = problem.compile(costs)
+        errors = problem.errors(compiled)
+        if loss(errors, costs - problem.guesses) < loss(surrogate.errors, surrogate.costs - problem.guesses):
+            return problem.surrogate(costs, compiled, errors)
+    return None
+
+
+def _held_out(problem: _Problem, surrogate: Surrogate) -> list[Result]:
+    """The surrogate gives the values that suit the other groups, and the group is then simulated with those."""
+    groups = np.array([point.group for point in problem.points])
+    errors = np.zeros(len(groups))
+    if len(set(groups)) < 2:
+        return []
+    for group in set(groups):
+        rows = np.flatnonzero(groups == group).tolist()
+        errors[rows] = problem.errors(problem.compile(surrogate.best(_HELD_OUT_REACH, groups != group)), rows)
+    return [problem.result(at, error) for at, error in enumerate(errors)]
+
+
+def stack_of(measurements: Measurements) -> str | None:
+    """The one that most points ran under."""
+    names = [point.fields["stack"] for point in measurements.points if "stack" in point.fields]
+    return max(names, key=names.count, default=None)
+
+
+def _starting_value(measurements: Measurements, target: tilecast.Target, key: str) -> float:
+    values = {name: setting.value for name, setting in target.settings.items()}
+    if (stack := stack_of(measurements)) is not None:
+        values |= {STACK_PREFIX + each.key: each.value for each in open_stack(stack, target).settings}
+    value = values.get(key)
+    if not isinstance(value, float) or not (value := value or measurements.guesses[key]):
         raise tilecast.InputError(
-            f"{key!r} cannot be fitted: choose a rate, a time or a fraction above 0 from `tilecast targets`"
+            f"{key!r} cannot be fitted: choose a rate, a time, an energy or a fraction from `tilecast targets`, or a "
+            f'time of the measurements\' stack, such as "{STACK_PREFIX}worker.step_us". One that is 0 needs a first guess'
         )
-    return setting.value
-
-
-def fitted_toml(start: tilecast.Target, values: dict[str, float]) -> str:
-    """A complete target file, with these values marked as fitted."""
-    text = tilecast.target(start, {**values, "calibrated": True}).to_toml()
-    sections = re.split(r"(?m)^(?=\[)", re.sub(r"(?m)^calibrated = .*", "calibrated = true", text))
-    for key, value in values.items():
-        section, _, name = key.rpartition(".")
-        at = next(at for at, part in enumerate(sections) if not section or part.startswith(f"[{section}]"))
-        line = f'{name} = {{ value = {value}, fitted = "tilecast fit" }}'
-        sections[at] = re.sub(rf"(?m)^{name} = .*", line, sections[at])
-    return "".join(sections)
+    return value
