@@ -29,7 +29,13 @@ void bind_target(nb::module_& module) {
       .def_ro("name", &Target::name)
       .def_ro("calibrated", &Target::calibrated)
       .def_prop_ro(
-          "settings", [](const Target& target) { return target.settings; }, nb::rv_policy::move)
+          "settings",
+          [](const Target& target) {
+            std::vector<Target::Setting> settings = target.settings;
+            std::erase_if(settings, [](const Target::Setting& setting) { return setting.key.empty(); });
+            return settings;
+          },
+          nb::rv_policy::move)
       .def_prop_ro("usable_dram_bytes", &Target::usable_dram_bytes, "Of one chiplet.")
       .def("with_overrides", &with_overrides)
       .def("to_toml", &to_toml);

@@ -57,15 +57,23 @@ double time_first_engine(const Target& target, const Tiling& tiling, const Kerne
 
 }  // namespace
 
+int64_t engine_room_bytes(const Target& target) {
+  return target.has_scratchpads() ? target.scratchpad_bytes() : target.shared_bytes() / 2;
+}
+
+int64_t tensor_room_bytes(const Target& target) {
+  return target.shared_bytes() - (target.has_scratchpads() ? 0 : engine_room_bytes(target) * 3 / 4);
+}
+
 int64_t workspace_limit_bytes(const Target& target) {
   // Large scratchpads gain more from weights fetched ahead than from larger tiles.
   constexpr int64_t kAmpleBytes = int64_t{384} * 1024;
-  const int64_t bytes = target.scratchpad_bytes();
+  const int64_t bytes = engine_room_bytes(target);
   return std::min(bytes * 3 / 8, std::max(kAmpleBytes, bytes / 8));
 }
 
 int64_t preload_limit_bytes(const Target& target) {
-  return (target.scratchpad_bytes() - workspace_limit_bytes(target)) * 3 / 8;
+  return (engine_room_bytes(target) - workspace_limit_bytes(target)) * 3 / 8;
 }
 
 int64_t piece_limit_bytes(const Target& target, const Kernel& kernel) {
@@ -73,7 +81,7 @@ int64_t piece_limit_bytes(const Target& target, const Kernel& kernel) {
 }
 
 int64_t keep_limit_bytes(const Target& target) {
-  return (target.scratchpad_bytes() - workspace_limit_bytes(target)) / 2;
+  return (engine_room_bytes(target) - workspace_limit_bytes(target)) / 2;
 }
 
 TeamLibraries& ComputeLibrary::teams() {

@@ -18,7 +18,12 @@
 
 namespace tilecast {
 
-// How a scratchpad is divided: the workspace, one piece's weights, and weights kept for a group's later passes.
+// What the plan may count on for an engine's own use, and for a chiplet's tensors. With one level of SRAM these are
+// shares of one memory, in which any buffer can lie anywhere.
+int64_t engine_room_bytes(const Target& target);
+int64_t tensor_room_bytes(const Target& target);
+
+// How an engine's room is divided: the workspace, one piece's weights, and weights kept for a group's later passes.
 // What remains holds programs and the next pieces' weights.
 int64_t workspace_limit_bytes(const Target& target);
 int64_t preload_limit_bytes(const Target& target);

@@ -81,8 +81,9 @@ TileCostModel::TileCostModel(const Target& target, const Kernel& kernel)
     align(parallel, std::max(target.engine.mac_columns, target.engine.mac_depth));
   } else if (kernel.core == Core::Mac) {
     macs_ = {roles_of(kernel.inputs[0], kernel.inputs[1], kNoAxis, parallel, kernel.rank())};
-    align(innermost_axis(kernel.extents, kernel.rank()), target.engine.mac_depth);
     const int inner = innermost_axis(kernel.extents, parallel);
+    const bool holds_results = target.engine.dataflow == Dataflow::OutputStationary;
+    align(innermost_axis(kernel.extents, holds_results ? inner : kernel.rank()), target.engine.mac_depth);
     if (inner >= 0) align(inner, macs_[0][inner] == &MacShape::columns ? target.engine.mac_columns : 1);
   } else {
     align(kernel.core == Core::Reduce ? lane_axis(kernel) : innermost_axis(kernel.extents, parallel),
@@ -187,10 +188,15 @@ TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile
   const double store = port_ns(kernel_.output, spread, tile);
   const double stage = cycles_ns(target_, kStageCycles);
   const double lag = target_.engine.port_latency_ns + stage;
+  const double array_fill = kernel_.core == Core::Mac ? fill_ns(target_) : 0;
+  const Format format =
+      kernel_.core == Core::Mac ? mac_format(kernel_.inputs[0].format, kernel_.inputs[1].format) : Format::F32;
+  const bool core_is_vector = kernel_.core == Core::Reduce || mac_unit(target_, format) == Unit::Vector;
 
   const auto round_ns = [&](double port, double vector) {
-    const double units = kernel_.core == Core::Reduce ? core + vector : std::max(core, unpack + vector + 2 * stage);
-    return std::max({units, port + lag, 4 * stage});
+    const double units =
+        core_is_vector ? core + unpack + vector : std::max(core, array_fill + unpack + vector + 2 * stage);
+    return std::max({units, array_fill + port + lag, 4 * stage});
   };
   const double load = core_loads.each_ns;
   const double plain_round = round_ns(load, 0);
@@ -200,12 +206,12 @@ TileCost TileCostModel::contraction_cost(const Spread& spread, const Shape& tile
                                            round_ns(load + store, 0) + (turns - 3) * plain_round;
   const double fill = std::max(load + core_loads.once_ns, unpack) + lag;
   const double last_tile = (turns - 1) * plain_round + std::max(core, body_loads.each_ns + body_loads.once_ns);
-  const double drain = body + store + lag;
+  const double drain = array_fill + body + store + lag;
 
   const double port = load + core_loads.once_ns + body_loads.each_ns + body_loads.once_ns + store;
-  const double busiest = std::max({port, kernel_.core == Core::Reduce ? core + body : core, unpack + body});
+  const double busiest = std::max({port, core_is_vector ? core + body : core, unpack + body});
   return {fill + (tiles - 1) * steady + last_tile + drain,
-          busiest + (port + core + unpack + body - busiest) / 4 + 3 * lag};
+          busiest + (port + core + unpack + body - busiest) / 4 + 3 * lag + array_fill};
 }
 
 TileCost TileCostModel::attention_cost(const Spread& spread, const Shape& tile) const {
@@ -213,7 +219,7 @@ TileCost TileCostModel::attention_cost(const Spread& spread, const Shape& tile) 
   const double turns_per_tile = tile_count(spread.share, tile, parallel, kernel_.rank());
   const double turns = tile_count(spread.share, tile, 0, parallel) * turns_per_tile;
   const bool merges = turns_per_tile > 1 || kernel_.resumes || kernel_.suspends;
-  double vector = 0;
+  double vector = fill_ns(target_);
   for (const auto& [op, axes] : merges ? attention_.merging_turn : attention_.only_turn) {
     const Shape extents = permuted(tile, Shape(axes.begin(), axes.end()));
     vector += pass_ns(extents, static_cast<int>(extents.size()), op, false, true);

@@ -38,7 +38,7 @@ struct ActivityCounts {
 };
 
 // An instruction touches each element of its operands once.
-void count_activity(const TileOp& op, ActivityCounts& counts);
+void count_activity(const Target& target, const TileOp& op, ActivityCounts& counts);
 
 double unit_pj(const Target& target, Activity activity);
 double energy_pj(const Target& target, const ActivityCounts& counts);

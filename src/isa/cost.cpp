@@ -7,28 +7,15 @@
 #include "isa/access.h"
 
 namespace tilecast {
+namespace {
 
-double format_rate(const Target& target, Format format) {
-  if (format == Format::I8 || format == Format::U8) return target.engine.int8_rate;
-  if (format == Format::F8) return target.engine.fp8_rate;
-  if (is_float(format) && needs_unpacking(format)) return 0;
-  return format == Format::F32 ? target.engine.f32_rate : 1;
+int64_t squarest_width(int64_t count) {
+  auto height = static_cast<int64_t>(std::sqrt(real(count)));
+  while (count % height != 0) --height;
+  return count / height;
 }
 
-double peak_macs_per_ns(const Target& target, Format format) {
-  return real(target.engine.mac_depth * target.engine.mac_columns) * format_rate(target, format) * target.clock_ghz;
-}
-
-double mac_ns(const Target& target, const MacShape& shape, Format format) {
-  const Target::Engine& engine = target.engine;
-  const int64_t blocks =
-      shape.batch * ceil_div(shape.depth, engine.mac_depth) * ceil_div(shape.columns, engine.mac_columns);
-  const double block_elements = real(engine.mac_depth * engine.mac_columns);
-  // The array holds one block of the second source while the rows stream past, and takes in the next meanwhile.
-  const double stream_ns = real(shape.rows) * block_elements / peak_macs_per_ns(target, format) / engine.mac_sustained;
-  const double refill_ns = block_elements * real(size_bytes(format)) / engine.scratchpad_gb_per_s;
-  return real(blocks) * std::max(stream_ns, refill_ns) + cycles_ns(target, real(engine.pipeline_cycles));
-}
+}  // namespace
 
 bool is_looked_up(const Target& target, Format format) { return format == Format::F8 && target.engine.fp8_rate == 0; }
 
@@ -38,7 +25,8 @@ double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithme
   const int64_t passes = ceil_div(rows * round_up(row_length, engine.vector_alignment), engine.vector_lanes);
   const int64_t cycles = std::max(info_of(arithmetic).special || looks_up ? engine.special_cycles : 1,  //
                                   strided ? engine.strided_cycles : 1);
-  return cycles_ns(target, real(passes * cycles) / (wide ? engine.wide_vector_rate : 1) + real(engine.pipeline_cycles));
+  const double rate = engine.vector_sustained * (wide ? engine.wide_vector_rate : 1);
+  return cycles_ns(target, real(passes * cycles) / rate + real(engine.pipeline_cycles));
 }
 
 double compute_ns(const Target& target, const TileOp& op) {
@@ -87,9 +75,11 @@ double port_bytes_per_ns(const Target& target, int64_t engines) {
 }
 
 double bytes_per_ns(const Target& target, LinkKind link) {
+  const double scratchpad_gb_per_s =
+      target.has_scratchpads() ? target.engine.scratchpad_gb_per_s : target.shared_memory.gb_per_s;
   const std::array<double, kLinkKindCount> rates = {target.dram.gb_per_s * target.dram.sustained,
                                                     target.shared_memory.gb_per_s,
-                                                    target.engine.scratchpad_gb_per_s,
+                                                    scratchpad_gb_per_s,
                                                     target.die_link.gb_per_s,
                                                     target.host_link.gb_per_s * target.host_link.sustained,
                                                     target.device_link.gb_per_s * target.device_link.sustained};
@@ -139,9 +129,13 @@ double exchange_ns(const Target& target, LinkKind link, double bytes) {
 }
 
 int64_t mesh_width(const Target& target) {
-  auto height = static_cast<int64_t>(std::sqrt(real(target.chiplets)));
-  while (target.chiplets % height != 0) --height;
-  return target.chiplets / height;
+  return target.mesh_width > 0 ? target.mesh_width : squarest_width(target.chiplets);
+}
+
+int64_t torus_width(const Target& target, int64_t devices) {
+  if (target.device_link.topology == Wiring::Ring) return devices;
+  return std::min(target.device_link.torus_width > 0 ? target.device_link.torus_width : squarest_width(devices),
+                  devices);
 }
 
 int64_t mesh_hops(const Target& target, int64_t from_chiplet, int64_t to_chiplet) {
@@ -173,9 +167,11 @@ double signal_ns(const Target& target, const Queue& from, const Queue& to) {
   const bool from_host = from.kind == CommandKind::Host;
   const bool to_host = to.kind == CommandKind::Host;
   if (from_host || to_host) return from_host && to_host ? 0 : target.host_link.latency_ns;
-  if (from.chiplet == to.chiplet) return target.sync.local_ns;
+  const bool is_dma = from.kind == CommandKind::NeuralDma || from.kind == CommandKind::TaskDma;
+  const double landing_ns = is_dma ? target.dram.latency_ns : 0;
+  if (from.chiplet == to.chiplet) return landing_ns + target.sync.local_ns;
   const bool same_device = from.chiplet / target.chiplets == to.chiplet / target.chiplets;
-  return same_device ? target.sync.chiplet_ns : target.sync.device_ns;
+  return landing_ns + (same_device ? target.sync.chiplet_ns : target.sync.device_ns);
 }
 
 double host_ns(const Target& target, const HostOp& work, std::optional<int64_t> operations) {

@@ -20,11 +20,18 @@ inline double cycles_ns(const Target& target, double cycles) { return cycles / t
 constexpr Format mac_format(Format first, Format second) {
   return size_bytes(second) > size_bytes(first) ? second : first;
 }
-// Of the tensor unit, relative to 16 bits. 0 if the target lacks the format.
+// Relative to a row per cycle. 0 if the MAC array lacks the format.
+double array_rate(const Target& target, Format format);
+// The vector unit multiplies the floats of 16 or 32 bits that the array lacks.
+Unit mac_unit(const Target& target, Format format);
+Unit unit_of(const Target& target, const TileOp& op);
+// As array_rate, but of whichever unit multiplies the format.
 double format_rate(const Target& target, Format format);
 // Of one engine.
 double peak_macs_per_ns(const Target& target, Format format);
 double mac_ns(const Target& target, const MacShape& shape, Format format);
+// A systolic array can start its next instruction while results drain from it, but the other units wait so long.
+inline double fill_ns(const Target& target) { return cycles_ns(target, real(target.engine.fill_cycles)); }
 
 // One pass of the vector unit over `rows` rows of `row_length` elements. It is `wide` if any operand in memory is.
 constexpr bool is_wide(Format format) { return size_bytes(format) > 2; }
@@ -71,6 +78,8 @@ constexpr double traffic_price_ns(double busy_ns) { return 0.5 * busy_ns; }
 
 // A device's chiplets fill a grid of this width, row by row. Routes go along the row first.
 int64_t mesh_width(const Target& target);
+// Likewise for the devices of a torus, or of a ring, which is one row. Routes go the shorter way round.
+int64_t torus_width(const Target& target, int64_t devices);
 // Die links between two chiplets of one device.
 int64_t mesh_hops(const Target& target, int64_t from_chiplet, int64_t to_chiplet);
 

@@ -9,6 +9,7 @@ namespace tilecast {
 namespace {
 
 constexpr auto kLoadStore = static_cast<size_t>(Unit::LoadStore);
+constexpr auto kTensor = static_cast<size_t>(Unit::Tensor);
 
 bool in_mask(uint8_t mask, size_t unit) { return (mask >> unit & 1) != 0; }
 
@@ -21,12 +22,12 @@ class ScriptWriter final : public EngineListener {
   }
 
   void issue(const TileOp& op, int64_t cycle) override {
-    const Unit unit = unit_of(op.kind);
+    const Unit unit = unit_of(target_, op);
     const double cost =
         unit == Unit::LoadStore ? static_cast<double>(port_bytes(target_, op)) : compute_ns(target_, op);
     script_.steps.push_back({.cycles = cycles_until(cycle), .cost = cost, .unit = unit});
     if (op.kind == TileKind::Mac) script_.macs += element_count(std::span(op.extents).first(op.rank));
-    count_activity(op, script_.activity);
+    count_activity(target_, op, script_.activity);
   }
 
   void wait(uint8_t unit_mask, int64_t cycle) override {
@@ -55,7 +56,7 @@ void write_script(const Target& target, const Program& program, std::span<const 
 std::optional<ScriptPlayer::Flow> ScriptPlayer::start(const Target& target, const Script& script, double now_ns) {
   target_ = &target;
   steps_ = script.steps;
-  clock_ns_ = now_ns;
+  clock_ns_ = drained_ns_ = now_ns;
   free_ns_.fill(now_ns);
   busy_ns_.fill(0);
   return play();
@@ -80,12 +81,14 @@ std::optional<ScriptPlayer::Flow> ScriptPlayer::play() {
       for (size_t unit = 0; unit < kUnitCount; ++unit) {
         if (in_mask(step.wait_mask, unit)) clock_ns_ = std::max(clock_ns_, free_ns_[unit]);
       }
+      if (in_mask(step.wait_mask, kTensor) && busy_ns_[kTensor] > 0)
+        drained_ns_ = free_ns_[kTensor] + fill_ns(*target_);
       if (in_mask(step.wait_mask, kLoadStore) && !moves_.empty()) break;
     } else if (step.unit == Unit::LoadStore) {
-      moves_.push_back({clock_ns_, step.cost});
+      moves_.push_back({std::max(clock_ns_, drained_ns_), step.cost});
     } else {
       const auto unit = static_cast<size_t>(step.unit);
-      free_ns_[unit] = std::max(free_ns_[unit], clock_ns_) + step.cost;
+      free_ns_[unit] = std::max({free_ns_[unit], clock_ns_, unit == kTensor ? 0 : drained_ns_}) + step.cost;
       busy_ns_[unit] += step.cost;
     }
   }

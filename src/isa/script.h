@@ -64,6 +64,7 @@ class ScriptPlayer {
   const Target* target_ = nullptr;
   std::span<const Script::Step> steps_;  // those still to come
   double clock_ns_ = 0;                  // of the scalar core
+  double drained_ns_ = 0;                // when the array's results that were waited for have all arrived
   std::array<double, kUnitCount> free_ns_{};
   std::array<double, kUnitCount> busy_ns_{};
   std::vector<Move> moves_;  // the loads and stores since the last wait for them

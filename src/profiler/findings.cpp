@@ -31,8 +31,8 @@ std::vector<Experiment> experiments_for(std::span<const Stretch> stretches) {
       {"Starting commands and signalling",
        "half the start-up and sync times",
        0.5,
-       {"engine.startup_ns", "dma.startup_ns", "command_processor.startup_ns", "sync.local_ns", "sync.chiplet_ns",
-        "sync.device_ns"}},
+       {"engine.startup_ns", "dma.startup_ns", "dram.latency_ns", "command_processor.startup_ns", "sync.local_ns",
+        "sync.chiplet_ns", "sync.device_ns"}},
       {"Copies to and from the host", "twice the host link's rate", 2, {"host_link.gb_per_s"}},
       {"Work on the host", "a host twice as fast", 2, {"host.gb_per_s", "host.ops_per_ns"}},
       {"The driver", "half its fixed cost per call", 0.5, {"host.call_us"}},
@@ -51,7 +51,8 @@ std::map<std::string, TargetValue> overrides_for(const Target& target, const Exp
   std::map<std::string, TargetValue> overrides;
   for (const std::string& key : experiment.keys) {
     const auto setting = std::ranges::find(target.settings, key, &Target::Setting::key);
-    ensure(setting != target.settings.end(), "a target has no key {}", key);
+    if (setting == target.settings.end()) continue;  // the chip lacks that part
+    if (setting->value == TargetValue(0.0)) continue;
     if (const auto* count = std::get_if<int64_t>(&setting->value)) {
       overrides[key] = static_cast<int64_t>(static_cast<double>(*count) * experiment.factor);
     } else {
@@ -84,7 +85,7 @@ std::optional<Target> changed_target(const Target& target, const std::map<std::s
 
 Finding measure(std::vector<Stretch> stretches, const Summary& before, const Experiment& experiment) {
   Finding finding{experiment.cause, experiment.change, overrides_for(stretches[0].executable->target, experiment)};
-  if (before.latency_us <= 0) return finding;
+  if (before.latency_us <= 0 || finding.overrides.empty()) return finding;
   std::map<const Executable*, Executable> changed;
   for (Stretch& stretch : stretches) {
     const auto [copy, is_new] = changed.try_emplace(stretch.executable, *stretch.executable);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "isa/access.h"
+#include "isa/memories.h"
 #include "isa/scalar_core.h"
 
 namespace tilecast::profiler {
@@ -71,21 +72,22 @@ class AccessListener final : public EngineListener {
 void add_engine_work(const Executable& executable, int32_t chiplet, const EngineWork& work, CommandAccesses& accesses) {
   const Program& program = executable.programs[work.program];
   for (const EngineWork::Launch& launch : work.launches) {
-    Accesses& scratchpad = accesses[{chiplet, launch.engine}];
+    Accesses& scratchpad = accesses[{chiplet, executable.target.has_scratchpads() ? launch.engine : kSharedMemory}];
     scratchpad.read({work.program_address, work.program_address + std::ssize(program) * kInstructionBytes});
     AccessListener listener(accesses[{chiplet, kSharedMemory}], scratchpad);
     run_engine_program(executable.target, program, widest_parameters(work, launch), listener);
   }
 }
 
-void add_segment_side(const Segment& segment, bool source_side, CommandAccesses& accesses) {
+void add_segment_side(const Target& target, const Segment& segment, bool source_side, CommandAccesses& accesses) {
   const Address& side = source_side ? segment.source : segment.destination;
   const auto add = [&](int32_t memory) {
     Accesses& touched = accesses[{side.chiplet, memory}];
     (source_side ? touched.reads : touched.writes).add(range_of(segment, source_side));
   };
-  if (side.space == Space::Shared) add(kSharedMemory);
-  if (side.space == Space::Scratchpad) std::ranges::for_each(segment.engines, add);
+  const Space space = memory_of(target, side.space);
+  if (space == Space::Shared) add(kSharedMemory);
+  if (space == Space::Scratchpad) std::ranges::for_each(segment.engines, add);
 }
 
 CommandAccesses accesses_of(const Executable& executable, const TimedCommand& timed) {
@@ -94,8 +96,8 @@ CommandAccesses accesses_of(const Executable& executable, const TimedCommand& ti
     add_engine_work(executable, timed.queue.chiplet, *work, accesses);
   } else if (const auto* transfer = std::get_if<Transfer>(&timed.command->work)) {
     for (const Segment& segment : transfer->segments) {
-      add_segment_side(segment, true, accesses);
-      add_segment_side(segment, false, accesses);
+      add_segment_side(executable.target, segment, true, accesses);
+      add_segment_side(executable.target, segment, false, accesses);
     }
   }
   return accesses;

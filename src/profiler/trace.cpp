@@ -64,14 +64,14 @@ struct System {
   const Target& target() const { return parts[0]->executable->target; }
 };
 
-ChipletTracks add_chiplet(PerfettoWriter& writer, TrackId group, TrackId host) {
+ChipletTracks add_chiplet(PerfettoWriter& writer, const Target& target, TrackId group, TrackId host) {
   ChipletTracks tracks;
   for (int index = 0; index < kCommandKindCount; ++index) {
     const auto kind = static_cast<CommandKind>(index);
     tracks.commands[index] = kind == CommandKind::Host ? host : writer.add_track(group, std::string(name_of(kind)));
   }
   tracks.shared_use = writer.add_counter(group, "SRAM in use (shared memory)", "bytes");
-  tracks.scratchpad_use = writer.add_counter(group, "SRAM in use (scratchpads)", "bytes");
+  if (target.has_scratchpads()) tracks.scratchpad_use = writer.add_counter(group, "SRAM in use (scratchpads)", "bytes");
   tracks.dram_rate = writer.add_counter(group, "DRAM bandwidth", "GB/s");
   return tracks;
 }
@@ -95,7 +95,7 @@ void add_devices(PerfettoWriter& writer, const std::string& suffix, System& syst
     }
     for (int64_t chiplet = 0; chiplet < system.target().chiplets; ++chiplet) {
       const TrackId parent = grouped ? writer.add_track(group, fmt::format("Chiplet {}", chiplet)) : group;
-      system.chiplets.push_back(add_chiplet(writer, parent, tracks.host));
+      system.chiplets.push_back(add_chiplet(writer, system.target(), parent, tracks.host));
     }
     if (has_energy_figures(system.target())) tracks.power = writer.add_counter(group, "Power", "W");
   }
@@ -183,6 +183,7 @@ class SliceBuilder {
         add_slice(devices_[device].workload, windows[device],
                   fmt::format("Device Workload_{}", part_.call_numbers[call]), "Workload");
       }
+      if (!target_.has_host) continue;
       add_overhead(devices_[device].host, timed_call.end_ns, commands[device] * kProfileBytesPerCommand);
     }
   }
@@ -267,7 +268,9 @@ void write_system(PerfettoWriter& writer, const System& system, uint64_t& flows)
     append(part->timeline.dram_gb_per_s, dram_gb_per_s);
   }
   write_counter(writer, system.chiplets, &ChipletTracks::shared_use, std::move(sram.shared));
-  write_counter(writer, system.chiplets, &ChipletTracks::scratchpad_use, std::move(sram.scratchpads));
+  if (system.target().has_scratchpads()) {
+    write_counter(writer, system.chiplets, &ChipletTracks::scratchpad_use, std::move(sram.scratchpads));
+  }
   write_counter(writer, system.chiplets, &ChipletTracks::dram_rate, std::move(dram_gb_per_s));
   if (!has_energy_figures(system.target())) return;
   std::vector<LevelChange> watts;

@@ -14,7 +14,8 @@ namespace tilecast {
 namespace {
 
 bool changes_results(const std::string& key) {
-  return key != "name" && key != "calibrated" && key != "price_per_hour" && !key.starts_with("validation.");
+  return !key.empty() && key != "name" && key != "calibrated" && key != "price_per_hour" &&
+         !key.starts_with("validation.");
 }
 
 }  // namespace

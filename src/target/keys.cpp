@@ -1,18 +1,30 @@
 #include "target/keys.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <type_traits>
 
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/text.h"
+#include "target/consistency.h"
 #include "target/spelling.h"
 
 namespace tilecast {
 namespace {
+
+// In the order of their enums.
+constexpr std::array<std::string_view, 3> words_of(const Dataflow* /*member*/) {
+  return {"broadcast", "weight-stationary", "output-stationary"};
+}
+constexpr std::array<std::string_view, 3> words_of(const Wiring* /*member*/) { return {"switch", "ring", "torus"}; }
+template <typename T>
+concept Choice = std::is_same_v<T, Dataflow> || std::is_same_v<T, Wiring>;
 
 struct Key {
   std::string_view name;
@@ -27,7 +39,6 @@ constexpr Range kFraction{1e-3, 1};
 constexpr Range kAmount{0, 1e9};
 constexpr Range kCount{1, 1 << 16};
 constexpr double kGibInKib = 1 << 20;
-constexpr int64_t kMaxEngines = 1024;
 // As TOML spells it. A value and its source must fit a line of the file that to_toml writes, which executables embed.
 constexpr size_t kMaxTextBytes = 2000;
 
@@ -40,7 +51,10 @@ constexpr std::array kKeys = {
     KEY(name, {}),
     KEY(calibrated, {}),
     KEY(float16, {}),
+    KEY(sram_levels, {1, 2}, "2"),
+    KEY(has_host, {}, "true"),
     KEY(chiplets, {1, 64}),
+    KEY(mesh_width, {0, 64}, "0"),
     KEY(clusters, {1, kMaxEngines}),
     KEY(engines_per_cluster, {1, kMaxEngines}),
     KEY(clock_ghz, {1e-3, 1e3}),
@@ -50,13 +64,22 @@ constexpr std::array kKeys = {
     KEY(engine.port_gb_per_s, kRate),
     KEY(engine.port_latency_ns, kTime),
     KEY(engine.startup_ns, kTime),
+    KEY(engine.arrays, {1, 64}, "1"),
+    KEY(engine.dataflow, {}, "broadcast"),
     KEY(engine.mac_depth, {1, 4096}),
     KEY(engine.mac_columns, {1, 4096}),
+    KEY(engine.fill_cycles, {0, 1 << 16}, "0"),
+    KEY(engine.weight_load_cycles, {0, 1 << 16}, "0"),
     KEY(engine.mac_sustained, kFraction),
-    KEY(engine.f32_rate, kFraction),
+    KEY(engine.f16_rate, {0, 64}, "1"),
+    KEY(engine.bf16_rate, {0, 64}, "1"),
+    KEY(engine.dlf16_rate, {0, 64}, "1"),
+    KEY(engine.f32_rate, {0, 64}),
     KEY(engine.int8_rate, {0, 64}),
     KEY(engine.fp8_rate, {0, 64}),
+    KEY(engine.f32_as_bf16, {}, "false"),
     KEY(engine.vector_lanes, kCount),
+    KEY(engine.vector_sustained, kFraction, "1"),
     KEY(engine.wide_vector_rate, kFraction, "1"),
     KEY(engine.vector_alignment, {1, 1024}),
     KEY(engine.special_cycles, {1, 1024}),
@@ -71,6 +94,7 @@ constexpr std::array kKeys = {
     KEY(dram.reserved_fraction, {0, 0.99}),
     KEY(dram.gb_per_s, kRate),
     KEY(dram.sustained, kFraction),
+    KEY(dram.latency_ns, kTime, "0"),
     KEY(dram.burst_bytes, {1, 4096}),
     KEY(dma.startup_ns, kTime),
     KEY(dma.task_channels, {1, 64}),
@@ -88,6 +112,8 @@ constexpr std::array kKeys = {
     KEY(host_link.sustained, kFraction),
     KEY(host_link.latency_ns, kTime),
     KEY(host_link.devices, {1, 1024}),
+    KEY(device_link.topology, {}, "switch"),
+    KEY(device_link.torus_width, {0, 1024}, "0"),
     KEY(device_link.gb_per_s, kRate),
     KEY(device_link.sustained, kFraction),
     KEY(device_link.latency_ns, kTime),
@@ -151,6 +177,16 @@ std::string assign(bool* member, const TargetValue& value, Range /*range*/) {
   return {};
 }
 
+template <Choice Enum>
+std::string assign(Enum* member, const TargetValue& value, Range /*range*/) {
+  const auto* text = std::get_if<std::string>(&value);
+  const auto words = words_of(member);
+  const auto* word = std::ranges::find(words, text != nullptr ? lower_case(*text) : "");
+  if (word == words.end()) return fmt::format("one of {}", fmt::join(words, ", "));
+  *member = static_cast<Enum>(word - words.begin());
+  return {};
+}
+
 template <typename Number>
 std::string assign(Number* member, const TargetValue& value, Range range) {
   constexpr bool kWhole = std::is_integral_v<Number>;
@@ -178,7 +214,10 @@ std::string assign(Format* member, const TargetValue& value, Range /*range*/) {
 
 TargetValue value_of(Member member) {
   return std::visit(Overloaded{[](Format* format) -> TargetValue { return std::string(name_of(*format)); },
-                               [](auto* other) -> TargetValue { return *other; }},
+                               []<Choice Enum>(Enum* choice) -> TargetValue {
+                                 return std::string(words_of(choice).at(static_cast<size_t>(*choice)));
+                               },
+                               []<typename Other>(Other* other) -> TargetValue { return *other; }},
                     member);
 }
 
@@ -188,16 +227,25 @@ std::string quoted(std::string_view text) {
   return '"' + printable(escaped) + '"';
 }
 
+void apply_fallback(Target& target, const Key& key) {
+  apply_setting(target, {std::string(key.name), std::string(key.fallback), Provenance::Assumed, std::string(kNotGiven)},
+                "the defaults");
+}
+
+// Leaves a number that is safe to divide by, and no time or energy.
+void drop_setting(Target& target, size_t index) {
+  const Key& key = kKeys[index];
+  std::visit([&](auto* typed) { assign(typed, key.range.min, key.range); }, key.member(target));
+  target.settings.at(index) = {};
+}
+
 }  // namespace
 
 Target blank_target() {
   Target target{};
   target.settings.resize(kKeys.size());
   for (const Key& key : kKeys) {
-    if (key.fallback.empty()) continue;
-    apply_setting(target,
-                  {std::string(key.name), std::string(key.fallback), Provenance::Assumed, std::string(kNotGiven)},
-                  "the defaults");
+    if (!key.fallback.empty()) apply_fallback(target, key);
   }
   return target;
 }
@@ -221,22 +269,34 @@ void apply_setting(Target& target, Target::Setting setting, std::string_view ori
       store_setting(std::move(setting), kKeys[index].member(target), kKeys[index].range, origin);
 }
 
-void check_complete(const Target& target, std::string_view origin) {
+void complete(Target& target, const Target& base, std::string_view origin) {
   for (size_t index = 0; index < kKeys.size(); ++index) {
-    if (!target.settings.at(index).key.empty()) continue;
-    fail(ErrorKind::Target, "{}: key '{}' is missing. Add it, or start from a built-in chip with base = \"{}\".",
-         origin, kKeys[index].name, builtin_targets().front());
+    const Key& key = kKeys[index];
+    const Target::Setting& setting = target.settings.at(index);
+    const Target::Setting& inherited = base.settings.at(index);
+    if (const std::string_view reason = why_absent(target, key.name); !reason.empty()) {
+      if (!setting.key.empty() && (inherited.key.empty() || inherited.value != setting.value)) {
+        fail(ErrorKind::Target, "{}: {} is given, but {}. Change one of them", origin, key.name, reason);
+      }
+      drop_setting(target, index);
+    } else if (setting.key.empty() && !key.fallback.empty()) {
+      apply_fallback(target, key);
+    } else if (setting.key.empty()) {
+      fail(ErrorKind::Target, "{}: key '{}' is missing. Add it, or start from a built-in chip with base = \"{}\".",
+           origin, key.name, builtin_targets().front());
+    }
   }
-  if (target.engines() > kMaxEngines) {
-    fail(ErrorKind::Target, "{}: clusters x engines_per_cluster must be at most {}, not {}", origin, kMaxEngines,
-         target.engines());
-  }
+  check_consistent(target, origin);
 }
 
 std::vector<Target::Setting> current_settings(Target target) {
   std::vector<Target::Setting> settings = std::move(target.settings);
   settings.resize(kKeys.size());
   for (size_t index = 0; index < kKeys.size(); ++index) {
+    if (!why_absent(target, kKeys[index].name).empty()) {
+      settings[index] = {};
+      continue;
+    }
     const TargetValue value = value_of(kKeys[index].member(target));
     if (settings[index].key == kKeys[index].name && settings[index].value == value) continue;
     settings[index] = {std::string(kKeys[index].name), value, Provenance::Overridden, ""};

@@ -18,7 +18,7 @@ inline constexpr std::string_view kNotGiven = "not given";
 // A target with one setting per key. Only the optional ones have a value.
 Target blank_target();
 
-using Member = std::variant<bool*, int64_t*, double*, std::string*, Format*>;
+using Member = std::variant<bool*, int64_t*, double*, std::string*, Format*, Dataflow*, Wiring*>;
 
 struct Range {
   double min = 0;
@@ -30,8 +30,9 @@ Target::Setting store_setting(Target::Setting setting, Member member, Range rang
 // Likewise for a target's key, which it also records in `settings`.
 void apply_setting(Target& target, Target::Setting setting, std::string_view origin);
 
-// Throws unless every key of a target that began blank has been set.
-void check_complete(const Target& target, std::string_view origin);
+// For a target that began as `base`. Drops the inherited keys of parts that it lacks, and throws if it has set one of
+// those, lacks another key, or contradicts itself.
+void complete(Target& target, const Target& base, std::string_view origin);
 
 // The members' present values, in the table's order.
 std::vector<Target::Setting> current_settings(Target target);

@@ -105,7 +105,7 @@ const std::vector<Builtin>& builtins() {
       const toml::table table = parse_toml(file.text, file.name);
       Target chip = blank_target();
       apply_table(chip, table, file.name);
-      check_complete(chip, file.name);
+      complete(chip, blank_target(), file.name);
       found.push_back({std::string(file.name), chip});
       if (!table.contains("cards")) continue;
       for (const auto& [card, differences] : table["cards"].ref<toml::table>()) {
@@ -181,8 +181,9 @@ Target with_overrides(const Target& target, const std::map<std::string, TargetVa
   const std::string origin = "target " + target.name;
   Target result = target;
   result.settings = current_settings(target);
+  const Target base = result;
   for (const auto& [key, value] : overrides) apply_setting(result, {key, value, Provenance::Overridden, ""}, origin);
-  check_complete(result, origin);
+  complete(result, base, origin);
   if (!overrides.contains("calibrated") && was_changed(result, target)) withdraw_calibration(result);
   return result;
 }
@@ -203,6 +204,7 @@ std::string settings_toml(std::span<const Target::Setting> settings) {
   std::string text;
   std::string section;
   for (const Target::Setting& setting : settings) {
+    if (setting.key.empty()) continue;
     const size_t dot = setting.key.find('.');
     if (dot != std::string::npos && setting.key.substr(0, dot) != section) {
       section = setting.key.substr(0, dot);
@@ -244,7 +246,7 @@ Target parse_target(const std::string& toml, const std::string& origin) {
     apply_setting(target, {"name", std::filesystem::path(origin).stem().string(), Provenance::Assumed, ""}, origin);
   }
   apply_table(target, table, origin);
-  check_complete(target, origin);
+  complete(target, base, origin);
   if (target.calibrated && was_edited(target, table, base)) withdraw_calibration(target);
   return target;
 }

@@ -16,6 +16,12 @@ namespace tilecast {
 enum class Provenance : uint8_t { Published, Fitted, Assumed, Overridden };
 using TargetValue = std::variant<bool, int64_t, double, std::string>;
 
+// How a MAC array works. Broadcast: it holds a block of weights, and a row reaches all of it at once. The other two are
+// systolic, and hold a block of the weights or of the results.
+enum class Dataflow : uint8_t { Broadcast, WeightStationary, OutputStationary };
+// How devices are joined.
+enum class Wiring : uint8_t { Switch, Ring, Torus };
+
 struct Target {
   struct Engine {
     int64_t scratchpad_kib;
@@ -23,13 +29,22 @@ struct Target {
     double port_gb_per_s;        // to shared memory, for loads and stores together
     double port_latency_ns;
     double startup_ns;  // of an engine command
+    int64_t arrays;     // of MACs, which share the engine's vector unit
+    Dataflow dataflow;
     int64_t mac_depth;  // the MAC array multiplies one row by a block of depth x columns per cycle, in 16 bits
     int64_t mac_columns;
+    int64_t fill_cycles;         // of a systolic array, from an instruction's last input to its last result
+    int64_t weight_load_cycles;  // of a block, into a weight-stationary array
     double mac_sustained;
-    double f32_rate;   // relative to 16 bits
-    double int8_rate;  // likewise; 0 if the chip lacks the format
+    double f16_rate;  // relative to a row per cycle, as are the next five; 0 if the array lacks the format
+    double bf16_rate;
+    double dlf16_rate;
+    double f32_rate;
+    double int8_rate;
     double fp8_rate;
+    bool f32_as_bf16;  // the array rounds f32 sources to bf16
     int64_t vector_lanes;
+    double vector_sustained;
     double wide_vector_rate;
     int64_t vector_alignment;  // rows are padded to this many elements
     int64_t special_cycles;    // per pass of the lanes, for exp, div and the like
@@ -48,6 +63,7 @@ struct Target {
     double reserved_fraction;
     double gb_per_s;
     double sustained;
+    double latency_ns;  // pipelined: it delays what waits for a transfer, but not its queue
     int64_t burst_bytes;
   };
   struct Dma {
@@ -77,9 +93,11 @@ struct Target {
     int64_t devices;  // how many share one link
   };
   struct DeviceLink {
-    double gb_per_s;  // out of, and into, each device
+    Wiring topology;
+    int64_t torus_width;  // 0 for the squarest grid of the devices in use
+    double gb_per_s;      // each way, between a device and the switch or a neighbour
     double sustained;
-    double latency_ns;
+    double latency_ns;  // of each hop
     bool reaches_shared_memory;
     bool collectives;  // the trace shows exchanges between devices on CCL tracks
     int64_t max_devices;
@@ -116,7 +134,7 @@ struct Target {
     std::string precisions;  // separated by commas
     std::string stack;       // that ran them all, or "any"
   };
-  // One key as the user sees it.
+  // One key as the user sees it. The key is empty if it describes a part that the chip lacks.
   struct Setting {
     std::string key;  // "dram.gb_per_s"
     TargetValue value;
@@ -125,9 +143,12 @@ struct Target {
   };
 
   std::string name;
-  bool calibrated;  // checked against real cards
-  Format float16;   // the chip's own 16-bit type
+  bool calibrated;      // checked against real cards
+  Format float16;       // the chip's own 16-bit type
+  int64_t sram_levels;  // with 1, the engine has no scratchpad of its own and works in the shared memory
+  bool has_host;
   int64_t chiplets;
+  int64_t mesh_width;  // 0 for the squarest grid
   int64_t clusters;
   int64_t engines_per_cluster;
   double clock_ghz;
@@ -147,7 +168,9 @@ struct Target {
   std::vector<Setting> settings;
 
   int64_t engines() const { return clusters * engines_per_cluster; }
-  int64_t scratchpad_bytes() const { return engine.scratchpad_kib * 1024; }
+  bool has_scratchpads() const { return sram_levels > 1; }
+  // Of the memory that an engine works in.
+  int64_t scratchpad_bytes() const { return has_scratchpads() ? engine.scratchpad_kib * 1024 : shared_bytes(); }
   int64_t shared_bytes() const { return shared_memory.size_kib * 1024; }
   int64_t control_bytes() const { return command_processor.memory_kib * 1024; }
   int64_t usable_dram_bytes() const {

@@ -85,8 +85,9 @@ class Timeline {
     this.blocks = unpack(profile.blocks);
     this.allTime = [0, this.commands.reduce((end, command) => Math.max(end, command.end_us), 1)];
     this.time = this.allTime;
+    this.levels = profile.scratchpad_kib ? ["Shared memory", "Scratchpad of engine 0"] : ["SRAM"];
     const memories = per_chiplet.slice(0, this.chiplets).flatMap(({ chiplet }) =>
-      ["Shared memory", "Scratchpad of engine 0"].map((name) => (this.chiplets > 1 ? `${name}, chiplet ${chiplet}` : name)),
+      this.levels.map((name) => (this.chiplets > 1 ? `${name}, chiplet ${chiplet}` : name)),
     );
     fillSelect(byId("device"), [...Array(devices).keys()], () => this.select());
     fillSelect(byId("memory"), memories, () => this.select());
@@ -100,7 +101,8 @@ class Timeline {
 
   select() {
     const [device, memory] = [byId("device").selectedIndex, byId("memory").selectedIndex];
-    const [chiplet, shared] = [device * this.chiplets + (memory >> 1), memory % 2 === 0];
+    const levels = this.levels.length;
+    const [chiplet, shared] = [device * this.chiplets + Math.floor(memory / levels), memory % levels === 0];
     this.lanes = layOutLanes(this.commands, this.profile.names, device, this.chiplets);
     this.memory = this.blocks.filter((block) => block.chiplet === chiplet && Boolean(block.shared) === shared);
     this.sizeKib = shared ? this.profile.shared_kib : this.profile.scratchpad_kib;

@@ -17,9 +17,14 @@ Format accumulator_for(Format format) {
 // Completes a kernel whose inputs so far are its core's.
 void emit_core(OpBuilder& builder, const Node& node, Op op, Core core, Arithmetic fold, const std::string& kind) {
   Kernel& kernel = *op.kernel();
-  // The only integers that the tensor unit has are bytes, which it sums in 32 bits.
+  // The only integers that the tensor unit has are bytes, which it sums in 32 bits. Positions and angles
+  // cannot go through one that rounds them.
   const bool sums_bytes = core == Core::Mac && node.type.format == Format::I32 && kernel.inputs[1].format == Format::I8;
-  kernel.core = core == Core::Mac && !is_float(node.type.format) && !sums_bytes ? Core::Reduce : core;
+  const bool suits_array =
+      is_float(node.type.format)
+          ? !builder.target().engine.f32_as_bf16 || !builder.is_precise_product(node) || kernel.inputs.size() > 2
+          : sums_bytes;
+  kernel.core = core == Core::Mac && !suits_array ? Core::Reduce : core;
   kernel.core_inputs = kernel.inputs.size();
   kernel.fold = fold;
   const bool picks_bytes =

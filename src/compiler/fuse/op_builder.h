@@ -33,6 +33,8 @@ class OpBuilder {
   void define(Stored stored);
   Format result_format() const { return formats_[index_of(current_)]; }
 
+  bool is_precise_product(const Node& node) const { return multiplies_precisely(node, is_precise_); }
+
   bool is_literal(ValueId value) const;
   // A literal's view is its source's.
   const View& view_of(ValueId value) const;

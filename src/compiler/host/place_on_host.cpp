@@ -11,11 +11,12 @@
 #include "graph/queries.h"
 #include "isa/cost.h"
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace tilecast {
 namespace {
 
-void refuse_host_ops(const Graph& graph) {
+void refuse_host_ops(const Graph& graph, const Target& target) {
   std::set<std::string> lines;
   for (const Node& node : graph.nodes) {
     const auto* call = std::get_if<primitive::HostOp>(&node.primitive);
@@ -25,6 +26,12 @@ void refuse_host_ops(const Graph& graph) {
                              host::find_op(call->name)->reason));
   }
   if (lines.empty()) return;
+  if (!target.has_host) {
+    fail(ErrorKind::Unsupported,
+         "{} has no host (has_host is false), but these ops run only on one:\n{}Take them out of the model, or choose "
+         "another target.",
+         printable(target.name), std::accumulate(lines.begin(), lines.end(), std::string()));
+  }
   fail(ErrorKind::Unsupported,
        "host is \"never\", but these ops run only on the host:\n{}Compile with host=\"needed\" (--host needed).",
        std::accumulate(lines.begin(), lines.end(), std::string()));
@@ -181,8 +188,9 @@ void keep_doubles_on_host(Graph& graph) {
 }  // namespace
 
 Graph place_on_host(Graph graph, HostUse use, const Target& target) {
+  if (!target.has_host) use = HostUse::Never;
   if (use == HostUse::Never) {
-    refuse_host_ops(graph);
+    refuse_host_ops(graph, target);
   } else {
     keep_doubles_on_host(graph);
   }

@@ -19,7 +19,7 @@ constexpr double kUncalibratedScale = 1.0 / 16;
 constexpr int64_t kMostIntegerDepth = INT32_MAX / (UINT8_MAX * -INT8_MIN);
 
 void check_target_has(const Target& target, std::optional<Format> format, std::string_view option) {
-  if (!format || format_rate(target, *format) > 0) return;
+  if (!format || *format == target.float16 || array_rate(target, *format) > 0) return;
   const std::string_view name = precision_name(*format);
   fail(ErrorKind::Unsupported, "{0} is {1}, but {2} has no {1} (engine.{1}_rate is 0). Choose another format or target",
        option, name, printable(target.name));

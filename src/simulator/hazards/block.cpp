@@ -4,6 +4,7 @@
 
 #include "executable/structure.h"
 #include "isa/access.h"
+#include "isa/memories.h"
 #include "isa/scalar_core.h"
 #include "simulator/hazards/order.h"
 #include "support/error.h"
@@ -123,8 +124,8 @@ class BlockChecker : EngineListener, ControlPort {
     }
     next_part();
     for (const int32_t engine : address.space == Space::Scratchpad ? segment.engines : std::vector<int32_t>{0}) {
-      touch_strided({address.space, address.chiplet, engine}, access, address.offset, segment.run_bytes + slack, counts,
-                    strides);
+      touch_strided({memory_of(executable_.target, address.space), address.chiplet, engine}, access, address.offset,
+                    segment.run_bytes + slack, counts, strides);
     }
   }
 
@@ -142,7 +143,7 @@ class BlockChecker : EngineListener, ControlPort {
     if (work.bounds) read_words(work.bounds->words, work.bounds->groups + 1);
     const Program& program = executable_.programs[work.program];
     for (const EngineWork::Launch& launch : work.launches) {
-      const Memory scratchpad{Space::Scratchpad, chiplet_, launch.engine};
+      const Memory scratchpad{memory_of(executable_.target, Space::Scratchpad), chiplet_, launch.engine};
       next_part();  // of its own, so that a program cannot overwrite itself
       touch(scratchpad, Access::Read, {work.program_address, std::ssize(program) * kInstructionBytes});
       next_part();
@@ -162,6 +163,8 @@ class BlockChecker : EngineListener, ControlPort {
     follows_shared_memory_ = with_shared_memory;
     run_engine_program(executable_.target, program, parameters, *this);
     const ProgramTrace::Effect& effect = trace_.finish();
+    // With one SRAM, the tiles must lie apart from all that loads and stores reach.
+    if (scratchpad.space == Space::Shared && with_shared_memory) next_part();
     for (const auto& [begin, end] : effect.inputs) touch(scratchpad, Access::Read, {begin, end - begin});
     for (const auto& [begin, end] : effect.written) touch(scratchpad, Access::Write, {begin, end - begin});
   }

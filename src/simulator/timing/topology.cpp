@@ -5,7 +5,7 @@
 namespace tilecast::timing {
 namespace {
 
-// The die links that leave a chiplet.
+// The links that leave a chiplet of a mesh, or a device of a torus.
 enum Direction : uint8_t { East, West, South, North };
 constexpr int32_t kDirections = 4;
 
@@ -26,8 +26,15 @@ Topology::Topology(const Executable& executable)
   die_links_ = add_links(chiplets * kDirections, rate(Die), Limit::DieLink);
   from_host_ = add_links(cards, rate(Host), Limit::HostLink);
   to_host_ = add_links(cards, rate(Host), Limit::HostLink);
-  out_of_device_ = add_links(executable.devices, rate(Device), Limit::DeviceLink);
-  into_device_ = add_links(executable.devices, rate(Device), Limit::DeviceLink);
+  if (target_.device_link.topology == Wiring::Switch) {
+    out_of_device_ = add_links(executable.devices, rate(Device), Limit::DeviceLink);
+    into_device_ = add_links(executable.devices, rate(Device), Limit::DeviceLink);
+  } else {
+    // Devices that only complete the last row pass traffic on.
+    torus_width_ = static_cast<int32_t>(torus_width(target_, executable.devices));
+    torus_height_ = static_cast<int32_t>(ceil_div(executable.devices, torus_width_));
+    torus_links_ = add_links(torus_width_ * torus_height_ * kDirections, rate(Device), Limit::DeviceLink);
+  }
 }
 
 int32_t Topology::add_links(int32_t count, double bytes_per_ns, Limit limit) {
@@ -44,6 +51,8 @@ double Topology::append_route(const Address& from, const Address& to, double byt
     uses.push_back({from_host_ + to_device / devices_per_card, bytes});
   } else if (to.space == Space::Host) {
     uses.push_back({to_host_ + from_device / devices_per_card, bytes});
+  } else if (from_device != to_device && target_.device_link.topology != Wiring::Switch) {
+    return append_torus_route(from_device, to_device, bytes, uses);
   } else if (from_device != to_device) {
     uses.push_back({out_of_device_ + from_device, bytes});
     uses.push_back({into_device_ + to_device, bytes});
@@ -66,6 +75,26 @@ double Topology::append_mesh_route(int32_t from, int32_t to, double bytes, std::
   while (from < to) hop(South, mesh_width_);
   while (from > to) hop(North, -mesh_width_);
   return latency_ns;
+}
+
+double Topology::append_torus_route(int32_t from, int32_t to, double bytes, std::vector<LinkUse>& uses) const {
+  const size_t first = uses.size();
+  const auto go_round = [&](int32_t size, int32_t stride, Direction up, Direction down) {
+    int32_t place = from / stride % size;
+    const int32_t goal = to / stride % size;
+    const int32_t ahead = (goal - place + size) % size;
+    // Half of the devices go each way to the one opposite.
+    const bool goes_up = 2 * ahead == size ? place % 2 == 0 : 2 * ahead < size;
+    while (place != goal) {
+      uses.push_back({torus_links_ + from * kDirections + (goes_up ? up : down), bytes});
+      const int32_t next = (place + (goes_up ? 1 : size - 1)) % size;
+      from += (next - place) * stride;
+      place = next;
+    }
+  };
+  go_round(torus_width_, 1, East, West);
+  go_round(torus_height_, torus_width_, South, North);
+  return static_cast<double>(uses.size() - first - 1) * target_.device_link.latency_ns;
 }
 
 }  // namespace tilecast::timing

@@ -1,6 +1,8 @@
 #include "simulator/values/engine.h"
 
+#include <array>
 #include <cstring>
+#include <vector>
 
 #include "isa/access.h"
 #include "isa/scalar_core.h"
@@ -13,21 +15,54 @@ namespace {
 // Runs each tile instruction as it is issued, so there is never anything to wait for.
 class Units final : public EngineListener {
  public:
-  Units(std::byte* scratchpad, std::byte* shared, Poller& poller)
-      : scratchpad_(scratchpad), shared_(shared), poller_(poller) {}
+  Units(const Target& target, std::byte* scratchpad, std::byte* shared, Poller& poller)
+      : target_(target), scratchpad_(scratchpad), shared_(shared), poller_(poller) {}
 
   void issue(const TileOp& op, int64_t /*cycle*/) override {
-    run_tile(op, {.result = op.kind == TileKind::Store ? shared_ : scratchpad_,
-                  .sources = {op.kind == TileKind::Load ? shared_ : scratchpad_, scratchpad_, scratchpad_}});
+    const TileMemories memories{
+        .result = op.kind == TileKind::Store ? shared_ : scratchpad_,
+        .sources = {op.kind == TileKind::Load ? shared_ : scratchpad_, scratchpad_, scratchpad_}};
+    if (op.kind == TileKind::Mac && target_.engine.f32_as_bf16) {
+      multiply_as_bf16(op, memories);
+    } else {
+      run_tile(op, memories);
+    }
     if (op.kind == TileKind::Mac || op.kind == TileKind::Store) poller_.poll_if_due();
   }
 
   void wait(uint8_t /*unit_mask*/, int64_t /*cycle*/) override {}
 
  private:
+  void multiply_as_bf16(TileOp op, TileMemories memories) {
+    for (size_t at = 0; at < rounded_.size(); ++at) {
+      if (op.sources[at].format != Format::F32) continue;
+      TileOp copy{.rank = op.rank,
+                  .extents = op.extents,
+                  .result = {Format::Bf16},
+                  .sources = {op.sources[at]},
+                  .source_count = 1};
+      int64_t bytes = size_bytes(Format::Bf16);
+      for (int axis = op.rank; axis-- > 0;) {
+        if (op.sources[at].strides[axis] == 0) {
+          copy.extents[axis] = 1;
+        } else {
+          copy.result.strides[axis] = bytes;
+          bytes *= op.extents[axis];
+        }
+      }
+      rounded_[at].resize(bytes);
+      run_tile(copy, {rounded_[at].data(), {scratchpad_}});
+      op.sources[at] = copy.result;
+      memories.sources[at] = rounded_[at].data();
+    }
+    run_tile(op, memories);
+  }
+
+  const Target& target_;
   std::byte* scratchpad_;
   std::byte* shared_;
   Poller& poller_;
+  std::array<std::vector<std::byte>, 2> rounded_;
 };
 
 void check_loaded(const Memories& memories, const Place& scratchpad, const EngineWork& work) {
@@ -59,7 +94,8 @@ void run_engine(const Executable& executable, const Memories& memories, int32_t 
                 const EngineWork::Launch& launch, Poller& poller) {
   const Place scratchpad{Space::Scratchpad, chiplet, launch.engine};
   check_loaded(memories, scratchpad, work);
-  Units units(memories.whole(scratchpad).data(), memories.whole({Space::Shared, chiplet}).data(), poller);
+  Units units(executable.target, memories.whole(scratchpad).data(), memories.whole({Space::Shared, chiplet}).data(),
+              poller);
   run_engine_program(executable.target, executable.programs[work.program], launch.parameters, units);
 }
 

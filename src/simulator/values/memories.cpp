@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "isa/access.h"
+#include "isa/memories.h"
 #include "support/error.h"
 
 namespace tilecast::values {
@@ -25,7 +26,7 @@ Memories::Memories(const Executable& executable)
   const Target& target = executable.target;
   for (const DramLayout& dram : executable.chiplets) {
     chiplets_.push_back({Reservation(0), Reservation(dram.slot_bytes), Reservation(target.shared_bytes()),
-                         Reservation(target.engines() * target.scratchpad_bytes()),
+                         Reservation(target.has_scratchpads() ? target.engines() * target.scratchpad_bytes() : 0),
                          Reservation(target.control_bytes())});
   }
   reset_state();
@@ -34,7 +35,7 @@ Memories::Memories(const Executable& executable)
 std::span<std::byte> Memories::whole(const Place& place) const {
   const Chiplet& chiplet = chiplets_.at(place.chiplet);
   const int64_t scratchpad_bytes = executable_.target.scratchpad_bytes();
-  switch (place.space) {
+  switch (memory_of(executable_.target, place.space)) {
     case Space::Host:
       return host();
     case Space::Slot:
@@ -101,7 +102,7 @@ std::span<const std::byte> Memories::encoded_program(int32_t program) const {
 void Memories::poison_sram() {
   for (const Chiplet& chiplet : chiplets_) {
     for (const Reservation* sram : {&chiplet.shared, &chiplet.scratchpads, &chiplet.control}) {
-      std::memset(sram->bytes().data(), 0xFF, sram->bytes().size());
+      std::ranges::fill(sram->bytes(), std::byte{0xFF});
     }
   }
 }
