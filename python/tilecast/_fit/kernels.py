@@ -11,12 +11,13 @@ from onnx import helper, numpy_helper
 
 from tilecast import _core
 from tilecast._frontends import import_model
+from tilecast._llm.weights import Weights
 
 Shapes = Sequence[tuple[int, ...]]
 
 # Each works along the rows of a matrix: its ONNX op, and how many vectors of weights it takes.
 ROW_OPS = {"rmsnorm": ("RMSNormalization", 1), "layernorm": ("LayerNormalization", 2), "softmax": ("Softmax", 0)}
-KERNELS = ("add", "matmul", *ROW_OPS)
+KERNELS = ("add", "matmul", "chain", *ROW_OPS)
 
 
 def kernel_graph(fields: Mapping[str, Any]) -> _core.Graph:
@@ -24,12 +25,26 @@ def kernel_graph(fields: Mapping[str, Any]) -> _core.Graph:
     workload, is_wide = fields["workload"], fields.get("precision") == "f32"
     if workload == "add":
         return _one_op("Add", ((1, fields["elements"]),), ((),), is_wide=is_wide)
+    if workload == "chain":
+        return _products(fields["rows"], fields["width"], [fields["width"]] * fields["layers"], is_wide=is_wide)
+    if workload == "matmul" and fields.get("constant", True):
+        return _products(fields["rows"], fields["depth"], [fields["columns"]], is_wide=is_wide)
     if workload == "matmul":
         operands = ((fields["rows"], fields["depth"]), (fields["depth"], fields["columns"]))
-        inputs = 1 if fields.get("constant", True) else 2
-        return _one_op("MatMul", operands[:inputs], operands[inputs:], is_wide=is_wide)
+        return _one_op("MatMul", operands, (), is_wide=is_wide)
     op, vectors = ROW_OPS[workload]
     return _one_op(op, ((fields["rows"], fields["columns"]),), ((fields["columns"],),) * vectors, is_wide=is_wide)
+
+
+def _products(rows: int, depth: int, widths: Sequence[int], *, is_wide: bool) -> _core.Graph:
+    """The weights have shapes but no data, which would take gigabytes."""
+    builder, weights, dtype = _core.GraphBuilder(), Weights(None), np.float32 if is_wide else ml_dtypes.bfloat16
+    x = builder.input("x", dtype, [rows, depth])
+    for layer, width in enumerate(widths):
+        builder.set_layer(f"product.{layer}")
+        x = x.matmul(builder.literal(weights.stored(f"weight.{layer}", [x.extent(1), width]), dtype))
+    builder.output("y", x)
+    return builder.finish()
 
 
 @cache

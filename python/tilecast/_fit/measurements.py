@@ -66,7 +66,7 @@ class Measurement:
 
     @property
     def is_whole_model(self) -> bool:
-        return self.fields["workload"] not in (*KERNELS, "chain")
+        return self.fields["workload"] not in KERNELS
 
     @property
     def is_power(self) -> bool:

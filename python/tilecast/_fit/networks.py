@@ -3,7 +3,6 @@
 import math
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -31,19 +30,10 @@ def resnet50(batch: int, *, takes_int8: bool) -> _core.Graph:
     return import_model(model, None, None)
 
 
-def chain(rows: int, width: int, layers: int) -> _core.Graph:
-    """Of square products with constant weights, with bf16 in and out."""
-    blocks = Blocks(Weights(None), 1, rows, rows)
-    x = blocks.builder.input("x", ml_dtypes.bfloat16, [rows, width])
-    for layer in range(layers):
-        x = blocks.linear(f"product.{layer}", x, width)
-    blocks.builder.output("y", x)
-    return blocks.builder.finish()
-
-
 def bert_base(tokens: int) -> _core.Graph:
     """The encoder of Devlin et al. (2019), from one sequence's token ids and mask to its last hidden states."""
     layers, heads, width, vocabulary = 12, 12, 768, 30522
+    by_heads = [1, tokens, heads, width // heads]
     blocks = Blocks(Weights(None), 1, tokens, tokens)
 
     def norm(name: str, x: Value) -> Value:
@@ -51,14 +41,14 @@ def bert_base(tokens: int) -> _core.Graph:
         return x.standardise([1], 1e-12)[0] * blocks.weight(f"{name}.weight", width) + blocks.weight(name, width)
 
     x = norm("embeddings", blocks.embed("words", vocabulary, width) + blocks.weight("positions", tokens, width))
-    mask = blocks.builder.input("mask", np.float32, [1, 1, tokens]).broadcast([heads, tokens, tokens])
+    mask = blocks.builder.input("mask", np.float32, [1, 1, 1, tokens])
     for layer in range(layers):
         q, k, v = (
-            blocks.linear(f"{layer}.{name}", x, width, bias=True).reshape([tokens, heads, -1]).transpose([1, 0, 2])
+            blocks.linear(f"{layer}.{name}", x, width, bias=True).reshape(by_heads).transpose([0, 2, 1, 3])
             for name in ("query", "key", "value")
         )
         blocks.builder.set_layer(f"{layer}.attention")
-        mixed = q.attention(k, v, mask, None, math.sqrt(heads / width)).transpose([1, 0, 2]).reshape([tokens, width])
+        mixed = q.attention(k, v, mask, None, math.sqrt(heads / width)).transpose([0, 2, 1, 3]).reshape([tokens, width])
         x = norm(f"{layer}.first_norm", x + blocks.linear(f"{layer}.output", mixed, width, bias=True))
         inner = blocks.linear(f"{layer}.up", x, 4 * width, bias=True).apply(Arithmetic.GELU)
         x = norm(f"{layer}.second_norm", x + blocks.linear(f"{layer}.down", inner, width, bias=True))

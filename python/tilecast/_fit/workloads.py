@@ -177,8 +177,6 @@ def _graph(point: Measurement) -> _core.Graph:
     fields = point.fields
     if fields["workload"] in KERNELS:
         return kernel_graph(fields)
-    if fields["workload"] == "chain":
-        return networks.chain(fields["rows"], fields["width"], fields["layers"])
     if fields["workload"] == "resnet50":
         return networks.resnet50(fields.get("batch", 1), takes_int8=fields.get("precision") == "int8")
     if fields["workload"] == "bert":
