@@ -21,7 +21,7 @@ GRID = ["--set", "dram.gb_per_s=16,32,64,128,256", "--set", "engines_per_cluster
 # Kills the process that runs it, with no chance to clean up, when a function is called for the `count`th time.
 KILL_AT_CALL = """
 import itertools, os, signal
-from tilecast._sweep import cluster, table
+from tilecast._sweep import points, table
 
 def fatal(*arguments, calls=itertools.count(1), function={function}):
     if next(calls) == {count}:
@@ -166,7 +166,7 @@ def sweep_with_a_worker_killed(model, flags, folder):
     copy.mkdir()
     for each in model.parent.glob(f"{model.stem}.*"):
         shutil.copy(each, copy)
-    (folder / "fatal.py").write_text(KILL_AT_CALL.format(function="cluster.measure", count=20))
+    (folder / "fatal.py").write_text(KILL_AT_CALL.format(function="points.measure", count=20))
     shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
     worker = ["distributed.cli.dask_worker", *shared, "--no-nanny", "--nthreads", 1, "--local-directory", folder]
     with ExitStack() as processes:

@@ -2,17 +2,16 @@
 
 import itertools
 import math
-import os
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 import tilecast
 from tilecast import _core
-from tilecast._arguments import check_choice, checked_integer
+from tilecast._arguments import checked_integer
+from tilecast._cli.list_flags import Jobs, Scheduler, list_flag, listed_choices, listed_counts, listed_values
 from tilecast._cli.options import DEFAULT_TARGET, Buckets, Shapes, assignments, read_buckets, read_shapes, target_value
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.terminal import print_line
@@ -20,37 +19,14 @@ from tilecast._compile import IO_PLACES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._frontends.buckets import bucket_name, expand
 from tilecast._frontends.entries import MAIN_ENTRY
 from tilecast._llm.cache import KV_PRECISIONS
-from tilecast._sweep.points import Bucket, Chip, Lengths, Outcome, Point
+from tilecast._sweep.points import Bucket, Chip, Lengths, Outcome, Point, measure
 from tilecast._sweep.subject import Subject, open_subject
 from tilecast._sweep.table import Table, cell
+from tilecast._sweep.workers import check_workers, open_workers
 from tilecast._target import TargetValue
 
-_T = TypeVar("_T")
 _MAX_POINTS = 10_000
 _DEFAULT_TOKENS = 128
-
-
-def _list_flag(name: str, metavar: str, description: str) -> Any:
-    return typer.Option(name, metavar=f"{metavar},...", help=description)
-
-
-def _values(flag: str, texts: list[str] | None, read: Callable[[str], _T], default: _T) -> list[_T]:
-    parts = [part.strip() for text in texts or () for part in text.split(",")]
-    if not all(parts):
-        raise tilecast.InputError(f"{flag} has an empty value; separate values with single commas")
-    return list(dict.fromkeys(map(read, parts))) or [default]
-
-
-def _counts(flag: str, texts: list[str] | None, default: _T) -> list[int | _T]:
-    return _values(flag, texts, lambda text: checked_integer(flag, target_value(text), 1), default)
-
-
-def _choices(flag: str, texts: list[str] | None, choices: Sequence[str]) -> list[str | None]:
-    def read(text: str) -> str | None:
-        check_choice(flag, text, (*choices, "default"))
-        return None if text == "default" else text
-
-    return _values(flag, texts, read, None)
 
 
 def _override_axes(overrides: list[str] | None, chip: Chip) -> list[list[tuple[str, Any]]]:
@@ -59,14 +35,14 @@ def _override_axes(overrides: list[str] | None, chip: Chip) -> list[list[tuple[s
         if key not in target.settings:
             tilecast.target(target, {key: text})  # raises, with the nearest key
             raise tilecast.InputError(f"{key} cannot be swept; `tilecast targets` lists the keys that can")
-        values: list[TargetValue] = _values(f"--set {key}", [text], target_value, "")
+        values: list[TargetValue] = listed_values(f"--set {key}", [text], target_value, "")
         axes.append([(key, value) for value in values])
     return axes
 
 
 def _lengths(prompt_tokens: list[str] | None, new_tokens: list[str] | None, max_len: int | None) -> list[Lengths]:
-    prompts = _counts("--prompt-tokens", prompt_tokens, _DEFAULT_TOKENS)
-    replies = _counts("--new-tokens", new_tokens, _DEFAULT_TOKENS)
+    prompts = listed_counts("--prompt-tokens", prompt_tokens, _DEFAULT_TOKENS)
+    replies = listed_counts("--new-tokens", new_tokens, _DEFAULT_TOKENS)
     room = None if max_len is None else checked_integer("--max-len", max_len, 2)
     return [Lengths(prompt, new, room or prompt + new) for prompt, new in itertools.product(prompts, replies)]
 
@@ -76,9 +52,9 @@ def _llm_options(
 ) -> list[tuple[tuple[str, Any], ...]]:
     """Each combination of the values that were given."""
     axes: dict[str, Sequence[object]] = {
-        "chunk": _counts("--chunk", chunks, None),
-        "block_size": _counts("--block-size", block_sizes, None),
-        "kv_precision": _choices("--kv-precision", kv_precisions, KV_PRECISIONS),
+        "chunk": listed_counts("--chunk", chunks, None),
+        "block_size": listed_counts("--block-size", block_sizes, None),
+        "kv_precision": listed_choices("--kv-precision", kv_precisions, KV_PRECISIONS),
     }
     given = [[(name, value) for value in values] for name, values in axes.items() if values != [None]]
     return list(itertools.islice(itertools.product(*given), _MAX_POINTS + 1))
@@ -96,18 +72,6 @@ def _grid(chips: list[Chip], keys: list[list[tuple[str, Any]]], *others: Sequenc
     if count > _MAX_POINTS:
         raise tilecast.InputError(f"the grid has {count:,} points, and the limit is {_MAX_POINTS:,}; split the sweep")
     return list(itertools.starmap(Point, itertools.product(chips, itertools.product(*keys), *others)))
-
-
-def _outcomes(
-    subject: Subject, points: list[Point], jobs: int | None, scheduler: str | None
-) -> Generator[tuple[Point, Outcome], None, None]:
-    from tilecast._sweep.cluster import run_on_cluster
-    from tilecast._sweep.processes import run_in_processes
-
-    if scheduler is None:
-        yield from run_in_processes(subject, points, jobs or len(os.sched_getaffinity(0)))
-    elif points:
-        yield from run_on_cluster(subject, points, scheduler, print_line)
 
 
 def _swept_columns(points: list[Point]) -> list[str]:
@@ -137,37 +101,32 @@ def sweep(
         str, typer.Argument(metavar="MODEL", help="An .onnx or .pt2 file; or an LLM's config.json, folder or hub name.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The CSV file.")] = Path("sweep.csv"),
-    targets: Annotated[list[str] | None, _list_flag("--target", "NAME", "Chips, cards or TOML files.")] = None,
-    overrides: Annotated[list[str] | None, _list_flag("--set", "KEY=VALUE", "Values for a key of the target.")] = None,
-    precisions: Annotated[list[str] | None, _list_flag("--precision", "P", "Precisions, or `default`.")] = None,
-    weights: Annotated[list[str] | None, _list_flag("--weights", "W", "Formats of the weights, or `default`.")] = None,
-    batches: Annotated[list[str] | None, _list_flag("--batch", "N", "Sizes of the inputs' first axis.")] = None,
-    devices: Annotated[list[str] | None, _list_flag("--devices", "N", "Numbers of devices.")] = None,
+    targets: Annotated[list[str] | None, list_flag("--target", "NAME", "Chips, cards or TOML files.")] = None,
+    overrides: Annotated[list[str] | None, list_flag("--set", "KEY=VALUE", "Values for a key of the target.")] = None,
+    precisions: Annotated[list[str] | None, list_flag("--precision", "P", "Precisions, or `default`.")] = None,
+    weights: Annotated[list[str] | None, list_flag("--weights", "W", "Formats of the weights, or `default`.")] = None,
+    batches: Annotated[list[str] | None, list_flag("--batch", "N", "Sizes of the inputs' first axis.")] = None,
+    devices: Annotated[list[str] | None, list_flag("--devices", "N", "Numbers of devices.")] = None,
     shapes: Shapes = None,
     buckets: Buckets = None,
-    io: Annotated[
-        list[str] | None, _list_flag("--io", "WHERE", "Inputs and outputs on the host or the device.")
-    ] = None,
-    prompt_tokens: Annotated[
-        list[str] | None, _list_flag("--prompt-tokens", "N", "For an LLM; by default 128.")
-    ] = None,
-    new_tokens: Annotated[list[str] | None, _list_flag("--new-tokens", "N", "For an LLM; by default 128.")] = None,
+    io: Annotated[list[str] | None, list_flag("--io", "WHERE", "Inputs and outputs on the host or the device.")] = None,
+    prompt_tokens: Annotated[list[str] | None, list_flag("--prompt-tokens", "N", "For an LLM; by default 128.")] = None,
+    new_tokens: Annotated[list[str] | None, list_flag("--new-tokens", "N", "For an LLM; by default 128.")] = None,
     max_len: Annotated[int | None, typer.Option(metavar="N", help="For an LLM; by default their sum.")] = None,
-    chunks: Annotated[list[str] | None, _list_flag("--chunk", "N", "For an LLM: the tokens of a prefill call.")] = None,
+    chunks: Annotated[list[str] | None, list_flag("--chunk", "N", "For an LLM: the tokens of a prefill call.")] = None,
     block_sizes: Annotated[
-        list[str] | None, _list_flag("--block-size", "N", "For an LLM: the tokens in a block of the cache.")
+        list[str] | None, list_flag("--block-size", "N", "For an LLM: the tokens in a block of the cache.")
     ] = None,
     kv_precisions: Annotated[
-        list[str] | None, _list_flag("--kv-precision", "P", "For an LLM: formats of the cache, or `default`.")
+        list[str] | None, list_flag("--kv-precision", "P", "For an LLM: formats of the cache, or `default`.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="The plot; by default the output's .html.")] = None,
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Local processes; by default one per core.")] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     restart: Annotated[bool, typer.Option("--restart", help="Replace the output rather than resume it.")] = False,
 ) -> None:
     """Time a model over a grid of targets, precisions, batches and devices."""
-    if jobs is not None and checked_integer("--jobs", jobs, 1) and scheduler is not None:
-        raise tilecast.InputError("--jobs counts local processes, and cannot go with --scheduler; drop one of them")
+    check_workers(jobs, scheduler)
     refuse_compiled(Path(model))
     subject = open_subject(model)
     of_models = {"--shape": shapes, "--buckets": buckets, "--io": io}
@@ -176,19 +135,19 @@ def sweep(
     if flags := " and ".join(flag for flag, given in (of_models if subject.is_llm else of_llms).items() if given):
         raise tilecast.InputError(f"{model} is {'' if subject.is_llm else 'not '}an LLM's config; drop {flags}")
     plot = plot or output.parent / f"{output.stem}.html"
-    names = _values("--target", targets, str, DEFAULT_TARGET)
+    names = listed_values("--target", targets, str, DEFAULT_TARGET)
     refuse_overwriting([*(subject.folder / file for file in subject.files), *names], output, plot)
     chips = list(dict.fromkeys(map(Chip.open, names)))
     points = _grid(
         chips,
         _override_axes(overrides, chips[0]),
-        _choices("--precision", precisions, PRECISIONS),
-        _choices("--weights", weights, WEIGHT_FORMATS),
-        _counts("--batch", batches, None),
-        _counts("--devices", devices, 1),
+        listed_choices("--precision", precisions, PRECISIONS),
+        listed_choices("--weights", weights, WEIGHT_FORMATS),
+        listed_counts("--batch", batches, None),
+        listed_counts("--devices", devices, 1),
         [tuple(read_shapes(shapes).items())],
         _lengths(prompt_tokens, new_tokens, max_len) if subject.is_llm else [None],
-        [place or "host" for place in _choices("--io", io, tuple(IO_PLACES))] if io else [None],
+        [place or "host" for place in listed_choices("--io", io, tuple(IO_PLACES))] if io else [None],
         _buckets(buckets) if buckets else [None],
         _llm_options(chunks, block_sizes, kv_precisions),
     )
@@ -200,8 +159,8 @@ def sweep(
     done = len(points) - len(waiting)
     if done:
         print_line(f"Resuming: {done} of {len(points)} points are already in {output}")
-    with closing(_outcomes(subject, waiting, jobs, scheduler)) as outcomes:
-        for number, (point, outcome) in enumerate(outcomes, done + 1):
+    with open_workers(subject, measure, jobs, scheduler, print_line) as run:
+        for number, (point, outcome) in enumerate(run(waiting), done + 1):
             table.record(point, outcome)
             print_line(f"[{number}/{len(points)}] {_progress_text(point, swept, outcome)}")
     _finish(subject, table, swept, output, plot)

@@ -65,6 +65,10 @@ class Tokenizer:
     def has_vocabulary(self) -> bool:
         return bool(self.binaries or self.texts.keys() & _TEXT_VOCABULARIES)
 
+    @property
+    def has_chat_template(self) -> bool:
+        return self.has_vocabulary and bool(self._codec.chat_template)
+
     def encode(self, prompt: str | Conversation) -> list[int]:
         text = prompt if isinstance(prompt, str) else self._render(prompt)
         try:

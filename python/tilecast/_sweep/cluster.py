@@ -1,24 +1,30 @@
 """Runs a sweep's points on a Dask cluster. The model's files travel with the tasks, so no disk need be shared."""
 
 import logging
+import pickle
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tilecast import _core
 from tilecast._errors import Error, InputError
 from tilecast._extras import needs_extra
-from tilecast._sweep.points import Outcome, Point, measure
+from tilecast._sweep.points import Outcome
 from tilecast._sweep.subject import Subject
+from tilecast._sweep.workers import Measure, Run
 
 _CONNECT_TIMEOUT_S = 10
 
 
-def _measure_copy(subject: Subject, files: Mapping[str, bytes], point: Point, version: str) -> Outcome:
+def _measure_copy(
+    subject: Subject, files: Mapping[str, bytes], pickled_measure: bytes, point: Any, version: str
+) -> Outcome:
     if version != _core.version:
         return Outcome(error=f"a worker has Tilecast {_core.version}; install {version} there")
     with tempfile.TemporaryDirectory(prefix="tilecast-") as folder:
@@ -26,6 +32,7 @@ def _measure_copy(subject: Subject, files: Mapping[str, bytes], point: Point, ve
             path = Path(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(contents)
+        measure: Measure = pickle.loads(pickled_measure)
         return measure(replace(subject, folder=Path(folder)), point)
 
 
@@ -56,19 +63,28 @@ def _outcome(future: Any) -> Outcome:
     return outcome
 
 
-def run_on_cluster(
-    subject: Subject, points: Sequence[Point], address: str, tell: Callable[[str], None]
-) -> Iterator[tuple[Point, Outcome]]:
-    logging.disable()  # Dask logs a traceback for each failure that is reported here in one line
-    with _connect(address) as client, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
+@contextmanager
+def cluster_workers(subject: Subject, measure: Measure, address: str, tell: Callable[[str], None]) -> Iterator[Run]:
+    """It connects when there is first something to run."""
+
+    @cache
+    def connected() -> tuple[Any, Any, Any]:
+        logging.disable()  # Dask logs a traceback for each failure that is reported here in one line
+        client = stack.enter_context(_connect(address))
         if not client.nthreads():
             tell(f"Waiting for a worker. Start one with: dask worker {address}")
-        # As a task, and not scattered, the files stay with the scheduler, and so outlive any worker.
+        # As tasks, and not scattered, these stay with the scheduler, and so outlive any worker.
         contents = [(name, (subject.folder / name).read_bytes()) for name in subject.files]
-        files = client.submit(dict, contents, pure=False)
+        return client, *(
+            client.submit(*task, pure=False) for task in ((dict, contents), (bytes, pickle.dumps(measure)))
+        )
+
+    def run(points: Sequence[Any]) -> Iterator[tuple[Any, Outcome]]:
+        if not points:
+            return
+        client, *shared = connected()
         futures = {
-            client.submit(_measure_copy, subject, files, point, _core.version, pure=False): point for point in points
+            client.submit(_measure_copy, subject, *shared, each, _core.version, pure=False): each for each in points
         }
         try:
             for future in _dask().as_completed(futures, loop=client.loop):
@@ -77,3 +93,7 @@ def run_on_cluster(
             raise Error(
                 f"the scheduler at {address} went away or dropped the sweep; run the command again to resume"
             ) from None
+
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield run
