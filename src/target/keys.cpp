@@ -84,6 +84,7 @@ constexpr std::array kKeys = {
     KEY(engine.vector_alignment, {1, 1024}),
     KEY(engine.special_cycles, {1, 1024}),
     KEY(engine.strided_cycles, {1, 1024}),
+    KEY(engine.cross_lane_cycles, {0, 1024}, "0"),
     KEY(engine.pipeline_cycles, {0, 1 << 16}),
     KEY(engine.max_tile_extent, {64, 1 << 20}),
     KEY(engine.max_tile_macs, {1 << 12, 0x1p40}),

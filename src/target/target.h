@@ -49,6 +49,7 @@ struct Target {
     int64_t vector_alignment;  // rows are padded to this many elements
     int64_t special_cycles;    // per pass of the lanes, for exp, div and the like
     int64_t strided_cycles;    // per pass of the lanes, when a row's elements are not adjacent
+    double cross_lane_cycles;  // added per pass of a reduce that folds across the lanes
     int64_t pipeline_cycles;   // added to each tensor or vector instruction
     int64_t max_tile_extent;   // along one axis
     int64_t max_tile_macs;
