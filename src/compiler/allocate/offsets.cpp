@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <queue>
+#include <utility>
 
 namespace tilecast {
 namespace {
@@ -97,26 +98,52 @@ bool place_in_time_order(std::span<const Lifetime> lifetimes, int64_t capacity_b
   return true;
 }
 
-void place_largest_first(std::span<const Lifetime> lifetimes, int64_t ticks, std::vector<int64_t>& offsets) {
+// Without what it may give up, but for `reach_ticks` at each end.
+Lifetime shortened(Lifetime life, int64_t reach_ticks) {
+  const int64_t early = std::min(life.early_ticks, reach_ticks);
+  const int64_t late = std::min(life.late_ticks, reach_ticks);
+  return {life.first_tick + life.early_ticks - early, life.last_tick - life.late_ticks + late, life.size_bytes, early,
+          late};
+}
+
+// The lowest offset that is clear of these buffers, which are sorted by their own.
+int64_t lowest_offset(const Lifetime& life, std::span<const std::pair<int64_t, Lifetime>> others, int64_t reach_ticks) {
+  const Lifetime own = shortened(life, reach_ticks);
+  int64_t offset = 0;
+  for (const auto& [begin, whole] : others) {
+    if (begin >= offset + life.size_bytes) break;
+    const Lifetime other = shortened(whole, reach_ticks);
+    if (other.first_tick <= own.last_tick && own.first_tick <= other.last_tick) {
+      offset = std::max(offset, begin + other.size_bytes);
+    }
+  }
+  return offset;
+}
+
+// No lifetime is stretched by more than `reach_ticks`. Returns whether all fit.
+bool place_largest_first(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t capacity_bytes,
+                         int64_t reach_ticks, std::vector<int64_t>& offsets) {
   std::vector<std::vector<size_t>> alive(ticks);
+  std::vector<std::vector<size_t>> born(ticks);
+  bool fits = true;
   for (size_t index : sorted_by(lifetimes, [](const Lifetime& life) { return -life.size_bytes; })) {
-    const Lifetime& life = lifetimes[index];
-    std::vector<std::pair<int64_t, int64_t>> taken;
+    const Lifetime life = shortened(lifetimes[index], reach_ticks);
+    std::vector<std::pair<int64_t, Lifetime>> others;
     for (int64_t tick = life.first_tick; tick <= life.last_tick; ++tick) {
-      for (size_t other : alive[tick]) {
-        if (tick > life.first_tick && lifetimes[other].first_tick < tick) continue;
-        taken.emplace_back(offsets[other], offsets[other] + lifetimes[other].size_bytes);
+      for (size_t other : (tick == life.first_tick ? alive : born)[tick]) {
+        others.emplace_back(offsets[other], lifetimes[other]);
       }
       alive[tick].push_back(index);
     }
-    std::ranges::sort(taken);
-    int64_t offset = 0;
-    for (const auto& [begin, end] : taken) {
-      if (begin >= offset + life.size_bytes) break;
-      offset = std::max(offset, end);
+    born[life.first_tick].push_back(index);
+    std::ranges::sort(others, {}, &std::pair<int64_t, Lifetime>::first);
+    for (int64_t reach = reach_ticks;; reach /= 2) {
+      offsets[index] = lowest_offset(life, others, reach);
+      if (reach == 0 || offsets[index] + life.size_bytes <= capacity_bytes) break;
     }
-    offsets[index] = offset;
+    fits &= offsets[index] + life.size_bytes <= capacity_bytes;
   }
+  return fits;
 }
 
 }  // namespace
@@ -126,7 +153,10 @@ Offsets assign_offsets(std::span<const Lifetime> lifetimes, int64_t capacity_byt
   int64_t ticks = 0;
   for (const Lifetime& life : lifetimes) ticks = std::max(ticks, life.last_tick + 1);
   std::vector<int64_t> change(ticks + 1);
-  for (const Lifetime& life : lifetimes) {
+  int64_t reach_ticks = 0;
+  for (const Lifetime& whole : lifetimes) {
+    reach_ticks = std::max({reach_ticks, whole.early_ticks, whole.late_ticks});
+    const Lifetime life = shortened(whole, 0);
     change[life.first_tick] += life.size_bytes;
     change[life.last_tick + 1] -= life.size_bytes;
   }
@@ -136,7 +166,9 @@ Offsets assign_offsets(std::span<const Lifetime> lifetimes, int64_t capacity_byt
   if (result.least_bytes > capacity_bytes) return result;
 
   if (!place_in_time_order(lifetimes, capacity_bytes, patience_ticks, result.offsets)) {
-    place_largest_first(lifetimes, ticks, result.offsets);
+    while (!place_largest_first(lifetimes, ticks, capacity_bytes, reach_ticks, result.offsets) && reach_ticks > 0) {
+      reach_ticks = reach_ticks > 1 ? 1 : 0;
+    }
   }
   for (size_t index = 0; index < lifetimes.size(); ++index) {
     result.used_bytes = std::max(result.used_bytes, result.offsets[index] + lifetimes[index].size_bytes);

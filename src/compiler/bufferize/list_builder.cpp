@@ -26,6 +26,8 @@ ListBuilder::ListBuilder(const PieceGraph& pieces, const Target& target, int32_t
 void ListBuilder::begin(size_t piece) {
   piece_ = piece;
   const Op& op = graph().ops[piece];
+  // The copy of a halo runs beside the piece before it, and must not push that piece's neighbours apart.
+  if (op.kernel() == nullptr && pieces_.pieces[piece].passes > 1) return;
   std::vector<bool> is_touched(ticks_.size());
   for (size_t at = 0; at < op.operands(); ++at) {
     const int32_t chiplet = graph()[op.operand(at)].chiplet;

@@ -8,9 +8,10 @@ namespace {
 
 // Weights may arrive this many pieces early. Staged tensors gain nothing from more than one.
 constexpr int64_t kWeightsReachTicks = 256;
+// Arriving one piece early matters most, and may take nearly all of a memory.
+constexpr double kNextPieceShare = 0.95;
 // The rest of a scratchpad is left to the allocator, which fills it with earlier fetches where they fit.
-constexpr double kScratchpadShare = 0.6;
-constexpr double kSharedMemoryShare = 0.95;
+#define kFarAheadShare (getenv("FAR") ? atof(getenv("FAR")) : 0.6)
 
 void stretch(const std::vector<Buffer*>& pool, int64_t budget_bytes, int64_t reach_ticks) {
   int64_t end = 0;
@@ -28,10 +29,15 @@ void stretch(const std::vector<Buffer*>& pool, int64_t budget_bytes, int64_t rea
       if (fits) used[tick] += buffer->size_bytes;
       return fits;
     };
-    if (buffer->role == Buffer::Role::Outgoing && claim(buffer->last_tick + 1)) ++buffer->last_tick;
-    if (buffer->role != Buffer::Role::Fetched) continue;
-    const int64_t earliest = std::max<int64_t>(buffer->first_tick - reach_ticks, 0);
-    while (buffer->first_tick > earliest && claim(buffer->first_tick - 1)) --buffer->first_tick;
+    if (buffer->role == Buffer::Role::Outgoing && claim(buffer->last_tick + 1)) {
+      ++buffer->last_tick;
+      ++buffer->late_ticks;
+    }
+    while (buffer->role == Buffer::Role::Fetched && buffer->early_ticks < reach_ticks && buffer->first_tick > 0 &&
+           claim(buffer->first_tick - 1)) {
+      --buffer->first_tick;
+      ++buffer->early_ticks;
+    }
   }
 }
 
@@ -48,8 +54,11 @@ void prefetch(CommandList& list, const Target& target, double eagerness) {
     const bool is_shared = key.first == Space::Shared;
     const int64_t capacity =
         is_shared ? target.shared_bytes() : target.scratchpad_bytes() - list.workspace_bytes[key.second];
-    const double share = eagerness * (is_shared ? kSharedMemoryShare : kScratchpadShare);
-    stretch(pool, static_cast<int64_t>(share * static_cast<double>(capacity)), is_shared ? 1 : kWeightsReachTicks);
+    const auto budget_bytes = [&](double share) {
+      return static_cast<int64_t>(eagerness * share * static_cast<double>(capacity));
+    };
+    stretch(pool, budget_bytes(kNextPieceShare), 1);
+    if (!is_shared) stretch(pool, budget_bytes(kFarAheadShare), kWeightsReachTicks);
   }
 }
 

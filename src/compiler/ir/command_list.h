@@ -35,6 +35,9 @@ struct Buffer {
   Role role = Role::Tensor;
   int64_t first_tick = 0;
   int64_t last_tick = 0;
+  // So much of its lifetime, at each end, only lets a transfer overlap other work.
+  int64_t early_ticks = 0;
+  int64_t late_ticks = 0;
 
   bool outlasts_calls() const { return role >= Role::Weights; }
 };

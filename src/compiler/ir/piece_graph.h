@@ -1,7 +1,8 @@
 // The graph once it is cut to fit SRAM. Each op is now a *piece*, which one command can run.
 //
 // A *group* is a run of neighbouring ops that is done in several *passes*, each pass taking one band of rows through
-// all of them, so that the tensors between them never exist whole.
+// all of them, so that the tensors between them never exist whole. Exchanges within the chiplet carry the rows that
+// two passes share from one to the next.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +28,9 @@ struct PieceGraph {
   // For each tensor: it lives in shared memory. Others live in DRAM, and pieces stage the parts that they need.
   std::vector<bool> resident;
 };
+
+// The most of a scratchpad that weights may take by staying for a group's later passes.
+inline int64_t most_kept_bytes(const Target& target) { return keep_limit_bytes(target) * 7 / 4; }
 
 std::string to_text(const PieceGraph& pieces);
 void verify(const PieceGraph& pieces);

@@ -1,9 +1,10 @@
 #include "compiler/split/cut.h"
 
 #include <algorithm>
-#include <limits>
+#include <utility>
 
-#include "compiler/ir/reduction.h"
+#include "compiler/split/cut_cost.h"
+#include "compiler/split/product_cuts.h"
 #include "compute_library/programs.h"
 #include "compute_library/tile_cost.h"
 #include "compute_library/tile_search.h"
@@ -15,26 +16,26 @@ namespace {
 
 constexpr double kWorthwhileGain = 0.98;
 
-struct Trial {
-  Cut cut;
-  double time_ns = std::numeric_limits<double>::infinity();
-  double excess = 1;  // above 1, a piece overfills some memory by this factor
-
-  double merit() const { return time_ns * std::max(excess, 1.0); }
-};
-
 class Cutter {
  public:
   Cutter(const Kernel& kernel, const CutLimits& limits, ComputeLibrary& library)
-      : kernel_(kernel), limits_(limits), library_(library), target_(library.target()) {
-    orders_.assign(2, axis_range(0, kernel.rank()));
-    std::reverse(orders_[1].begin(), orders_[1].begin() + kernel.parallel_axes);
-  }
+      : kernel_(kernel), limits_(limits), library_(library), target_(library.target()), cost_(kernel, limits, target_) {}
 
   Cut run() {
-    Trial current = trial(kernel_.extents);
-    const bool may_gain = limits_.weights_are_late || std::ranges::find(limits_.staged, true) != limits_.staged.end();
-    if (current.excess <= 1 && !may_gain) return current.cut;
+    const Trial whole = trial(kernel_.extents);
+    const bool may_gain = whole.excess > 1 || limits_.weights_are_late ||
+                          std::ranges::find(limits_.staged, true) != limits_.staged.end();
+    if (!ProductCuts::suits(kernel_)) return may_gain ? descend(whole).cut : whole.cut;
+    const ProductCuts products(kernel_, cost_, library_);
+    if (may_gain) return products.improve(descend(whole));
+    return products.is_cramped() ? products.improve(whole) : whole.cut;
+  }
+
+  double excess_of(const Shape& part) { return trial(part).excess; }
+
+ private:
+  // Cuts one axis at a time, until a piece fits and a finer one is no faster.
+  Trial descend(Trial current) {
     const TileCostModel model(target_, kernel_);
     while (true) {
       Trial best;
@@ -51,50 +52,20 @@ class Cutter {
         }
       }
       if (best.cut.part.empty() || (current.excess <= 1 && best.merit() >= current.merit() * kWorthwhileGain)) {
-        return current.cut;
+        return current;
       }
       current = std::move(best);
     }
   }
 
-  double excess_of(const Shape& part) { return trial(part).excess; }
-
- private:
   // Most sequences are far shorter than they may be. Cut along the keys, they fill a few pieces and skip the rest.
   bool waits_for_keys(int axis, const Shape& part, const TileCostModel& model) const {
     using namespace attention;
     return kernel_.paging && part[kSequences] > 1 && axis != kKeys && part[kKeys] > model.alignment(kKeys);
   }
 
-  // Consecutive pieces share an operand's copy for as long as the axes that it uses stand still.
-  double fetches(const Access& access, const Shape& part, const Shape& order) const {
-    double pieces = 1;
-    double fetches = 1;
-    for (int64_t axis : order) {
-      const int64_t count = ceil_div(kernel_.extents[axis], part[axis]);
-      pieces *= real(count);
-      if (count > 1 && access.uses(static_cast<int>(axis))) fetches = pieces;
-    }
-    return fetches;
-  }
-
-  double moved_bytes(const Access& access, const Shape& part) const {
-    const auto adjacent = std::ranges::find(access.dims, 1, &Dim::stride);
-    const int64_t run = (adjacent == access.dims.end() ? 1 : adjacent->span(part)) * size_bytes(access.format);
-    const bool is_whole = adjacent != access.dims.end() && adjacent->span(part) >= adjacent->size;
-    return real(is_whole ? access.patch_bytes(part)
-                         : burst_bytes(access.patch_bytes(part) / run, run, target_.dram.burst_bytes));
-  }
-
   Trial trial(const Shape& part) {
     const Kernel piece = restricted(kernel_, Box::whole(part));
-    double pieces = 1;
-    for (int axis = 0; axis < kernel_.rank(); ++axis) pieces *= real(ceil_div(kernel_.extents[axis], part[axis]));
-
-    int64_t shared_bytes = 0;
-    for (size_t at = 0; at < kernel_.operands(); ++at) {
-      if (limits_.staged[at]) shared_bytes += 2 * kernel_.operand(at).patch_bytes(part);
-    }
     double piece_ns = 0;
     double excess = 0;
     if (!kernel_.runs_on_engines()) {
@@ -110,39 +81,18 @@ class Cutter {
         const int64_t words = part[attention::kSequences] * (keys / piece.paging->granule_rows(keys) + 1);
         excess = real(8 * words * int64_t{sizeof(int64_t)}) / real(target_.control_bytes());
       }
-      if (!std::equal(part.begin() + kernel_.parallel_axes, part.end(),
-                      kernel_.extents.begin() + kernel_.parallel_axes)) {
-        const int64_t partial =
-            element_count(partial_shape(piece, piece.parallel_extents())) * size_bytes(piece.accumulator);
-        shared_bytes += partial;
-        piece_ns += real(partial) / real(spread.engines) / port_bytes_per_ns(target_, spread.engines);
-      }
+      piece_ns += real(cost_.partial_bytes(part)) / real(spread.engines) / port_bytes_per_ns(target_, spread.engines);
     }
-    Trial best{.excess = std::max(excess, real(shared_bytes) / real(std::max<int64_t>(limits_.staging_bytes, 1)))};
-    for (const Shape& order : orders_) {
-      double dram_ns = 0;
-      double exposed_ns = 0;
-      for (size_t at = 0; at < kernel_.operands(); ++at) {
-        const Access& access = kernel_.operand(at);
-        if (!limits_.staged[at] && !access.preloaded) continue;
-        const double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
-        dram_ns += once_ns * fetches(access, part, order);
-        if (limits_.staged[at] || limits_.weights_are_late) exposed_ns += once_ns;
-      }
-      const double time_ns = std::max(pieces * piece_ns + exposed_ns, dram_ns + (exposed_ns > 0 ? piece_ns : 0)) +
-                             traffic_price_ns(dram_ns + pieces * startup_ns(target_, CommandKind::TaskDma));
-      if (time_ns >= best.time_ns) continue;
-      best.time_ns = time_ns;
-      best.cut = {part, order};
-    }
-    return best;
+    Trial trial = cost_.with_transfers(part, cost_.pieces(part) * piece_ns);
+    trial.excess = std::max(trial.excess, excess);
+    return trial;
   }
 
   const Kernel& kernel_;
   const CutLimits& limits_;
   ComputeLibrary& library_;
   const Target& target_;
-  std::vector<Shape> orders_;
+  CutCost cost_;
 };
 
 }  // namespace

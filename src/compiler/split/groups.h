@@ -2,8 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <optional>
+#include <utility>
 #include <vector>
 
 #include "compiler/ir/decisions.h"
@@ -16,6 +15,7 @@ struct Group {
   std::vector<size_t> ops;
   Shape band;                 // the part of the last op's axes that one pass does, if there are several ops
   int64_t staging_bytes = 0;  // the shared memory that is left for its pieces
+  std::vector<bool> keeps_weights;  // for each op, if there are several
 };
 
 struct GroupingLimits {
@@ -33,21 +33,5 @@ struct ChipletOps {
 // Sets `resident` for the chiplet's tensors, but not for those inside a group.
 std::vector<Group> choose_groups(const OpGraph& graph, const ChipletOps& chiplet, const GroupingLimits& limits,
                                  ComputeLibrary& library, Chooser& chooser, std::vector<bool>& resident);
-
-// Follows one pass backwards through a group, from its last op.
-class PassTracer {
- public:
-  explicit PassTracer(const OpGraph& graph) : graph_(graph) {}
-
-  // The part of the last op inside `box`, or of an earlier op that the pass needs, if it needs any.
-  Op trace(const Op& op, const Box& box);
-  std::optional<Op> trace(const Op& op);
-  // The box of each tensor that the ops traced so far read.
-  const std::map<TensorId, Box>& needs() const { return needs_; }
-
- private:
-  const OpGraph& graph_;
-  std::map<TensorId, Box> needs_;
-};
 
 }  // namespace tilecast

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <map>
+#include <optional>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "compiler/ir/reduction.h"
 #include "compiler/split/cut.h"
+#include "compiler/split/pass_tracer.h"
 #include "graph/value.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -107,7 +111,7 @@ class Splitter {
     return result_.graph.add({format, shape, result_.graph[beside].chiplet});
   }
 
-  // Halos are computed more than once, but only the op's own MACs are useful.
+  // Halos between strips are computed more than once, but only the op's own MACs are useful.
   void share_macs(int64_t macs, size_t first) {
     const std::span<Op> pieces = std::span(result_.graph.ops).subspan(first);
     int64_t done = 0;
@@ -199,22 +203,37 @@ class Splitter {
     }
   }
 
-  // The group's ops, restricted to one pass, with a small tensor of its own for each tensor inside the group.
-  std::vector<std::optional<Op>> pass_of(const Group& group, const Box& band) {
-    PassTracer tracer(source_);
-    std::vector<std::optional<Op>> parts(group.ops.size());
+  // A group's ops restricted to one pass, with a small tensor of its own for each tensor inside the group.
+  struct Pass {
+    PassTracer tracer;
+    std::vector<std::optional<Op>> parts;
+    std::map<TensorId, TensorId> bands;
+
+    Box in_band(TensorId whole, const Box& box) const { return relative_to(box, tracer.needs().at(whole).begin); }
+    std::optional<Box> halo_of(TensorId whole) const {
+      const PassTracer::Band* band = tracer.band_of(whole);
+      return band == nullptr ? std::nullopt : band->halo;
+    }
+  };
+
+  Pass pass_of(const Group& group, const Box& band, const Pass* previous) {
+    Pass pass{{source_, previous == nullptr ? nullptr : &previous->tracer}};
+    auto& [tracer, parts, bands] = pass;
+    parts.resize(group.ops.size());
     parts.back() = tracer.trace(source_.ops[group.ops.back()], band);
     for (size_t at = parts.size() - 1; at-- > 0;) parts[at] = tracer.trace(source_.ops[group.ops[at]]);
 
-    std::map<TensorId, TensorId> bands;
     for (size_t at = 0; at + 1 < parts.size(); ++at) {
       const TensorId whole = source_.ops[group.ops[at]].outputs[0];
       const auto need = tracer.needs().find(whole);
       if (need == tracer.needs().end() || bands.contains(whole)) continue;
       bands[whole] = new_resident(whole, source_[whole].format, need->second.extents);
     }
-    for (std::optional<Op>& part : parts) {
-      for (size_t at = 0; part && at < part->operands(); ++at) {
+    for (size_t index = 0; index < parts.size(); ++index) {
+      std::optional<Op>& part = parts[index];
+      if (!part) continue;
+      part->kernel()->keeps_weights = group.keeps_weights[index];
+      for (size_t at = 0; at < part->operands(); ++at) {
         const TensorId whole = part->operand(at);
         if (!bands.contains(whole)) continue;
         Access& access = part->kernel()->operand(at);
@@ -222,21 +241,54 @@ class Splitter {
         part->operand(at) = bands[whole];
       }
     }
-    return parts;
+    return pass;
+  }
+
+  // Where an op's halos wait between passes, if it has any.
+  std::optional<TensorId> halo_store(const Op& op, const std::deque<Pass>& passes) {
+    const TensorId whole = op.outputs[0];
+    std::optional<Box> largest;
+    for (const Pass& pass : passes) {
+      const std::optional<Box> halo = pass.halo_of(whole);
+      if (halo) largest = hull(largest.value_or(Box::whole(halo->extents)), Box::whole(halo->extents));
+    }
+    return largest ? std::optional(new_resident(whole, source_[whole].format, largest->extents)) : std::nullopt;
+  }
+
+  // Completes the pass's band with the halo that it was left, and then leaves the next pass its own.
+  void add_halo_copies(const Op& op, TensorId store, const std::deque<Pass>& passes, const Piece& piece) {
+    const TensorId whole = op.outputs[0];
+    const Pass& pass = passes[piece.pass];
+    const auto copy = [&](TensorId from, const Box& source, TensorId to, const Shape& destination) {
+      add({Exchange{{{source, destination}}}, {from}, {to}, op.layer}, piece);
+    };
+    if (const std::optional<Box> halo = pass.halo_of(whole)) {
+      copy(store, Box::whole(halo->extents), pass.bands.at(whole), pass.in_band(whole, *halo).begin);
+    }
+    if (piece.pass + 1 == piece.passes) return;
+    if (const std::optional<Box> halo = passes[piece.pass + 1].halo_of(whole)) {
+      copy(pass.bands.at(whole), pass.in_band(whole, *halo), store, Shape(halo->begin.size(), 0));
+    }
   }
 
   void add_passes(const Group& group, Piece piece) {
-    std::vector<std::vector<std::optional<Op>>> passes;
+    std::deque<Pass> passes;
     for (const Box& band : cover(source_.ops[group.ops.back()].kernel()->extents, group.band)) {
-      passes.push_back(pass_of(group, band));
+      passes.push_back(pass_of(group, band, passes.empty() ? nullptr : &passes.back()));
     }
     piece.passes = static_cast<int32_t>(passes.size());
     for (size_t at = 0; at < group.ops.size(); ++at) {
+      const Op& op = source_.ops[group.ops[at]];
+      const bool is_last_writer = std::ranges::none_of(
+          std::span(group.ops).subspan(at + 1), [&](size_t later) { return source_.ops[later].outputs == op.outputs; });
+      const std::optional<TensorId> store = is_last_writer ? halo_store(op, passes) : std::nullopt;
       const size_t first = result_.pieces.size();
       for (piece.pass = 0; piece.pass < piece.passes; ++piece.pass) {
-        if (const std::optional<Op>& part = passes[piece.pass][at]) add_pieces(*part, piece, group.staging_bytes);
+        const std::optional<Op>& part = passes[piece.pass].parts[at];
+        if (part) add_pieces(*part, piece, group.staging_bytes);
+        if (store) add_halo_copies(op, *store, passes, piece);
       }
-      share_macs(source_.ops[group.ops[at]].macs, first);
+      share_macs(op.macs, first);
     }
   }
 
