@@ -105,7 +105,9 @@ class _Builder:
         x = self.op("Add", x, self.attention(normed, width, normed, width))
         x = self.op("Add", x, self.attention(self.layer_norm(x, width), width, "text", self.config.text_width))
         both = self.linear(self.layer_norm(x, width), width, 8 * width)
-        value, gate = (self.op("Slice", both, *(self.constant([n]) for n in (at, at + 4 * width, 2))) for at in (0, 4 * width))
+        value, gate = (
+            self.op("Slice", both, *(self.constant([n]) for n in (at, at + 4 * width, 2))) for at in (0, 4 * width)
+        )
         x = self.op("Add", x, self.linear(self.op("Mul", value, self.op("Gelu", gate)), 4 * width, width))
         x = self.op("Transpose", self.reshape(x, size, size, width), perm=[0, 3, 1, 2])
         return self.op("Add", image, self.conv(x, width, width, taps=1))
@@ -146,5 +148,7 @@ def write_unet(config: Config, folder: Path) -> Path:
     for halvings, count in builder.noise.items():
         noise = np.random.default_rng(halvings).random(count, np.float32)
         ((noise - 0.5) * 2.0 ** (1 - halvings)).tofile(folder / f"noise{halvings}")
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), folder / "unet.onnx")
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), folder / "unet.onnx"
+    )
     return folder / "unet.onnx"

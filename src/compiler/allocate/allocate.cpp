@@ -56,7 +56,8 @@ Allocation allocate(const CommandList& list, const Target& target) {
     std::vector<Lifetime> lifetimes;
     for (size_t index : buffers) {
       const Buffer& buffer = list.buffers[index];
-      lifetimes.push_back({buffer.first_tick, buffer.last_tick, aligned(buffer.size_bytes)});
+      lifetimes.push_back(
+          {buffer.first_tick, buffer.last_tick, aligned(buffer.size_bytes), buffer.early_ticks, buffer.late_ticks});
     }
     const int64_t base = space == Space::Scratchpad ? list.workspace_bytes[chiplet] : 0;
     const int64_t capacity = capacity_bytes(target, space) - base;

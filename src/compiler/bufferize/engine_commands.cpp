@@ -43,14 +43,21 @@ void EngineCommands::forget_stale_copies(const Piece& piece) {
   }
 }
 
-std::pair<BufferId, bool> EngineCommands::copy_of(Key key, Space space, int64_t bytes, const Piece& piece) {
+std::pair<BufferId, bool> EngineCommands::copy_of(Key key, int64_t owner, Space space, int64_t bytes,
+                                                  const Piece& piece) {
   key.push_back(static_cast<int64_t>(space));
   auto [entry, is_new] = copies_.try_emplace(std::move(key));
   Copy& copy = entry->second;
-  if (is_new) copy.buffer = builder_.new_buffer(space, chiplet_, bytes, Buffer::Role::Fetched);
-  const double limit = limits_.eagerness * static_cast<double>(keep_limit_bytes(builder_.target()));
-  if (!copy.is_kept && space == Space::Scratchpad && piece.pass + 1 < piece.passes &&
-      static_cast<double>(kept_bytes_ + bytes) <= limit) {
+  if (is_new) copy = {builder_.new_buffer(space, chiplet_, bytes, Buffer::Role::Fetched), false, owner};
+  copy.pass = piece.pass;
+  if (copy.is_kept || !keeps_weights_ || space != Space::Scratchpad) return {copy.buffer, is_new};
+  for (auto& [other_key, other] : copies_) {
+    if (!other.is_kept || other.owner != owner || other.pass == piece.pass) continue;
+    other.is_kept = false;
+    kept_bytes_ -= builder_.list()[other.buffer].size_bytes;
+  }
+  const double limit = limits_.eagerness * static_cast<double>(most_kept_bytes(builder_.target()));
+  if (piece.pass + 1 < piece.passes && static_cast<double>(kept_bytes_ + bytes) <= limit) {
     copy.is_kept = true;
     kept_bytes_ += bytes;
   }
@@ -68,7 +75,8 @@ End EngineCommands::preload_program(int32_t program, const Piece& piece, Task& f
   const BufferId source = builder_.list().program_buffers[program];
   const int64_t bytes = builder_.list()[source].size_bytes;
   const int64_t engines = piece.tiling->spread.engines;
-  const auto [buffer, is_new] = copy_of({-1, program, engines}, Space::Scratchpad, bytes, piece);
+  const auto [buffer, is_new] =
+      copy_of({-1, program, engines}, -1 - fetch.command.layer, Space::Scratchpad, bytes, piece);
   if (is_new) {
     std::vector<int32_t>& receivers = builder_.add_segment(fetch, {source}, {buffer}, {}, bytes).engines;
     receivers.resize(engines);
@@ -91,7 +99,8 @@ BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, 
     slices.try_emplace(slice_key, std::move(slice), std::vector<int32_t>{})
         .first->second.second.push_back(static_cast<int32_t>(engine));
   }
-  const auto [buffer, is_new] = copy_of(std::move(key), Space::Scratchpad, access.patch_bytes(share), piece);
+  const auto [buffer, is_new] =
+      copy_of(std::move(key), static_cast<int64_t>(tensor), Space::Scratchpad, access.patch_bytes(share), piece);
   if (!is_new) return buffer;
   for (auto& entry : slices) {
     auto& [slice, engines] = entry.second;
@@ -107,7 +116,8 @@ Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& pi
   const End home = builder_.end_of(tensor, access);
   if (builder_.list()[home.buffer].space == Space::Shared) return {home.buffer, false, home.box};
   const Shape sizes = sizes_of(access);
-  const auto [buffer, is_new] = copy_of(key_of(tensor, access), Space::Shared, stored_bytes(access), piece);
+  const auto [buffer, is_new] =
+      copy_of(key_of(tensor, access), static_cast<int64_t>(tensor), Space::Shared, stored_bytes(access), piece);
   if (is_new) {
     builder_.add_segment(fetch, home, ListBuilder::dense_end(buffer, sizes, access.format), sizes,
                          size_bytes(access.format));
@@ -288,6 +298,7 @@ void EngineCommands::expect(const Op& op, const Piece& piece) {
 
 void EngineCommands::add(const Op& op, const Piece& piece) {
   forget_stale_copies(piece);
+  keeps_weights_ = op.kernel()->keeps_weights;
   if (op.kernel()->routing) {
     add_routed_piece(op, piece);
   } else if (op.kernel()->runs_on_engines()) {

@@ -31,6 +31,8 @@ class EngineCommands {
   struct Copy {
     BufferId buffer{};
     bool is_kept = false;
+    int64_t owner = 0;  // the same for copies that replace each other when a pass divides its work anew
+    int32_t pass = 0;   // the last that used it
   };
 
   // Where the pieces for a routed kernel's groups all write. The last of them sends it on.
@@ -42,7 +44,7 @@ class EngineCommands {
 
   void forget_stale_copies(const Piece& piece);
   // Returns the copy's buffer, and whether it still has to be filled.
-  std::pair<BufferId, bool> copy_of(Key key, Space space, int64_t bytes, const Piece& piece);
+  std::pair<BufferId, bool> copy_of(Key key, int64_t owner, Space space, int64_t bytes, const Piece& piece);
   int32_t program_of(const Tiling& tiling);
   End preload_program(int32_t program, const Piece& piece, Task& fetch);
   BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
@@ -62,6 +64,7 @@ class EngineCommands {
   BufferingLimits limits_;
   std::map<Key, Copy> copies_;
   int32_t group_ = -1;
+  bool keeps_weights_ = false;  // of the present piece
   int64_t kept_bytes_ = 0;
   std::map<const Tiling*, int32_t> programs_;
   ResidentPrograms resident_;

@@ -19,12 +19,16 @@ constexpr double kWorthwhileGain = 0.98;
 class Cutter {
  public:
   Cutter(const Kernel& kernel, const CutLimits& limits, ComputeLibrary& library)
-      : kernel_(kernel), limits_(limits), library_(library), target_(library.target()), cost_(kernel, limits, target_) {}
+      : kernel_(kernel),
+        limits_(limits),
+        library_(library),
+        target_(library.target()),
+        cost_(kernel, limits, target_) {}
 
   Cut run() {
     const Trial whole = trial(kernel_.extents);
-    const bool may_gain = whole.excess > 1 || limits_.weights_are_late ||
-                          std::ranges::find(limits_.staged, true) != limits_.staged.end();
+    const bool may_gain =
+        whole.excess > 1 || limits_.weights_are_late || std::ranges::find(limits_.staged, true) != limits_.staged.end();
     if (!ProductCuts::suits(kernel_)) return may_gain ? descend(whole).cut : whole.cut;
     const ProductCuts products(kernel_, cost_, library_);
     if (may_gain) return products.improve(descend(whole));

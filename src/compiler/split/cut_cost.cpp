@@ -99,7 +99,8 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
 Trial CutCost::with_transfers(const Shape& part, double engines_ns) const {
   const double forwards_ns = time_ns(part, orders_[0], engines_ns);
   const double backwards_ns = time_ns(part, orders_[1], engines_ns);
-  return {{part, orders_[backwards_ns < forwards_ns ? 1 : 0]}, std::min(forwards_ns, backwards_ns), shared_excess(part)};
+  return {
+      {part, orders_[backwards_ns < forwards_ns ? 1 : 0]}, std::min(forwards_ns, backwards_ns), shared_excess(part)};
 }
 
 }  // namespace tilecast

@@ -12,7 +12,7 @@ namespace tilecast {
 struct Trial {
   Cut cut;
   double time_ns = std::numeric_limits<double>::infinity();  // with the price of its traffic
-  double excess = 1;  // above 1, a piece overfills some memory by this factor
+  double excess = 1;                                         // above 1, a piece overfills some memory by this factor
 
   double merit() const { return time_ns * std::max(excess, 1.0); }
 };

@@ -117,7 +117,8 @@ const GroupOptions::Weights& GroupOptions::weights_at(size_t position) {
   kernel.keeps_weights = true;
   const Spread& spread = library_.spread(kernel);
   known = Weights{spread.time_ns, spread.preloaded_bytes};
-  for (const Access& input : kernel.inputs) known->dram_bytes += input.preloaded ? input.patch_bytes(kernel.extents) : 0;
+  for (const Access& input : kernel.inputs)
+    known->dram_bytes += input.preloaded ? input.patch_bytes(kernel.extents) : 0;
   return *known;
 }
 

@@ -219,7 +219,8 @@ class GroupPlanner {
     std::optional<Span> found;
     options_.offer(last, band, [&](const GroupOption& option) {
       const bool fits = group_ns(option, residency) < kNever;
-      if (fits && std::cmp_equal(last - option.first + 1, ops[0])) found = {option.first, last, band, option.band_bytes};
+      if (fits && std::cmp_equal(last - option.first + 1, ops[0]))
+        found = {option.first, last, band, option.band_bytes};
       return fits;
     });
     if (found) return *found;

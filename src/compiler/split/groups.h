@@ -13,8 +13,8 @@ namespace tilecast {
 
 struct Group {
   std::vector<size_t> ops;
-  Shape band;                 // the part of the last op's axes that one pass does, if there are several ops
-  int64_t staging_bytes = 0;  // the shared memory that is left for its pieces
+  Shape band;                       // the part of the last op's axes that one pass does, if there are several ops
+  int64_t staging_bytes = 0;        // the shared memory that is left for its pieces
   std::vector<bool> keeps_weights;  // for each op, if there are several
 };
 

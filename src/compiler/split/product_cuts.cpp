@@ -104,8 +104,9 @@ double ProductCuts::quick_piece_ns(const Shape& part, int64_t weights_limit_byte
     const double of_columns = real(share.columns) / real(whole.columns) * of_batch;
     if (weight_bytes * of_columns > real(weights_limit_bytes)) continue;
     const double of_rows = real(share.rows) / real(whole.rows);
-    const double port_ns = ((first_bytes * of_batch + result_bytes * of_columns) * of_rows + second_bytes * of_columns) /
-                           port_bytes_per_ns(target_, engines);
+    const double port_ns =
+        ((first_bytes * of_batch + result_bytes * of_columns) * of_rows + second_bytes * of_columns) /
+        port_bytes_per_ns(target_, engines);
     share.columns = std::min(round_up(share.columns, alignment), whole.columns);
     const double core_ns = mac_ns(target_, share, mac_format(kernel_.inputs[0].format, kernel_.inputs[1].format));
     best_ns = std::min(best_ns, std::max(core_ns, port_ns) + std::min(core_ns, port_ns) / 8);
