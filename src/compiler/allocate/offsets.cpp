@@ -120,13 +120,13 @@ int64_t lowest_offset(const Lifetime& life, std::span<const std::pair<int64_t, L
   return offset;
 }
 
-// No lifetime is stretched by more than `reach_ticks`. Returns whether all fit.
-bool place_largest_first(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t capacity_bytes,
-                         int64_t reach_ticks, std::vector<int64_t>& offsets) {
+// Each takes the lowest offset. No lifetime is stretched by more than `reach_ticks`. Returns whether all fit.
+bool pack(std::span<const Lifetime> lifetimes, std::span<const size_t> order, int64_t ticks, int64_t capacity_bytes,
+          int64_t reach_ticks, std::vector<int64_t>& offsets) {
   std::vector<std::vector<size_t>> alive(ticks);
   std::vector<std::vector<size_t>> born(ticks);
   bool fits = true;
-  for (size_t index : sorted_by(lifetimes, [](const Lifetime& life) { return -life.size_bytes; })) {
+  for (size_t index : order) {
     const Lifetime life = shortened(lifetimes[index], reach_ticks);
     std::vector<std::pair<int64_t, Lifetime>> others;
     for (int64_t tick = life.first_tick; tick <= life.last_tick; ++tick) {
@@ -144,6 +144,20 @@ bool place_largest_first(std::span<const Lifetime> lifetimes, int64_t ticks, int
     fits &= offsets[index] + life.size_bytes <= capacity_bytes;
   }
   return fits;
+}
+
+// The largest go first, by their size or else with their length. Only if neither fits do all give up their stretch.
+void pack_tightly(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t capacity_bytes, int64_t reach_ticks,
+                  std::vector<int64_t>& offsets) {
+  const std::vector<size_t> by_size = sorted_by(lifetimes, [](const Lifetime& life) { return -life.size_bytes; });
+  const std::vector<size_t> by_area = sorted_by(lifetimes, [](const Lifetime& whole) {
+    const Lifetime life = shortened(whole, 0);
+    return -static_cast<double>(life.size_bytes) * static_cast<double>(life.last_tick - life.first_tick + 1);
+  });
+  for (int64_t reach = reach_ticks; reach >= 0; reach = reach > 1 ? 1 : reach - 1) {
+    if (pack(lifetimes, by_size, ticks, capacity_bytes, reach, offsets)) return;
+    if (pack(lifetimes, by_area, ticks, capacity_bytes, reach, offsets)) return;
+  }
 }
 
 }  // namespace
@@ -166,9 +180,7 @@ Offsets assign_offsets(std::span<const Lifetime> lifetimes, int64_t capacity_byt
   if (result.least_bytes > capacity_bytes) return result;
 
   if (!place_in_time_order(lifetimes, capacity_bytes, patience_ticks, result.offsets)) {
-    while (!place_largest_first(lifetimes, ticks, capacity_bytes, reach_ticks, result.offsets) && reach_ticks > 0) {
-      reach_ticks = reach_ticks > 1 ? 1 : 0;
-    }
+    pack_tightly(lifetimes, ticks, capacity_bytes, reach_ticks, result.offsets);
   }
   for (size_t index = 0; index < lifetimes.size(); ++index) {
     result.used_bytes = std::max(result.used_bytes, result.offsets[index] + lifetimes[index].size_bytes);

@@ -50,14 +50,19 @@ std::pair<BufferId, bool> EngineCommands::copy_of(Key key, int64_t owner, Space 
   Copy& copy = entry->second;
   if (is_new) copy = {builder_.new_buffer(space, chiplet_, bytes, Buffer::Role::Fetched), false, owner};
   copy.pass = piece.pass;
-  if (copy.is_kept || !keeps_weights_ || space != Space::Scratchpad) return {copy.buffer, is_new};
-  for (auto& [other_key, other] : copies_) {
-    if (!other.is_kept || other.owner != owner || other.pass == piece.pass) continue;
-    other.is_kept = false;
-    kept_bytes_ -= builder_.list()[other.buffer].size_bytes;
-  }
+  if (copy.is_kept || space != Space::Scratchpad) return {copy.buffer, is_new};
+  const auto release = [&](const auto& should) {
+    for (auto& [other_key, other] : copies_) {
+      if (!other.is_kept || !should(other)) continue;
+      other.is_kept = false;
+      kept_bytes_ -= builder_.list()[other.buffer].size_bytes;
+    }
+  };
+  release([&](const Copy& other) { return other.owner == owner && other.pass < piece.pass; });
+  // Split keeps room for what is not kept, but judges it by whole ops.
+  release([&](const Copy&) { return kept_bytes_ + bytes > most_kept_bytes(builder_.target()); });
   const double limit = limits_.eagerness * static_cast<double>(most_kept_bytes(builder_.target()));
-  if (piece.pass + 1 < piece.passes && static_cast<double>(kept_bytes_ + bytes) <= limit) {
+  if (keeps_weights_ && piece.pass + 1 < piece.passes && static_cast<double>(kept_bytes_ + bytes) <= limit) {
     copy.is_kept = true;
     kept_bytes_ += bytes;
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "isa/memories.h"
+
 namespace tilecast {
 namespace {
 
@@ -11,9 +13,9 @@ constexpr int64_t kWeightsReachTicks = 256;
 // Arriving one piece early matters most, and may take nearly all of a memory.
 constexpr double kNextPieceShare = 0.95;
 // The rest of a scratchpad is left to the allocator, which fills it with earlier fetches where they fit.
-#define kFarAheadShare (getenv("FAR") ? atof(getenv("FAR")) : 0.6)
+constexpr double kFarAheadShare = 0.6;
 
-void stretch(const std::vector<Buffer*>& pool, int64_t budget_bytes, int64_t reach_ticks) {
+void stretch(const std::vector<Buffer*>& pool, int64_t budget_bytes, int64_t weights_reach_ticks) {
   int64_t end = 0;
   for (const Buffer* buffer : pool) end = std::max(end, buffer->last_tick + 2);
   std::vector<int64_t> used(end + 1);
@@ -29,7 +31,8 @@ void stretch(const std::vector<Buffer*>& pool, int64_t budget_bytes, int64_t rea
       if (fits) used[tick] += buffer->size_bytes;
       return fits;
     };
-    if (buffer->role == Buffer::Role::Outgoing && claim(buffer->last_tick + 1)) {
+    const int64_t reach_ticks = buffer->space == Space::Scratchpad ? weights_reach_ticks : 1;
+    if (buffer->role == Buffer::Role::Outgoing && buffer->late_ticks == 0 && claim(buffer->last_tick + 1)) {
       ++buffer->last_tick;
       ++buffer->late_ticks;
     }
@@ -47,18 +50,16 @@ void prefetch(CommandList& list, const Target& target, double eagerness) {
   std::map<std::pair<Space, int32_t>, std::vector<Buffer*>> pools;
   for (Buffer& buffer : list.buffers) {
     if (buffer.space == Space::Shared || buffer.space == Space::Scratchpad) {
-      pools[{buffer.space, buffer.chiplet}].push_back(&buffer);
+      pools[{memory_of(target, buffer.space), buffer.chiplet}].push_back(&buffer);
     }
   }
   for (const auto& [key, pool] : pools) {
-    const bool is_shared = key.first == Space::Shared;
-    const int64_t capacity =
-        is_shared ? target.shared_bytes() : target.scratchpad_bytes() - list.workspace_bytes[key.second];
-    const auto budget_bytes = [&](double share) {
-      return static_cast<int64_t>(eagerness * share * static_cast<double>(capacity));
-    };
-    stretch(pool, budget_bytes(kNextPieceShare), 1);
-    if (!is_shared) stretch(pool, budget_bytes(kFarAheadShare), kWeightsReachTicks);
+    const auto [memory, chiplet] = key;
+    const bool has_weights = memory == memory_of(target, Space::Scratchpad);
+    const double capacity = real((memory == Space::Shared ? target.shared_bytes() : target.scratchpad_bytes()) -
+                                 (has_weights ? list.workspace_bytes[chiplet] : 0));
+    stretch(pool, static_cast<int64_t>(kNextPieceShare * capacity), 1);
+    if (has_weights) stretch(pool, static_cast<int64_t>(eagerness * kFarAheadShare * capacity), kWeightsReachTicks);
   }
 }
 

@@ -27,6 +27,7 @@ struct Buffer {
     Weights,   // this and the next two are in DRAM before any call, and all entries share them
     Program,
     State,
+    Pinned,
   };
 
   Space space = Space::Dram;
@@ -103,6 +104,7 @@ struct CommandList {
   std::vector<std::string> collectives;
   std::vector<BoundPort> inputs;
   std::vector<BoundPort> outputs;
+  std::vector<Task> ahead;
 
   const Buffer& operator[](BufferId id) const { return buffers[index_of(id)]; }
   Buffer& operator[](BufferId id) { return buffers[index_of(id)]; }

@@ -20,6 +20,7 @@ struct Piece {
   int32_t pass = 0;
   int32_t passes = 1;
   std::shared_ptr<const Tiling> tiling;  // from tiling on, for what runs on the engines
+  bool joins_next = false;
 };
 
 struct PieceGraph {

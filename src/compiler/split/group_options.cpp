@@ -14,6 +14,7 @@ namespace {
 
 constexpr auto kPassCounts = std::to_array<int64_t>({2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512});
 constexpr double kMostRecomputation = 3;
+constexpr int64_t kTypicalProgramBytes = 1536;
 // Thinner strips of an image are mostly halo.
 constexpr int64_t kLeastStripRows = 8;
 // Of a convolution's or a pool's axes.
@@ -127,21 +128,28 @@ std::vector<bool> GroupOptions::kept_weights(size_t first, size_t last) {
   const Target& target = library_.target();
   std::vector<size_t> positions(last - first + 1);
   std::iota(positions.begin(), positions.end(), first);
-  int64_t largest_bytes = 0;
-  for (const size_t position : positions) largest_bytes = std::max(largest_bytes, weights_at(position).held_bytes);
   std::ranges::stable_sort(positions, {}, [&](size_t position) {
     return real(weights_at(position).held_bytes) / real(weights_at(position).dram_bytes + 1);
   });
-  // The others pass through two at a time.
-  int64_t room_bytes = std::max(keep_limit_bytes(target), most_kept_bytes(target) - 2 * largest_bytes);
   std::vector<bool> kept(positions.size());
-  for (const size_t position : positions) {
-    const int64_t bytes = weights_at(position).held_bytes;
-    if (bytes > std::min(room_bytes, piece_limit_bytes(target, *op_at(position).kernel()))) continue;
-    kept[position - first] = true;
-    room_bytes -= bytes;
+  // Returns the largest piece of those that are left.
+  const auto fill = [&](int64_t room_bytes) {
+    int64_t passing_bytes = 0;
+    for (const size_t position : positions) {
+      const int64_t bytes = weights_at(position).held_bytes;
+      const int64_t limit_bytes = piece_limit_bytes(target, *op_at(position).kernel());
+      const bool is_kept = bytes <= limit_bytes && bytes + kTypicalProgramBytes <= room_bytes;
+      kept[position - first] = is_kept;
+      if (is_kept) room_bytes -= bytes + kTypicalProgramBytes;
+      if (!is_kept) passing_bytes = std::max(passing_bytes, std::min(bytes, limit_bytes) + kTypicalProgramBytes);
+    }
+    return passing_bytes;
+  };
+  // The others pass through two at a time.
+  for (int64_t reserved_bytes = 0, passing_bytes = 0;; reserved_bytes = passing_bytes) {
+    passing_bytes = fill(most_kept_bytes(target) - 2 * reserved_bytes);
+    if (passing_bytes <= reserved_bytes) return kept;
   }
-  return kept;
 }
 
 double GroupOptions::refetched_bytes(size_t first, size_t last) {

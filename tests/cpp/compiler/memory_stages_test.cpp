@@ -87,13 +87,13 @@ TEST(Split, PiecesWriteEachElementOnceAndFit) {
   for (const auto& [tensor, left] : unwritten) EXPECT_TRUE(left.empty());
 }
 
-TEST(Split, PassesRepeatHalosButCountEachMacOnce) {
+TEST(Split, PassesKeepHalosAndSoRepeatNoMac) {
   Stages stages(128, 16);
   const PieceGraph pieces = stages.pieces();
   EXPECT_GT(std::ranges::max(pieces.pieces, {}, &Piece::passes).passes, 1);
   int64_t done = 0;
   for (const Op& op : pieces.graph.ops) done += op.kernel() != nullptr ? op.kernel()->macs() : 0;
-  EXPECT_GT(done, macs_of(stages.graph));
+  EXPECT_EQ(done, macs_of(stages.graph));
   EXPECT_EQ(macs_of(pieces.graph), macs_of(stages.graph));
 }
 
@@ -153,6 +153,15 @@ TEST(Allocate, BuffersAliveTogetherNeverOverlap) {
 TEST(Allocate, PrefersTheRangeThatHasBeenFreeLongest) {
   const std::vector<Lifetime> lives = {{0, 0, 64}, {1, 1, 64}, {2, 2, 64}};
   EXPECT_EQ(assign_offsets(lives, 128, 3).offsets, (std::vector<int64_t>{0, 64, 0}));
+}
+
+TEST(Allocate, GivesUpOnlyTheHeadStartsThatDoNotFit) {
+  // Three fetches that would all start at once, in room for two.
+  const std::vector<Lifetime> lives = {{0, 0, 64}, {0, 1, 64, 1}, {0, 2, 64, 2}};
+  const Offsets placed = assign_offsets(lives, 128, 3);
+  EXPECT_EQ(placed.used_bytes, 128);
+  EXPECT_NE(placed.offsets[0], placed.offsets[1]);
+  EXPECT_NE(placed.offsets[1], placed.offsets[2]);
 }
 
 TEST(Allocate, NamesTheMemoryThatOverflows) {
