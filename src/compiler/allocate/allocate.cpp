@@ -57,7 +57,8 @@ Allocation allocate(const CommandList& list, const Target& target) {
     std::vector<Lifetime> lifetimes;
     for (size_t index : buffers) {
       const Buffer& buffer = list.buffers[index];
-      lifetimes.push_back({buffer.first_tick, buffer.last_tick, aligned(buffer.size_bytes)});
+      lifetimes.push_back(
+          {buffer.first_tick, buffer.last_tick, aligned(buffer.size_bytes), buffer.early_ticks, buffer.late_ticks});
     }
     const bool is_worked_in = space == memory_of(target, Space::Scratchpad);
     const int64_t base = is_worked_in ? list.workspace_bytes[chiplet] : 0;
