@@ -1,6 +1,8 @@
 """Agreement with real cards, and the command that fits a target."""
 
 import json
+import re
+import shutil
 from pathlib import Path
 from statistics import fmean
 
@@ -8,32 +10,63 @@ import pytest
 
 import tilecast
 from command_line import run_tilecast
+from language_models import FAMILIES, write_config
 from tilecast._fit import measurements, page, search
+from tilecast._fit.workloads import Compiled, Trial, deep_layers
+
+REBEL100 = tilecast.target("rebel100")
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "measurements-format-1.json"
+
+
+def published(chip):
+    return measurements.read_measurements(measurements.published_for(chip))
 
 
 @pytest.fixture(scope="module")
 def results():
-    return search.compare(measurements.read_measurements(measurements.PUBLISHED), tilecast.target("atom"))
+    return search.compare(published("atom"), tilecast.target("atom"))
 
 
 def test_atom_agrees_with_real_cards(results):
-    errors = {each.measurement.name: abs(each.error) for each in results}
-    of_models = [abs(each.error) for each in results if each.measurement.is_whole_model]
-    assert (len(errors), len(of_models)) == (20, 5)
-    assert fmean(errors.values()) <= 0.10, errors
-    assert fmean(of_models) <= 0.15, errors
-    assert max(errors.values()) <= 0.30, errors
+    errors = {each.measurement.name: round(each.error, 3) for each in results}
+    times = [each for each in results if not each.measurement.is_power]
+    median, p90 = page.median_and_p90(times)
+    assert len(times) >= 32
+    assert median <= 0.08, errors
+    assert p90 <= 0.20, errors
+    assert fmean(abs(each.error) for each in times[:20]) <= 0.05, errors
+    assert fmean(abs(each.error) for each in times if each.measurement.is_whole_model) <= 0.15, errors
+    assert max(abs(each.error) for each in times) <= 0.30, errors
+
+
+def test_atoms_power_agrees_with_real_cards(results):
+    median, p90 = page.median_and_p90([each for each in results if each.measurement.is_power])
+    assert median <= 0.12
+    assert p90 <= 0.20
+
+
+def test_a_file_of_format_1_still_agrees(tmp_path):
+    shutil.copytree(measurements.PUBLISHED.parent, tmp_path, dirs_exist_ok=True)
+    old = measurements.read_measurements(Path(shutil.copy(FORMAT_1, tmp_path)))
+    assert (len(old.points), old.keys) == (20, ("host.call_us", "host.gb_per_s", "device_link.sustained"))
+    assert fmean(abs(each.error) for each in search.compare(old, tilecast.target("atom"))) <= 0.05
+
+
+def test_the_shortcut_is_near_the_whole_model():
+    points, trial = [each for each in published("rebel100").points if "Llama" in each.name], Trial(REBEL100, {})
+    assert all(map(deep_layers, points))
+    whole = Compiled(trial).figures(points)
+    assert Compiled(trial, shortcut=True).figures(points) == pytest.approx(whole, rel=0.05)
 
 
 def test_the_page_shows_each_measurement_and_what_was_fitted(results):
     atom = tilecast.target("atom")
     text = page.page(results, atom)
     assert all(f"| {each.measurement.name} |" in text for each in results)
-    for key in measurements.read_measurements(measurements.PUBLISHED).keys:
+    for key in (key for key in published("atom").keys if not key.startswith("stack.")):
         assert atom.settings[key].provenance == "fitted"
         assert f"| {key} | {atom.settings[key].value} |" in text
     assert atom.calibrated
-    assert not tilecast.target("rebel100").calibrated
 
 
 def test_four_bit_weights_triple_the_speed_of_decoding():
@@ -80,11 +113,60 @@ def test_the_fit_finds_the_numbers_of_a_known_card(tmp_path):
     assert card.settings["device_link.sustained"] == tilecast.target("atom").settings["device_link.sustained"]
 
 
+def measured_on(trial, folder, records, **contents):
+    """A file of what this trial gives for the records, whose figures are 1."""
+    blank = measurements.read_measurements(write(folder, {"measurements": records}))
+    figures = zip(records, search.compare(blank, trial), strict=True)
+    records = [record | {result.measurement.figure: result.simulated} for record, result in figures]
+    return write(folder, {"measurements": records, **contents})
+
+
+def test_steps_and_power_fit_the_chip_and_the_stack(tmp_path):
+    truth = {"command_processor.launch_ns": 30_000.0, "stack.worker.step_us": 150.0, "energy.busy_w": 90.0}
+    step = {"workload": "step", "config": str(write_config(tmp_path, FAMILIES["llama"])), "stack": "optimum-rbln"}
+    records = [step | {"max_len": 64, "block_size": 8, "contexts": [each], "latency_us": 1} for each in (1, 30, 60)]
+    records.append({"workload": "chain", "rows": 512, "width": 2048, "layers": 2, "power_w": 1})
+    guesses = {key: value / 3 for key, value in truth.items()}
+    path = measured_on(Trial(tilecast.target("atom"), truth), tmp_path, records, fit=guesses)
+
+    run_tilecast("fit", path, "-o", "card.toml", cwd=tmp_path)
+    card = tilecast.target(tmp_path / "card.toml")
+    for key in ("command_processor.launch_ns", "energy.busy_w"):
+        assert card.settings[key].value == pytest.approx(truth[key], rel=0.05)
+    assert (card.calibrated, card.settings["validation.points"].value) == (True, 3)
+    assert card.settings["validation.stack"].value == "optimum-rbln"
+    printed = run_tilecast("fit", path, "--check", "--target", "card.toml", "--stack", "card-stack.toml", cwd=tmp_path)
+    assert re.search(r"the largest is [0-2]\.\d%", printed)
+
+
+def test_keys_that_the_points_cannot_tell_apart_are_named(tmp_path):
+    records = [{"workload": "matmul", "rows": 1, "depth": 4096, "columns": n, "device_us": 1} for n in (4096, 8192)]
+    atom = tilecast.target("atom")
+    path = measured_on(Trial(atom, {}), tmp_path, records, fit=["dram.gb_per_s", "dram.sustained"])
+    found = search.fit(measurements.read_measurements(path), atom, print)
+    assert found.alike == [("dram.gb_per_s", "dram.sustained")]
+    assert found.source_of("dram.sustained").startswith("weakly")
+
+
+def test_a_group_that_is_held_out_does_not_help_itself(tmp_path):
+    records = [{"workload": "add", "elements": 64, "latency_us": 1}]
+    records += [{"workload": "matmul", "rows": 1024, "depth": 2048, "columns": 2048, "device_us": 1}]
+    atom, truth = tilecast.target("atom"), {"engine.mac_sustained": 0.3}
+    path = measured_on(Trial(atom, truth), tmp_path, records, fit={"engine.mac_sustained": 0.6})
+    found = search.fit(measurements.read_measurements(path), tilecast.target(atom, truth), print)
+    assert found.trial.values == pytest.approx(truth, rel=0.02)
+    assert abs(found.held_out[0].error) < 0.02
+    assert -0.55 < found.held_out[1].error < -0.4
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
         ({}, "lacks measurements"),
         ({"measurements": []}, "at least one"),
+        ({"mean_ttft_ms": 1}, "result of `vllm bench serve`"),
+        ({"measurements": [{"setup": "mine"}]}, "no object 'mine'"),
+        ({"measurements": [], "fit": {"host.call_us": 0}}, "positive first guess"),
         ({"measurements": [{"workload": "fft"}]}, "one of add, matmul"),
         ({"measurements": [{"workload": "add", "elements": 1}]}, "exactly one of latency_us"),
         ({"measurements": [{"workload": "add", "elements": 1, "latency_us": 0}]}, "positive number"),

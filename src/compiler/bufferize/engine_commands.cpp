@@ -198,7 +198,7 @@ void EngineCommands::reuse_an_input(const Op& op) {
 
 void EngineCommands::emit_transfer(Task task) {
   if (is_empty(task)) return;
-  if (!limits_.prefetch) task.follows = last_engine_task_;
+  task.follows = limits_.prefetch ? last_launches_ : std::max(last_launches_, last_engine_task_);
   builder_.emit(std::move(task));
 }
 
@@ -249,7 +249,7 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
     skip_without_keys(*counts, kernel, write_back);
     if (std::optional<Task> launches = page_words_.launches(op)) {
       launches->follows = last_engine_task_;
-      gather.follows = run.follows = builder_.emit(std::move(*launches));
+      run.follows = last_launches_ = builder_.emit(std::move(*launches));
     }
   }
 

@@ -70,6 +70,7 @@ class EngineCommands {
   ResidentPrograms resident_;
   PageWords page_words_;
   std::optional<int32_t> last_engine_task_;
+  std::optional<int32_t> last_launches_;  // nothing is fetched ahead across attention by blocks
   RoutedResult routed_result_;
 };
 
