@@ -68,21 +68,24 @@ class ExchangeWriter {
       return builder_.list()[end.buffer].space == Space::Shared &&
              (has_host || !target.device_link.reaches_shared_memory);
     };
-    const auto stopover = [&](int32_t chiplet) {
+    // It lives as long as the buffer that it stands in for, so that the transfer can start as early as with that.
+    const auto stopover = [&](const End& end) {
+      const Buffer own = builder_.list()[end.buffer];
       const int64_t bytes = element_count(counts) * size_bytes(format);
-      return ListBuilder::dense_end(builder_.new_buffer(has_host ? Space::Slot : Space::Dram, chiplet, bytes), counts,
-                                    format);
+      const BufferId buffer = builder_.new_buffer(has_host ? Space::Slot : Space::Dram, own.chiplet, bytes);
+      builder_.list()[buffer].first_tick = own.first_tick;
+      return ListBuilder::dense_end(buffer, counts, format);
     };
     if (is_out_of_reach(source)) {
       auto [entry, is_new] = written_out_.try_emplace({from, move.source});
       if (is_new) {
-        entry->second = stopover(sender);
+        entry->second = stopover(source);
         copy(task_dma(Leg::ToDram, sender), source, entry->second);
       }
       source = entry->second;
     }
     if (is_out_of_reach(destination)) {
-      const End landing = stopover(receiver);
+      const End landing = stopover(destination);
       copy(task_dma(Leg::ToShared, receiver), landing, destination);
       destination = landing;
     }
@@ -162,6 +165,10 @@ std::vector<Op> in_instalments(const OpGraph& graph, const Op& op) {
 
 void add_exchange_commands(ListBuilder& builder, const Op& op) {
   const OpGraph& graph = builder.graph();
+  if (op.inputs.empty()) {
+    for (const TensorId output : op.outputs) builder.home(output);
+    return;
+  }
   if (graph[op.inputs[0]].chiplet != kHost && graph[op.outputs[0]].chiplet != kHost) {
     return ExchangeWriter(builder, op).write();
   }

@@ -37,6 +37,28 @@ Sharding by_heads(const Kernel& kernel, int32_t chiplets) {
 
 }  // namespace
 
+ShardCost cost_of_shard(const OpGraph& graph, const Op& shard, ComputeLibrary& library) {
+  const Kernel& kernel = *shard.kernel();
+  const Target& target = library.target();
+  ShardCost cost;
+  for (size_t input = 0; input < kernel.inputs.size(); ++input) {
+    const bool is_table = kernel.core == Core::Gather && input == 0;
+    if (!kernel.inputs[input].preloaded && !(is_table && graph[shard.inputs[input]].constant)) continue;
+    cost.stored_bytes += kernel.inputs[input].patch_bytes(kernel.extents);
+    const int64_t bytes = (is_table ? kernel.output : kernel.inputs[input]).patch_bytes(kernel.extents);
+    const Dim* experts = kernel.expert_dim(input);
+    cost.weight_bytes += experts != nullptr ? bytes / experts->size * kernel.most_groups() : bytes;
+  }
+  cost.engine_ns = !kernel.runs_on_engines() ? gather_program_ns(target, kernel.inputs[1].dims[0].size) +
+                                                   link_ns(target, LinkKind::Dram, real(cost.weight_bytes))
+                                             : library.spread(kernel.paging ? over_new_keys(kernel) : kernel).time_ns;
+  return cost;
+}
+
+double prefetch_lead_ns(const Target& target) {
+  return link_ns(target, LinkKind::Dram, real(target.scratchpad_bytes() * target.engines()) / 2);
+}
+
 ShardingOptions::ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices)
     : graph_(graph),
       library_(library),
@@ -102,8 +124,8 @@ std::vector<Shape> ShardingOptions::operand_shapes(const Op& op) const {
 }
 
 // `shapes` has the shape of each of the op's operands, and for the output that of what its shards write.
-ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes) {
-  const std::vector<Shard> shards = shards_of(op, sharding);
+ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes, Format partials) {
+  const std::vector<Shard> shards = shards_of(op, sharding, {.format = partials});
   const auto distribution = [&](size_t operand, const Shape& shape) {
     Distribution boxes(chiplets_, empty_box(shape.size()));
     for (const Shard& shard : shards) boxes[shard.chiplet] = footprint(shard.op.kernel()->operand(operand), shape);
@@ -111,19 +133,11 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
   };
   const Kernel& first = *shards.front().op.kernel();
   ShardingOption option{.choice = {sharding}, .gives = distribution(first.inputs.size(), shapes.back())};
-  for (size_t input = 0; input < first.inputs.size(); ++input) {
-    const bool is_table = first.core == Core::Gather && input == 0;
-    const bool is_weights = first.inputs[input].preloaded || (is_table && graph_[op.inputs[input]].constant);
-    option.needs.push_back(distribution(input, shapes[input]));
-    if (!is_weights) continue;
-    option.stored_bytes += first.inputs[input].patch_bytes(first.extents);
-    const int64_t bytes = (is_table ? first.output : first.inputs[input]).patch_bytes(first.extents);
-    const Dim* experts = first.expert_dim(input);
-    option.weight_bytes += experts != nullptr ? bytes / experts->size * first.most_groups() : bytes;
-  }
-  option.engine_ns = !first.runs_on_engines() ? gather_program_ns(target_, first.inputs[1].dims[0].size) +
-                                                    link_ns(target_, LinkKind::Dram, real(option.weight_bytes))
-                                              : library_.spread(first.paging ? over_new_keys(first) : first).time_ns;
+  for (size_t input = 0; input < first.inputs.size(); ++input) option.needs.push_back(distribution(input, shapes[input]));
+  const ShardCost cost = cost_of_shard(graph_, shards.front().op, library_);
+  option.engine_ns = cost.engine_ns;
+  option.weight_bytes = cost.weight_bytes;
+  option.stored_bytes = cost.stored_bytes;
   return option;
 }
 
@@ -132,17 +146,19 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   const Shape partials = partials_shape(kernel, sharding);
   std::vector<Shape> shapes = operand_shapes(op);
   shapes.back() = partials;
-  add_finished(op, measure(op, sharding, shapes), partials, options);
-
   const int64_t width = target_.chiplets;
+  const Format travels = travelling_format(kernel, sharding, width);
+  add_finished(op, measure(op, sharding, shapes, travels), {op.outputs[0], travels, partials}, options);
+
   const auto longest = std::max_element(partials.begin() + 1, partials.end());
   if (devices_ == 1 || width == 1 || partials.front() != chiplets_ || longest == partials.end() ||
       *longest % width != 0)
     return;
   const auto [grouped, sums] = shapes_by_device(partials, width);
   shapes.back() = grouped;
-  ShardingOption main = measure(op, sharding, shapes);
-  const Op summing = device_summing_op(op, op.outputs[0], grouped, op.outputs[0]);
+  ShardingOption main = measure(op, sharding, shapes, kernel.accumulator);
+  const Partials by_device{op.outputs[0], travels, sums};
+  const Op summing = device_summing_op(op, {op.outputs[0], kernel.accumulator, grouped}, by_device);
   Sharding within{summing.kernel()->extents};
   within.part.front() = 1;
   within.part[longest - partials.begin()] /= width;
@@ -151,22 +167,22 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   main.engine_ns += local.engine_ns;
   main.exchange_ns = fetch(main.gives, local.needs.front(), kernel.accumulator).time_ns;
   main.gives = local.gives;
-  add_finished(op, main, sums, options);
+  add_finished(op, main, by_device, options);
 }
 
 // Adds each way to sum up what `main` gives.
-void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, const Shape& partials,
+void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                                    std::vector<ShardingOption>& options) {
   const Kernel& kernel = *op.kernel();
   std::vector<Shape> finish_shapes = operand_shapes(op);
   finish_shapes.erase(finish_shapes.begin(), finish_shapes.begin() + static_cast<int64_t>(kernel.core_inputs) - 1);
-  finish_shapes.front() = partials;
-  const Op finish = finishing_op(op, op.outputs[0], partials);
+  finish_shapes.front() = partials.shape;
+  const Op finish = finishing_op(op, partials);
   for (const Sharding& second : shardings(*finish.kernel(), true)) {
     ShardingOption option = measure(finish, second, finish_shapes);
     option.choice = {main.choice.main, second, main.choice.within_devices};
     option.engine_ns += main.engine_ns;
-    option.exchange_ns = main.exchange_ns + fetch(main.gives, option.needs.front(), kernel.accumulator).time_ns;
+    option.exchange_ns = main.exchange_ns + fetch(main.gives, option.needs.front(), partials.format).time_ns;
     option.weight_bytes += main.weight_bytes;
     option.stored_bytes += main.stored_bytes;
     option.needs.erase(option.needs.begin());

@@ -24,6 +24,16 @@ struct ShardingOption {
   int64_t stored_bytes = 0;  // that it holds in DRAM
 };
 
+struct ShardCost {
+  double engine_ns = 0;
+  int64_t weight_bytes = 0;
+  int64_t stored_bytes = 0;
+};
+
+ShardCost cost_of_shard(const OpGraph& graph, const Op& shard, ComputeLibrary& library);
+// Weights stream in ahead of the engines, as far as the scratchpads allow.
+double prefetch_lead_ns(const Target& target);
+
 class ShardingOptions {
  public:
   ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices);
@@ -44,9 +54,10 @@ class ShardingOptions {
 
  private:
   std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
-  ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes);
+  ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
+ Format partials = Format::F32);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
-  void add_finished(const Op& op, const ShardingOption& main, const Shape& partials,
+  void add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                     std::vector<ShardingOption>& options);
   std::vector<Shape> operand_shapes(const Op& op) const;
   double price(const Distribution* held, const Distribution& needed, Format format) const;

@@ -1,11 +1,14 @@
 #include "compiler/partition/partition.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 
 #include "compiler/partition/given_shardings.h"
+#include "compiler/partition/interleave.h"
 #include "compiler/partition/paged_attention.h"
+#include "compiler/partition/waves.h"
 #include "graph/elements.h"
 #include "isa/cost.h"
 #include "support/error.h"
@@ -27,7 +30,8 @@ class Partitioner {
     result_.layers = graph.layers;
   }
 
-  OpGraph run(const std::vector<ShardingChoice>& choices) {
+  ShardedGraph run(const std::vector<ShardingChoice>& choices, const std::vector<int32_t>& waves) {
+    std::vector<int32_t> placed_waves;
     for (size_t index = 0; index < source_.tensors.size(); ++index) {
       if (source_.tensors[index].state) settle(static_cast<TensorId>(index));
     }
@@ -42,6 +46,7 @@ class Partitioner {
       } else {
         place(op, choices[index]);
       }
+      placed_waves.resize(result_.ops.size(), waves[index]);
     }
     for (OpGraph::Port port : source_.outputs) {
       const Need need{source_[port.tensor].chiplet, Box::whole(source_[port.tensor].shape)};
@@ -49,7 +54,8 @@ class Partitioner {
       result_.outputs.push_back(std::move(port));
     }
     localise();
-    return std::move(result_);
+    placed_waves.resize(result_.ops.size(), waves.empty() ? 0 : waves.back());
+    return {std::move(result_), std::move(placed_waves)};
   }
 
  private:
@@ -233,38 +239,38 @@ class Partitioner {
       place_shards(shards_of(op, choice.main));
       return;
     }
-    const Shape shape = partials_shape(*op.kernel(), choice.main);
-    const auto [first_shape, last_shape] =
-        choice.within_devices ? shapes_by_device(shape, target_.chiplets) : std::pair(shape, shape);
-    TensorId partials = new_partials(op, first_shape);
-    place_shards(shards_of(op, choice.main, partials));
+    const Kernel& kernel = *op.kernel();
+    const Shape shape = partials_shape(kernel, choice.main);
+    const Format travels = travelling_format(kernel, choice.main, target_.chiplets);
+    Partials partials;
     if (choice.within_devices) {
-      const TensorId by_chiplet = std::exchange(partials, new_partials(op, last_shape));
-      place_shards(shards_of(device_summing_op(op, by_chiplet, first_shape, partials), *choice.within_devices));
+      const auto [grouped, sums] = shapes_by_device(shape, target_.chiplets);
+      const Partials by_chiplet = new_partials(kernel.accumulator, grouped);
+      partials = new_partials(travels, sums);
+      place_shards(shards_of(op, choice.main, by_chiplet));
+      place_shards(shards_of(device_summing_op(op, by_chiplet, partials), *choice.within_devices));
+    } else {
+      partials = new_partials(travels, shape);
+      place_shards(shards_of(op, choice.main, partials));
     }
-    place_shards(shards_of(finishing_op(op, partials, last_shape), *choice.finish));
+    place_shards(shards_of(finishing_op(op, partials), *choice.finish));
   }
 
-  TensorId new_partials(const Op& op, const Shape& shape) {
-    wholes_.push_back({op.kernel()->accumulator, shape});
+  Partials new_partials(Format format, const Shape& shape) {
+    wholes_.push_back({format, shape});
     holdings_.emplace_back();
-    return static_cast<TensorId>(wholes_.size() - 1);
-  }
-
-  static Constant sliced(const Constant& constant, const Box& box) {
-    const Shape steps(box.begin.size(), 1);
-    return with_view(constant, [&](const View& view) { return view.sliced(box.begin, steps, box.extents); });
+    return {static_cast<TensorId>(wholes_.size() - 1), format, shape};
   }
 
   void localise() {
     for (size_t index = 0; index < copies_.size(); ++index) {
       DenseTensor& tensor = result_.tensors[index];
       tensor.shape = copies_[index].box.extents;
-      if (tensor.constant) tensor.constant = sliced(*tensor.constant, copies_[index].box);
+      if (tensor.constant) tensor.constant = part_of(*tensor.constant, copies_[index].box);
       if (!tensor.state || !tensor.state->initial) continue;
       primitive::State part = *tensor.state;
       part.initial =
-          sliced(reshaped(*part.initial, wholes_[index_of(copies_[index].whole)].shape).value(), copies_[index].box);
+          part_of(reshaped(*part.initial, wholes_[index_of(copies_[index].whole)].shape).value(), copies_[index].box);
       tensor.state = std::make_shared<primitive::State>(std::move(part));
     }
     for (Op& op : result_.ops) {
@@ -293,12 +299,40 @@ class Partitioner {
   OpGraph result_;
 };
 
+// Waves cost start-ups and DRAM traffic, so more of them must promise at least this.
+constexpr double kWorthwhileGain = 0.98;
+constexpr auto kWaveCounts = std::to_array({2, 3, 4, 6, 8});
+
+OpGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, ComputeLibrary& library,
+                       int32_t devices) {
+  const Target& target = library.target();
+  ShardedGraph best = Partitioner(graph, target, devices).run(choices, std::vector<int32_t>(choices.size()));
+  if (devices * target.chiplets == 1) return std::move(best.graph);
+  Interleaving plan = interleave(best, library);
+  const Load load = plan.load;
+  const char* forced = std::getenv("OV_WAVES");
+  if (std::getenv("OV_LOG")) fmt::print(stderr, "1: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", plan.time_ns, load.engine_ns, load.dram_ns, load.link_ns);
+  for (const int32_t count : kWaveCounts) {
+    if (forced && std::atoi(forced) != count) continue;
+    if (!forced && std::max({load.engine_ns, count * load.dram_ns, load.link_ns}) > kWorthwhileGain * plan.time_ns) break;
+    const Waves waves = cut_into_waves(graph, choices, count);
+    ShardedGraph sharded = Partitioner(waves.graph, target, devices).run(waves.choices, waves.numbers);
+    Interleaving tried = interleave(sharded, library);
+    if (std::getenv("OV_LOG")) fmt::print(stderr, "{}: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", count, tried.time_ns, tried.load.engine_ns, tried.load.dram_ns, tried.load.link_ns);
+    if (!forced && tried.time_ns > plan.time_ns / kWorthwhileGain) break;
+    if (!forced && tried.time_ns > kWorthwhileGain * plan.time_ns) continue;
+    best = std::move(sharded);
+    plan = std::move(tried);
+  }
+  return in_turns(std::move(best.graph), plan.turns);
+}
+
 }  // namespace
 
 OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context, Chooser& chooser) {
   const std::vector<ShardingChoice> choices =
       with_given_shardings(choose_shardings(graph, library, context), graph, library, context.devices, chooser);
-  return expand_paged_attention(Partitioner(graph, library.target(), context.devices).run(choices));
+  return expand_paged_attention(place_in_waves(graph, choices, library, context.devices));
 }
 
 }  // namespace tilecast

@@ -138,11 +138,9 @@ class BeamSearch {
   }
 
   Trial extended(Trial trial, const ShardingOption& option, double exchange_ns) const {
-    // Weights stream in ahead of the engines, as far as the scratchpads allow.
     const double rate = bytes_per_ns(target_, LinkKind::Dram);
-    const double lead_ns = static_cast<double>(target_.scratchpad_bytes() * target_.engines()) / 2 / rate;
     const double fetch_ns = static_cast<double>(option.weight_bytes) / rate;
-    trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - lead_ns) + fetch_ns;
+    trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + fetch_ns;
     trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns);
     trial.penalty_ns += traffic_price_ns(fetch_ns + exchange_ns);
     trial.penalty_ns +=

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/ir/reduction.h"
+#include "graph/elements.h"
 
 namespace tilecast {
 
@@ -26,6 +27,20 @@ std::vector<Box> home_of(const DenseTensor& state, int32_t chiplets) {
   return boxes;
 }
 
+Constant part_of(const Constant& constant, const Box& box) {
+  const Shape steps(box.begin.size(), 1);
+  return with_view(constant, [&](const View& view) { return view.sliced(box.begin, steps, box.extents); });
+}
+
+// F16 lacks the range: a partial sum may be far larger than the result, which the body can still scale.
+Format travelling_format(const Kernel& kernel, const Sharding& sharding, int64_t chiplets_per_device) {
+  const Format result = kernel.output.format;
+  const bool leaves_device = chiplets_per_device % partials_shape(kernel, sharding).front() != 0;
+  const bool may_round = kernel.core == Core::Mac && kernel.accumulator == Format::F32 &&
+                         (result == Format::Bf16 || result == Format::Dlf16);
+  return leaves_device && may_round ? result : kernel.accumulator;
+}
+
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding) {
   Shape shape = kernel.parallel_extents();
   int64_t parts = 1;
@@ -36,11 +51,14 @@ Shape partials_shape(const Kernel& kernel, const Sharding& sharding) {
   return shape;
 }
 
-std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId partials) {
+std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, const Partials& partials) {
   const Kernel& kernel = *op.kernel();
   const int64_t parts = partials_shape(kernel, sharding).front();
   Op whole = op;
-  if (parts > 1) whole = writing_partial(op, partials, partial_access(kernel, kernel.parallel_extents()));
+  if (parts > 1) {
+    whole = writing_partial(op, partials.tensor, access_of(partials.format, View::dense(kernel.parallel_extents())));
+    whole.kernel()->body.back().format = partials.format;
+  }
   std::vector<Shard> shards;
   int64_t number = 0;
   for (const Box& box : cover(kernel.extents, sharding.part)) {
@@ -55,7 +73,7 @@ std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId pa
   return shards;
 }
 
-Op finishing_op(const Op& op, TensorId partials, const Shape& shape) {
+Op finishing_op(const Op& op, const Partials& partials) {
   Op finish = op;
   Kernel& kernel = *finish.kernel();
   const auto dropped = static_cast<int64_t>(kernel.core_inputs) - 1;
@@ -69,19 +87,20 @@ Op finishing_op(const Op& op, TensorId partials, const Shape& shape) {
   kernel.core = Core::Reduce;
   kernel.core_inputs = 1;
   kernel.extents = kernel.parallel_extents();
-  kernel.extents.push_back(shape.front());
-  kernel.inputs[0] = access_of(kernel.accumulator, View::dense(shape),
+  kernel.extents.push_back(partials.shape.front());
+  kernel.inputs[0] = access_of(partials.format, View::dense(partials.shape),
                                AxisList{kernel.parallel_axes} + axes_between(0, kernel.parallel_axes));
-  finish.inputs[0] = partials;
+  finish.inputs[0] = partials.tensor;
   finish.macs = 0;
   return finish;
 }
 
-Op device_summing_op(const Op& op, TensorId partials, const Shape& shape, TensorId sums) {
+Op device_summing_op(const Op& op, const Partials& partials, const Partials& sums) {
+  const Shape& shape = partials.shape;
   const Format format = op.kernel()->accumulator;
   Kernel kernel{.extents = shape, .parallel_axes = static_cast<int>(shape.size()) - 1};
   kernel.extents.erase(kernel.extents.begin() + 1);
-  kernel.output = access_of(format, View::dense(kernel.extents));
+  kernel.output = access_of(sums.format, View::dense(kernel.extents));
   kernel.extents.push_back(shape[1]);
   kernel.core = Core::Reduce;
   kernel.core_inputs = 1;
@@ -89,8 +108,8 @@ Op device_summing_op(const Op& op, TensorId partials, const Shape& shape, Tensor
   kernel.accumulator = format;
   kernel.inputs = {
       access_of(format, View::dense(shape), AxisList{0, kernel.parallel_axes} + axes_between(1, kernel.parallel_axes))};
-  kernel.body = {{Arithmetic::Convert, format, {Term{}}}};
-  return {std::move(kernel), {partials}, {sums}, op.layer};
+  kernel.body = {{Arithmetic::Convert, sums.format, {Term{}}}};
+  return {std::move(kernel), {partials.tensor}, {sums.tensor}, op.layer};
 }
 
 std::pair<Shape, Shape> shapes_by_device(const Shape& partials, int64_t chiplets_per_device) {

@@ -38,13 +38,24 @@ bool has_spread_state(const OpGraph& graph);
 // The box of a state that each chiplet holds, for as many chiplets as hold one.
 std::vector<Box> home_of(const DenseTensor& state, int32_t chiplets);
 
-// Partial sums go to the tensor `partials`, of the shape that partials_shape gives.
-std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, TensorId partials = {});
+Constant part_of(const Constant& constant, const Box& box);
+
+// A tensor of partial sums.
+struct Partials {
+  TensorId tensor{};
+  Format format = Format::F32;
+  Shape shape;
+};
+
+// The format of the partial sums that the finishing op reads. Between devices they are as narrow as the result.
+Format travelling_format(const Kernel& kernel, const Sharding& sharding, int64_t chiplets_per_device);
+// Partial sums go to `partials`, laid out as partials_shape says.
+std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, const Partials& partials = {});
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
 // Folds `partials` along its first axis, then runs the op's body.
-Op finishing_op(const Op& op, TensorId partials, const Shape& shape);
+Op finishing_op(const Op& op, const Partials& partials);
 // Folds `partials` [devices, chiplets, rest...] into `sums` [devices, rest...].
-Op device_summing_op(const Op& op, TensorId partials, const Shape& shape, TensorId sums);
+Op device_summing_op(const Op& op, const Partials& partials, const Partials& sums);
 // The shapes of those two, given the usual one: [all chiplets, rest...].
 std::pair<Shape, Shape> shapes_by_device(const Shape& partials, int64_t chiplets_per_device);
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <queue>
 
+#include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -27,10 +28,11 @@ class ListScheduler {
       schedule_.queues.push_back(queue);
     }
     queues_.resize(numbers.size());
+    share_device_links(list, target);
     for (size_t task = nodes_.size(); task-- > 0;) {
       Node& node = nodes_[task];
       node.queue = numbers[list.tasks[task].queue];
-      node.time_ns = estimate_ns(list.tasks[task], target);
+      node.time_ns += estimate_ns(list.tasks[task], target);
       node.path_ns += node.time_ns;
       node.unmet = dependencies.before[task].size();
       for (int32_t earlier : dependencies.before[task]) {
@@ -79,6 +81,22 @@ class ListScheduler {
     MinHeap<std::pair<double, int32_t>> ready;
     double free_ns = 0;
   };
+
+  // A device's chiplets send their parts of an exchange at once, over one link.
+  void share_device_links(const CommandList& list, const Target& target) {
+    std::map<std::pair<int32_t, int64_t>, std::map<size_t, double>> senders;  // by collective and device
+    for (size_t at = 0; at < list.tasks.size(); ++at) {
+      const Task& task = list.tasks[at];
+      if (task.queue.kind != CommandKind::DeviceHdma) continue;
+      senders[{task.command.collective, task.queue.chiplet / target.chiplets}][at] =
+          estimate_ns(task, target) - startup_ns(target, task.queue.kind);
+    }
+    for (const auto& sharing : senders) {
+      double all_ns = 0;
+      for (const auto& sender : sharing.second) all_ns += sender.second;
+      for (const auto& [task, own_ns] : sharing.second) nodes_[task].time_ns = all_ns - own_ns;
+    }
+  }
 
   void start_next(int32_t number, double now_ns) {
     QueueState& queue = queues_[number];
