@@ -1,6 +1,7 @@
 """Sizing a deployment from a config alone. All times are simulated."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from command_line import run_on_terminal, run_python, run_tilecast
 from language_models import FAMILIES, LLAMA_8B, LLAMA_70B, tensor_shapes, write_checkpoint, write_config
 
 SMALL = FAMILIES["llama"]
+REBEL100 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
 
 
 def weights_bytes(config):
@@ -24,7 +26,7 @@ def dram_ms(size_bytes, target, devices):
     return size_bytes / (value["dram.gb_per_s"] * value["dram.sustained"] * value["chiplets"] * devices) / 1e6
 
 
-@pytest.mark.parametrize(("target", "devices", "limit"), [("atom", 2, 1.15), ("rebel100", 1, 1.35)])
+@pytest.mark.parametrize(("target", "devices", "limit"), [("atom", 2, 1.15), (REBEL100, 1, 1.35)])
 def test_a_decode_step_costs_what_its_bytes_cost(tmp_path, target, devices, limit):
     llm = tilecast.LLM(write_config(tmp_path, LLAMA_8B), target, devices, max_len=8192)
     near, far = (llm.estimate(position, 1) for position in (100, 8000))
@@ -38,10 +40,10 @@ def test_a_decode_step_costs_what_its_bytes_cost(tmp_path, target, devices, limi
     assert 1 <= sum(device["cache_bytes"] for device in near["memory"]) / cache_bytes(LLAMA_8B, 8192) <= 1.01
 
 
-@pytest.mark.parametrize(("target", "devices"), [("atom", 16), ("rebel100", 2)])
+@pytest.mark.parametrize(("target", "devices"), [("atom", 16), (REBEL100, 2)])
 def test_seventy_billion_parameters_in_little_memory(tmp_path, target, devices):
     script = (
-        f"import tilecast; llm = tilecast.LLM({str(write_config(tmp_path, LLAMA_70B))!r}, {target!r}, {devices}); "
+        f"import tilecast; llm = tilecast.LLM({str(write_config(tmp_path, LLAMA_70B))!r}, {str(target)!r}, {devices}); "
         "print(llm.estimate()['device_bytes'], open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     result = run_python("-c", script)
@@ -53,7 +55,7 @@ def test_seventy_billion_parameters_in_little_memory(tmp_path, target, devices):
 
 def test_commands_grow_no_faster_than_layers(tmp_path):
     def commands(layers):
-        llm = tilecast.LLM(write_config(tmp_path, SMALL | {"num_hidden_layers": layers}), "rebel100")
+        llm = tilecast.LLM(write_config(tmp_path, SMALL | {"num_hidden_layers": layers}), REBEL100)
         return len(llm.profile().commands())
 
     assert 5 < commands(40) / commands(4) <= 12
@@ -103,9 +105,9 @@ def test_a_config_may_be_saved_by_an_editor(tmp_path, encoding):
 
 def test_a_batch_of_64_costs_what_its_bytes_cost(tmp_path):
     config = write_config(tmp_path, LLAMA_8B)
-    one, many = (tilecast.LLM(config, "rebel100", batch=n).profile_step([1024] * n).summary() for n in (1, 64))
+    one, many = (tilecast.LLM(config, REBEL100, batch=n).profile_step([1024] * n).summary() for n in (1, 64))
     embedding_bytes = 2 * LLAMA_8B["vocab_size"] * LLAMA_8B["hidden_size"]
-    least_ms = dram_ms(weights_bytes(LLAMA_8B) - embedding_bytes + cache_bytes(LLAMA_8B, 64 * 1024), "rebel100", 1)
+    least_ms = dram_ms(weights_bytes(LLAMA_8B) - embedding_bytes + cache_bytes(LLAMA_8B, 64 * 1024), REBEL100, 1)
     assert 1 <= many["latency_us"] / 1000 / least_ms <= 1.4
     assert sum(many["commands"].values()) <= 2 * sum(one["commands"].values())
 
@@ -126,13 +128,11 @@ def test_a_terminal_shows_progress_and_then_erases_it(tmp_path, monkeypatch):
 def test_prefill_over_two_devices_does_not_wait_for_their_link(tmp_path):
     """Decode chooses the shardings, and must not hide behind DRAM an exchange that is 128 times larger in prefill."""
     config = write_config(tmp_path, LLAMA_70B | {"num_hidden_layers": 4})
-    for chip, devices in (("rebel100", 2), ("atom", 8)):
-        # At the rate fitted to real cards, the link does limit this prefill.
-        target = tilecast.target(chip, {"device_link.sustained": 0.9})
+    for target, devices in ((REBEL100, 2), ("atom", 8)):
         assert tilecast.LLM(config, target, devices).estimate(128, 1)["prefill_limits"].get("device link", 0) < 0.35
 
 
-@pytest.mark.parametrize(("chip", "devices"), [("atom", 1), ("atom", 4), ("rebel100", 1)])
+@pytest.mark.parametrize(("chip", "devices"), [("atom", 1), ("atom", 4), (REBEL100, 1)])
 def test_a_tied_embedding_is_stored_once(tmp_path, chip, devices):
     config = write_config(tmp_path, LLAMA_8B | {"num_hidden_layers": 1, "tie_word_embeddings": True})
     figures = tilecast.LLM(config, chip, devices, max_len=256).estimate(8, 2)

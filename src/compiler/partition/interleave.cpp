@@ -194,7 +194,8 @@ class Player {
 
   // Of those that can start first, the one that feeds a link soonest.
   size_t next_kernel() const {
-    size_t best = std::ranges::min(kernels_, {}, [&](size_t at) { return std::pair(start_ns(at), steps_[at].lead_ns); });
+    size_t best =
+        std::ranges::min(kernels_, {}, [&](size_t at) { return std::pair(start_ns(at), steps_[at].lead_ns); });
     const double first_ns = start_ns(best);
     for (const size_t other : kernels_) {
       const double spared_ns = start_ns(best) + steps_[best].time_ns - start_ns(other);

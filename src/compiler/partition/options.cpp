@@ -124,7 +124,8 @@ std::vector<Shape> ShardingOptions::operand_shapes(const Op& op) const {
 }
 
 // `shapes` has the shape of each of the op's operands, and for the output that of what its shards write.
-ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes, Format partials) {
+ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
+                                        Format partials) {
   const std::vector<Shard> shards = shards_of(op, sharding, {.format = partials});
   const auto distribution = [&](size_t operand, const Shape& shape) {
     Distribution boxes(chiplets_, empty_box(shape.size()));
@@ -133,7 +134,8 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
   };
   const Kernel& first = *shards.front().op.kernel();
   ShardingOption option{.choice = {sharding}, .gives = distribution(first.inputs.size(), shapes.back())};
-  for (size_t input = 0; input < first.inputs.size(); ++input) option.needs.push_back(distribution(input, shapes[input]));
+  for (size_t input = 0; input < first.inputs.size(); ++input)
+    option.needs.push_back(distribution(input, shapes[input]));
   const ShardCost cost = cost_of_shard(graph_, shards.front().op, library_);
   option.engine_ns = cost.engine_ns;
   option.weight_bytes = cost.weight_bytes;

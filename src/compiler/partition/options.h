@@ -55,7 +55,7 @@ class ShardingOptions {
  private:
   std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
   ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
- Format partials = Format::F32);
+                         Format partials = Format::F32);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
   void add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                     std::vector<ShardingOption>& options);

@@ -299,28 +299,28 @@ class Partitioner {
   OpGraph result_;
 };
 
-// Waves cost start-ups and DRAM traffic, so more of them must promise at least this.
-constexpr double kWorthwhileGain = 0.98;
 constexpr auto kWaveCounts = std::to_array({2, 3, 4, 6, 8});
+constexpr double kWorthwhileGain = 0.98;
+// Each wave reads the weights again, and the busier DRAM is, the more of its delays reach the engines.
+constexpr double kDramWeight = 0.1;
 
 OpGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, ComputeLibrary& library,
                        int32_t devices) {
   const Target& target = library.target();
   ShardedGraph best = Partitioner(graph, target, devices).run(choices, std::vector<int32_t>(choices.size()));
   if (devices * target.chiplets == 1) return std::move(best.graph);
+  const auto cost_ns = [](const Interleaving& of) { return of.time_ns + kDramWeight * of.load.dram_ns; };
   Interleaving plan = interleave(best, library);
   const Load load = plan.load;
-  const char* forced = std::getenv("OV_WAVES");
-  if (std::getenv("OV_LOG")) fmt::print(stderr, "1: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", plan.time_ns, load.engine_ns, load.dram_ns, load.link_ns);
   for (const int32_t count : kWaveCounts) {
-    if (forced && std::atoi(forced) != count) continue;
-    if (!forced && std::max({load.engine_ns, count * load.dram_ns, load.link_ns}) > kWorthwhileGain * plan.time_ns) break;
+    const double dram_ns = count * load.dram_ns;
+    const double least_ns = std::max({load.engine_ns, dram_ns, load.link_ns}) + kDramWeight * dram_ns;
+    if (least_ns >= kWorthwhileGain * cost_ns(plan)) break;
     const Waves waves = cut_into_waves(graph, choices, count);
     ShardedGraph sharded = Partitioner(waves.graph, target, devices).run(waves.choices, waves.numbers);
     Interleaving tried = interleave(sharded, library);
-    if (std::getenv("OV_LOG")) fmt::print(stderr, "{}: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", count, tried.time_ns, tried.load.engine_ns, tried.load.dram_ns, tried.load.link_ns);
-    if (!forced && tried.time_ns > plan.time_ns / kWorthwhileGain) break;
-    if (!forced && tried.time_ns > kWorthwhileGain * plan.time_ns) continue;
+    if (cost_ns(tried) >= cost_ns(plan) && count > kWaveCounts[1]) break;
+    if (cost_ns(tried) >= kWorthwhileGain * cost_ns(plan)) continue;
     best = std::move(sharded);
     plan = std::move(tried);
   }

@@ -1,0 +1,93 @@
+"""Exchanges between devices: the bytes that they move, and the compute that hides them. All times are simulated."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilecast
+from language_models import (
+    FAMILIES,
+    LLAMA_70B,
+    assert_generates_like,
+    reference_logits,
+    seeded_prompts,
+    seeded_weights,
+    write_checkpoint,
+    write_config,
+)
+
+REBEL100 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
+# Engines and links so slow that a tiny model is worth spreading and cutting into waves.
+SLOW = {"clock_ghz": 0.001, "device_link.gb_per_s": 0.02, "clusters": 1, "engines_per_cluster": 1}
+
+
+def tensor_parallel(source, target, devices, **options):
+    return tilecast.LLM(source, target, devices, **options)
+
+
+def commands_of(profile, kind, chiplets):
+    return [each for each in profile.commands() if each["kind"].startswith(kind) and each["chiplet"] in chiplets]
+
+
+def hidden_share(profile):
+    """Of the time in which the first chiplet sends to other devices, that in which its engines also work."""
+    sends, runs = (
+        np.array(
+            [(each["start_us"], each["start_us"] + each["duration_us"]) for each in commands_of(profile, kind, [0])]
+        )
+        for kind in ("Device HDMA", "Neural Engine")
+    )
+    both = np.minimum.outer(sends[:, 1], runs[:, 1]) - np.maximum.outer(sends[:, 0], runs[:, 0])
+    return both.clip(0).sum() / np.diff(sends).sum()
+
+
+@pytest.mark.parametrize(("chip", "devices"), [("atom", 2), (REBEL100, 2)])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_waves_give_the_right_logits(tmp_path, family, chip, devices):
+    config = FAMILIES[family]
+    folder, target = write_checkpoint(tmp_path, config), tilecast.target(chip, SLOW)
+    llm = tensor_parallel(folder, target, devices, batch=2, max_len=128, chunk=50, precision="f32")
+    assert hidden_share(llm.profile_step([50], tokens=50)) > 0.2
+    tilecast.verify(llm.executable)
+    assert_generates_like(llm, partial(reference_logits, config, seeded_weights(config)), seeded_prompts(107, 31), 3)
+
+
+def test_narrow_partial_sums_cost_little_accuracy(tmp_path):
+    config = FAMILIES["llama"]
+    folder, [prompt] = write_checkpoint(tmp_path, config), seeded_prompts(60)
+    exact = reference_logits(config, seeded_weights(config), prompt)[-1]
+
+    def error(devices):
+        llm = tensor_parallel(folder, tilecast.target("atom", SLOW), devices, max_len=64)
+        return np.linalg.norm(llm.generate(prompt, 1, return_logits=True)[1][0, 0] - exact)
+
+    assert error(4) < 1.5 * error(1) < 0.02 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    ("chip", "devices", "precision"),
+    [(REBEL100, 4, "dlf16"), (REBEL100, 2, "bf16"), ("atom", 8, "dlf16")],
+)
+def test_a_layer_sends_only_two_reduce_scatters_and_two_all_gathers(tmp_path, chip, devices, precision):
+    target, tokens = tilecast.target(chip), 256
+
+    def sent_bytes(layers):
+        config = write_config(tmp_path, LLAMA_70B | {"num_hidden_layers": layers, "vocab_size": 1024})
+        llm = tensor_parallel(config, target, devices, max_len=tokens, chunk=tokens, precision=precision)
+        return sum(each["bytes"] for each in commands_of(llm.profile_step([0], tokens), "Device HDMA", range(64)))
+
+    least = 2 * (devices - 1) * tokens * LLAMA_70B["hidden_size"] * (2 + 2)
+    assert (sent_bytes(3) - sent_bytes(1)) / 2 == pytest.approx(least, rel=0.15)
+
+
+@pytest.mark.parametrize(("devices", "limit"), [(2, 1.3), (4, 1.1)])
+def test_prefill_takes_little_longer_than_its_engines_or_its_link(tmp_path, devices, limit):
+    config = write_config(tmp_path, LLAMA_70B | {"num_hidden_layers": 3, "vocab_size": 1024})
+    target = tilecast.target(REBEL100)
+    profile = tensor_parallel(config, target, devices, max_len=512).profile_step([0], 512)
+    engines_us = sum(each["duration_us"] for each in commands_of(profile, "Neural Engine", [0]))
+    rate = target.settings["device_link.gb_per_s"].value * target.settings["device_link.sustained"].value
+    link_us = sum(each["bytes"] for each in commands_of(profile, "Device HDMA", range(4))) / rate / 1000
+    assert profile.summary()["device_us"] < limit * max(engines_us, link_us) < engines_us + link_us
