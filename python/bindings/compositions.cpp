@@ -8,6 +8,7 @@
 
 #include "graph/compositions/activations.h"
 #include "graph/compositions/indexing.h"
+#include "graph/compositions/integer_products.h"
 #include "graph/compositions/math.h"
 #include "graph/compositions/movement.h"
 #include "graph/compositions/norms.h"
@@ -56,7 +57,6 @@ void bind_elementwise(nb::class_<Value>& value) {
       .def("softsign", softsign)
       .def("tanh_gelu", tanh_gelu)
       .def("quantise", quantise)
-      .def("centre", centre)
       .def("dequantise", dequantise)
       .def("spread_parameter", spread_parameter);
 }
@@ -110,6 +110,8 @@ void bind_products(nb::module_& module, nb::class_<Value>& value) {
            "pads_after"_a);
   module.def("einsum", einsum);
   value.def("matmul", matmul)
+      .def("integer_matmul", integer_matmul)
+      .def("integer_conv", integer_conv)
       .def("gemm", gemm, "right"_a, "addend"_a.none(), "alpha"_a, "beta"_a)
       .def("attention", attention, "k"_a, "v"_a, "mask"_a.none(), "causal_offset"_a.none(), "scale"_a)
       .def("max_pool_positions", max_pool_positions)

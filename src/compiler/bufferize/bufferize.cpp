@@ -3,6 +3,7 @@
 #include "compiler/bufferize/engine_commands.h"
 #include "compiler/bufferize/exchange_commands.h"
 #include "compiler/bufferize/prefetch.h"
+#include "compiler/bufferize/reuse_fetches.h"
 #include "support/overloaded.h"
 
 namespace tilecast {
@@ -55,6 +56,7 @@ CommandList bufferize(const PieceGraph& pieces, const Target& target, int32_t de
         op.work);
   }
   builder.list().outputs = bind(builder, pieces.graph.outputs);
+  reuse_fetches(builder.list(), target, limits.eagerness);
   if (limits.prefetch) prefetch(builder.list(), target, limits.eagerness);
   return std::move(builder.list());
 }

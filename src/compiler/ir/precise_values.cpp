@@ -109,6 +109,8 @@ class Study {
   // Bytes are codes or pixels, and remain so while they are widened, centred and multiplied by weights.
   Origin origin_of_integers(const Node& node) const {
     if (is_byte(node)) return Origin::Other;
+    // What a zero point added to a layer's sums.
+    if (arithmetic_of(node) == Sub && (*this)[node.inputs[0]].is_feature) return (*this)[node.inputs[0]].origin;
     const bool passes_on =
         is_view(node) || is_product(node) || arithmetic_of(node) == Convert || arithmetic_of(node) == Sub;
     const auto is_code = [&](ValueId input) {

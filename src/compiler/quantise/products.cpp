@@ -112,7 +112,7 @@ std::optional<Product> product_at(const Graph& graph, ValueId value) {
   product.is_by_expert = grouped != nullptr;
   product.own_scales = own_scales;
   if (!product.is_by_expert && !own_scales) product.own_coding = coding_of(graph, product.source);
-  const bool is_integer_model = node.type.format == Format::I32 && product.own_coding;
+  const bool is_integer_model = graph[node.inputs[0]].type.format == Format::I32 && product.own_coding;
   return is_float(node.type.format) || is_integer_model ? std::optional(product) : std::nullopt;
 }
 

@@ -49,7 +49,7 @@ def _on_command_processor(node: Node, graph: onnx.GraphProto, initial: list[Valu
         again = again.apply(Arithmetic.AND, (trip + 1).apply(Arithmetic.LESS, body.capture(limit)))
     for position, row in enumerate(results[len(state) :], len(state)):
         rows = body.carry(node.builder.constant(np.zeros((), row.dtype)).broadcast([max_trips or 0, *row.shape]))
-        results[position] = rows.positions_along(0).apply(Arithmetic.EQUAL, trip).select(row, rows)
+        results[position] = rows.scatter(trip.reshape([1]), row.unsqueeze(0)) if max_trips else rows
     ends_early = not all(known is not None and known.all() for known in (first.contents(), again.contents()))
     trips, *last = _core.loop(body, first, again, [trip + 1, *results], max_trips)
     return last[: len(state)] + [x.bounded(0, trips) if ends_early else x for x in last[len(state) :]]

@@ -41,7 +41,7 @@ def _per_row(parameter: Value) -> Value:
 
 
 def _integer_matmul(left: Value, left_zero: Value | None, right: Value, right_zero: Value | None) -> Value:
-    return left.centre(_per_row(left_zero or left.scalar(0))).matmul(right.centre(right_zero or right.scalar(0)))
+    return left.integer_matmul(_per_row(left_zero or left.scalar(0)), right, right_zero or right.scalar(0))
 
 
 @op("MatMulInteger")
@@ -61,11 +61,13 @@ def qlinear_matmul(node: Node) -> Value:
 
 def _integer_conv(node: Node, weights: Value, zero_points: tuple[int, int], bias: Value | None) -> Value:
     """`zero_points` says which inputs are those of the image and of the weights."""
-    image, filters = (
-        x.centre((node.optional(index) or x.scalar(0)).spread_parameter(x, axis, 0))
+    image_zero, weights_zero = (
+        (node.optional(index) or x.scalar(0)).spread_parameter(x, axis, 0)
         for x, index, axis in zip([node.input(), weights], zero_points, [1, 0], strict=True)
     )
-    return image.conv(filters, bias, sliding_of(node, weights.shape[2:]), node.get("group"))
+    sliding = sliding_of(node, weights.shape[2:])
+    sums = node.input().integer_conv(image_zero, weights, weights_zero, sliding, node.get("group"))
+    return sums + bias.spread_parameter(sums, 1, 0) if bias else sums
 
 
 @op("ConvInteger")
