@@ -80,7 +80,9 @@ def test_a_target_without_int8_gives_the_same_sums():
 @pytest.mark.parametrize("weight_type", [QuantType.QInt8, QuantType.QUInt8])
 def test_dynamic_quantisation_costs_little_more_than_floats(weight_type, tmp_path):
     rng = np.random.default_rng(3)
-    weights = {name: rng.normal(0, 0.05, shape).astype(np.float32) for name, shape in (("u", (384, 1536)), ("v", (1536, 384)))}
+    weights = {
+        name: rng.normal(0, 0.05, shape).astype(np.float32) for name, shape in (("u", (384, 1536)), ("v", (1536, 384)))
+    }
     text = "g (float[128, 384] x) => (float[128, 384] y) { h = MatMul(x, u) r = Relu(h) y = MatMul(r, v) }"
     plain, quantised = tmp_path / "plain.onnx", tmp_path / "quantised.onnx"
     onnx.save(parse(text, **weights), plain)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compiler/ir/fetches.h"
+#include "compute_library/library.h"
 
 namespace tilecast {
 namespace {
@@ -57,7 +58,7 @@ void reuse_fetches(CommandList& list, const Target& target, double eagerness) {
     const int64_t idle = std::max<int64_t>(arrival_tick(copy) - earlier.last_tick - 1, 0);
     const std::span<int64_t> between = std::span(used[copy.chiplet]).subspan(earlier.last_tick + 1, idle);
     const double room =
-        eagerness * kScratchpadShare * real(target.scratchpad_bytes() - list.workspace_bytes[copy.chiplet]);
+        eagerness * kScratchpadShare * real(engine_room_bytes(target) - list.workspace_bytes[copy.chiplet]);
     if (eagerness == 0 || idle > kLongestStayTicks ||
         std::ranges::any_of(between, [&](int64_t bytes) { return real(bytes + copy.size_bytes) > room; })) {
       entry->second = id;

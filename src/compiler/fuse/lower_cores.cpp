@@ -4,6 +4,7 @@
 #include "compiler/fuse/layout.h"
 #include "compiler/fuse/lower.h"
 #include "compiler/ir/reduction.h"
+#include "isa/cost.h"
 
 namespace tilecast {
 namespace {
@@ -19,7 +20,8 @@ void emit_core(OpBuilder& builder, const Node& node, Op op, Core core, Arithmeti
   Kernel& kernel = *op.kernel();
   // The only integers that the tensor unit has are bytes, which it sums in 32 bits. Positions and angles
   // cannot go through one that rounds them.
-  const bool sums_bytes = core == Core::Mac && node.type.format == Format::I32 && kernel.inputs[1].format == Format::I8;
+  const bool sums_bytes = core == Core::Mac && node.type.format == Format::I32 &&
+                          kernel.inputs[1].format == Format::I8 && array_rate(builder.target(), Format::I8) > 0;
   const bool suits_array =
       is_float(node.type.format)
           ? !builder.target().engine.f32_as_bf16 || !builder.is_precise_product(node) || kernel.inputs.size() > 2

@@ -115,9 +115,8 @@ Value integer_conv(const Value& x, const Value& x_zero, const Value& weights, co
   const bool is_depthwise = groups > 1 && weights.extent(1) == 1 && filters == groups;
   const int64_t zero_points = element_count(weights_zero.shape());
   if (!holds_bytes(x) || !holds_bytes(weights) || is_depthwise || element_count(x_zero.shape()) > 1 ||
-      (zero_points > 1 && zero_points != filters) ||
-      element_count(weights.shape()) / filters > kMostDepth ||
- groups < 1 || x.extent(1) % groups != 0) {
+      (zero_points > 1 && zero_points != filters) || element_count(weights.shape()) / filters > kMostDepth ||
+      groups < 1 || x.extent(1) % groups != 0) {
     return conv(centre(x, x_zero), centre(weights, weights_zero), std::nullopt, sliding, groups);
   }
   GraphBuilder& builder = x.builder();
@@ -139,7 +138,8 @@ Value integer_conv(const Value& x, const Value& x_zero, const Value& weights, co
   Value sums = x.with(builder.add(primitive::Conv{window, groups}, {input, codes.move_axis(1, -1).move_axis(0, -1)},
                                   {Format::I32, windows.shape_with(-1, filters)}));
   if (!is_centred) {
-    sums = sums - image_zero.convert(Format::I32) * sum_of_signed(codes, axis_range(1, codes.rank())).reshape({filters});
+    sums =
+        sums - image_zero.convert(Format::I32) * sum_of_signed(codes, axis_range(1, codes.rank())).reshape({filters});
   }
   if (!is_zero(zero)) {
     const Value each_zero = by_group(zero.reshape({zero_points}).broadcast({filters}));
