@@ -31,6 +31,10 @@ def time_text(time_us: float) -> str:
     return f"{time_us:,.1f} us"
 
 
+def energy_text(energy_j: float) -> str:
+    return _scaled(energy_j * 1e9, ("nJ", "uJ", "mJ", "J", "kJ"))
+
+
 def _ratio(value: float, base: float) -> str:
     return f"{value / base:.2f} x" if base else "n/a"
 
@@ -57,6 +61,13 @@ def _latency_parts(summary: Record) -> str:
     return ", ".join(f"{name} {time_us:,.1f}" for name, time_us in parts.items() if round(time_us, 1))
 
 
+def _energy_parts(summary: Record) -> str:
+    names = {"dram_j": "DRAM", "sram_j": "SRAM", "link_j": "links"}
+    shares = {key: energy_j / summary["energy_j"] for key, energy_j in summary["energy_split"].items() if energy_j}
+    largest = sorted((key for key in shares if round(shares[key], 2)), key=lambda key: -shares[key])
+    return ", ".join(f"{names.get(key, key.removesuffix('_j'))} {shares[key]:.0%}" for key in largest)
+
+
 def headline_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
     device_us, traffic, compulsory = summary["device_us"], summary["dram_bytes"], summary["compulsory_bytes"]
     of_peak, of_sustained = (_ratio(device_us, summary[key]) for key in ("bound_us", "reference_us"))
@@ -74,6 +85,8 @@ def headline_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
     )
     yield "Calls per second", f"{summary['calls_per_s']:,.1f}", calls
     yield "DRAM traffic", bytes_text(traffic), f"{_ratio(traffic, compulsory)} the compulsory {bytes_text(compulsory)}"
+    if summary["energy_j"] is not None:
+        yield "Energy", energy_text(summary["energy_j"]), f"at {summary['power_w']:,.1f} W; {_energy_parts(summary)}"
     yield "MACs", count_text(summary["macs"]), ""
     yield "Commands", f"{sum(commands.values()):,.0f}", by_kind
     yield "Ops on the host", str(len(summary["host_ops"])), ", ".join(summary["host_ops"])

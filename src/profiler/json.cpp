@@ -11,6 +11,30 @@ using Json = nlohmann::ordered_json;
 // A count is a mean over calls. It is an integer whenever it is whole, as it is when all calls are alike.
 Json count(double mean) { return mean == std::floor(mean) ? Json(std::llround(mean)) : Json(mean); }
 
+Json value_of(const TargetValue& value) {
+  return std::visit([](const auto& each) { return Json(each); }, value);
+}
+
+Json record_of(const Reliance& reliance, double latency_us) {
+  Json record;
+  record["key"] = reliance.setting.key;
+  record["value"] = value_of(reliance.setting.value);
+  record["provenance"] = reliance.setting.provenance == Provenance::Fitted ? "weakly fitted" : "assumed";
+  record["source"] = reliance.setting.source;
+  record["time_us"] = reliance.time_us;
+  record["share"] = reliance.time_us / latency_us;
+  return record;
+}
+
+Json record_of(const ValidationSummary& validation) {
+  Json record;
+  record["points"] = validation.points;
+  record["median_error"] = validation.median_error;
+  record["p90_error"] = validation.p90_error;
+  record["outside"] = validation.outside;
+  return record;
+}
+
 Json record_of(const TimeSplit& split) {
   Json record;
   record["compute_us"] = split.compute_us;
@@ -80,9 +104,7 @@ Json record_of(const Finding& finding) {
   Json record;
   record["cause"] = finding.cause;
   record["change"] = finding.change;
-  for (const auto& [key, value] : finding.overrides) {
-    record["overrides"][key] = std::visit([](const auto& each) { return Json(each); }, value);
-  }
+  for (const auto& [key, value] : finding.overrides) record["overrides"][key] = value_of(value);
   record["latency_us"] = finding.latency_us;
   record["gain"] = finding.gain;
   record["layer"] = finding.layer;
@@ -107,6 +129,9 @@ Json record_of(const Summary& summary) {
   record["calls"] = summary.calls;
   record["in_flight"] = summary.in_flight;
   record["assumptions"] = summary.assumptions;
+  record["rests_on"] = Json::array();
+  for (const Reliance& each : summary.rests_on) record["rests_on"].push_back(record_of(each, summary.latency_us));
+  record["validation"] = summary.validation ? record_of(*summary.validation) : Json();
   record["latency_us"] = summary.latency_us;
   record["driver_us"] = summary.driver_us;
   record["queued_us"] = summary.queued_us;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "profiler/summarise.h"
+#include "profiler/trust.h"
 
 namespace tilecast::profiler {
 namespace {
@@ -70,8 +71,26 @@ void add_name(const std::string& name, std::string& names) {
   }
 }
 
+void add_trust(const Summary& from, double share, Summary& to) {
+  for (const Reliance& reliance : from.rests_on) {
+    auto same = std::ranges::find_if(to.rests_on, [&](const Reliance& each) {
+      return each.setting.key == reliance.setting.key && each.setting.value == reliance.setting.value;
+    });
+    if (same == to.rests_on.end()) same = to.rests_on.insert(same, {reliance.setting});
+    same->time_us += reliance.time_us * share;
+  }
+  if (to.target.empty()) to.validation = from.validation;
+  if (!from.validation || (!to.target.empty() && to.target != from.target)) to.validation.reset();
+  if (!from.validation || !to.validation) return;
+  std::vector<std::string>& outside = to.validation->outside;
+  for (const std::string& reason : from.validation->outside) {
+    if (std::ranges::find(outside, reason) == outside.end()) outside.push_back(reason);
+  }
+}
+
 // `share` is that of `from` in all the calls.
 void add_summary(const Summary& from, double share, Summary& to) {
+  add_trust(from, share, to);
   add_name(from.target, to.target);
   add_name(from.precision, to.precision);
   to.calibrated &= from.calibrated;
@@ -138,6 +157,7 @@ Summary summarise(std::span<const Part> parts) {
       hidden_us += usage.dma_us * summary.calls * summary.dma_hidden;
     }
   }
+  rank_reliances(all.latency_us, all.rests_on);
   all.calls_per_s = last_ns > 0 ? all.calls * 1e9 / last_ns : 0;
   all.dma_hidden = dma_us > 0 ? hidden_us / dma_us : 0;
   return all;

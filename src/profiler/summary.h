@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "support/format.h"
+#include "target/target.h"
 
 namespace tilecast {
 
@@ -65,6 +66,20 @@ struct EnergySummary {
   double power_w() const { return span_s > 0 ? total_j() / span_s : 0; }
 };
 
+// An assumed or weakly fitted number, and the part of the latency that it paces.
+struct Reliance {
+  Target::Setting setting;
+  double time_us = 0;
+};
+
+// The target's error on measurements that its fit had not seen.
+struct ValidationSummary {
+  int64_t points = 0;
+  double median_error = 0;
+  double p90_error = 0;
+  std::vector<std::string> outside;  // what held for them all, and does not here
+};
+
 struct Summary {
   std::string target;
   bool calibrated = false;
@@ -73,6 +88,8 @@ struct Summary {
   int32_t calls = 1;
   int32_t in_flight = 1;
   std::vector<std::string> assumptions;  // what timing without values had to assume
+  std::vector<Reliance> rests_on;
+  std::optional<ValidationSummary> validation;
 
   double latency_us = 0;  // driver_us + queued_us + the layers' time_us
   double driver_us = 0;

@@ -33,6 +33,7 @@ class DecodedTrace:
         self.roots = [uuid for uuid, track in self.descriptors.items() if not track.parent_uuid]
         self.slices = []
         self.counters = defaultdict(list)  # by track name
+        self.counter_times_ns = defaultdict(list)
         self._interned = {}
         self._open = {}
         for packet in packets:
@@ -70,6 +71,7 @@ class DecodedTrace:
         if event.type == TrackEvent.TYPE_COUNTER:
             value = getattr(event, event.WhichOneof("counter_value_field"))
             self.counters[self.descriptors[event.track_uuid].name].append(value)
+            self.counter_times_ns[self.descriptors[event.track_uuid].name].append(time_ns)
             return
         if event.type == TrackEvent.TYPE_SLICE_BEGIN:
             assert event.track_uuid not in self._open, "slices overlap on one uuid, so Perfetto would misread them"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tilecast._cli.terminal import print_line, print_table
 from tilecast._target import Target, TargetValue
+from tilecast._trust import trust_sentences
 from tilecast._wording import (
     Record,
     bytes_text,
@@ -63,6 +64,12 @@ def _print_findings(findings: Sequence[Record]) -> None:
         print_line(f"- {finding_text(finding)}")
 
 
+def print_trust(figures: Record) -> None:
+    print_line("What this rests on", "bold")
+    for sentence in trust_sentences(figures):
+        print_line(f"- {sentence}")
+
+
 def print_summary(summary: Record, findings: Sequence[Record] = ()) -> None:
     print_line(heading(summary), "bold")
     print_line()
@@ -71,6 +78,8 @@ def print_summary(summary: Record, findings: Sequence[Record] = ()) -> None:
     if findings:
         _print_findings(findings)
         print_line()
+    print_trust(summary)
+    print_line()
     _print_slowest_layers(summary)
     if summary["host_ops"]:
         print_line()

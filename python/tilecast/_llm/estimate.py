@@ -10,6 +10,7 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._target import Target
+from tilecast._trust import combined_trust
 from tilecast._wording import Record
 
 # How many calls of each phase are timed.
@@ -110,6 +111,27 @@ class Run:
             "decode_limits": _shares(decode_ms),
             "memory": memory,
             "assumptions": self._assumptions(),
+            **self._energy(),
+            **combined_trust(self._calls()),
+        }
+
+    def _calls(self) -> list[tuple[float, Record]]:
+        """Summaries, each with the number of the run's calls that it stands for."""
+        phases = ((self.prefill, 1), (self.decode, self.new_tokens - 1))
+        return [(sample.weight * times, sample.summary) for phase, times in phases for sample in phase.samples]
+
+    def _energy(self) -> Record:
+        calls = self._calls()
+        parts = calls[0][1]["energy_split"]
+        if parts is None:
+            return dict.fromkeys(("energy_j", "power_w", "energy_split", "joules_per_token"))
+        split = {part: sum(count * summary["energy_split"][part] for count, summary in calls) for part in parts}
+        seconds = sum(count * summary["latency_us"] for count, summary in calls) / 1e6
+        return {
+            "energy_j": sum(split.values()),
+            "power_w": sum(split.values()) / seconds,
+            "energy_split": split,
+            "joules_per_token": self.decode.total(lambda summary: summary["energy_j"]) / self.model.batch,
         }
 
     def _assumptions(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tilecast._wording import Record, bytes_text
+from tilecast._wording import Record, bytes_text, energy_text
 
 _LEAST_SHOWN_SHARE = 0.03
 
@@ -34,3 +34,6 @@ def figure_rows(figures: Record) -> Iterator[tuple[str, str, str]]:
     yield "Decode step", f"{figures['decode_step_ms']:,.2f} ms", _limits(figures["decode_limits"])
     yield "Tokens per second", f"{figures['tokens_per_s']:,.1f}", "" if figures["batch"] == 1 else "of the whole batch"
     yield "DRAM traffic of a step", bytes_text(figures["decode_step_bytes"]), ""
+    if figures["energy_j"] is not None:
+        whole = f"{energy_text(figures['energy_j'])} in all with the prefill, at {figures['power_w']:,.0f} W"
+        yield "Energy of a decoded token", energy_text(figures["joules_per_token"]), whole

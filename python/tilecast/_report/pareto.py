@@ -13,6 +13,7 @@ _MORE_IS_BETTER = ("samples_per_s", "tokens_per_s", "batch", "_ns", "_cycles", "
 def pareto_page(model: str, rows: Sequence[Mapping[str, str]], swept: Sequence[str], figures: Sequence[str]) -> str:
     """`swept` names the columns that vary. The first figure is a time, and one is a rate."""
     numeric = [column for column in swept if all(number_in(row[column]) is not None for row in rows)]
+    figures = [figure for figure in figures if any(row.get(figure) for row in rows)]
     signs = {column: -1 if column.endswith(_MORE_IS_BETTER) else 1 for column in [*numeric, *figures]}
     points = [
         {

@@ -12,13 +12,15 @@ const LAYER_COLUMNS = {
   host_us: "Host",
   macs: "MACs",
   dram_bytes: "DRAM bytes",
+  energy_uj: "Energy (uJ)",
   limit: "Limited by",
 };
 const LEGEND = { orientation: "h", y: 1, yanchor: "bottom" };
 
-function showSummary({ headlines, findings, summary }) {
+function showSummary({ headlines, findings, trust, summary }) {
   for (const cells of headlines) appendRow(byId("headlines"), cells);
   for (const finding of findings) append(byId("findings"), "li", finding);
+  for (const sentence of trust) append(byId("trust"), "li", sentence);
   for (const assumption of summary.assumptions) append(byId("assumptions"), "p", `Assumed: ${assumption}`);
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tilecast import _core
 from tilecast._report.page import build_page
 from tilecast._target import Target
+from tilecast._trust import trust_sentences
 from tilecast._wording import Record, finding_text, heading, headline_rows, printable
 
 _COMMAND_FIELDS = ("call", "kind", "chiplet", "layer", "start_us", "duration_us", "bytes", "macs", "critical")
@@ -38,11 +39,13 @@ def profile_data(timing: _core.Profile) -> Record:
     for layer in summary["layers"]:
         layer.update(layer.pop("split"), active_us=active_us[layer["name"]] / summary["calls"])
         layer["name"] = printable(layer["name"])
+        layer["energy_uj"] = "" if layer["energy_j"] is None else layer["energy_j"] * 1e6
     names: dict[str, int] = {}
     return {
         "heading": printable(heading(summary)),
         "headlines": [list(map(printable, row)) for row in headline_rows(summary)],
         "findings": [printable(finding_text(finding)) for finding in timing.findings()],
+        "trust": list(map(printable, trust_sentences(summary))),
         "summary": summary,
         "shared_kib": settings["shared_memory.size_kib"].value,
         "scratchpad_kib": settings["engine.scratchpad_kib"].value,

@@ -99,7 +99,12 @@ class Outcome:
     error: str = ""
 
 
-def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, float]:
+def cost_per_million(target: tilecast.Target, devices: int, per_s: float) -> float | None:
+    price = float(target.settings["price_per_hour"].value)
+    return devices * price / 3600 / per_s * 1e6 if price else None
+
+
+def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, Any]:
     shapes = dict(point.shapes) | ({} if point.batch is None else {FIRST_AXIS: point.batch})
     entry, buckets = (point.bucket.entry, dict(point.bucket.among)) if point.bucket else (None, None)
     executable = compile_graph(
@@ -113,15 +118,17 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
     )
     summary = tilecast.profile(executable, entry=entry).summary()
     samples = next((port.shape[0] for port in executable.inputs_of(entry) if port.shape), 1)
-    return summary | {"samples_per_s": samples * _US_PER_S / summary["latency_us"]}
+    rate = samples * _US_PER_S / summary["latency_us"]
+    return summary | {"samples_per_s": rate, "cost_per_million_samples": cost_per_million(target, point.devices, rate)}
 
 
-def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, float]:
+def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, Any]:
     batch = 1 if point.batch is None else point.batch
     options: dict[str, Any] = {"weights": point.weights, **dict(point.llm_options)}
     with redirect_stderr(io.StringIO()):  # its progress bar would overwrite the sweep's lines
         llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, **options)
-    return llm.estimate(lengths.prompt_tokens, lengths.new_tokens)
+    figures = llm.estimate(lengths.prompt_tokens, lengths.new_tokens)
+    return figures | {"cost_per_million_tokens": cost_per_million(target, point.devices, figures["tokens_per_s"])}
 
 
 def measure(subject: Subject, point: Point) -> Outcome:
@@ -135,4 +142,4 @@ def measure(subject: Subject, point: Point) -> Outcome:
         # The folder differs from worker to worker, and a row must not.
         message = explained(error).removeprefix("error: ").replace(f"{subject.folder}{os.sep}", "")
         return Outcome(error=message.replace("\n", ". "))
-    return Outcome({name: figures[name] for name in subject.figures})
+    return Outcome({name: figures[name] for name in subject.figures if figures[name] is not None})

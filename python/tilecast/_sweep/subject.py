@@ -8,6 +8,9 @@ from tilecast._frontends.files import map_file, unchanged_files
 
 MODEL_FIGURES = ("latency_us", "samples_per_s", "device_us", "host_us", "bound_us", "macs", "dram_bytes")
 LLM_FIGURES = ("ttft_ms", "decode_step_ms", "tokens_per_s", "device_bytes")
+# Empty unless the target has energy figures, or a price.
+MODEL_COSTS = ("energy_j", "power_w", "cost_per_million_samples")
+LLM_COSTS = ("energy_j", "power_w", "joules_per_token", "cost_per_million_tokens")
 _DIGEST_LENGTH = 16
 
 
@@ -24,8 +27,12 @@ class Subject:
         return self.folder / self.files[0]
 
     @property
-    def figures(self) -> tuple[str, ...]:
+    def needed_figures(self) -> tuple[str, ...]:
         return LLM_FIGURES if self.is_llm else MODEL_FIGURES
+
+    @property
+    def figures(self) -> tuple[str, ...]:
+        return self.needed_figures + (LLM_COSTS if self.is_llm else MODEL_COSTS)
 
 
 def digest_of(*paths: Path) -> str:

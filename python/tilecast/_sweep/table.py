@@ -77,7 +77,7 @@ class Table:
                 raise self._off_grid(line, row, dropped)
             if point is not None and point not in self._rows:
                 figures = self._figures(line, row) if status == "ok" else {}
-                status = "" if status == "ok" and len(figures) < len(self._subject.figures) else status
+                status = "" if status == "ok" and set(self._subject.needed_figures) - set(figures) else status
                 self._rows[point] = row | self._identities[point] | figures | {"format": str(FORMAT), "status": status}
                 self._rows[point] |= {name: cell(row.get(name)) for name in ("model", "error")}
                 self._own_cells[point] = own_cells
