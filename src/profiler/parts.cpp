@@ -119,6 +119,12 @@ void add_summary(const Summary& from, double share, Summary& to) {
   add_usage(from.per_device, share, to.per_device);
 }
 
+Summary summarise_part(const Part& part) {
+  Summary summary = summarise(*part.executable, part.timeline);
+  summarise_trust(*part.executable, part.timeline, summary);
+  return summary;
+}
+
 }  // namespace
 
 std::vector<Part> time_stretches(std::span<const Stretch> stretches, int64_t in_flight) {
@@ -142,14 +148,14 @@ std::vector<Part> time_stretches(std::span<const Stretch> stretches, int64_t in_
 }
 
 Summary summarise(std::span<const Part> parts) {
-  if (parts.size() == 1) return summarise(*parts[0].executable, parts[0].timeline);
+  if (parts.size() == 1) return summarise_part(parts[0]);
   Summary all{.calibrated = true, .calls = 0, .energy = EnergySummary()};
   for (const Part& part : parts) all.calls += static_cast<int32_t>(part.call_numbers.size());
   double last_ns = 0;
   double dma_us = 0;
   double hidden_us = 0;
   for (const Part& part : parts) {
-    const Summary summary = summarise(*part.executable, part.timeline);
+    const Summary summary = summarise_part(part);
     add_summary(summary, static_cast<double>(summary.calls) / all.calls, all);
     last_ns = std::max(last_ns, end_ns(part.timeline));
     for (const UsageSummary& usage : summary.per_chiplet) {

@@ -98,7 +98,8 @@ struct Summary {
   double host_us = 0;
   double calls_per_s = 0;  // over all calls
   double bound_us = 0;
-  double reference_us = 0;      // the bound at sustained rates
+  double reference_us = 0;  // the bound at sustained rates
+  double floor_us = 0;
   double peak_macs_per_us = 0;  // of the whole system
   double peak_dram_bytes_per_us = 0;
   double macs = 0;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <initializer_list>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -13,6 +14,7 @@
 #include <string_view>
 
 #include "isa/cost.h"
+#include "target/keys.h"
 
 namespace tilecast::profiler {
 namespace {
@@ -32,6 +34,11 @@ class PathByKey {
 
   void add_signal(const Queue& from, const Queue& to, double ns) {
     if (from.kind == CommandKind::Host || to.kind == CommandKind::Host) return add({"host_link.latency_ns"}, ns);
+    if (from.kind == CommandKind::NeuralDma || from.kind == CommandKind::TaskDma) {
+      const double landing_ns = std::min(ns, target_.dram.latency_ns);
+      add({"dram.latency_ns"}, landing_ns);
+      ns -= landing_ns;
+    }
     if (from.chiplet == to.chiplet) return add({"sync.local_ns"}, ns);
     const bool same_device = from.chiplet / target_.chiplets == to.chiplet / target_.chiplets;
     add({same_device ? "sync.chiplet_ns" : "sync.device_ns"}, ns);
@@ -49,6 +56,8 @@ class PathByKey {
       add({"host.ops_per_ns"}, std::min(work_ns - bytes_ns, real(op->operations) / target_.host.ops_per_ns));
     } else if (std::holds_alternative<Transfer>(timed.command->work)) {
       add_transfer(timed, work_ns);
+    } else if (target_.command_processor.launch_ns > 0) {
+      add({"command_processor.launch_ns"}, work_ns - std::fmod(work_ns, target_.command_processor.launch_ns));
     }
   }
 
@@ -81,7 +90,8 @@ class PathByKey {
 
     // The clock and the array's shape are left out: together they make the peak rate, which is published.
     add({"engine.mac_sustained"}, ns[static_cast<size_t>(Unit::Tensor)]);
-    add({"engine.vector_lanes"}, ns[static_cast<size_t>(Unit::Vector)]);
+    add({target_.engine.vector_sustained < 1 ? "engine.vector_sustained" : "engine.vector_lanes"},
+        ns[static_cast<size_t>(Unit::Vector)]);
     const double ports_ns = ns[static_cast<size_t>(Unit::LoadStore)];
     const double all_ports = target_.engine.port_gb_per_s * real(engines);
     if (all_ports <= target_.shared_memory.gb_per_s) add({"engine.port_gb_per_s"}, ports_ns);
@@ -139,8 +149,13 @@ bool lists(const std::string& list, std::string_view word) {
 
 std::string stack_of(const Executable& executable) {
   const auto metadata = nlohmann::json::parse(executable.metadata, nullptr, false);
-  const nlohmann::json::json_pointer name("/llm/stack/name");
-  return metadata.contains(name) && metadata[name].is_string() ? metadata[name].get<std::string>() : "";
+  const nlohmann::json::json_pointer file("/llm/stack");
+  if (!metadata.contains(file) || !metadata[file].is_string()) return "";
+  for (const Target::Setting& setting : parse_settings(metadata[file].get<std::string>(), "its stack")) {
+    if (const auto* name = std::get_if<std::string>(&setting.value); name != nullptr && setting.key == "name")
+      return *name;
+  }
+  return "";
 }
 
 ValidationSummary compare_with_validated(const Executable& executable, const Summary& summary) {
