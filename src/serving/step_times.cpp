@@ -1,0 +1,178 @@
+#include "serving/step_times.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+namespace tilecast::serving {
+namespace {
+
+// Added to the coordinates, since a ratio between short contexts means little.
+constexpr Point kOffsets = {2, 2048, 1024, 2};
+// A step is timed if a coordinate is e to this power times the nearest timed step's, or if its time seems to differ
+// from that step's by this share.
+constexpr double kFar = 1.1;
+constexpr double kLargeChange = 0.2;
+
+constexpr size_t kMostKept = 2048;
+// Refining ends when the mean's standard error is below this, and so many steps and commands have been timed.
+constexpr double kTolerance = 0.003;
+constexpr size_t kFewestChecks = 3, kMostChecks = 48;
+constexpr int64_t kFewestCommands = 15'000;
+
+// Four cells to each doubling of a coordinate.
+uint64_t cell_key(const Point& point) {
+  uint64_t key = 0;
+  for (const double coordinate : point) key = key << 16 | std::bit_cast<uint32_t>(static_cast<float>(coordinate)) >> 21;
+  return key;
+}
+
+double total_s(const StepCost& cost) { return std::accumulate(cost.stages_s.begin(), cost.stages_s.end(), 0.0); }
+
+double root_mean_square(std::span<const double> values) {
+  const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  return values.empty() ? 0 : std::sqrt(squares / static_cast<double>(values.size()));
+}
+
+// Shares from 0 to 1 that spread evenly, however few are taken. The tail, which decides a p99, comes second.
+double nth_share(size_t nth) {
+  if (nth == 1) return 0.99;
+  double share = 0, digit = 0.5;
+  for (size_t rest = std::max<size_t>(nth, 1); rest > 0; rest /= 2, digit /= 2) share += rest % 2 == 1 ? digit : 0;
+  return share;
+}
+
+bool do_chunk_tokens_matter(const StepTimer& timer) {
+  const EntryShape& prefill = timer.model().capacity.prefill;
+  const auto inputs = [&](int64_t tokens) { return timer.plan({prefill, {{.tokens = tokens}}}, {}).inputs; };
+  return prefill.sequences > 1 || inputs(1) != inputs(prefill.tokens);
+}
+
+}  // namespace
+
+StepTimes::StepTimes(StepTimer& timer, TimingOptions options)
+    : timer_(&timer), options_(std::move(options)), do_chunk_tokens_matter_(do_chunk_tokens_matter(timer)) {}
+
+const StepTimes::Estimate& StepTimes::estimate(const Step& step) {
+  if (options_.times_every_step) {
+    const TimedStep& timed = learn(step);
+    return estimate_ = {timed.cost, &timed};
+  }
+  keep(step);
+  const Point point = point_of(step);
+  const Cell& cell = cell_of(step, point);
+  const std::vector<double>& nearest_s = cell.nearest->cost.stages_s;
+  estimate_.nearest = cell.nearest;
+  estimate_.cost.stages_s.resize(nearest_s.size());
+  for (size_t stage = 0; stage < nearest_s.size(); ++stage) {
+    estimate_.cost.stages_s[stage] = std::max(cell.fit.value(stage, point), nearest_s[stage] / 2);
+  }
+  estimate_.cost.active_j = std::max(cell.fit.value(nearest_s.size(), point), 0.0);
+  return estimate_;
+}
+
+void StepTimes::refine() {
+  for (auto& [kind, kept] : std::exchange(kept_, {})) refine_with(std::move(kept.steps));
+  kept_.clear();
+}
+
+double StepTimes::error() const { return root_mean_square(errors_); }
+
+std::vector<std::string> StepTimes::assumptions() const {
+  std::vector<std::string> sentences;
+  for (const auto& [kind, timed] : last_timed_) {
+    if (kind == StepKind::Copy) continue;
+    const char* name = kind == StepKind::Prefill ? "Prefill: " : "Decode: ";
+    for (const std::string& each : timed->assumptions) sentences.push_back(name + each);
+  }
+  return sentences;
+}
+
+Point StepTimes::point_of(const Step& step) const {
+  const StepKind kind = kind_of(model().capacity, step);
+  if (kind == StepKind::Copy) return kOffsets;
+  const bool counts_blocks = model().stack && model().stack->model.attends_by_blocks;
+  int64_t tokens = 0, sum = 0, longest = 0, blocks = 0;
+  for (const Work& work : step.work) {
+    tokens += work.tokens;
+    sum += work.cached;
+    longest = std::max(longest, work.cached);
+    if (counts_blocks) blocks += work.cached / model().capacity.block_size;
+  }
+  // The length of a chunk counts in sixteenths.
+  const double rows = kind == StepKind::Decode  ? static_cast<double>(tokens)
+                      : do_chunk_tokens_matter_ ? 16 * static_cast<double>(tokens) / static_cast<double>(step.entry.tokens)
+                                                : 0;
+  return {kOffsets[0] + rows, kOffsets[1] + static_cast<double>(sum), kOffsets[2] + static_cast<double>(longest),
+          kOffsets[3] + static_cast<double>(blocks)};
+}
+
+const StepTimes::Cell& StepTimes::cell_of(const Step& step, const Point& point) {
+  Entry& entry = entries_[step.entry.index];
+  const uint64_t key = cell_key(point);
+  if (const auto found = entry.cells.find(key); found != entry.cells.end()) return found->second;
+  if (!entry.samples.empty()) {
+    const auto nearest =
+        std::ranges::min_element(entry.samples, {}, [&](const Sample& each) { return distance(each.point, point); });
+    Cell cell{LocalFit(entry.samples, point), entry.timed[nearest - entry.samples.begin()]};
+    double time_s = 0;
+    for (size_t stage = 0; stage < cell.nearest->cost.stages_s.size(); ++stage) time_s += cell.fit.value(stage, point);
+    if (distance(nearest->point, point) < kFar && std::abs(time_s / total_s(cell.nearest->cost) - 1) < kLargeChange) {
+      return entry.cells.emplace(key, std::move(cell)).first->second;
+    }
+  }
+  const TimedStep& timed = learn(step);
+  return entry.cells.emplace(key, Cell{LocalFit(entry.samples, point), &timed}).first->second;
+}
+
+const TimedStep& StepTimes::learn(const Step& step) {
+  if (options_.poll) options_.poll();
+  const TimedStep& timed = timer_->time(step, options_.routing);
+  last_timed_[kind_of(model().capacity, step)] = &timed;
+  ++timed_steps_;
+  if (options_.times_every_step) return timed;
+  Entry& entry = entries_[step.entry.index];
+  Sample& sample = entry.samples.emplace_back(Sample{point_of(step), timed.cost.stages_s});
+  sample.values.push_back(timed.cost.active_j);
+  entry.timed.push_back(&timed);
+  entry.cells.clear();
+  return timed;
+}
+
+void StepTimes::keep(const Step& step) {
+  Kept& kept = kept_[kind_of(model().capacity, step)];
+  if (kept.seen++ % kept.stride != 0) return;
+  if (kept.steps.size() == kMostKept) {
+    for (size_t at = 1; at < kMostKept / 2; ++at) kept.steps[at] = std::move(kept.steps[2 * at]);
+    kept.steps.resize(kMostKept / 2);
+    kept.stride *= 2;
+  }
+  kept.steps.push_back(step);
+}
+
+// Steps are drawn by how many sequences waited for them, in the order of their sizes.
+void StepTimes::refine_with(std::vector<Step> steps) {
+  std::ranges::stable_sort(steps, {}, [&](const Step& step) { return std::pair(step.entry.sequences, point_of(step)[1]); });
+  std::vector<double> reach;
+  for (const Step& step : steps) reach.push_back((reach.empty() ? 0 : reach.back()) + static_cast<double>(step.work.size()));
+
+  std::vector<double> errors;
+  int64_t commands = 0;
+  for (size_t nth = 0; nth < kMostChecks; ++nth) {
+    const Step& step = steps[std::ranges::lower_bound(reach, nth_share(nth) * reach.back()) - reach.begin()];
+    const Point point = point_of(step);
+    const auto is_same = [&](const Sample& each) { return each.point == point; };
+    if (std::ranges::any_of(entries_[step.entry.index].samples, is_same)) continue;
+    const double estimate_s = total_s(estimate(step).cost);
+    const TimedStep& timed = learn(step);
+    errors.push_back(estimate_s / total_s(timed.cost) - 1);
+    commands += timed.commands;
+    const double standard_error = root_mean_square(errors) / std::sqrt(static_cast<double>(errors.size()));
+    if (errors.size() >= kFewestChecks && commands >= kFewestCommands && standard_error < kTolerance) break;
+  }
+  errors_.insert(errors_.end(), errors.begin(), errors.end());
+}
+
+}  // namespace tilecast::serving

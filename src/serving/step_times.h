@@ -1,0 +1,84 @@
+// The cost of every step of a run, from timing a few of them.
+//
+// A step is a point: its new tokens, its contexts' sum and their longest, and the blocks that those have filled. One
+// that lies far from all timed steps of its entry is timed too. The others are interpolated. `refine` then times steps
+// from all over the run, until they show that the interpolation is good.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "serving/local_fit.h"
+#include "serving/step_timer.h"
+
+namespace tilecast::serving {
+
+struct TimingOptions {
+  RoutingDraw routing;
+  bool times_every_step = false;
+  // Is called before each step is timed, and may throw to abandon the run.
+  std::function<void()> poll;
+};
+
+class StepTimes {
+ public:
+  struct Estimate {
+    StepCost cost;
+    const TimedStep* nearest = nullptr;
+  };
+
+  // The timer must outlive it.
+  StepTimes(StepTimer& timer, TimingOptions options);
+
+  const LanguageModel& model() const { return timer_->model(); }
+  // The result lasts until the next call.
+  const Estimate& estimate(const Step& step);
+  // With steps that `estimate` was given.
+  void refine();
+
+  int64_t timed_steps() const { return timed_steps_; }
+  // The root mean square of the relative errors that `refine` found, each before it learnt from that step.
+  double error() const;
+  // For each kind of step, those of the last that was timed.
+  std::vector<std::string> assumptions() const;
+
+ private:
+  struct Cell {
+    LocalFit fit;
+    const TimedStep* nearest = nullptr;
+  };
+  struct Entry {
+    std::vector<Sample> samples;
+    std::vector<const TimedStep*> timed;       // of each sample
+    std::unordered_map<uint64_t, Cell> cells;  // near points share a fit
+  };
+  // Every `stride`th step, where the stride doubles as they grow many.
+  struct Kept {
+    std::vector<Step> steps;
+    int64_t seen = 0;
+    int64_t stride = 1;
+  };
+
+  Point point_of(const Step& step) const;
+  const Cell& cell_of(const Step& step, const Point& point);
+  const TimedStep& learn(const Step& step);
+  void keep(const Step& step);
+  void refine_with(std::vector<Step> steps);
+
+  StepTimer* timer_;
+  TimingOptions options_;
+  bool do_chunk_tokens_matter_;
+  std::map<int32_t, Entry> entries_;
+  std::map<StepKind, Kept> kept_;
+  std::map<StepKind, const TimedStep*> last_timed_;
+  Estimate estimate_;
+  int64_t timed_steps_ = 0;
+  std::vector<double> errors_;
+};
+
+}  // namespace tilecast::serving
