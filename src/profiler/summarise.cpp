@@ -2,6 +2,7 @@
 
 #include "host_ops/table.h"
 #include "isa/cost.h"
+#include "profiler/energy.h"
 #include "profiler/names.h"
 #include "profiler/period.h"
 
@@ -47,7 +48,7 @@ void summarise_commands(const Executable& executable, const Timeline& timeline, 
     if (timed.skipped) continue;
     ++counts[static_cast<size_t>(timed.queue.kind)];
     const auto* work = std::get_if<HostOp>(&timed.command->work);
-    if (work == nullptr || work->op == HostOp::kConvert) continue;
+    if (work == nullptr || work->op == HostOp::kConvert || work->op == HostOp::kWorker) continue;
     const host::Definition* op = host::find_op(work->op);
     if (op != nullptr && op->reason.empty()) continue;
     const std::string& layer = layer_name(executable, timeline, timed);
@@ -104,6 +105,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
   summarise_commands(executable, timeline, summary);
   summarise_layers(executable, timeline, summary);
   summarise_usage(executable, timeline, summary);
+  summarise_energy(executable, timeline, summary);
   list_unquantised_ops(executable, summary);
   add_roofline(executable, summary);
   return summary;

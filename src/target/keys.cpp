@@ -14,21 +14,17 @@
 namespace tilecast {
 namespace {
 
-using Member = std::variant<bool*, int64_t*, double*, std::string*, Format*>;
-
-struct Range {
-  double min = 0;
-  double max = 0;
-};
 struct Key {
   std::string_view name;
   Member (*member)(Target&);
   Range range;
+  std::string_view fallback;  // of an optional key
 };
 
 constexpr Range kRate{1e-3, 1e9};
 constexpr Range kTime{0, 1e9};
 constexpr Range kFraction{1e-3, 1};
+constexpr Range kAmount{0, 1e9};
 constexpr Range kCount{1, 1 << 16};
 constexpr double kGibInKib = 1 << 20;
 constexpr int64_t kMaxEngines = 1024;
@@ -36,7 +32,7 @@ constexpr int64_t kMaxEngines = 1024;
 constexpr size_t kMaxTextBytes = 2000;
 
 // Stored files hold these keys, so none may be renamed, removed or given a narrower range. Those files lack any key
-// that is added, so blank_target() must give a new key the value that changes nothing.
+// that is added, so a new key needs a fallback that changes nothing.
 // clang-format off
 #define KEY(path, ...) Key{#path, [](Target& target) -> Member { return &target.path; }, __VA_ARGS__}
 // clang-format on
@@ -48,6 +44,7 @@ constexpr std::array kKeys = {
     KEY(clusters, {1, kMaxEngines}),
     KEY(engines_per_cluster, {1, kMaxEngines}),
     KEY(clock_ghz, {1e-3, 1e3}),
+    KEY(price_per_hour, kAmount, "0"),
     KEY(engine.scratchpad_kib, {16, kGibInKib}),
     KEY(engine.scratchpad_gb_per_s, kRate),
     KEY(engine.port_gb_per_s, kRate),
@@ -60,7 +57,7 @@ constexpr std::array kKeys = {
     KEY(engine.int8_rate, {0, 64}),
     KEY(engine.fp8_rate, {0, 64}),
     KEY(engine.vector_lanes, kCount),
-    KEY(engine.wide_vector_rate, kFraction),
+    KEY(engine.wide_vector_rate, kFraction, "1"),
     KEY(engine.vector_alignment, {1, 1024}),
     KEY(engine.special_cycles, {1, 1024}),
     KEY(engine.strided_cycles, {1, 1024}),
@@ -84,6 +81,7 @@ constexpr std::array kKeys = {
     KEY(command_processor.memory_kib, {1, 1 << 16}),
     KEY(command_processor.startup_ns, kTime),
     KEY(command_processor.read_ns, kTime),
+    KEY(command_processor.launch_ns, kTime, "0"),
     KEY(die_link.gb_per_s, kRate),
     KEY(die_link.latency_ns, kTime),
     KEY(host_link.gb_per_s, kRate),
@@ -100,6 +98,27 @@ constexpr std::array kKeys = {
     KEY(host.startup_ns, kTime),
     KEY(host.gb_per_s, kRate),
     KEY(host.ops_per_ns, kRate),
+    KEY(energy.idle_w, kAmount, "0"),
+    KEY(energy.busy_w, kAmount, "0"),
+    KEY(energy.mac_pj, kAmount, "0"),
+    KEY(energy.int8_mac_pj, kAmount, "0"),
+    KEY(energy.fp8_mac_pj, kAmount, "0"),
+    KEY(energy.f32_mac_pj, kAmount, "0"),
+    KEY(energy.vector_pj, kAmount, "0"),
+    KEY(energy.scratchpad_pj, kAmount, "0"),
+    KEY(energy.shared_memory_pj, kAmount, "0"),
+    KEY(energy.dram_pj, kAmount, "0"),
+    KEY(energy.die_link_pj, kAmount, "0"),
+    KEY(energy.host_link_pj, kAmount, "0"),
+    KEY(energy.device_link_pj, kAmount, "0"),
+    KEY(validation.points, kAmount, "0"),
+    KEY(validation.median_error, kAmount, "0"),
+    KEY(validation.p90_error, kAmount, "0"),
+    KEY(validation.shortest_us, kAmount, "0"),
+    KEY(validation.longest_us, kAmount, "0"),
+    KEY(validation.most_devices, kAmount, "0"),
+    KEY(validation.precisions, {}, "any"),
+    KEY(validation.stack, {}, "any"),
 };
 #undef KEY
 
@@ -174,24 +193,32 @@ std::string quoted(std::string_view text) {
 Target blank_target() {
   Target target{};
   target.settings.resize(kKeys.size());
-  apply_setting(target, {"engine.wide_vector_rate", 1.0, Provenance::Assumed, "not given"}, "the defaults");
+  for (const Key& key : kKeys) {
+    if (key.fallback.empty()) continue;
+    apply_setting(target,
+                  {std::string(key.name), std::string(key.fallback), Provenance::Assumed, std::string(kNotGiven)},
+                  "the defaults");
+  }
   return target;
 }
 
-void apply_setting(Target& target, Target::Setting setting, std::string_view origin) {
-  const size_t index = index_of(setting.key, origin);
+Target::Setting store_setting(Target::Setting setting, Member member, Range range, std::string_view origin) {
   if (std::max(toml_text(setting.value).size(), toml_text(setting.source).size()) > kMaxTextBytes) {
     fail(ErrorKind::Target, "{}: the value or the source of {} is too long; keep each under {} bytes", origin,
          setting.key, kMaxTextBytes);
   }
-  const Member member = kKeys[index].member(target);
-  const std::string expected =
-      std::visit([&](auto* typed) { return assign(typed, setting.value, kKeys[index].range); }, member);
+  const std::string expected = std::visit([&](auto* typed) { return assign(typed, setting.value, range); }, member);
   if (!expected.empty()) {
     fail(ErrorKind::Target, "{}: {} must be {}, not {}", origin, setting.key, expected, toml_text(setting.value));
   }
   setting.value = value_of(member);
-  target.settings.at(index) = std::move(setting);
+  return setting;
+}
+
+void apply_setting(Target& target, Target::Setting setting, std::string_view origin) {
+  const size_t index = index_of(setting.key, origin);
+  target.settings.at(index) =
+      store_setting(std::move(setting), kKeys[index].member(target), kKeys[index].range, origin);
 }
 
 void check_complete(const Target& target, std::string_view origin) {
