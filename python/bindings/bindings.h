@@ -13,6 +13,7 @@ void bind_runtime(nanobind::module_& module);
 void bind_profiler(nanobind::module_& module);
 void bind_serving(nanobind::module_& module);
 void bind_stack(nanobind::module_& module);
+void bind_simulation(nanobind::module_& module);
 void bind_graph(nanobind::module_& module);
 void bind_rewriting(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);

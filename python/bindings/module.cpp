@@ -65,6 +65,7 @@ NB_MODULE(_core, module) {
   tilecast::bind_runtime(module);
   tilecast::bind_profiler(module);
   tilecast::bind_serving(module);
+  tilecast::bind_simulation(module);
   tilecast::bind_stack(module);
   tilecast::bind_compiler(module);
 }

@@ -20,6 +20,7 @@ from tilecast._executable import Executable, load, verify
 from tilecast._llm.model import LLM
 from tilecast._profile import Profile, profile, record
 from tilecast._runtime import Runtime
+from tilecast._serving.simulation import ServingRun
 from tilecast._serving.traffic import traffic
 from tilecast._target import Target, target
 
@@ -36,6 +37,7 @@ __all__ = [
     "Profile",
     "RunError",
     "Runtime",
+    "ServingRun",
     "Target",
     "TargetError",
     "UnsupportedError",

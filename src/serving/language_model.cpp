@@ -1,5 +1,6 @@
 #include "serving/language_model.h"
 
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -50,6 +51,7 @@ Capacity capacity_in(const Json& sizes, PortsVersion ports) {
                     .max_len = size_at(sizes, "max_len")};
   capacity.block_size = is_paged ? size_at(sizes, "block_size") : capacity.max_len;
   capacity.blocks = batch * capacity.blocks_for(capacity.max_len);
+  if (is_paged && !member(sizes, "cache_blocks").is_null()) capacity.blocks = size_at(sizes, "cache_blocks");
   if (sizes.contains("long_after")) capacity.long_after = size_at(sizes, "long_after", 0);
   int32_t entry = kFirstSmallerEntry;
   for (const Json& smaller : member(sizes, "smaller_batches")) {
@@ -58,6 +60,10 @@ Capacity capacity_in(const Json& sizes, PortsVersion ports) {
     capacity.decodes.push_back({entry++, smaller.get<int64_t>(), 1});
   }
   capacity.decodes.push_back({kDecodeEntry, batch, 1});
+  if (is_paged && member(sizes, "copies_chunks") == true) {
+    if (capacity.block_size % capacity.prefill.tokens != 0) damaged("its blocks are not of whole chunks");
+    capacity.copy = {entry, 1, capacity.prefill.tokens};
+  }
   return capacity;
 }
 
@@ -111,7 +117,9 @@ LanguageModel parse_language_model(std::string_view metadata) {
             .ring_rows = size_at(sizes, "ring_rows", 0),
             .end_tokens = tokens_in(member(saved, "end_tokens")),
             .rules = rules_in(member(saved, "token_rules")),
-            .stack = stack_in(member(saved, "stack"))};
+            .stack = stack_in(member(saved, "stack")),
+            .stages = saved.contains("stages") ? size_at(saved, "stages", 1, kMaxBatch) : 1,
+            .replicas = saved.contains("replicas") ? size_at(saved, "replicas", 1, kMaxBatch) : 1};
   } catch (const Json::exception&) {
     damaged("its token rules cannot be read");
   }
@@ -121,10 +129,15 @@ LanguageModel read_language_model(const Executable& executable) {
   LanguageModel model = parse_language_model(executable.metadata);
   std::vector<EntryShape> shapes = model.capacity.decodes;
   shapes.push_back(model.capacity.prefill);
+  if (model.capacity.copy) shapes.push_back(*model.capacity.copy);
   for (const EntryShape& shape : shapes) {
     if (shape.index >= std::ssize(executable.entries)) damaged("an entry is missing");
     if (const auto mismatch = find_mismatch(model, shape, executable.entries[shape.index])) damaged(*mismatch);
   }
+  // Rings and recurrent states belong to a place.
+  const auto is_private = [](const Port& port) { return port.name == "places" || port.name == "totals"; };
+  model.can_share_prefixes = model.ports == PortsVersion::Paged && model.capacity.long_after == 0 &&
+                             std::ranges::none_of(executable.entries[kPrefillEntry].inputs, is_private);
   return model;
 }
 

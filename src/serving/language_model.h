@@ -27,6 +27,10 @@ struct LanguageModel {
   std::vector<Token> end_tokens;
   TokenRules rules;
   std::optional<Stack> stack;  // none for the driver alone, and Tilecast's own scheduler
+  int64_t stages = 1;          // of its pipeline
+  int64_t replicas = 1;        // the executable is one of them
+  // Whether the blocks of a prompt's first tokens are all that the model keeps of them, whatever follows.
+  bool can_share_prefixes = false;
 };
 
 // Metadata of anything else is ErrorKind::Input, and what is damaged or newer is ErrorKind::File.

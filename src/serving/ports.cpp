@@ -44,6 +44,11 @@ int64_t slot(const Cell& at) {
   return at.work->table.at(at.position() / size) * size + at.position() % size;
 }
 
+int64_t source_slot(const Cell& at) {
+  const int64_t size = at.model.capacity.block_size;
+  return at.is_token() ? at.work->source_block * size + at.position() % size : at.model.capacity.blocks * size;
+}
+
 int64_t ring_slot(const Cell& at) {
   const int64_t rows = at.model.ring_rows;
   if (!at.is_kept_in_ring()) return rows;
@@ -80,6 +85,7 @@ constexpr auto kPaged = std::to_array<Meaning>({
     {"tables", Per::TableBlock, block},
     {"lengths", Per::Sequence, length},
     {"slots", Per::NewToken, slot},
+    {"source_slots", Per::NewToken, source_slot},
     {"places", Per::Sequence, place},
     {"ring_lengths", Per::Sequence, ring_length},
     {"ring_slots", Per::NewToken, ring_slot},
@@ -145,7 +151,9 @@ std::optional<std::string> find_mismatch(const LanguageModel& model, const Entry
     }
     return fmt::format("it does not explain the input '{}' of '{}'", printable(port.name), printable(entry.name));
   }
-  if (entry.outputs.size() != 1 || !holds(entry.outputs[0], Format::F32, shape.sequences * model.vocabulary)) {
+  const bool is_copy = kind_of(model.capacity, {shape}) == StepKind::Copy;
+  const int64_t results = is_copy ? 1 : shape.sequences * model.vocabulary;
+  if (entry.outputs.size() != 1 || !holds(entry.outputs[0], Format::F32, results)) {
     return fmt::format("it does not match the logits of '{}'", printable(entry.name));
   }
   return std::nullopt;

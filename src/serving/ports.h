@@ -14,6 +14,9 @@
 //   places             [S]           which ring or recurrent state is the sequence's; `batch` for an idle row
 //   ring_lengths, ring_slots         as lengths and slots, for the rings of sliding layers
 //
+// A last entry, `copy`, may copy one chunk's rows of the pools from `source_slots` to `slots`. Its output is one number
+// that means nothing.
+//
 // Version 1. In both `decode` and `prefill`, each place has a row, with a cache and a ring of its own. There are
 // tokens, lengths, last_rows, ring_slots, and positions, which are `max_len` for padding.
 #pragma once

@@ -1,6 +1,7 @@
 #include "serving/scheduler.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "support/error.h"
@@ -40,6 +41,8 @@ void Capacity::check_fits(int64_t prompt_tokens, int64_t new_tokens) const {
          prompt_tokens, new_tokens, needed, blocks);
   }
 }
+
+const char* name_of(StepKind kind) { return std::array{"prefill", "decode", "copy"}[static_cast<size_t>(kind)]; }
 
 StepKind kind_of(const Capacity& capacity, const Step& step) {
   if (step.entry.index == capacity.prefill.index) return StepKind::Prefill;
@@ -115,18 +118,23 @@ SchedulerCounts Scheduler::counts() const {
   return counts;
 }
 
+std::optional<Obstacle> Scheduler::obstacle() const {
+  if (queue_.empty()) return std::nullopt;
+  if (!has_place()) return Obstacle::Batch;
+  return has_blocks_for(queue_.front(), find_prefix(queue_.front())) ? Obstacle::Prefill : Obstacle::Cache;
+}
+
 bool Scheduler::has_grown_long(const Sequence& sequence) const {
   return sequence.cached == capacity_.long_after && !sequence.is_in_prompt() && !sequence.awaits_token;
 }
 
+bool Scheduler::has_place() const { return !free_places_.empty() && (rules_.is_continuous || !has_batch_decoded_); }
+
 bool Scheduler::admit_next() {
   if (running_.empty()) has_batch_decoded_ = false;
-  if (queue_.empty() || free_places_.empty() || (has_batch_decoded_ && !rules_.is_continuous)) return false;
+  if (queue_.empty() || !has_place()) return false;
   Prefix prefix = find_prefix(queue_.front());
-  const int64_t blocks = capacity_.blocks_for(queue_.front().prompt_tokens);
-  const auto is_in_use = [&](int64_t block) { return !pool_.is_free(block); };
-  const int64_t needed = blocks - std::ranges::count_if(prefix.whole_blocks, is_in_use);
-  if (needed + headroom(queue_.front()) > pool_.free_blocks()) return false;
+  if (!has_blocks_for(queue_.front(), prefix)) return false;
 
   Sequence& admitted = running_.emplace_back(std::move(queue_.front()));
   queue_.pop_front();
@@ -137,6 +145,7 @@ bool Scheduler::admit_next() {
   // The source may be among the blocks taken here, since the copies are the very next steps.
   admitted.copy_until = prefix.tokens;
   admitted.source_block = prefix.last_block;
+  const int64_t blocks = capacity_.blocks_for(admitted.prompt_tokens);
   while (std::ssize(admitted.table) < blocks) admitted.table.push_back(pool_.take());
   if (rules_.piece_tokens > 0 && !admitted.was_preempted) {
     totals_.prefix_queried_tokens += admitted.prompt_tokens;
@@ -158,12 +167,14 @@ Scheduler::Prefix Scheduler::find_prefix(const Sequence& sequence) const {
   return prefix;
 }
 
-int64_t Scheduler::headroom(const Sequence& admitted) const {
-  if (!rules_.keeps_headroom) return 0;
+bool Scheduler::has_blocks_for(const Sequence& sequence, const Prefix& prefix) const {
+  const auto is_in_use = [&](int64_t block) { return !pool_.is_free(block); };
   const auto will_grow = [&](const Sequence& each) {
     return capacity_.blocks_for(each.most_cached) > capacity_.blocks_for(std::max(each.prompt_tokens, each.cached));
   };
-  return std::ranges::count_if(running_, will_grow) + (will_grow(admitted) ? 1 : 0);
+  int64_t needed = capacity_.blocks_for(sequence.prompt_tokens) - std::ranges::count_if(prefix.whole_blocks, is_in_use);
+  if (rules_.keeps_headroom) needed += std::ranges::count_if(running_, will_grow) + (will_grow(sequence) ? 1 : 0);
+  return needed <= pool_.free_blocks();
 }
 
 Step Scheduler::prompt_step() {

@@ -62,6 +62,7 @@ struct Work {
 };
 
 enum class StepKind : uint8_t { Prefill, Decode, Copy };
+const char* name_of(StepKind kind);
 
 struct Step {
   EntryShape entry;
@@ -97,6 +98,9 @@ struct SchedulerCounts {
   int64_t prefix_hit_tokens = 0;
 };
 
+// What keeps the head of the queue waiting: no place, no blocks, or another prompt's prefill.
+enum class Obstacle : uint8_t { Batch, Cache, Prefill };
+
 class Scheduler {
  public:
   explicit Scheduler(Capacity capacity, const SchedulerRules& rules = {});
@@ -115,6 +119,7 @@ class Scheduler {
 
   int64_t free_blocks() const { return pool_.free_blocks(); }
   SchedulerCounts counts() const;
+  std::optional<Obstacle> obstacle() const;
 
  private:
   struct Sequence {
@@ -140,9 +145,10 @@ class Scheduler {
   };
 
   bool has_grown_long(const Sequence& sequence) const;
+  bool has_place() const;
   bool admit_next();
   Prefix find_prefix(const Sequence& sequence) const;
-  int64_t headroom(const Sequence& admitted) const;
+  bool has_blocks_for(const Sequence& sequence, const Prefix& prefix) const;
   Step prompt_step();
   std::optional<Step> decode_step();
   bool make_room(size_t nth);

@@ -64,7 +64,8 @@ class Service {
   std::optional<double> next_s() const;
   ServiceEvent advance();
 
-  SchedulerCounts counts(int32_t replica) const { return replicas_[replica].scheduler.counts(); }
+  const Scheduler& scheduler(int32_t replica) const { return replicas_[replica].scheduler; }
+  // Of all replicas.
   SchedulerCounts counts() const;
   int64_t steps() const { return steps_; }
 
