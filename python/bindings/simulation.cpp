@@ -127,6 +127,12 @@ void bind_simulation(nb::module_& module) {
             new (self) StepTimer(executable, serving::read_language_model(*executable));
           },
           "executable"_a)
+      .def_prop_ro("executable", [](const StepTimer& self) { return self.executable(); })
+      .def_prop_ro("stack",
+                   [](const StepTimer& self) {
+                     const std::optional<serving::Stack>& stack = self.model().stack;
+                     return stack ? std::optional(stack->name) : std::nullopt;
+                   })
       .def_prop_ro("replicas", [](const StepTimer& self) { return self.model().replicas; })
       .def_prop_ro("can_share_prefixes", [](const StepTimer& self) { return self.model().can_share_prefixes; });
   nb::class_<Simulation>(module, "Simulation")
@@ -139,15 +145,18 @@ void bind_simulation(nb::module_& module) {
       .def("step", &find_step, "number"_a)
       .def(
           "save_trace",
-          [](const Simulation& self, const std::filesystem::path& path) { write_file(path, serving::encode_trace(self)); },
+          [](const Simulation& self, const std::filesystem::path& path) {
+            write_file(path, serving::encode_trace(self));
+          },
           "path"_a, WithoutGil());
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<std::shared_ptr<StepTimer>, bool, bool>(), "timer"_a, "values"_a, "prefix_cache"_a, WithoutGil())
       .def(
           "add",
           [](Engine& self, std::vector<serving::Token> tokens, int64_t max_new_tokens,
-             const serving::GenerateOptions& options,
-             double arrival_s) { return self.add({std::move(tokens), max_new_tokens}, options, arrival_s); },
+             const serving::GenerateOptions& options, double arrival_s) {
+            return self.add({std::move(tokens), max_new_tokens}, options, arrival_s);
+          },
           "tokens"_a, "max_new_tokens"_a, "options"_a, "arrival_s"_a)
       .def("cancel", &Engine::cancel, "request"_a)
       .def("step", &step_engine, WithoutGil())

@@ -18,6 +18,8 @@ void bind_stack(nb::module_& module) {
       .def_prop_ro(
           "settings", [](const Stack& self) { return self.settings; }, nb::rv_policy::move)
       .def_prop_ro("chunk", [](const Stack& self) { return self.model.chunk; })
+      .def_prop_ro("prefix_in_chunks", [](const Stack& self) { return self.scheduler.prefix_in_chunks; })
+      .def_prop_ro("dram_fraction", [](const Stack& self) { return self.scheduler.dram_fraction; })
       .def_prop_ro("attends_by_blocks", [](const Stack& self) { return self.model.attends_by_blocks; })
       .def("block_size", &Stack::block_size)
       .def("decode_batches", &Stack::decode_batches)

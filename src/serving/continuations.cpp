@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "support/error.h"
 #include "support/text.h"
 
 namespace tilecast::serving {

@@ -27,6 +27,8 @@ class Engine {
  public:
   // With values, each replica has a runtime of its own.
   Engine(std::shared_ptr<StepTimer> timer, bool has_values, bool prefix_cache);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
 
   // Refuses (ErrorKind::Input) a request that could never run.
   RequestId add(Prompt prompt, const GenerateOptions& options, double arrival_s);

@@ -60,9 +60,12 @@ Load judge_load(const RunRecord& record) {
   const double span_s = by_time.back()->sent_s - by_time.front()->sent_s;
 
   Shares times{{"scheduler", record.totals.scheduler_s}}, waits;
-  for (const auto& [kind, steps] : record.totals.kinds) times[kind == StepKind::Decode ? "decode" : "prefill"] += steps.time_s;
-  for (const auto& [obstacle, seconds] : record.totals.waits_s) waits[kObstacleNames[static_cast<size_t>(obstacle)]] = seconds;
-  Load load{.is_overloaded = is_overloaded(by_time, span_s), .time_split = shares_of(times), .wait_split = shares_of(waits)};
+  for (const auto& [kind, steps] : record.totals.kinds)
+    times[kind == StepKind::Decode ? "decode" : "prefill"] += steps.time_s;
+  for (const auto& [obstacle, seconds] : record.totals.waits_s)
+    waits[kObstacleNames[static_cast<size_t>(obstacle)]] = seconds;
+  Load load{
+      .is_overloaded = is_overloaded(by_time, span_s), .time_split = shares_of(times), .wait_split = shares_of(waits)};
   if (span_s > 0) load.offered_per_s = static_cast<double>(by_time.size() - 1) / span_s;
 
   // More places or blocks make decoding cheaper, and do nothing for a service that mostly prefills.

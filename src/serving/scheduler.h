@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "serving/block_pool.h"
+#include "support/error.h"
 
 namespace tilecast::serving {
 

@@ -66,7 +66,8 @@ ServiceEvent Service::advance() {
   agenda_.pop();
   now_s_ = time_s;
   if (kind == Kind::Joined) return join(subject);
-  return kind == Kind::StepStarted ? start_step(static_cast<int32_t>(subject)) : end_step(static_cast<int32_t>(subject));
+  return kind == Kind::StepStarted ? start_step(static_cast<int32_t>(subject))
+                                   : end_step(static_cast<int32_t>(subject));
 }
 
 SchedulerCounts Service::counts() const {
@@ -83,7 +84,9 @@ SchedulerCounts Service::counts() const {
   return all;
 }
 
-void Service::schedule(double time_s, Kind kind, int64_t subject) { agenda_.emplace(time_s, kind, scheduled_++, subject); }
+void Service::schedule(double time_s, Kind kind, int64_t subject) {
+  agenda_.emplace(time_s, kind, scheduled_++, subject);
+}
 
 void Service::wake(int32_t replica) {
   Replica& woken = replicas_[replica];

@@ -33,8 +33,9 @@ struct Stretch {
   std::vector<RequestId> requests;
 
   Slice slice(TrackId track, std::string name, std::string_view category) const {
-    return {track, ns(start_s), ns(end_s), std::move(name), category,
-            {{"step", first_step}, {"steps", steps}, {"tokens", tokens}, {"cached_tokens", cached}}};
+    return {track,     ns(start_s),
+            ns(end_s), std::move(name),
+            category,  {{"step", first_step}, {"steps", steps}, {"tokens", tokens}, {"cached_tokens", cached}}};
   }
 };
 
@@ -44,10 +45,10 @@ class Tracer {
       : simulation_(simulation), merges_steps_(simulation.record().totals.steps() > kMostSingleSteps) {
     for (int64_t replica = 0; replica < simulation.options().service.replicas; ++replica) {
       const TrackId group = writer_.add_track(kNoTrack, fmt::format("Replica {}", replica));
-      replicas_.push_back({writer_.add_track(group, "Steps"),
-                           {writer_.add_counter(group, "Waiting", "requests"),
-                            writer_.add_counter(group, "Running", "requests"),
-                            writer_.add_counter(group, "Cache in use", "blocks")}});
+      replicas_.push_back(
+          {writer_.add_track(group, "Steps"),
+           {writer_.add_counter(group, "Waiting", "requests"), writer_.add_counter(group, "Running", "requests"),
+            writer_.add_counter(group, "Cache in use", "blocks")}});
     }
     const TrackId group = writer_.add_track(kNoTrack, "Requests");
     for (size_t id = 0; id < simulation.requests().size(); ++id) add_request(group, id);
@@ -149,7 +150,8 @@ class Tracer {
   }
 
   void flush(const Request& request) {
-    if (request.open.steps > 0) writer_.add_slice(request.open.slice(request.track, name_of(request.open.kind), "request"));
+    if (request.open.steps > 0)
+      writer_.add_slice(request.open.slice(request.track, name_of(request.open.kind), "request"));
   }
 
   const Simulation& simulation_;

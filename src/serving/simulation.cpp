@@ -33,7 +33,8 @@ class Recorder {
     kind.time_by_limit_s[served.nearest_timed->limit] += time_s;
     totals.scheduler_s += served.scheduler_s;
     totals.active_j += served.active_j;
-    totals.busy_s += served.end_s - std::max(served.start_s, std::exchange(busy_until_s_[served.replica], served.end_s));
+    totals.busy_s +=
+        served.end_s - std::max(served.start_s, std::exchange(busy_until_s_[served.replica], served.end_s));
 
     const SchedulerCounts counts = scheduler.counts();
     totals.most_waiting = std::max(totals.most_waiting, counts.waiting);
@@ -153,8 +154,9 @@ RunRecord Simulation::play(StepTimes& times, const Observer& observe) const {
       outcome.sent_s = std::max(request.arrival_s - origin_s, service.now_s());
       if (outcome.sent_s > service.next_s().value_or(outcome.sent_s)) return;
       if (outcome.failure) continue;
-      service.add(*next, outcome.sent_s, request.prompt_tokens, request.new_tokens,
-                  keys_of_hashes(request.prefix_hashes, request.hash_tokens, request.prompt_tokens, service.piece_tokens()));
+      service.add(
+          *next, outcome.sent_s, request.prompt_tokens, request.new_tokens,
+          keys_of_hashes(request.prefix_hashes, request.hash_tokens, request.prompt_tokens, service.piece_tokens()));
       ++open;
     }
   };

@@ -102,9 +102,10 @@ Point StepTimes::point_of(const Step& step) const {
     if (counts_blocks) blocks += work.cached / model().capacity.block_size;
   }
   // The length of a chunk counts in sixteenths.
-  const double rows = kind == StepKind::Decode  ? static_cast<double>(tokens)
-                      : do_chunk_tokens_matter_ ? 16 * static_cast<double>(tokens) / static_cast<double>(step.entry.tokens)
-                                                : 0;
+  const double rows = kind == StepKind::Decode ? static_cast<double>(tokens)
+                      : do_chunk_tokens_matter_
+                          ? 16 * static_cast<double>(tokens) / static_cast<double>(step.entry.tokens)
+                          : 0;
   return {kOffsets[0] + rows, kOffsets[1] + static_cast<double>(sum), kOffsets[2] + static_cast<double>(longest),
           kOffsets[3] + static_cast<double>(blocks)};
 }
@@ -154,9 +155,11 @@ void StepTimes::keep(const Step& step) {
 
 // Steps are drawn by how many sequences waited for them, in the order of their sizes.
 void StepTimes::refine_with(std::vector<Step> steps) {
-  std::ranges::stable_sort(steps, {}, [&](const Step& step) { return std::pair(step.entry.sequences, point_of(step)[1]); });
+  std::ranges::stable_sort(steps, {},
+                           [&](const Step& step) { return std::pair(step.entry.sequences, point_of(step)[1]); });
   std::vector<double> reach;
-  for (const Step& step : steps) reach.push_back((reach.empty() ? 0 : reach.back()) + static_cast<double>(step.work.size()));
+  for (const Step& step : steps)
+    reach.push_back((reach.empty() ? 0 : reach.back()) + static_cast<double>(step.work.size()));
 
   std::vector<double> errors;
   int64_t commands = 0;

@@ -2,10 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <deque>
 #include <map>
 #include <random>
 
 #include "error_text.h"
+#include "serving/prefix_keys.h"
 
 namespace tilecast::serving {
 namespace {
@@ -70,112 +73,167 @@ TEST(Scheduler, RefusesWhatCouldNeverRun) {
   EXPECT_FALSE(scheduler.next_step());
 }
 
-// Follows the steps from outside, and checks that no two live requests share anything.
+TEST(Scheduler, PreemptsTheLastAdmittedAndComputesItAgain) {
+  Scheduler scheduler(small(2), {.keeps_headroom = false});
+  scheduler.add(4, 3);
+  scheduler.add(2, 3);
+  EXPECT_THAT(remaining_steps(scheduler),
+              ElementsAre("1: 0@0 0+4*", "1: 1@1 0+2*", "2: 0@0 4+1*", "2: 0@0 5+1*", "1: 1@0 0+3*", "2: 1@0 3+1*"));
+  EXPECT_EQ(scheduler.counts().preemptions, 1);
+}
+
+TEST(Scheduler, LetsChunksAndDecodesTakeTurns) {
+  Scheduler scheduler(small(), {.mixes_steps = true});
+  scheduler.add(1, 4);
+  scheduler.add(6, 1);
+  EXPECT_THAT(remaining_steps(scheduler),
+              ElementsAre("1: 0@0 0+1*", "2: 0@0 1+1*", "1: 1@1 0+4", "2: 0@0 2+1*", "1: 1@1 4+2*", "2: 0@0 3+1*"));
+}
+
+TEST(Scheduler, AdmitsNoneToAStaticBatchThatDecodes) {
+  Scheduler scheduler(small(), {.is_continuous = false});
+  for (const int64_t new_tokens : {2, 3, 1}) scheduler.add(1, new_tokens);
+  EXPECT_THAT(remaining_steps(scheduler),
+              ElementsAre("1: 0@0 0+1*", "1: 1@1 0+1*", "0: 0@0 1+1* 1@1 1+1*", "2: 1@1 2+1*", "1: 2@0 0+1*"));
+}
+
+TEST(Scheduler, SharesWholeBlocksOfAPrefixAndCopiesTheRest) {
+  Capacity capacity{.prefill = {1, 1, 2}, .decodes = {{0, 2, 1}}, .max_len = 16, .block_size = 4, .blocks = 8};
+  capacity.copy = {2, 1, 2};
+  Scheduler scheduler(capacity, {.piece_tokens = 2});
+  scheduler.add(6, 1, {7, 8, 9});
+  scheduler.add(7, 1, {7, 8, 9});
+  scheduler.add(4, 1, {7, 8});
+  EXPECT_THAT(remaining_steps(scheduler), ElementsAre("1: 0@0 0+2", "1: 0@0 2+2", "1: 0@0 4+2*", "2: 1@0 4+2",
+                                                      "1: 1@0 6+1*", "2: 2@0 0+2", "1: 2@0 2+2*"));
+  EXPECT_EQ(scheduler.counts().prefix_hit_tokens, 8);
+}
+
+// Runs the steps on a cache whose every row holds the tokens up to its own, and checks what each sequence finds there.
 class Ledger {
  public:
   explicit Ledger(Capacity capacity) : capacity_(std::move(capacity)) {}
 
-  void add(RequestId id, int64_t prompt_tokens, int64_t new_tokens) { live_[id] = {prompt_tokens, new_tokens}; }
+  void add(RequestId id, const std::vector<Token>& prompt, int64_t new_tokens) { live_[id] = {prompt, new_tokens}; }
   void end(RequestId id) { live_.erase(id); }
   bool is_empty() const { return live_.empty(); }
 
-  void check(const Step& step) {
+  void start(const Step& step) {
     ASSERT_FALSE(step.work.empty());
     ASSERT_LE(std::ssize(step.work), step.entry.sequences);
-    const bool is_prefill = step.entry.index == capacity_.prefill.index;
-    if (!is_prefill) check_decode(step);
+    const StepKind kind = kind_of(capacity_, step);
+    if (kind == StepKind::Decode) {
+      EXPECT_EQ(step.entry.index, capacity_.decode_for(std::ssize(step.work)).index);
+    }
+    std::set<int64_t> places;
     for (const Work& work : step.work) {
       ASSERT_TRUE(live_.contains(work.request));
       Request& request = live_.at(work.request);
-      if (!request.first) start(request, work);
-      EXPECT_EQ(work.place, request.first.value_or(work).place);
-      EXPECT_EQ(work.table, request.first.value_or(work).table);
-      EXPECT_EQ(work.cached, request.cached);
-      EXPECT_EQ(work.tokens, is_prefill ? std::min(step.entry.tokens, request.prompt_tokens - work.cached) : 1);
-      EXPECT_EQ(is_prefill, work.cached < request.prompt_tokens);
-      request.cached += work.tokens;
-      EXPECT_LE(request.cached, std::ssize(work.table) * capacity_.block_size);
-      EXPECT_EQ(work.gives_token(), request.cached >= request.prompt_tokens);
-      request.tokens_left -= work.gives_token() ? 1 : 0;
+      EXPECT_TRUE(work.place < capacity_.places() && places.insert(work.place).second);
+      ASSERT_EQ(work.cached + work.tokens + work.later, std::ssize(request.tokens)) << "it needs a token not yet made";
+      for (int64_t at = 0; at < work.cached + work.tokens; ++at) {
+        const std::vector<Token> expected(request.tokens.begin(), request.tokens.begin() + at + 1);
+        const int64_t block = work.table.at(at / capacity_.block_size), row = at % capacity_.block_size;
+        ASSERT_LT(block, capacity_.blocks);
+        if (at >= work.cached)
+          rows_[{block, row}] = kind == StepKind::Copy ? rows_[{work.source_block, row}] : expected;
+        ASSERT_EQ((rows_[{block, row}]), expected);
+      }
+      if (std::exchange(request.has_started, true)) continue;
+      for (const auto& [id, other] : live_)
+        EXPECT_TRUE(other.has_started || id > work.request) << id << " is overtaken";
     }
-    std::erase_if(live_, [](const auto& each) { return each.second.tokens_left == 0; });
+  }
+
+  std::vector<RequestId> finish(const Step& step) {
+    std::vector<RequestId> ended;
+    for (const Work& work : step.work) {
+      if (!work.gives_token() || !live_.contains(work.request)) continue;
+      Request& request = live_.at(work.request);
+      request.tokens.push_back(static_cast<Token>(work.request));
+      if (--request.tokens_left == 0) live_.erase(ended.emplace_back(work.request));
+    }
+    return ended;
   }
 
  private:
   struct Request {
-    int64_t prompt_tokens = 0;
+    std::vector<Token> tokens;
     int64_t tokens_left = 0;
-    int64_t cached = 0;
-    std::optional<Work> first;
+    bool has_started = false;
   };
-
-  void start(Request& request, const Work& work) {
-    std::set<int64_t> blocks(work.table.begin(), work.table.end());
-    EXPECT_EQ(blocks.size(), work.table.size());
-    EXPECT_TRUE(*blocks.begin() >= 0 && *blocks.rbegin() < capacity_.blocks);
-    EXPECT_TRUE(work.place >= 0 && work.place < capacity_.places());
-    for (const auto& [id, other] : live_) {
-      EXPECT_TRUE(other.first || id >= work.request) << "request " << id << " was overtaken";
-      if (!other.first) continue;
-      EXPECT_NE(other.first->place, work.place);
-      for (const int64_t block : other.first->table) EXPECT_FALSE(blocks.contains(block));
-    }
-    request.first = work;
-  }
-
-  // It takes all that have started, in the smallest entry that holds them, and only if no other could start.
-  void check_decode(const Step& step) const {
-    const int64_t running = std::ranges::count_if(live_, [](const auto& each) { return each.second.cached > 0; });
-    EXPECT_EQ(std::ssize(step.work), running);
-    for (const EntryShape& other : capacity_.decodes) {
-      EXPECT_TRUE(other.sequences < running || other.sequences >= step.entry.sequences);
-    }
-    const auto next = std::ranges::find_if(live_, [](const auto& each) { return each.second.cached == 0; });
-    if (next == live_.end() || running == capacity_.places()) return;
-    int64_t free_blocks = capacity_.blocks;
-    for (const Work& work : step.work) free_blocks -= std::ssize(work.table);
-    EXPECT_GT(next->second.prompt_tokens + next->second.tokens_left - 1, free_blocks * capacity_.block_size);
-  }
 
   Capacity capacity_;
   std::map<RequestId, Request> live_;
+  std::map<std::pair<int64_t, int64_t>, std::vector<Token>> rows_;
 };
 
-TEST(Scheduler, KeepsItsPromisesUnderSeededTraffic) {
-  for (uint64_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    std::mt19937_64 random(seed);
-    const auto from_one_to = [&](int64_t most) { return static_cast<int64_t>(random() % most) + 1; };
-    const int64_t batch = from_one_to(6);
-    Capacity capacity{.prefill = {0, from_one_to(batch), from_one_to(9)},
-                      .max_len = 1 + from_one_to(40),
-                      .block_size = from_one_to(9)};
-    for (int32_t size = 1; size <= batch; ++size) {
-      if (size == batch || from_one_to(2) == 1) capacity.decodes.push_back({size, size, 1});
-    }
-    capacity.blocks = capacity.blocks_for(capacity.max_len) * from_one_to(batch);
+struct Dice {
+  int64_t from_one_to(int64_t most) { return static_cast<int64_t>(random() % most) + 1; }
+  bool toss() { return from_one_to(2) == 1; }
 
-    Scheduler scheduler(capacity);
+  std::mt19937_64 random;
+};
+
+std::pair<Capacity, SchedulerRules> drawn_service(Dice& dice) {
+  const int64_t batch = dice.from_one_to(6), chunk = dice.from_one_to(5);
+  Capacity capacity{.prefill = {0, 1, chunk}, .max_len = 1 + dice.from_one_to(30), .block_size = dice.from_one_to(9)};
+  SchedulerRules rules{dice.from_one_to(3), dice.toss(), dice.toss(), dice.from_one_to(4) > 1, dice.toss()};
+  if (const int64_t kind = dice.from_one_to(4); kind == 1) {
+    capacity.block_size = chunk * dice.from_one_to(4);
+    capacity.copy = {9, 1, chunk};
+    rules.piece_tokens = chunk;
+  } else if (kind == 2) {
+    rules.piece_tokens = capacity.block_size;
+  } else if (kind == 3) {
+    capacity.long_after = dice.from_one_to(capacity.max_len);
+  } else {
+    capacity.prefill.sequences = dice.from_one_to(batch);
+  }
+  for (int32_t size = 1; size <= batch; ++size) {
+    if (size == batch || dice.toss()) capacity.decodes.push_back({size, size, 1});
+  }
+  capacity.blocks =
+      capacity.blocks_for(capacity.max_len) + dice.from_one_to(2 * capacity.blocks_for(capacity.max_len)) - 1;
+  return {capacity, rules};
+}
+
+TEST(Scheduler, GivesEverySequenceItsOwnCacheUnderSeededTraffic) {
+  int64_t preemptions = 0, hit_tokens = 0;
+  for (uint64_t seed = 0; seed < 600 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice{std::mt19937_64(seed)};
+    const auto [capacity, rules] = drawn_service(dice);
+    Scheduler scheduler(capacity, rules);
     Ledger ledger(capacity);
-    for (RequestId added = 0; (added < 25 || !ledger.is_empty()) && !HasFailure();) {
-      if (const int64_t event = from_one_to(8); event <= 2 && added < 25) {
-        const int64_t prompt_tokens = from_one_to(capacity.max_len - 1);
-        const int64_t new_tokens = from_one_to(capacity.max_len - prompt_tokens);
-        EXPECT_EQ(scheduler.add(prompt_tokens, new_tokens), added);
-        ledger.add(added++, prompt_tokens, new_tokens);
+    std::deque<Step> in_flight;
+    for (RequestId added = 0; (added < 20 || !ledger.is_empty()) && !HasFailure();) {
+      if (const int64_t event = dice.from_one_to(10); event <= 2 && added < 20) {
+        std::vector<Token> prompt(dice.from_one_to(capacity.max_len - 1), -1);
+        prompt[dice.from_one_to(std::ssize(prompt)) - 1] = -2;
+        const int64_t new_tokens = dice.from_one_to(capacity.max_len - std::ssize(prompt));
+        EXPECT_EQ(scheduler.add(std::ssize(prompt), new_tokens, keys_of_tokens(prompt, rules.piece_tokens)), added);
+        ledger.add(added++, prompt, new_tokens);
       } else if (event == 3) {
-        const RequestId id = from_one_to(80) - 1;
+        const RequestId id = dice.from_one_to(300) - 1;
         scheduler.end(id);
         ledger.end(id);
-      } else if (const std::optional<Step> step = scheduler.next_step()) {
-        ledger.check(*step);
+      } else if (std::ssize(in_flight) == rules.stages || (!in_flight.empty() && event <= 6)) {
+        EXPECT_EQ(scheduler.finish_step(in_flight.front()), ledger.finish(in_flight.front()));
+        in_flight.pop_front();
+      } else if (std::optional<Step> step = scheduler.start_step()) {
+        ledger.start(in_flight.emplace_back(std::move(*step)));
       } else {
-        EXPECT_TRUE(ledger.is_empty());
+        EXPECT_TRUE(ledger.is_empty() || !in_flight.empty()) << "it stopped with work to do";
       }
     }
     EXPECT_FALSE(scheduler.next_step());
     EXPECT_EQ(scheduler.free_blocks(), capacity.blocks);
+    preemptions += scheduler.counts().preemptions;
+    hit_tokens += scheduler.counts().prefix_hit_tokens;
   }
+  EXPECT_GT(preemptions, 100);
+  EXPECT_GT(hit_tokens, 1000);
 }
 
 }  // namespace

@@ -1,0 +1,55 @@
+"""Sizes the pool of the cache's blocks to the memory that a model leaves."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from tilecast._arguments import checked_integer
+from tilecast._errors import CapacityError, InputError
+from tilecast._executable import Executable
+from tilecast._llm.sizes import Sizes
+
+AUTO = "auto"
+_MAX_ROWS = 2**31 - 2
+_SPARE = 0.002  # of the room, since a pool's size moves what lies behind it to other alignments
+
+
+def checked_cache_blocks(given: int | str | None, block_size: int) -> int | None:
+    if isinstance(given, str) and given != AUTO:
+        raise InputError(f"cache_blocks must be a whole number or {AUTO!r}, not {given[:40]!r}")
+    return (
+        None if given is None or given == AUTO else checked_integer("cache_blocks", given, 1, _MAX_ROWS // block_size)
+    )
+
+
+def compile_to_fit(compile_for: Callable[[Sizes], Executable], sizes: Sizes, dram_fraction: float) -> Executable:
+    """With blocks for a full batch of the longest sequences, or else as many as fit, but enough for one."""
+    with suppress(CapacityError):
+        whole = compile_for(sizes)
+        if sizes.batch == 1 or min(_free_bytes(whole, dram_fraction)) >= 0:
+            return whole
+    least = sizes.table_blocks
+    probe = compile_for(replace(sizes, cache_blocks=least))
+    if any(port.name == "places" for port in probe.inputs):  # then some of the state is outside the pool
+        try:
+            larger = compile_for(replace(sizes, cache_blocks=least + 1))
+        except CapacityError:
+            return probe
+        block_bytes = [more - less for more, less in zip(_state_bytes(larger), _state_bytes(probe), strict=True)]
+    else:
+        block_bytes = [each / least for each in _state_bytes(probe)]
+    rooms = zip(_free_bytes(probe, dram_fraction), block_bytes, strict=True)
+    more = int(min((free * (1 - _SPARE) / each for free, each in rooms if each > 0), default=0))
+    most = -(-sizes.batch // probe._core.mesh.data) * least
+    return probe if more <= 0 else compile_for(replace(sizes, cache_blocks=min(least + more, most)))
+
+
+def _state_bytes(executable: Executable) -> list[float]:
+    return [each.lasting_state_bytes for each in executable._core.chiplets]
+
+
+def _free_bytes(executable: Executable, dram_fraction: float) -> list[float]:
+    """Of each chiplet, with a slot for each call that its pipeline holds."""
+    core = executable._core
+    room = dram_fraction * core.target.usable_dram_bytes
+    return [room - each.slots_offset - each.slot_bytes * core.mesh.pipeline for each in core.chiplets]
