@@ -60,10 +60,6 @@ Capacity capacity_in(const Json& sizes, PortsVersion ports) {
     capacity.decodes.push_back({entry++, smaller.get<int64_t>(), 1});
   }
   capacity.decodes.push_back({kDecodeEntry, batch, 1});
-  if (is_paged && member(sizes, "copies_chunks") == true) {
-    if (capacity.block_size % capacity.prefill.tokens != 0) damaged("its blocks are not of whole chunks");
-    capacity.copy = {entry, 1, capacity.prefill.tokens};
-  }
   return capacity;
 }
 
@@ -129,7 +125,12 @@ LanguageModel read_language_model(const Executable& executable) {
   LanguageModel model = parse_language_model(executable.metadata);
   std::vector<EntryShape> shapes = model.capacity.decodes;
   shapes.push_back(model.capacity.prefill);
-  if (model.capacity.copy) shapes.push_back(*model.capacity.copy);
+  if (const auto last = static_cast<int32_t>(shapes.size());
+      last < std::ssize(executable.entries) && executable.entries[last].name == "copy") {
+    const int64_t chunk = model.capacity.prefill.tokens;
+    if (model.capacity.block_size % chunk != 0) damaged("its blocks are not of whole chunks");
+    model.capacity.copy = shapes.emplace_back(EntryShape{last, 1, chunk});
+  }
   for (const EntryShape& shape : shapes) {
     if (shape.index >= std::ssize(executable.entries)) damaged("an entry is missing");
     if (const auto mismatch = find_mismatch(model, shape, executable.entries[shape.index])) damaged(*mismatch);

@@ -14,9 +14,11 @@ from tilecast._cli.check import report_agreement, report_check
 from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
 from tilecast._cli.demo import run_demo
 from tilecast._cli.fit import fit
-from tilecast._cli.language_models import KvPrecision, estimate, generate
+from tilecast._cli.language_models import estimate, generate
+from tilecast._cli.model_flags import KvPrecision
 from tilecast._cli.options import Entry, Inputs, Model, Overrides, Report, Source, Trace, chosen_target
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
+from tilecast._cli.simulate import simulate
 from tilecast._cli.summary import print_summary, print_target
 from tilecast._cli.sweep import sweep
 from tilecast._cli.terminal import print_line, print_listing
@@ -157,6 +159,7 @@ def verify(model: Model, *, flags: CompileFlags) -> None:
 
 app.command()(generate)
 app.command()(estimate)
+app.command()(simulate)
 app.command()(fit)
 
 

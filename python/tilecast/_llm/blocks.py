@@ -52,6 +52,9 @@ class Blocks:
             self._inputs[name] = self.builder.input(name, np.int32, shape)
         return self._inputs[name]
 
+    def has_input(self, name: str) -> bool:
+        return name in self._inputs
+
     def adjusted(self, name: str, size: int, scale: float = 1, offset: float = 0) -> Value:
         """A stored vector, times `scale` plus `offset`. It costs no op, even in a model without weights."""
         stored = self.weight(name, size)

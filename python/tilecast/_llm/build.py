@@ -22,6 +22,7 @@ from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
+from tilecast._llm.pool import AUTO, compile_to_fit, with_cache_blocks
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.quantised.schemes import read_quantisation
 from tilecast._llm.sizes import Sizes, ring_rows
@@ -50,6 +51,7 @@ def build(
     weights: str | None,
     chunk: int | None,
     block_size: int | None,
+    cache_blocks: int | str | None,
     decode_batches: Sequence[int] | None,
     kv_precision: str | None,
     stack: PathLike | _core.Stack | None,
@@ -86,14 +88,13 @@ def build(
     sizes = Sizes(
         batch, max_len, min(chunk, max_len), ring, description.vocabulary, block_size, smaller_batches, long_after
     )
-    sizes = replace(sizes, attends_by_blocks=software is not None and software.attends_by_blocks)
+    sizes = with_cache_blocks(sizes, cache_blocks).under(software)
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
     tokenizer = Tokenizer.read(files) if tensors else None
     metadata = {
         "name": files.model_name,
         "ports": sizes.VERSION,
-        "sizes": asdict(sizes),
         "tokenizer": asdict(tokenizer) if tokenizer else {},
         "end_tokens": token_list(generation, "eos_token_id"),
         "token_rules": asdict(TokenRules.read(generation)),
@@ -106,34 +107,49 @@ def build(
     for note in description.notes:
         warnings.warn(note, stacklevel=3)
 
-    def make_module() -> _core.Module:
-        module, metadata["parameters"] = build_decoder(description, sizes, tensors, kv_precision, quantisation)
+    def module_for(own: Sizes) -> _core.Module:
+        module, metadata["parameters"] = build_decoder(description, own, tensors, kv_precision, quantisation)
         return module
 
     def prefill_of(window: int) -> _core.Graph:
-        one = replace(sizes, batch=1, chunk=window, smaller_batches=())
+        one = replace(sizes, batch=1, chunk=window, smaller_batches=(), cache_blocks=None, shares_chunks=False)
         module, _ = build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True)
         return module.graph([name for name, _, _ in one.entries].index("prefill"))
 
     stand_in = None
     if calibration is not None:
-        if tokenizer is None:
-            raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
-        texts = read_texts("calibration", calibration, tokenizer, description.vocabulary)
+        texts = read_texts("calibration", calibration, _for_calibration(tokenizer), description.vocabulary)
         stand_in = stand_in_for(texts, max_len, prefill_of)
 
-    with progress_bar("Compiling"):
+    def compile_for(own: Sizes) -> Executable:
         executable = compile_graph(
-            make_module, chip, precision=precision, weights=weights, devices=devices, stand_in=stand_in, int4=_INT4
+            lambda: module_for(own),
+            chip,
+            precision=precision,
+            weights=weights,
+            devices=devices,
+            stand_in=stand_in,
+            int4=_INT4,
         )
+        executable._core.metadata = json.dumps({"llm": metadata | {"sizes": asdict(own)}})
+        return executable
+
+    with progress_bar("Compiling"):
+        fits_pool = cache_blocks == AUTO or (cache_blocks is None and software is not None)
+        executable = compile_to_fit(compile_for, sizes, software) if fits_pool else compile_for(sizes)
     if software is not None:
         software.charge_worker(executable._core)
-    executable._core.metadata = json.dumps({"llm": metadata})
     return executable
 
 
 def open_stack(stack: PathLike | _core.Stack, chip: _target.Target) -> _core.Stack:
     return stack if isinstance(stack, _core.Stack) else _core.load_stack(checked_path("stack", stack), chip._core)
+
+
+def _for_calibration(tokenizer: Tokenizer | None) -> Tokenizer:
+    if tokenizer is None:
+        raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
+    return tokenizer
 
 
 def _default_chunk(chip: _target.Target) -> int:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
@@ -42,6 +42,17 @@ class Cache:
         self._precision = precision
         self._newest: dict[str, list[Value]] = {}
         self._states: dict[str, list[list[tuple[Value, Value]]]] = {}
+        self._declared: dict[str, tuple[DTypeLike, list[int], DTypeLike | None]] = {}
+
+    def copy_rows(self, blocks: Blocks) -> None:
+        """Makes `blocks` an entry that copies some rows of each state that this one has."""
+        builder = blocks.builder
+        sources, slots = (blocks.input(name, [blocks.tokens]) for name in ("source_slots", "slots"))
+        for name, (dtype, shape, storage) in self._declared.items():
+            builder.set_layer(name)
+            pool = builder.state(name, dtype, shape, spread_axis=1, storage=storage)
+            builder.update(pool, pool.scatter(slots, pool.gather(sources)))
+        builder.output("done", slots.slice(0, 0, 1).convert(np.float32))
 
     def newest(self, name: str) -> list[Value]:
         """The keys and values that an earlier layer of this call attended to."""
@@ -107,14 +118,18 @@ class Cache:
         shape = [capacity, *rows.shape[1:]]
         if self._precision != "int8":
             storage = ml_dtypes.float8_e4m3fn if self._precision == "fp8" else None
-            return [(self._builder.state(name, np.float32, shape, spread_axis=1, storage=storage), rows)]
+            return [(self._state(name, np.float32, shape, storage), rows)]
         largest = rows.apply(Arithmetic.ABS).reduce(Arithmetic.MAX, [2])
         factors = (largest / _LARGEST_CODE).apply(Arithmetic.MAX, _LEAST_FACTOR)
         codes = (rows / factors).quantise(rows.scalar(1), self._builder.constant(np.zeros((), np.int8)))
         return [
-            (self._builder.state(name, np.int8, shape, spread_axis=1), codes),
-            (self._builder.state(f"{name}.factors", np.float32, shape[:2], spread_axis=1), factors.squeeze(2)),
+            (self._state(name, np.int8, shape), codes),
+            (self._state(f"{name}.factors", np.float32, shape[:2]), factors.squeeze(2)),
         ]
+
+    def _state(self, name: str, dtype: DTypeLike, shape: list[int], storage: DTypeLike | None = None) -> Value:
+        self._declared[name] = dtype, shape, storage
+        return self._builder.state(name, dtype, shape, spread_axis=1, storage=storage)
 
     def _causal_bias(self, window: int) -> Value:
         queries = self._blocks.queries

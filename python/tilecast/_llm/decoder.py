@@ -41,4 +41,14 @@ def build_decoder(
         blocks.builder.output("logits", description.logits(blocks, cache))
         graphs.append((name, blocks.builder.finish()))
         parameters |= blocks.parameters
+    is_all_in_blocks = not (blocks.has_input("places") or sizes.long_after)
+    if (
+        sizes.shares_chunks
+        and is_all_in_blocks
+        and sizes.block_size > sizes.chunk
+        and sizes.block_size % sizes.chunk == 0
+    ):
+        copying = Blocks(weights, 1, sizes.chunk, sizes.max_len)
+        cache.copy_rows(copying)
+        graphs.append(("copy", copying.builder.finish()))
     return Built(_core.module_of(graphs), sum(parameters.values()))

@@ -6,7 +6,7 @@ import json
 import reprlib
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, checked_integer, checked_number
 from tilecast._compile import NARROW_PRECISIONS
-from tilecast._errors import FileError, InputError
+from tilecast._errors import CapacityError, FileError, InputError
 from tilecast._executable import Executable, load
 from tilecast._frontends.files import unchanged_files
 from tilecast._futures import raise_if_exiting
@@ -27,6 +27,8 @@ from tilecast._llm.prompts import Prompt, as_batch, read_prompt
 from tilecast._llm.text import TextStream, Tokenizer
 from tilecast._profile import Profile
 from tilecast._report.language_model import run_page, step_page
+from tilecast._serving.simulation import ServingRun
+from tilecast._serving.traffic import Requests
 
 Logits = NDArray[np.float32]
 Stream = Callable[[int, Any], object]
@@ -48,6 +50,8 @@ class LLM:
         weights: "int8", "int4" or "fp8", to store narrow the matrices that the checkpoint has wide.
         chunk: How many tokens of a prompt one prefill call takes. By default, enough to keep the chip busy.
         block_size: How many tokens a block of the cache holds. By default 128.
+        cache_blocks: How many blocks a replica's cache has. By default, enough for `batch` sequences of `max_len`.
+            "auto", the default with a `stack`, takes fewer if DRAM has no room for those.
         decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
         kv_precision: "fp8" or "int8", to store the cache narrow.
         stack: "vllm-rbln", "optimum-rbln" or a stack file: the serving software, whose rules and host time apply.
@@ -67,6 +71,7 @@ class LLM:
         *,
         chunk: int | None = None,
         block_size: int | None = None,
+        cache_blocks: int | str | None = None,
         decode_batches: Sequence[int] | None = None,
         kv_precision: str | None = None,
         stack: PathLike | None = None,
@@ -84,6 +89,7 @@ class LLM:
                 weights=weights,
                 chunk=chunk,
                 block_size=block_size,
+                cache_blocks=cache_blocks,
                 decode_batches=decode_batches,
                 kv_precision=kv_precision,
                 stack=stack,
@@ -107,6 +113,7 @@ class LLM:
         self._executable = executable
         self._model = _core.LanguageModel(executable._core)
         self._tokenizer = Tokenizer.from_saved(self._metadata.pop("tokenizer"))
+        self._timer = _core.StepTimer(executable._core)
         self._turn = threading.RLock()
         self._is_generating = False
 
@@ -204,14 +211,53 @@ class LLM:
         timing = _core.time_planned_calls(self._executable._core, [call])
         return Profile(lambda: timing, partial(step_page, self._metadata, timing, cached, count))
 
+    def simulate(
+        self,
+        requests: Requests,
+        max_concurrency: int | None = None,
+        prefix_cache: bool = False,
+        seed: int = 0,
+        *,
+        goodput: Mapping[str, float] | None = None,
+        routing_skew: float = 0,
+    ) -> ServingRun:
+        """Plays traffic through this model's service, without values: latencies, throughput, and what limits them.
+
+        Args:
+            requests: A trace's path, dicts of `arrival_s`, `prompt_tokens` and `new_tokens`, or `tilecast.traffic`'s.
+            max_concurrency: The client keeps at most so many requests open. Their times count from when it sends them.
+            prefix_cache: Reuses the cache for prompts whose `prefix_hashes` agree.
+            seed: Of the routing of tokens to experts.
+            goodput: Goals in milliseconds for "ttft", "tpot" or "e2el". `request_goodput` counts those that meet all.
+            routing_skew: As for `estimate`.
+        """
+        return self._simulate(requests, max_concurrency, prefix_cache, seed, goodput=goodput, routing_skew=routing_skew)
+
+    def _simulate(self, *arguments: Any, **keywords: Any) -> ServingRun:
+        return ServingRun(self._timer, self._metadata, *arguments, **keywords)
+
+    def _engine(self, values: bool, prefix_cache: bool = False) -> _core.Engine:
+        return _core.Engine(self._timer, values, prefix_cache)
+
     def __repr__(self) -> str:
         return f"<tilecast.LLM of batch {self._model.batch} and max_len {self._model.max_len}: {self._executable!r}>"
 
     def _planned_run(self, prompt_tokens: int, new_tokens: int, routing_skew: float) -> Run:
         lengths = checked_integer("prompt_tokens", prompt_tokens, 1), checked_integer("new_tokens", new_tokens, 1)
         self._check_length(*lengths)
+        self._check_batch_fits(sum(lengths) - 1)
         skew = checked_number("routing_skew", routing_skew, _MAX_ROUTING_SKEW)
         return Run(self._executable._core, self._model, self._metadata, *lengths, skew)
+
+    def _check_batch_fits(self, tokens: int) -> None:
+        sizes = self._metadata["sizes"]
+        if (blocks := sizes.get("cache_blocks")) and (fit := blocks // -(-tokens // sizes["block_size"])) < sizes[
+            "batch"
+        ]:
+            raise CapacityError(
+                f"a full batch does not fit: the cache has room for {fit} sequences of this length, and not "
+                f"{sizes['batch']}. Lower batch or block_size, add devices, or use simulate, which queues the others"
+            )
 
     def _check_length(self, prompt_tokens: int, new_tokens: int) -> None:
         total, longest = prompt_tokens + new_tokens, self._metadata.get("longest")

@@ -1,9 +1,11 @@
 """Sizes the pool of the cache's blocks to the memory that a model leaves."""
 
+import reprlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from tilecast import _core
 from tilecast._arguments import checked_integer
 from tilecast._errors import CapacityError, InputError
 from tilecast._executable import Executable
@@ -14,16 +16,23 @@ _MAX_ROWS = 2**31 - 2
 _SPARE = 0.002  # of the room, since a pool's size moves what lies behind it to other alignments
 
 
-def checked_cache_blocks(given: int | str | None, block_size: int) -> int | None:
-    if isinstance(given, str) and given != AUTO:
-        raise InputError(f"cache_blocks must be a whole number or {AUTO!r}, not {given[:40]!r}")
-    return (
-        None if given is None or given == AUTO else checked_integer("cache_blocks", given, 1, _MAX_ROWS // block_size)
-    )
+def with_cache_blocks(sizes: Sizes, given: int | str | None) -> Sizes:
+    if given is None or given == AUTO:
+        return sizes
+    if isinstance(given, str):
+        raise InputError(f"cache_blocks must be a whole number or {AUTO!r}, not {reprlib.repr(given)}")
+    blocks = checked_integer("cache_blocks", given, 1, _MAX_ROWS // sizes.block_size)
+    if blocks < sizes.table_blocks:
+        raise InputError(
+            f"cache_blocks={blocks} cannot hold one sequence of max_len={sizes.max_len}, which takes "
+            f"{sizes.table_blocks} blocks of {sizes.block_size} tokens. Raise cache_blocks, or lower max_len"
+        )
+    return replace(sizes, cache_blocks=blocks)
 
 
-def compile_to_fit(compile_for: Callable[[Sizes], Executable], sizes: Sizes, dram_fraction: float) -> Executable:
+def compile_to_fit(compile_for: Callable[[Sizes], Executable], sizes: Sizes, stack: _core.Stack | None) -> Executable:
     """With blocks for a full batch of the longest sequences, or else as many as fit, but enough for one."""
+    dram_fraction = 1 if stack is None else stack.dram_fraction
     with suppress(CapacityError):
         whole = compile_for(sizes)
         if sizes.batch == 1 or min(_free_bytes(whole, dram_fraction)) >= 0:
@@ -40,8 +49,7 @@ def compile_to_fit(compile_for: Callable[[Sizes], Executable], sizes: Sizes, dra
         block_bytes = [each / least for each in _state_bytes(probe)]
     rooms = zip(_free_bytes(probe, dram_fraction), block_bytes, strict=True)
     more = int(min((free * (1 - _SPARE) / each for free, each in rooms if each > 0), default=0))
-    most = -(-sizes.batch // probe._core.mesh.data) * least
-    return probe if more <= 0 else compile_for(replace(sizes, cache_blocks=min(least + more, most)))
+    return probe if more <= 0 else compile_for(replace(sizes, cache_blocks=min(least + more, sizes.batch * least)))
 
 
 def _state_bytes(executable: Executable) -> list[float]:
@@ -49,7 +57,7 @@ def _state_bytes(executable: Executable) -> list[float]:
 
 
 def _free_bytes(executable: Executable, dram_fraction: float) -> list[float]:
-    """Of each chiplet, with a slot for each call that its pipeline holds."""
+    """Of each chiplet."""
     core = executable._core
     room = dram_fraction * core.target.usable_dram_bytes
-    return [room - each.slots_offset - each.slot_bytes * core.mesh.pipeline for each in core.chiplets]
+    return [room - each.slots_offset - each.slot_bytes for each in core.chiplets]

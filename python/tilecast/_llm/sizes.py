@@ -1,8 +1,10 @@
 """The sizes that a decoder is compiled for. src/serving/ports.h says what its entries and ports mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
+
+from tilecast import _core
 
 GRANULE_ROWS = 32  # the cache is read in these, so blocks of a multiple are the fastest
 
@@ -25,14 +27,21 @@ class Sizes:
     smaller_batches: Sequence[int] = ()  # of decode, ascending
     long_after: int = 0  # unless it is 0, a sequence that grows past so many tokens must be prefilled again
     attends_by_blocks: bool = False
+    cache_blocks: int | None = None  # by default, enough for a batch of the longest sequences
+    shares_chunks: bool = False  # the prefix cache works in chunks, and not in whole blocks
 
     @property
     def table_blocks(self) -> int:
         return -(-self.max_len // self.block_size)
 
+    def under(self, stack: _core.Stack | None) -> "Sizes":
+        if stack is None:
+            return self
+        return replace(self, attends_by_blocks=stack.attends_by_blocks, shares_chunks=stack.prefix_in_chunks)
+
     @property
     def spare_row(self) -> int:
-        return self.batch * self.table_blocks * self.block_size
+        return (self.cache_blocks or self.batch * self.table_blocks) * self.block_size
 
     @property
     def ring_block_rows(self) -> int:

@@ -49,7 +49,7 @@ class ServingRun:
         self._notes = list(metadata.get("notes", []))
         if prefix_cache and not timer.can_share_prefixes:
             self._notes.append("The prefix cache is off, since this model's state is not all in blocks of the cache.")
-            warnings.warn(self._notes[-1], stacklevel=3)
+            warnings.warn(self._notes[-1], stacklevel=4)
         self._simulation = _core.Simulation(
             timer,
             read_requests(requests),

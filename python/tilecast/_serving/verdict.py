@@ -24,6 +24,14 @@ def system_text(summary: Record) -> str:
     return f"{heading(summary)}. Served by {scheduler}, with {replicas}{sizes}."
 
 
+def step_text(number: int, step: Record) -> str:
+    whose = counted(len(step["requests"]), "sequence") if step["kind"] == "decode" else f"request {step['requests'][0]}"
+    return (
+        f"Step {number}, at {step['start_s']:,.3f} s on replica {step['replica']}: a {step['kind']} of {whose}, "
+        f"with {counted(sum(step['contexts']), 'token')} cached. Times are simulated."
+    )
+
+
 def latency_rows(summary: Record) -> Iterator[list[str]]:
     for key, title in LATENCIES.items() if summary["completed"] else ():
         yield [title, *(f"{summary[f'{statistic}_{key}_ms']:,.1f}" for statistic in STATISTICS)]
@@ -109,4 +117,5 @@ def _waste(summary: Record) -> Iterator[str]:
 def _goals(summary: Record) -> Iterator[str]:
     for name, limit in summary["goals_ms"].items():
         p99 = summary[f"p99_{name}_ms"]
-        yield f"The p99 {name.upper()} of {p99:,.1f} ms {'meets' if p99 <= limit else 'misses'} its goal of {limit:,g} ms."
+        result = "meets" if p99 <= limit else "misses"
+        yield f"The p99 {name.upper()} of {p99:,.1f} ms {result} its goal of {limit:,g} ms."
