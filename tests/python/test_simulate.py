@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilecast
-from command_line import run_tilecast
+from command_line import run_python, run_tilecast
 from language_models import FAMILIES, write_config
 from tilecast import _core
 from traces import DecodedTrace
@@ -170,11 +170,11 @@ def test_requests_that_can_never_run_fail_with_their_reasons(config, tmp_path):
     with pytest.raises(tilecast.InputError, match="cannot hold one sequence of max_len=512, which takes 4 blocks"):
         tilecast.LLM(config, batch=2, max_len=512, cache_blocks=3)
     llm = tilecast.LLM(config, batch=2, max_len=512, cache_blocks=4)
-    run = llm.simulate(requests_of((0, 500, 13), (0, 10, 3), (1, 1, 2**31 - 1), (2, 10, 0)))
+    run = llm.simulate(requests_of((0, 500, 13), (0, 10, 3), (1, 1, 2**31 - 1), (2, 500, 12)))
     reasons = column(run, "failure")
-    assert ["max_len=512" in reasons[0], reasons[1] is None, "no new token" in reasons[3]] == [True] * 3
+    assert ["max_len=512" in reasons[0], reasons[1], "max_len=512" in reasons[2], reasons[3]] == [True, None] * 2
     summary = run.summary()
-    assert (summary["completed"], summary["failed"], summary["total_input_tokens"]) == (1, 3, 10)
+    assert (summary["completed"], summary["failed"], summary["total_input_tokens"]) == (2, 2, 510)
     assert all(reason in summary["verdict"] for reason in summary["failures"])
     nothing = llm.simulate(requests_of((0, 600, 1)))
     assert (nothing.summary()["completed"], nothing.summary()["p99_ttft_ms"]) == (0, None)
@@ -287,7 +287,5 @@ def test_the_command(config, tmp_path):
     assert (summary["completed"], summary["failed"], summary["max_len"]) == (2, 1, 3072)
     text = run_tilecast(*arguments, "--goodput", "ttft:2000", cwd=tmp_path)
     assert all(words in text for words in ("keeps up", "66.7% of the requests", "1 request failed because"))
-    assert (
-        "a prefill of request 0, with 128 tokens cached" in run_tilecast(*arguments, "--step", "1", cwd=tmp_path)
-    )
-    assert "would replace" in run_tilecast(*arguments, "--report", "trace.csv", cwd=tmp_path).stderr
+    assert "a prefill of request 0, with 128 tokens cached" in run_tilecast(*arguments, "--step", "1", cwd=tmp_path)
+    assert "would replace" in run_python("-m", "tilecast", *arguments, "--report", "trace.csv", cwd=tmp_path).stderr

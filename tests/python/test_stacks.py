@@ -57,7 +57,7 @@ def test_each_block_that_a_sequence_enters_costs_a_launch(folder, target):
 def test_the_defaults_are_the_vendors(folder, target, max_len, chunk, block_size):
     llm = tilecast.LLM(folder, target, batch=2, max_len=max_len, stack="vllm-rbln", timing_only=True)
     assert (llm._metadata["sizes"]["chunk"], llm._metadata["sizes"]["block_size"]) == (chunk, block_size)
-    assert llm.executable.entries == ["decode", "prefill"]
+    assert llm.executable.entries == ["decode", "prefill", "copy"]
 
 
 def test_a_copy_applies_to_a_copied_chip(folder, tmp_path):
@@ -65,7 +65,7 @@ def test_a_copy_applies_to_a_copied_chip(folder, tmp_path):
     stack = write_stack(tmp_path, VLLM.read_text().replace("batches = { value = false", "batches = { value = true"))
     llm = tilecast.LLM(folder, tmp_path / "card.toml", batch=4, stack=stack, timing_only=True)
     assert llm.estimate(1, 1)["chunk"] == 512
-    assert llm.executable.entries == ["decode", "prefill", "decode_1", "decode_2"]
+    assert llm.executable.entries == ["decode", "prefill", "decode_1", "decode_2", "copy"]
 
 
 def test_a_saved_model_keeps_its_stack_and_its_tokens(folder, tmp_path):

@@ -68,6 +68,7 @@ class ServingRun:
         figures: Record = json.loads(self._simulation.summary_json(self._goals))
         system = cards(executable)
         devices = system["devices"] * self._replicas
+        figures["joules_per_token"] = figures.pop("energy_per_token_j")
         figures |= {
             "assumptions": self._notes + figures["assumptions"],
             "target": executable.target.name,

@@ -55,7 +55,7 @@ def figure_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
     if summary["prefix_hit_rate"] is not None:
         yield "Prefix cache", f"{summary['prefix_hit_rate']:.1%}", "of the prompts' tokens were found"
     if summary["energy_j"] is not None:
-        yield "Power", f"{summary['power_w']:,.0f} W", f"{summary['energy_per_token_j']:,.3g} J for each new token"
+        yield "Power", f"{summary['power_w']:,.0f} W", f"{summary['joules_per_token']:,.3g} J for each new token"
     if summary["cost_per_million_tokens"] is not None:
         yield "Cost", f"{summary['cost_per_million_tokens']:,.3g}", "for a million new tokens"
 
