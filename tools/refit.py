@@ -30,6 +30,8 @@ def rewrite_target(path: Path, found: search.Fit) -> None:
 def rewrite_stack(path: Path, chip: str, found: search.Fit) -> None:
     text = path.read_text()
     for key, value in found.trial.of_stack.items():
+        if f"\n{key.partition('.')[2]} = " not in text.partition(f"[{key.partition('.')[0]}]")[2]:
+            continue  # as the times of a scheduler, in a stack that has none
         section = f"chips.{chip}." if f"[chips.{chip}.{key.partition('.')[0]}]" in text else ""
         text = files.with_marked(text, section + key, value, found.source_of(STACK_PREFIX + key))
     path.write_text(text)

@@ -7,7 +7,7 @@ import typer
 
 import tilecast
 from tilecast import _core
-from tilecast._cli.language_models import StackName
+from tilecast._cli.model_flags import StackName
 from tilecast._cli.options import DEFAULT_TARGET, Overrides, TargetName, chosen_target
 from tilecast._cli.paths import refuse_overwriting
 from tilecast._cli.terminal import print_line, print_table

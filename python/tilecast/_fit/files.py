@@ -43,12 +43,12 @@ def _only_stack(points: Sequence[Measurement], target: tilecast.Target) -> str:
     return "any" if name is None or others else open_stack(name, target).name
 
 
-def with_marked(text: str, key: str, value: object, source: str) -> str:
+def with_marked(text: str, key: str, value: float, source: str) -> str:
     """Rewrites the line of a key that a file has."""
     section, _, name = key.rpartition(".")
     sections = re.split(r"(?m)^(?=\[)", text)
     at = next(at for at, part in enumerate(sections) if not section or part.startswith(f"[{section}]"))
-    line = f'{name} = {{ value = {value!r}, fitted = "{source}" }}'.replace("'", '"')
+    line = f'{name} = {{ value = {value:.12g}, fitted = "{source}" }}'
     sections[at] = re.sub(rf"(?m)^{name} = .*", lambda _match: line, sections[at])
     return "".join(sections)
 

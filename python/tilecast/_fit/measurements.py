@@ -20,7 +20,7 @@ Kinds = dict[str, type]
 _COMMON: Kinds = {"name": str, "source": str, "group": str, "workload": str, "set": dict}
 _COMMON |= {"precision": str, "weights": str, "devices": int, "parallel": dict}
 LLM_OPTIONS: Kinds = {"max_len": int, "batch": int, "chunk": int, "block_size": int, "decode_batches": list}
-LLM_OPTIONS |= {"kv_precision": str, "stack": str}
+LLM_OPTIONS |= {"cache_blocks": int, "kv_precision": str, "stack": str}
 _KIND_NAMES = {int: "a positive whole number", str: "a string", dict: "an object", list: "a list", bool: "true or false"}
 
 
