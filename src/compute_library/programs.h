@@ -16,6 +16,7 @@ void write_attention(const Kernel& kernel, bool overlap_units, Tiling& tiling);
 struct VectorPass {
   Arithmetic op = Arithmetic::Convert;
   AxisList axes;
+  bool folds = false;
 };
 struct BufferRequest {
   Format format = Format::F32;

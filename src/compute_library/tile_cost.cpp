@@ -37,6 +37,10 @@ MacShape mac_of(const std::vector<int64_t MacShape::*>& roles, const Shape& tile
   return shape;
 }
 
+double row_fold_ns(const Target& target, const Shape& tile, int end) {
+  return cross_lane_ns(target, volume(tile, 0, end - 1), tile[end - 1]);
+}
+
 bool is_strided(const Access& access, const Shape& tile, int lanes) {
   if (lanes < 0 || !access.uses(lanes)) return false;
   const auto last =
@@ -144,6 +148,7 @@ double TileCostModel::body_ns(const Shape& tile) const {
                         return term.kind != Term::Kind::Immediate && is_wide(format_of(kernel_, term));
                       });
     total_ns += pass_ns(tile, end_axis, step.op, strided, wide);
+    if (step.folds_rows) total_ns += row_fold_ns(target_, tile, end_axis);
   }
   return total_ns;
 }
@@ -153,8 +158,10 @@ double TileCostModel::core_ns(const Shape& tile) const {
     int lanes = lane_axis(kernel_);
     if (lanes == kNoAxis || tile[lanes] == 1) lanes = innermost_axis(tile, kernel_.rank());
     const int64_t row = lanes < 0 ? 1 : tile[lanes];
-    return vector_ns(target_, element_count(tile) / row, row, kernel_.fold, is_strided(kernel_.inputs[0], tile, lanes),
-                     is_wide(kernel_.accumulator));
+    const double folding_ns =
+        lanes >= kernel_.parallel_axes ? cross_lane_ns(target_, element_count(tile) / row, row) : 0;
+    return folding_ns + vector_ns(target_, element_count(tile) / row, row, kernel_.fold,
+                                  is_strided(kernel_.inputs[0], tile, lanes), is_wide(kernel_.accumulator));
   }
   double total_ns = 0;
   for (const Roles& roles : macs_) {
@@ -220,9 +227,10 @@ TileCost TileCostModel::attention_cost(const Spread& spread, const Shape& tile) 
   const double turns = tile_count(spread.share, tile, 0, parallel) * turns_per_tile;
   const bool merges = turns_per_tile > 1 || kernel_.resumes || kernel_.suspends;
   double vector = fill_ns(target_);
-  for (const auto& [op, axes] : merges ? attention_.merging_turn : attention_.only_turn) {
+  for (const auto& [op, axes, folds] : merges ? attention_.merging_turn : attention_.only_turn) {
     const Shape extents = permuted(tile, Shape(axes.begin(), axes.end()));
     vector += pass_ns(extents, static_cast<int>(extents.size()), op, false, true);
+    if (folds) vector += row_fold_ns(target_, extents, static_cast<int>(extents.size()));
   }
   const Loads inputs = loads(0, kernel_.inputs.size(), spread, tile);
   const double port = inputs.each_ns + port_ns(kernel_.output, spread, tile) / turns_per_tile;

@@ -251,7 +251,7 @@ void TileLoop::fold(Opcode opcode, Arithmetic op, uint8_t result, uint8_t source
   TileFlags flags{.accumulate = accumulate};
   if (opcode == Opcode::Reduce) {
     flags = {field(op), 0, accumulate, factor.has_value()};
-    passes_.push_back({op, entered_});
+    passes_.push_back({op, entered_, true});
   }
   code_.emit({opcode, result, source, factor.value_or(0), flags.pack()});
 }

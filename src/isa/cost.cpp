@@ -15,6 +15,10 @@ int64_t squarest_width(int64_t count) {
   return count / height;
 }
 
+int64_t vector_passes(const Target::Engine& engine, int64_t rows, int64_t row_length) {
+  return ceil_div(rows * round_up(row_length, engine.vector_alignment), engine.vector_lanes);
+}
+
 }  // namespace
 
 bool is_looked_up(const Target& target, Format format) { return format == Format::F8 && target.engine.fp8_rate == 0; }
@@ -22,11 +26,15 @@ bool is_looked_up(const Target& target, Format format) { return format == Format
 double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided, bool wide,
                  bool looks_up) {
   const Target::Engine& engine = target.engine;
-  const int64_t passes = ceil_div(rows * round_up(row_length, engine.vector_alignment), engine.vector_lanes);
+  const int64_t passes = vector_passes(engine, rows, row_length);
   const int64_t cycles = std::max(info_of(arithmetic).special || looks_up ? engine.special_cycles : 1,  //
                                   strided ? engine.strided_cycles : 1);
   const double rate = engine.vector_sustained * (wide ? engine.wide_vector_rate : 1);
   return cycles_ns(target, real(passes * cycles) / rate + real(engine.pipeline_cycles));
+}
+
+double cross_lane_ns(const Target& target, int64_t rows, int64_t row_length) {
+  return cycles_ns(target, real(vector_passes(target.engine, rows, row_length)) * target.engine.cross_lane_cycles);
 }
 
 double compute_ns(const Target& target, const TileOp& op) {
@@ -44,8 +52,10 @@ double compute_ns(const Target& target, const TileOp& op) {
   const auto is_strided = [inner](const TileOperand& operand) {
     return operand.strides[inner] != 0 && operand.strides[inner] != size_bytes(operand.format);
   };
-  return vector_ns(target, element_count(std::span(op.extents).first(inner)), op.extents[inner], op.arithmetic,
-                   any_operand(is_strided), wide,
+  const int64_t rows = element_count(std::span(op.extents).first(inner));
+  const bool folds_rows = op.kind == TileKind::Reduce && op.result.strides[inner] == 0;
+  return (folds_rows ? cross_lane_ns(target, rows, op.extents[inner]) : 0) +
+         vector_ns(target, rows, op.extents[inner], op.arithmetic, any_operand(is_strided), wide,
                    any_operand([&](const TileOperand& operand) { return is_looked_up(target, operand.format); }));
 }
 

@@ -39,6 +39,8 @@ constexpr bool is_wide(Format format) { return size_bytes(format) > 2; }
 bool is_looked_up(const Target& target, Format format);
 double vector_ns(const Target& target, int64_t rows, int64_t row_length, Arithmetic arithmetic, bool strided, bool wide,
                  bool looks_up = false);
+// What a reduce adds to that, if it folds each row.
+double cross_lane_ns(const Target& target, int64_t rows, int64_t row_length);
 
 // A Mac, Map or Reduce.
 double compute_ns(const Target& target, const TileOp& op);

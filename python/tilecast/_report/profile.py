@@ -48,7 +48,7 @@ def profile_data(timing: _core.Profile) -> Record:
         "trust": list(map(printable, trust_sentences(summary))),
         "summary": summary,
         "shared_kib": settings["shared_memory.size_kib"].value,
-        "scratchpad_kib": settings["engine.scratchpad_kib"].value,
+        "scratchpad_kib": settings["engine.scratchpad_kib"].value if "engine.scratchpad_kib" in settings else None,
         "commands": _packed(commands, _COMMAND_FIELDS, names),
         "blocks": _packed(timing.sram_blocks(), _BLOCK_FIELDS, names),
         "names": list(map(printable, names)),
