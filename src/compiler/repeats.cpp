@@ -107,6 +107,7 @@ MemoryPlan substituted(const MemoryPlan& from, const Substitution& substitute, c
                            .inputs = list.inputs,
                            .outputs = list.outputs},
                   .allocation = from.allocation};
+  for (const std::vector<int32_t>& parts : list.joined_layers) add_joined_layer(plan.list, parts);
   for (const auto& [buffer, format, constant] : list.weights)
     plan.list.weights.push_back({buffer, format, substitute(constant)});
   for (const auto& [buffer, format, state] : list.states)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "isa/cost.h"
@@ -17,10 +18,30 @@ constexpr double kOperandReadPrice = 2;
 constexpr double kKeptWeightsPrice = 2;
 // A smaller tile must gain this much, since it also makes the program slower to simulate.
 constexpr double kWorthwhileGain = 0.995;
+// Likewise for a trade between axes, which is sought only for tiles that are not near their share's ideal time.
+constexpr double kWorthwhileTrade = 0.98;
+constexpr double kNearIdeal = 1.15;
 
 int64_t aligned_part(int64_t extent, int64_t parts, int64_t alignment) {
   const int64_t size = ceil_div(extent, parts);
   return size * 2 > alignment ? std::min(round_up(size, alignment), extent) : size;
+}
+
+// What DRAM moves beyond the weights themselves, when it reads each engine's part in whole bursts.
+double wasted_dram_ns(const TileCostModel& model, const Shape& share) {
+  double wasted_bytes = 0;
+  for (const Access& input : model.kernel().inputs) {
+    if (!input.preloaded) continue;
+    int64_t run = 1;
+    for (auto dim = input.dims.rbegin(); dim != input.dims.rend() && dim->stride == run; ++dim) {
+      run *= dim->span(share);
+      if (dim->span(share) != dim->size) break;
+    }
+    const int64_t run_bytes = run * size_bytes(input.format);
+    const double moved = real(burst_bytes(1, run_bytes, model.target().dram.burst_bytes)) / real(run_bytes);
+    wasted_bytes += (moved - 1) * real(input.patch_bytes(model.kernel().extents));
+  }
+  return link_ns(model.target(), LinkKind::Dram, wasted_bytes);
 }
 
 // Weights that every engine holds take the room of weights that could be fetched ahead.
@@ -28,11 +49,21 @@ double score(const TileCostModel& model, const Spread& spread) {
   const auto bytes = static_cast<double>(spread.preloaded_bytes);
   const double kept_share =
       model.kernel().keeps_weights ? bytes / static_cast<double>(keep_limit_bytes(model.target())) : 0;
-  return spread.time_ns * (1 + kKeptWeightsPrice * kept_share) + link_ns(model.target(), LinkKind::Scratchpad, bytes);
+  return spread.time_ns * (1 + kKeptWeightsPrice * kept_share) + link_ns(model.target(), LinkKind::Scratchpad, bytes) +
+         wasted_dram_ns(model, spread.share);
 }
 
 int64_t preload_overflow(const Target& target, const Spread& spread) {
   return std::max<int64_t>(spread.preloaded_bytes - preload_limit_bytes(target), 0);
+}
+
+// Of the narrowest weights.
+int64_t burst_elements(const TileCostModel& model) {
+  int64_t elements = 1;
+  for (const Access& input : model.kernel().inputs) {
+    if (input.preloaded) elements = std::max(elements, model.target().dram.burst_bytes / size_bytes(input.format));
+  }
+  return elements;
 }
 
 void add_spreads(const TileCostModel& model, int axis, Spread spread, std::vector<Spread>& found) {
@@ -51,6 +82,7 @@ void add_spreads(const TileCostModel& model, int axis, Spread spread, std::vecto
     if (parts > 1 && parts < most && left / parts == left / (parts + 1)) continue;
     sizes.push_back(aligned_part(extent, parts, model.alignment(axis)));
     sizes.push_back(ceil_div(extent, parts));
+    if (axis + 1 == kernel.parallel_axes) sizes.push_back(aligned_part(extent, parts, burst_elements(model)));
   }
   std::ranges::sort(sizes, std::greater<>());
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
@@ -67,18 +99,17 @@ TileCost priced(const TileCostModel& model, const Spread& spread, const Shape& t
   return cost;
 }
 
-// Shrinks the tile one axis at a time: first until it fits, then while that saves time.
-std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spread) {
+// Shrinks the tile one axis at a time, but for `kept_axis`: first until it fits, then while that saves time.
+std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spread, Shape tile,
+                                   int kept_axis = kNoAxis) {
   const auto merit = [](const TileCost& cost) { return cost.time_ns * std::max(cost.excess, 1.0); };
-  Shape tile = spread.share;
-  if (model.kernel().paging) tile[attention::kSequences] = 1;
   TileCost cost = priced(model, spread, tile);
   while (true) {
     double best = cost.excess > 1 ? std::numeric_limits<double>::infinity() : merit(cost) * kWorthwhileGain;
     std::pair<int, int64_t> move{kNoAxis, 0};
     TileCost moved;
     for (int axis = 0; axis < model.kernel().rank(); ++axis) {
-      if (!model.kernel().can_cut(axis)) continue;
+      if (axis == kept_axis || !model.kernel().can_cut(axis)) continue;
       const int64_t size = tile[axis];
       for (int64_t finer : finer_sizes(spread.share[axis], size, model.alignment(axis))) {
         tile[axis] = finer;
@@ -94,6 +125,32 @@ std::pair<Shape, TileCost> descend(const TileCostModel& model, const Spread& spr
     tile[move.first] = move.second;
     cost = moved;
   }
+}
+
+Shape largest_tile(const Kernel& kernel, Shape share) {
+  if (kernel.paging) share[attention::kSequences] = 1;
+  return share;
+}
+
+// A descent can starve one axis to spare another. So each in turn is given more, at the others' cost.
+std::pair<Shape, TileCost> best_tile(const TileCostModel& model, const Spread& spread) {
+  const Shape largest = largest_tile(model.kernel(), spread.share);
+  auto best = descend(model, spread, largest);
+  for (bool has_gained = best.second.excess <= 1; std::exchange(has_gained, false);) {
+    if (best.second.time_ns < kNearIdeal * priced(model, spread, largest).ideal_ns) break;
+    for (int axis = 0; axis < model.kernel().rank(); ++axis) {
+      for (const int64_t factor : {2, 8}) {
+        if (best.first[axis] * factor >= 4 * largest[axis] || best.first[axis] == largest[axis]) continue;
+        Shape tile = best.first;
+        tile[axis] = aligned_part(largest[axis], ceil_div(largest[axis], tile[axis] * factor), model.alignment(axis));
+        auto tried = descend(model, spread, std::move(tile), axis);
+        if (tried.second.excess > 1 || tried.second.time_ns >= best.second.time_ns * kWorthwhileTrade) continue;
+        best = std::move(tried);
+        has_gained = true;
+      }
+    }
+  }
+  return best;
 }
 
 }  // namespace
@@ -121,24 +178,35 @@ std::vector<Spread> rank_spreads(const TileCostModel& model) {
   add_spreads(model, 0, {.share = model.kernel().extents}, spreads);
   const int64_t most_engines = std::ranges::max(spreads, {}, &Spread::engines).engines;
   std::erase_if(spreads, [&](const Spread& spread) { return spread.engines * 4 <= most_engines; });
+  std::vector<std::tuple<int64_t, double, size_t>> ranks;
   for (Spread& spread : spreads) {
     spread.preloaded_bytes = preloaded_bytes(model.kernel(), spread.share);
     spread.time_ns = model.cost(spread, spread.share).ideal_ns;
+    ranks.emplace_back(preload_overflow(target, spread), score(model, spread), ranks.size());
   }
-  std::ranges::stable_sort(spreads, {}, [&](const Spread& spread) {
-    return std::pair(preload_overflow(target, spread), score(model, spread));
-  });
-  spreads.resize(std::min(spreads.size(), kSpreadsTried));
-  const int64_t least_overflow = preload_overflow(target, spreads.front());
-  std::erase_if(spreads, [&](const Spread& spread) { return preload_overflow(target, spread) > least_overflow; });
-  return spreads;
+  std::ranges::sort(ranks);
+  std::vector<Spread> best;
+  for (const auto& [overflow, ignored, at] : ranks) {
+    if (best.size() == kSpreadsTried || overflow > std::get<0>(ranks.front())) break;
+    best.push_back(std::move(spreads[at]));
+  }
+  return best;
+}
+
+std::optional<Shape> choose_tile(const TileCostModel& model, const Shape& share) {
+  const Kernel& kernel = model.kernel();
+  Spread spread{.share = share, .preloaded_bytes = preloaded_bytes(kernel, share)};
+  if (preload_overflow(model.target(), spread) > 0) return std::nullopt;
+  for (int axis = 0; axis < kernel.rank(); ++axis) spread.engines *= ceil_div(kernel.extents[axis], share[axis]);
+  auto [tile, cost] = best_tile(model, spread);
+  return cost.excess > 1 ? std::nullopt : std::optional(std::move(tile));
 }
 
 Tiling choose_tiles(const TileCostModel& model) {
   Tiling best;
   bool is_found = false;
   for (Spread& spread : rank_spreads(model)) {
-    auto [tile, cost] = descend(model, spread);
+    auto [tile, cost] = best_tile(model, spread);
     spread.time_ns = cost.time_ns;
     if (cost.excess > 1 || (is_found && score(model, spread) >= score(model, best.spread))) continue;
     best = {.spread = std::move(spread), .tile = std::move(tile)};

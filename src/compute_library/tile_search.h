@@ -1,6 +1,7 @@
 // Chooses each engine's share of a kernel, and the tiles in which it walks that share.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "compute_library/library.h"
@@ -16,6 +17,9 @@ int64_t preloaded_bytes(const Kernel& kernel, const Shape& share);
 
 // Fills in a tiling's spread and tile.
 Tiling choose_tiles(const TileCostModel& model);
+
+// The best tile for a given share, unless none fits or its weights do not.
+std::optional<Shape> choose_tile(const TileCostModel& model, const Shape& share);
 
 // The sizes worth trying in place of `size`, when cutting `extent` more finely.
 Shape finer_sizes(int64_t extent, int64_t size, int64_t alignment);

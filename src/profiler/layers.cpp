@@ -127,7 +127,13 @@ void summarise_layers(const Executable& executable, const Timeline& timeline, Su
   }
   add_commands(timeline, entries);
   for (const auto& [id, entry] : entries) {
+    // A layer that was joined with others has no commands of its own.
+    std::vector<bool> has_commands(entry.layers.size());
+    for (const Block& block : executable.entries[id].blocks) {
+      for (const Command& command : block.commands) has_commands[command.layer] = true;
+    }
     for (size_t layer = 0; layer < entry.layers.size(); ++layer) {
+      if (!has_commands[layer]) continue;
       summary.layers.push_back(summarise_layer(executable.entries[id].layers[layer], entry.layers[layer],
                                                timeline.calls[entry.first_call].start_ns, summary.calls));
       add_scaled(summary.layers.back().split, 1, summary.split);

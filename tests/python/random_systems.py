@@ -1,5 +1,6 @@
 """Seeded models and targets, for the properties that every schedule must have."""
 
+import itertools
 import random
 
 import numpy as np
@@ -55,7 +56,7 @@ def _encoder(net, draw):
 def _perceptron(net, draw):
     widths = [draw.choice([100, 256, 512, 1000, 1536]) for _ in range(draw.randint(3, 6))]
     x = net.input("x", (draw.choice([1, 8, 50, 256, 1024]), widths[0]))
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths):
         x = net.op(draw.choice(["Relu", "Tanh", "Softmax"]), net.linear(x, inputs, outputs))
     return x
 

@@ -2,6 +2,7 @@
 
 #include "compiler/bufferize/engine_commands.h"
 #include "compiler/bufferize/exchange_commands.h"
+#include "compiler/bufferize/join_commands.h"
 #include "compiler/bufferize/prefetch.h"
 #include "compiler/bufferize/reuse_fetches.h"
 #include "support/overloaded.h"
@@ -45,17 +46,22 @@ CommandList bufferize(const PieceGraph& pieces, const Target& target, int32_t de
     if (op.kernel() != nullptr) chiplets[pieces.graph[op.outputs[0]].chiplet].expect(op, pieces.pieces[index]);
   }
 
+  CommandJoiner joiner;
   builder.list().inputs = bind(builder, pieces.graph.inputs);
   for (size_t index = 0; index < pieces.pieces.size(); ++index) {
     const Op& op = pieces.graph.ops[index];
     builder.begin(index);
+    const size_t first_task = builder.list().tasks.size();
     std::visit(
         Overloaded{[&](const Kernel&) { chiplets[pieces.graph[op.outputs[0]].chiplet].add(op, pieces.pieces[index]); },
                    [&](const HostOp& host) { add_host_command(builder, op, host); },
                    [&](const Exchange&) { add_exchange_commands(builder, op); }},
         op.work);
+    if (op.kernel() != nullptr)
+      joiner.note(pieces.pieces[index], pieces.graph[op.outputs[0]].chiplet, builder.list(), first_task);
   }
   builder.list().outputs = bind(builder, pieces.graph.outputs);
+  joiner.join(builder.list(), target);
   reuse_fetches(builder.list(), target, limits.eagerness);
   if (limits.prefetch) prefetch(builder.list(), target, limits.eagerness);
   return std::move(builder.list());

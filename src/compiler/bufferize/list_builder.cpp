@@ -1,6 +1,7 @@
 #include "compiler/bufferize/list_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tilecast {
 
@@ -8,6 +9,7 @@ ListBuilder::ListBuilder(const PieceGraph& pieces, const Target& target, int32_t
     : pieces_(pieces),
       target_(target),
       ticks_(devices * target.chiplets),
+      joins_next_(ticks_.size()),
       homes_(graph().tensors.size()),
       last_piece_(graph().tensors.size()),
       meets_host_(graph().tensors.size()) {
@@ -25,9 +27,16 @@ ListBuilder::ListBuilder(const PieceGraph& pieces, const Target& target, int32_t
 
 void ListBuilder::begin(size_t piece) {
   piece_ = piece;
+  is_joined_ = false;
   const Op& op = graph().ops[piece];
   // The copy of a halo runs beside the piece before it, and must not push that piece's neighbours apart.
   if (op.kernel() == nullptr && pieces_.pieces[piece].passes > 1) return;
+  // Engines go through joined pieces each at its own pace, so all their buffers are alive together.
+  if (op.kernel() != nullptr &&
+      std::exchange(joins_next_[graph()[op.outputs[0]].chiplet], pieces_.pieces[piece].joins_next ? 1 : 0) != 0) {
+    is_joined_ = true;
+    return;
+  }
   std::vector<bool> is_touched(ticks_.size());
   for (size_t at = 0; at < op.operands(); ++at) {
     const int32_t chiplet = graph()[op.operand(at)].chiplet;
@@ -62,7 +71,7 @@ BufferId ListBuilder::home(TensorId id) {
 }
 
 bool ListBuilder::try_in_place(TensorId result, TensorId input) {
-  const bool is_possible = !homes_[index_of(result)] && last_piece_[index_of(input)] == piece_ &&
+  const bool is_possible = !is_joined_ && !homes_[index_of(result)] && last_piece_[index_of(input)] == piece_ &&
                            pieces_.resident[index_of(result)] && pieces_.resident[index_of(input)] &&
                            graph()[result].shape == graph()[input].shape;
   if (is_possible) homes_[index_of(result)] = home(input);

@@ -26,7 +26,7 @@ class ListBuilder {
  public:
   ListBuilder(const PieceGraph& pieces, const Target& target, int32_t devices);
 
-  // Later calls are for this piece. The clock ticks on each chiplet that it touches.
+  // Later calls are for this piece. The clock ticks on each chiplet that it touches, unless it is joined.
   void begin(size_t piece);
   int64_t now(int32_t chiplet) const { return ticks_[chiplet]; }
 
@@ -56,7 +56,9 @@ class ListBuilder {
   const PieceGraph& pieces_;
   const Target& target_;
   size_t piece_ = 0;
+  bool is_joined_ = false;  // to the piece before it
   std::vector<int64_t> ticks_;
+  std::vector<uint8_t> joins_next_;  // of each chiplet's last piece
   std::vector<std::optional<BufferId>> homes_;
   std::vector<size_t> last_piece_;
   std::vector<bool> meets_host_;

@@ -74,6 +74,20 @@ void move_command(Command& command, const Task& task, const Allocation& from, co
   }
 }
 
+// Its fetches fill buffers of their own, and so wait for nothing.
+Block block_ahead(MemoryPlan& plan) {
+  Block block;
+  for (Task& task : plan.list.ahead) {
+    Command& command = block.commands.emplace_back(std::move(task.command));
+    command.queue = static_cast<int32_t>(std::ranges::find(block.queues, task.queue) - block.queues.begin());
+    if (command.queue == std::ssize(block.queues)) block.queues.push_back(task.queue);
+    for (const Relocation& relocation : task.relocations) {
+      relocate(command, relocation, plan.allocation.addresses[index_of(relocation.buffer)]);
+    }
+  }
+  return block;
+}
+
 Entry entry_of(const MemoryPlan& plan, Block block, int64_t compulsory_bytes) {
   Entry entry{.inputs = ports_of(plan.list.inputs, plan.allocation),
               .outputs = ports_of(plan.list.outputs, plan.allocation),
@@ -99,7 +113,9 @@ Entry generate_entry(MemoryPlan& plan, const Schedule& schedule, int64_t compuls
     }
     if (item.is_urgent) std::get<Transfer>(command.work).weight = static_cast<int32_t>(target.dma.urgent_weight);
   }
-  return entry_of(plan, std::move(block), compulsory_bytes);
+  Entry entry = entry_of(plan, std::move(block), compulsory_bytes);
+  if (!plan.list.ahead.empty()) entry.blocks.push_back(block_ahead(plan));
+  return entry;
 }
 
 Entry repeat_entry(const MemoryPlan& plan, const MemoryPlan& original, const Schedule& schedule, const Entry& entry) {

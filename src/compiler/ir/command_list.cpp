@@ -1,9 +1,39 @@
 #include "compiler/ir/command_list.h"
 
+#include <string_view>
+#include <utility>
+
 #include "isa/cost.h"
 #include "support/error.h"
 
 namespace tilecast {
+
+void add_joined_layer(CommandList& list, const std::vector<int32_t>& parts) {
+  constexpr std::string_view kFused = "fused(";
+  Layer joined;
+  for (const int32_t number : parts) {
+    const Layer& part = list.layers[number];
+    const bool is_fused = part.name.starts_with(kFused) && part.name.ends_with(')');
+    joined.name += joined.name.empty() ? kFused : "+";
+    joined.name += is_fused ? part.name.substr(kFused.size(), part.name.size() - kFused.size() - 1) : part.name;
+    const bool is_faster =
+        part.precision && (!joined.precision || size_bytes(*part.precision) < size_bytes(*joined.precision));
+    if (joined.kind.empty() || is_faster) joined = {joined.name, part.kind, part.precision, part.weights};
+  }
+  joined.name += ')';
+  list.layers.push_back(std::move(joined));
+  list.joined_layers.push_back(parts);
+}
+
+void remove_tasks(CommandList& list, const std::vector<bool>& is_removed) {
+  std::vector<std::optional<int32_t>> numbers;
+  for (Task& task : std::exchange(list.tasks, {})) {
+    if (task.follows) task.follows = numbers[*task.follows];
+    const bool goes = is_removed[numbers.size()];
+    numbers.push_back(goes ? task.follows : std::optional(static_cast<int32_t>(list.tasks.size())));
+    if (!goes) list.tasks.push_back(std::move(task));
+  }
+}
 
 double estimate_ns(const Task& task, const Target& target) {
   const Work& work = task.command.work;

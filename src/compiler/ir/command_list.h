@@ -27,7 +27,7 @@ struct Buffer {
     Weights,   // this and the next two are in DRAM before any call, and all entries share them
     Program,
     State,
-    Pinned,
+    Pinned,  // in SRAM, at one address through all the blocks of a loop
   };
 
   Space space = Space::Dram;
@@ -104,11 +104,17 @@ struct CommandList {
   std::vector<std::string> collectives;
   std::vector<BoundPort> inputs;
   std::vector<BoundPort> outputs;
-  std::vector<Task> ahead;
+  std::vector<Task> ahead;                          // fetches that run once, before the loop that the tasks are in
+  std::vector<std::vector<int32_t>> joined_layers;  // the parts of each of the last layers
 
   const Buffer& operator[](BufferId id) const { return buffers[index_of(id)]; }
   Buffer& operator[](BufferId id) { return buffers[index_of(id)]; }
 };
+
+// Adds a layer for a command that does the work of several.
+void add_joined_layer(CommandList& list, const std::vector<int32_t>& parts);
+// A task that followed one of those that go then follows what that one did.
+void remove_tasks(CommandList& list, const std::vector<bool>& is_removed);
 
 // How long it takes if nothing competes with it.
 double estimate_ns(const Task& task, const Target& target);

@@ -76,17 +76,16 @@ std::vector<std::vector<int64_t>> contents_of_copies(const CommandList& list) {
 
 std::vector<Task> take_fetches(CommandList& list, const std::vector<bool>& is_chosen) {
   std::vector<Task> taken;
-  std::vector<int32_t> numbers;
-  for (Task& task : std::exchange(list.tasks, {})) {
-    numbers.push_back(static_cast<int32_t>(list.tasks.size()));
-    if (task.follows) task.follows = numbers[*task.follows];
-    if (std::ranges::any_of(task.uses, [&](const Use& use) { return use.writes && is_chosen[index_of(use.buffer)]; })) {
-      taken.push_back(part_of(task, is_chosen, true));
-      task = part_of(task, is_chosen, false);
-      if (task.relocations.empty()) continue;
-    }
-    list.tasks.push_back(std::move(task));
+  std::vector<bool> is_emptied(list.tasks.size());
+  for (size_t at = 0; at < list.tasks.size(); ++at) {
+    Task& task = list.tasks[at];
+    if (std::ranges::none_of(task.uses, [&](const Use& use) { return use.writes && is_chosen[index_of(use.buffer)]; }))
+      continue;
+    taken.push_back(part_of(task, is_chosen, true));
+    task = part_of(task, is_chosen, false);
+    is_emptied[at] = task.relocations.empty();
   }
+  remove_tasks(list, is_emptied);
   return taken;
 }
 

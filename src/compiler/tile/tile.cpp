@@ -1,5 +1,8 @@
 #include "compiler/tile/tile.h"
 
+#include "compiler/tile/join.h"
+#include "compiler/tile/merge_exchanges.h"
+
 namespace tilecast {
 namespace {
 
@@ -29,13 +32,20 @@ PieceGraph tile(PieceGraph pieces, ComputeLibrary& library, Chooser& chooser) {
     if (kernel == nullptr || !kernel->runs_on_engines()) continue;
     // Only now, since merged axes no longer say which box of a tensor a part of the kernel touches.
     *kernel = coalesced(std::move(*kernel));
-    std::shared_ptr<const Tiling>& tiling = pieces.pieces[index].tiling = library.tiling(*kernel);
-    if (kernel->routing) continue;  // its teams of engines follow from the routing
+    pieces.pieces[index].tiling = library.tiling(*kernel);
+  }
+  merge_exchanges(pieces, library.target());
+  align_shares(pieces, library);
+  for (size_t index = 0; index < pieces.pieces.size(); ++index) {
+    const Kernel* kernel = pieces.graph.ops[index].kernel();
+    std::shared_ptr<const Tiling>& tiling = pieces.pieces[index].tiling;
+    if (!tiling || kernel->routing) continue;  // its teams of engines follow from the routing
     const std::string& op = pieces.graph.layers[pieces.graph.ops[index].layer].name;
     const Answer::Fields found = {{"share", tiling->spread.share}, {"tile", tiling->tile}};
     const Answer::Fields wanted = chooser.choose(Search::Tiling, op, kernel->extents, found);
     if (wanted != found) tiling = given_tiling(*kernel, op, wanted.at("share"), wanted.at("tile"), library);
   }
+  join_pieces(pieces, library);
   return pieces;
 }
 

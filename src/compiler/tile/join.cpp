@@ -1,0 +1,368 @@
+#include "compiler/tile/join.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "compute_library/joined_program.h"
+#include "compute_library/tile_search.h"
+#include "isa/cost.h"
+
+namespace tilecast {
+namespace {
+
+constexpr size_t kMostJoined = 16;
+// Longer pieces, counted in start-ups, have little to gain.
+constexpr double kLongestPiece = 12;
+constexpr double kLongestOnOneEngine = 2;
+// A profile shows joined layers as one. So they stay apart in a model of few ops, and where joining gains little.
+constexpr size_t kLeastOps = 24;
+constexpr double kWorthwhileGain = 0.025;
+// Weights that several engines hold take the room of those that could be fetched ahead.
+constexpr double kWeightsPrice = 0.02;
+// All that a command touches is in SRAM at once.
+constexpr int64_t kSharedMemoryParts = 16;
+constexpr int64_t kProgramParts = 64;
+
+// Some of a chiplet's pieces, with nothing else between them there.
+struct Run {
+  std::vector<size_t> pieces;
+  std::vector<double> weights_ns;  // when DRAM can have given each its weights
+  double others_ns = 0;            // of the pieces since the run before
+};
+
+// When a chiplet's engines are done so far.
+struct Clocks {
+  double apart_ns = 0;
+  double joined_ns = 0;
+};
+
+// What one engine touches of a tensor. Two such parts are apart if either their ranges or their boxes are.
+struct Touched {
+  int64_t first = 0;
+  int64_t last = 0;
+  Box box;
+};
+
+// A way to spread a piece.
+struct Option {
+  const Op* op = nullptr;
+  std::shared_ptr<const Tiling> tiling;
+  double cost_ns = 0;                         // without the start-up
+  std::vector<std::vector<Touched>> touched;  // by operand and engine, once it is needed
+};
+
+bool may_join(const PieceGraph& pieces, size_t index, const Target& target) {
+  const Piece& piece = pieces.pieces[index];
+  const Kernel* kernel = pieces.graph.ops[index].kernel();
+  return piece.tiling && piece.passes == 1 && !kernel->paging && !kernel->routing && !kernel->varies_rows &&
+         piece.tiling->spread.time_ns <= kLongestPiece * startup_ns(target, CommandKind::Engines);
+}
+
+bool is_on_chip(const PieceGraph& pieces, const Op& op, size_t begin, size_t end) {
+  for (size_t at = begin; at < end; ++at) {
+    if (!op.kernel()->operand(at).preloaded && !pieces.resident[index_of(op.operand(at))]) return false;
+  }
+  return true;
+}
+
+// What one chiplet has to do.
+struct Survey {
+  std::vector<Run> runs;
+  double engines_ns = 0;
+  double weights_ns = 0;
+  size_t results = 0;
+};
+
+std::vector<Survey> survey(const PieceGraph& pieces, const Target& target) {
+  const OpGraph& graph = pieces.graph;
+  size_t count = 0;
+  for (const DenseTensor& tensor : graph.tensors) count = std::max<size_t>(count, tensor.chiplet + 1);
+  std::vector<Survey> chiplets(count);
+  std::vector<bool> is_open(count);
+  std::vector<double> others_ns(count);
+  std::vector<int64_t> fetched_bytes(graph.tensors.size());
+  std::vector<bool> is_written(graph.tensors.size());
+  for (size_t index = 0; index < graph.ops.size(); ++index) {
+    const Op& op = graph.ops[index];
+    const bool is_joinable = may_join(pieces, index, target);
+    for (size_t at = 0; !is_joinable && at < op.operands(); ++at) {
+      if (const int32_t chiplet = graph[op.operand(at)].chiplet; chiplet != kHost) is_open[chiplet] = false;
+    }
+    const Tiling* tiling = pieces.pieces[index].tiling.get();
+    if (tiling == nullptr) continue;
+    const int32_t chiplet = graph[op.outputs[0]].chiplet;
+    Survey& own = chiplets[chiplet];
+    own.engines_ns += tiling->spread.time_ns;
+    own.results += is_written[index_of(op.outputs[0])] || !graph[op.outputs[0]].value ? 0 : 1;
+    is_written[index_of(op.outputs[0])] = true;
+    for (size_t at = 0; at < op.inputs.size(); ++at) {
+      const Access& input = op.kernel()->inputs[at];
+      if (!input.preloaded || op.kernel()->routing) continue;
+      int64_t& fetched = fetched_bytes[index_of(op.inputs[at])];
+      const int64_t bytes = std::min(input.patch_bytes(op.kernel()->extents), graph[op.inputs[at]].bytes() - fetched);
+      fetched += bytes;
+      own.weights_ns += link_ns(target, LinkKind::Dram, real(bytes));
+    }
+    if (!is_joinable) {
+      others_ns[chiplet] += tiling->spread.time_ns;
+      continue;
+    }
+    if (!is_open[chiplet] || !is_on_chip(pieces, op, 0, op.inputs.size())) {
+      own.runs.push_back({.others_ns = std::exchange(others_ns[chiplet], 0)});
+    }
+    own.runs.back().pieces.push_back(index);
+    own.runs.back().weights_ns.push_back(own.weights_ns);
+    is_open[chiplet] = is_on_chip(pieces, op, op.inputs.size(), op.operands());
+  }
+  return chiplets;
+}
+
+// Tilings with other shares than the library's own choice.
+class OtherShares {
+ public:
+  explicit OtherShares(ComputeLibrary& library) : library_(library) {}
+
+  // Null if the share does not fit an engine.
+  std::shared_ptr<const Tiling> find(const Kernel& kernel, const Tiling& own, const Shape& share) {
+    const auto [entry, is_new] = known_.try_emplace({&own, share});
+    if (!is_new || share == own.spread.share) return entry->second;
+    const std::optional<Shape> tile = choose_tile(TileCostModel(library_.target(), kernel), share);
+    return entry->second = tile ? library_.tiling(kernel, share, *tile) : nullptr;
+  }
+
+ private:
+  ComputeLibrary& library_;
+  std::map<std::pair<const Tiling*, Shape>, std::shared_ptr<const Tiling>> known_;
+};
+
+// Finds the cheapest way to cut one run into commands.
+class RunPlanner {
+ public:
+  struct Step {
+    std::shared_ptr<const Tiling> tiling;
+    bool joins_next = false;
+  };
+
+  RunPlanner(const PieceGraph& pieces, const Run& run, const Target& target, OtherShares* others)
+      : graph_(pieces.graph), run_(run), target_(target), startup_ns_(startup_ns(target_, CommandKind::Engines)) {
+    for (const size_t index : run.pieces) {
+      const Op& op = graph_.ops[index];
+      const Kernel& kernel = *op.kernel();
+      const std::shared_ptr<const Tiling>& own = pieces.pieces[index].tiling;
+      options_.emplace_back();
+      add_option(op, own);
+      if (others == nullptr || run.pieces.size() == 1) continue;
+      add_option(op, others->find(kernel, *own, by_rows(kernel)));
+      if (own->spread.time_ns <= kLongestOnOneEngine * startup_ns_) {
+        add_option(op, others->find(kernel, *own, kernel.extents));
+      }
+    }
+  }
+
+  // A command waits for the weights of all its pieces.
+  std::vector<Step> plan(Clocks& clocks) {
+    std::vector<double> best_ns(options_.size() + 1, std::numeric_limits<double>::infinity());
+    std::vector<Chain> last(options_.size() + 1);
+    best_ns[0] = clocks.joined_ns + run_.others_ns;
+    clocks.apart_ns += run_.others_ns;
+    for (size_t first = 0; first < options_.size(); ++first) {
+      clocks.apart_ns =
+          std::max(clocks.apart_ns, run_.weights_ns[first]) + startup_ns_ + options_[first].front().cost_ns;
+      for (Option& leader : options_[first]) {
+        Chain command;
+        add(leader, command);
+        for (size_t end = first + 1;; ++end) {
+          if (const double time_ns = std::max(best_ns[first], run_.weights_ns[end - 1]) + startup_ns_ + command.cost_ns;
+              time_ns < best_ns[end] && (end > first + 1 || &leader == options_[first].data())) {
+            best_ns[end] = time_ns;
+            last[end] = command;
+          }
+          Option* next = end < options_.size() ? cheapest_follower(command, options_[end]) : nullptr;
+          if (next == nullptr) break;
+          add(*next, command);
+        }
+      }
+    }
+    clocks.joined_ns = best_ns.back();
+    std::vector<Step> steps(options_.size());
+    for (size_t end = options_.size(); end > 0; end -= last[end].parts.size()) {
+      const std::vector<Option*>& parts = last[end].parts;
+      for (size_t at = 0; at < parts.size(); ++at)
+        steps[end - parts.size() + at] = {parts[at]->tiling, at + 1 < parts.size()};
+    }
+    return steps;
+  }
+
+ private:
+  struct Chain {
+    std::vector<Option*> parts;
+    double cost_ns = 0;
+    int64_t preloaded_bytes = 0;
+    int64_t program_bytes = 0;
+    int64_t result_bytes = 0;
+  };
+
+  Shape by_rows(const Kernel& kernel) const {
+    Shape share = kernel.extents;
+    int axis = 0;
+    while (axis + 1 < kernel.parallel_axes && share[axis] == 1) ++axis;
+    if (kernel.can_cut(axis)) share[axis] = ceil_div(share[axis], target_.engines());
+    return share;
+  }
+
+  void add_option(const Op& op, std::shared_ptr<const Tiling> tiling) {
+    const auto is_same = [&](const Option& other) { return other.tiling->spread.share == tiling->spread.share; };
+    if (!tiling || std::ranges::any_of(options_.back(), is_same)) return;
+    const double weights_ns = link_ns(target_, LinkKind::Scratchpad, real(tiling->spread.preloaded_bytes));
+    const double cost_ns = tiling->spread.time_ns - startup_ns_ + kWeightsPrice * weights_ns;
+    options_.back().push_back({&op, std::move(tiling), cost_ns});
+  }
+
+  static void add(Option& part, Chain& command) {
+    const Kernel& kernel = *part.op->kernel();
+    command.parts.push_back(&part);
+    command.cost_ns += part.cost_ns;
+    command.preloaded_bytes += part.tiling->spread.preloaded_bytes;
+    command.program_bytes += std::ssize(part.tiling->program) * kInstructionBytes;
+    command.result_bytes += kernel.output.patch_bytes(kernel.extents);
+  }
+
+  Option* cheapest_follower(const Chain& command, std::vector<Option>& options) {
+    if (command.parts.size() == kMostJoined || command.result_bytes > tensor_room_bytes(target_) / kSharedMemoryParts ||
+        command.program_bytes > engine_room_bytes(target_) / kProgramParts) {
+      return nullptr;
+    }
+    Option* best = nullptr;
+    for (Option& option : options) {
+      if (best != nullptr && option.cost_ns >= best->cost_ns) continue;
+      if (command.preloaded_bytes + option.tiling->spread.preloaded_bytes > keep_limit_bytes(target_)) continue;
+      if (std::ranges::none_of(command.parts, [&](Option* part) { return race(*part, option); })) best = &option;
+    }
+    return best;
+  }
+
+  const std::vector<Touched>& touched(Option& option, size_t operand) const {
+    const Kernel& kernel = *option.op->kernel();
+    option.touched.resize(kernel.operands());
+    std::vector<Touched>& engines = option.touched[operand];
+    if (!engines.empty()) return engines;
+    for (const Box& share : cover(kernel.extents, option.tiling->spread.share)) {
+      const Access access = restricted(kernel.operand(operand), share);
+      Touched& part = engines.emplace_back(
+          Touched{access.offset, access.offset, footprint(access, graph_[option.op->operand(operand)].shape)});
+      for (const Dim& dim : access.dims) (dim.stride < 0 ? part.first : part.last) += dim.stride * (dim.size - 1);
+    }
+    return engines;
+  }
+
+  static bool cross(const std::vector<Touched>& earlier, const std::vector<Touched>& later) {
+    for (size_t one = 0; one < earlier.size(); ++one) {
+      for (size_t other = 0; other < later.size(); ++other) {
+        const Touched& a = earlier[one];
+        const Touched& b = later[other];
+        if (one != other && a.first <= b.last && b.first <= a.last && overlap(a.box, b.box)) return true;
+      }
+    }
+    return false;
+  }
+
+  // Whether one engine would touch what another writes.
+  bool race(Option& earlier, Option& later) {
+    const Op& a = *earlier.op;
+    const Op& b = *later.op;
+    for (size_t one = 0; one < a.operands(); ++one) {
+      for (size_t other = 0; other < b.operands(); ++other) {
+        if (a.operand(one) != b.operand(other) || (one < a.inputs.size() && other < b.inputs.size())) continue;
+        const auto [known, is_new] = crossings_.try_emplace({&touched(earlier, one), &touched(later, other)});
+        if (is_new) known->second = cross(*known->first.first, *known->first.second);
+        if (known->second) return true;
+      }
+    }
+    return false;
+  }
+
+  const OpGraph& graph_;
+  const Run& run_;
+  const Target& target_;
+  double startup_ns_;
+  std::vector<std::vector<Option>> options_;  // for each piece, its own first
+  std::map<std::pair<const std::vector<Touched>*, const std::vector<Touched>*>, bool> crossings_;
+};
+
+using Plan = std::vector<std::pair<std::vector<size_t>, std::vector<RunPlanner::Step>>>;
+
+// Empty unless it is worth while.
+Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_respread) {
+  const Target& target = library.target();
+  const std::vector<Survey> chiplets = survey(pieces, target);
+  if (chiplets.empty()) return {};
+  const Survey& busiest = *std::ranges::max_element(chiplets, {}, &Survey::engines_ns);
+  const double wanted_ns = kWorthwhileGain * busiest.engines_ns;
+  size_t followers = 0;
+  for (const Run& run : busiest.runs) followers += run.pieces.size() - 1;
+  if (busiest.results < kLeastOps || busiest.engines_ns - busiest.weights_ns < wanted_ns ||
+      static_cast<double>(followers) * startup_ns(target, CommandKind::Engines) <= wanted_ns) {
+    return {};
+  }
+  OtherShares others(library);
+  Plan plan;
+  for (const Survey& chiplet : chiplets) {
+    Clocks clocks;
+    for (const Run& run : chiplet.runs) {
+      plan.emplace_back(run.pieces, RunPlanner(pieces, run, target, may_respread ? &others : nullptr).plan(clocks));
+    }
+    if (&chiplet == &busiest && clocks.apart_ns - clocks.joined_ns <= wanted_ns) return {};
+  }
+  return plan;
+}
+
+std::vector<std::shared_ptr<const Tiling>> with_one_program(std::span<const Tiling* const> parts) {
+  const Program program = join_programs(parts);
+  int64_t engines = 0;
+  for (const Tiling* part : parts) engines = std::max(engines, part->spread.engines);
+  std::vector<std::shared_ptr<const Tiling>> tilings;
+  for (const Tiling* part : parts) {
+    Tiling tiling = *part;
+    tiling.program = program;
+    tiling.spread.engines = engines;
+    tilings.push_back(std::make_shared<const Tiling>(std::move(tiling)));
+  }
+  return tilings;
+}
+
+}  // namespace
+
+void align_shares(PieceGraph& pieces, ComputeLibrary& library) {
+  for (const auto& [run, steps] : plan_commands(pieces, library, true)) {
+    for (size_t at = 0; at < run.size(); ++at) pieces.pieces[run[at]].tiling = steps[at].tiling;
+  }
+}
+
+void join_pieces(PieceGraph& pieces, ComputeLibrary& library) {
+  std::map<std::vector<const Tiling*>, std::vector<std::shared_ptr<const Tiling>>> known;
+  for (const auto& [run, steps] : plan_commands(pieces, library, false)) {
+    std::vector<const Tiling*> parts;
+    for (size_t at = 0; at < run.size(); ++at) {
+      parts.push_back(steps[at].tiling.get());
+      pieces.pieces[run[at]].joins_next = steps[at].joins_next;
+      if (steps[at].joins_next) continue;
+      if (parts.size() > 1) {
+        const auto [entry, is_new] = known.try_emplace(parts);
+        if (is_new) entry->second = with_one_program(parts);
+        for (size_t back = 0; back < parts.size(); ++back)
+          pieces.pieces[run[at - back]].tiling = entry->second[parts.size() - 1 - back];
+      }
+      parts.clear();
+    }
+  }
+}
+
+}  // namespace tilecast

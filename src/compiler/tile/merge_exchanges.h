@@ -1,0 +1,11 @@
+// Lets small exchanges share their transfers, and so their start-ups.
+#pragma once
+
+#include "compiler/ir/piece_graph.h"
+
+namespace tilecast {
+
+// Those between a device's chiplets merge if one op needs them all. The model's small inputs all come with the first.
+void merge_exchanges(PieceGraph& pieces, const Target& target);
+
+}  // namespace tilecast
