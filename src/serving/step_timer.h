@@ -1,8 +1,10 @@
 // Times a step by playing its commands, and remembers the result.
+//
+// A deep model's entry is mostly *like* blocks, which do the same work on other weights, one after another. Once a step
+// has been timed whole, another needs only the first of each kind played: the others change by as much as that one.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,15 +18,23 @@
 namespace tilecast::serving {
 
 struct StepCost {
-  std::vector<double> stages_s;  // how long it holds each stage of the pipeline, one after another
+  double latency_s = 0;
   double active_j = 0;           // beyond the devices' idle power
+  std::vector<double> stages_s;  // how long it holds each stage of the pipeline
 };
 
 struct TimedStep {
+  struct BlockCost {
+    double time_s = 0;
+    double active_j = 0;
+  };
+
   StepCost cost;
-  std::string limit;  // of the layers that take most of its time, as a summary names it
-  int64_t commands = 0;
-  std::vector<std::string> assumptions;
+  std::vector<BlockCost> blocks;
+  int64_t commands = 0;  // that were played
+  // These two only if it was timed whole.
+  std::string limit;  // of the layers that take most of its time
+  Summary summary;    // without its layers
 };
 
 // Any thread may call it.
@@ -38,13 +48,20 @@ class StepTimer {
 
   PlannedCall plan(const Step& step, const RoutingDraw& routing) const;
   // The result lasts as long as the timer.
-  const TimedStep& time(const Step& step, const RoutingDraw& routing);
+  const TimedStep& time_whole(const Step& step, const RoutingDraw& routing);
+  // `whole` is of the same entry and routing.
+  TimedStep time_beside(const TimedStep& whole, const Step& step, const RoutingDraw& routing);
 
  private:
+  // For each block, how many it stands for: 0 if it is like an earlier one.
+  const std::vector<int64_t>& like_counts(int32_t entry);
+  const TimedStep& play(const PlannedCall& call, bool is_whole);
+
   std::shared_ptr<const Executable> executable_;
   LanguageModel model_;
   std::mutex mutex_;
-  std::map<std::tuple<int32_t, KnownInputs, double, uint64_t>, TimedStep> timed_;
+  std::map<int32_t, std::vector<int64_t>> like_counts_;
+  std::map<std::tuple<int32_t, KnownInputs, double, uint64_t, bool>, TimedStep> played_;
 };
 
 }  // namespace tilecast::serving
