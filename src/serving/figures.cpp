@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "profiler/json.h"
 #include "serving/distribution.h"
 #include "serving/history.h"
 #include "serving/load.h"
@@ -92,27 +93,29 @@ void add_requests(const Simulation& simulation, const Goals& goals, Json& json) 
 void add_costs(const Simulation& simulation, Json& json) {
   const Executable& executable = *simulation.timer().executable();
   const Totals& totals = simulation.record().totals;
-  const double device_s = real(executable.devices * simulation.options().service.replicas) * totals.duration_s;
+  const double device_s = real(simulation.devices()) * totals.duration_s;
   const double output_tokens = json["total_output_tokens"];
   const double energy_j = totals.active_j + executable.target.energy.idle_w * device_s;
   const bool has_energy = energy_j > 0;
   json["energy_j"] = has_energy ? Json(energy_j) : Json();
   json["power_w"] = has_energy ? ratio(energy_j, totals.duration_s) : Json();
-  json["energy_per_token_j"] = has_energy ? ratio(energy_j, output_tokens) : Json();
+  json["joules_per_token"] = has_energy ? ratio(energy_j, output_tokens) : Json();
   const double cost = executable.target.price_per_hour * device_s / kSecondsPerHour;
   json["cost_per_million_tokens"] = cost > 0 ? ratio(cost * kMillion, output_tokens) : Json();
 }
 
-Json steps_json(const Totals& totals, StepKind kind) {
+Json steps_json(const Simulation& simulation, StepKind kind) {
+  const Totals& totals = simulation.record().totals;
   const auto found = totals.kinds.find(kind);
   if (found == totals.kinds.end()) return {};
   const StepTotals& steps = found->second;
-  const auto limit = std::ranges::max_element(steps.time_by_limit_s, {}, [](const auto& each) { return each.second; });
+  const TimedStep& typical = *simulation.times().typical().at(kind);
   return {{"steps", steps.steps},
           {"mean_ms", steps.time_s * kMsPerSecond / real(steps.steps)},
           {"mean_tokens", real(steps.tokens) / real(steps.steps)},
           {"padding", 1 - real(steps.tokens) / real(steps.rows)},
-          {"limit", limit->first}};
+          {"limit", typical.limit},
+          {"typical", Json::parse(to_json(typical.summary))}};
 }
 
 void add_load(const Simulation& simulation, Json& json) {
@@ -125,8 +128,8 @@ void add_load(const Simulation& simulation, Json& json) {
   json["busy"] = ratio(totals.busy_s, totals.duration_s * real(simulation.options().service.replicas));
   json["time_split"] = load.time_split;
   json["wait_split"] = load.wait_split;
-  json["prefill"] = steps_json(totals, StepKind::Prefill);
-  json["decode"] = steps_json(totals, StepKind::Decode);
+  json["prefill"] = steps_json(simulation, StepKind::Prefill);
+  json["decode"] = steps_json(simulation, StepKind::Decode);
   json["most_waiting"] = totals.most_waiting;
   json["most_running"] = totals.most_running;
   json["most_cache_used"] = ratio(real(totals.most_used_blocks), real(capacity.blocks));
@@ -134,6 +137,7 @@ void add_load(const Simulation& simulation, Json& json) {
   json["preemptions"] = totals.counts.preemptions;
   json["prefix_hit_rate"] = ratio(real(totals.counts.prefix_hit_tokens), real(totals.counts.prefix_queried_tokens));
   json["steps"] = totals.steps();
+  json["devices"] = simulation.devices();
 }
 
 }  // namespace
@@ -145,7 +149,6 @@ std::string summary_json(const Simulation& simulation, const Goals& goals) {
   add_load(simulation, json);
   json["timed_steps"] = simulation.times().timed_steps();
   json["step_time_error"] = simulation.times().error();
-  json["assumptions"] = simulation.times().assumptions();
   return json.dump();
 }
 

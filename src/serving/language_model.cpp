@@ -113,9 +113,7 @@ LanguageModel parse_language_model(std::string_view metadata) {
             .ring_rows = size_at(sizes, "ring_rows", 0),
             .end_tokens = tokens_in(member(saved, "end_tokens")),
             .rules = rules_in(member(saved, "token_rules")),
-            .stack = stack_in(member(saved, "stack")),
-            .stages = saved.contains("stages") ? size_at(saved, "stages", 1, kMaxBatch) : 1,
-            .replicas = saved.contains("replicas") ? size_at(saved, "replicas", 1, kMaxBatch) : 1};
+            .stack = stack_in(member(saved, "stack"))};
   } catch (const Json::exception&) {
     damaged("its token rules cannot be read");
   }
@@ -135,6 +133,8 @@ LanguageModel read_language_model(const Executable& executable) {
     if (shape.index >= std::ssize(executable.entries)) damaged("an entry is missing");
     if (const auto mismatch = find_mismatch(model, shape, executable.entries[shape.index])) damaged(*mismatch);
   }
+  model.stages = executable.stages;
+  model.replicas = executable.replicas;
   // Rings and recurrent states belong to a place.
   const auto is_private = [](const Port& port) { return port.name == "places" || port.name == "totals"; };
   model.can_share_prefixes = model.ports == PortsVersion::Paged && model.capacity.long_after == 0 &&

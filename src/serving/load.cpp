@@ -71,7 +71,8 @@ Load judge_load(const RunRecord& record) {
   // More places or blocks make decoding cheaper, and do nothing for a service that mostly prefills.
   load.limit = largest(load.time_split);
   const bool is_queueing = over(by_time, wait_s).mean() > kNotableWait * over(by_time, ttft_s).mean();
-  if (is_queueing && !load.wait_split.empty() && load.limit != "prefill") load.limit = largest(load.wait_split);
+  if (!is_queueing || load.wait_split.empty() || load.limit == "prefill") return load;
+  if (const std::string cause = largest(load.wait_split); cause != "prefill" || load.is_overloaded) load.limit = cause;
   return load;
 }
 

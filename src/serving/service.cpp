@@ -33,7 +33,7 @@ Service::Service(StepTimes& times, const ServiceOptions& options)
       rules_(rules_for(times.model(), options)),
       host_(times.model().stack ? times.model().stack->scheduler : Stack::Scheduler()) {
   for (int64_t replica = 0; replica < options.replicas; ++replica) {
-    replicas_.push_back({Scheduler(times.model().capacity, rules_), {}, std::vector<double>(rules_.stages)});
+    replicas_.push_back({Scheduler(times.model().capacity, rules_), {}, StageFlow(rules_.stages)});
   }
 }
 
@@ -92,7 +92,7 @@ void Service::wake(int32_t replica) {
   Replica& woken = replicas_[replica];
   if (woken.is_due || std::ssize(woken.in_flight) == rules_.stages) return;
   woken.is_due = true;
-  schedule(std::max(now_s_, woken.stages_free_s.front()), Kind::StepStarted, replica);
+  schedule(now_s_, Kind::StepStarted, replica);
 }
 
 ServiceEvent Service::join(RequestId request) {
@@ -117,21 +117,18 @@ ServiceEvent Service::start_step(int32_t number) {
   replica.is_due = false;
   std::optional<Step> step = replica.scheduler.start_step();
   if (!step) return {};
-  const StepTimes::Estimate& estimate = times_.estimate(*step);
+  const StepCost& cost = times_.estimate(*step);
   ServedStep served{.number = steps_++,
                     .replica = number,
                     .kind = kind_of(times_.model().capacity, *step),
                     .step = *step,
                     .start_s = now_s_,
-                    .active_j = estimate.cost.active_j,
-                    .nearest_timed = estimate.nearest};
+                    .active_j = cost.active_j};
   for (Work& work : served.step.work) work.request = replica.requests[work.request];
   served.scheduler_s = scheduler_s(*step, served.kind);
-  served.end_s = now_s_ + served.scheduler_s;
-  for (size_t stage = 0; stage < replica.stages_free_s.size(); ++stage) {
-    served.end_s = std::max(served.end_s, replica.stages_free_s[stage]) + estimate.cost.stages_s.at(stage);
-    replica.stages_free_s[stage] = served.end_s;
-  }
+  served.end_s = replica.flow.pass(now_s_ + served.scheduler_s, cost.latency_s, cost.stages_s);
+  if (!replica.in_flight.empty()) served.end_s = std::max(served.end_s, replica.in_flight.back().second.end_s);
+  served.latency_s = cost.latency_s;
   schedule(served.end_s, Kind::StepEnded, number);
   replica.in_flight.emplace_back(std::move(*step), std::move(served));
   wake(number);

@@ -1,7 +1,7 @@
 // Replicas of a model behind a router, on a simulated clock. It moves from one event to the next.
 //
-// A request passes the stack's front end and *joins* the replica that has the fewest. A replica starts a step when its
-// pipeline's first stage is free. The step passes the stages in turn, and its tokens come when it ends.
+// A request passes the stack's front end and *joins* the replica that has the fewest. A replica has as many steps in
+// flight as its pipeline has stages. A step passes them in turn, and its tokens come when it ends.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "serving/stage_flow.h"
 #include "serving/step_times.h"
 
 namespace tilecast::serving {
@@ -26,8 +27,8 @@ struct ServedStep {
   double start_s = 0;
   double end_s = 0;
   double scheduler_s = 0;  // the part that the stack's scheduler takes on the host
+  double latency_s = 0;    // its call's. Any rest is spent behind earlier steps in the pipeline
   double active_j = 0;
-  const TimedStep* nearest_timed = nullptr;
 };
 
 struct ServiceEvent {
@@ -73,7 +74,7 @@ class Service {
   struct Replica {
     Scheduler scheduler;
     std::vector<RequestId> requests;  // by the scheduler's numbers
-    std::vector<double> stages_free_s;
+    StageFlow flow;
     std::deque<std::pair<Step, ServedStep>> in_flight;  // as the scheduler gave each, and as it is served
     bool is_due = false;                                // to try a start
   };

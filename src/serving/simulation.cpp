@@ -29,8 +29,7 @@ class Recorder {
     StepTotals& kind = totals.kinds[served.kind];
     ++kind.steps;
     kind.rows += served.step.entry.sequences * served.step.entry.tokens;
-    kind.time_s += time_s - served.scheduler_s;
-    kind.time_by_limit_s[served.nearest_timed->limit] += time_s;
+    kind.time_s += served.latency_s;
     totals.scheduler_s += served.scheduler_s;
     totals.active_j += served.active_j;
     totals.busy_s +=
@@ -121,6 +120,11 @@ Simulation::Simulation(std::shared_ptr<StepTimer> timer, std::vector<TrafficRequ
   }
   times_after_ = times_before_;
   record_ = play(times_after_, {});
+}
+
+int64_t Simulation::devices() const {
+  const Mesh mesh = mesh_of(*timer_->executable());
+  return mesh.replica_devices() * options_.service.replicas + mesh.idle;
 }
 
 void Simulation::replay(const Observer& observe) const {

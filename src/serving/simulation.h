@@ -56,7 +56,6 @@ struct StepTotals {
   int64_t tokens = 0;
   int64_t rows = 0;  // tokens and padding
   double time_s = 0;
-  std::map<std::string, double> time_by_limit_s;
 };
 
 // Sums are over all replicas.
@@ -93,6 +92,9 @@ class Simulation {
   const std::vector<TrafficRequest>& requests() const { return requests_; }
   const RunRecord& record() const { return record_; }
   const StepTimes& times() const { return times_after_; }
+
+  // Of all replicas, with any that the model leaves idle.
+  int64_t devices() const;
 
   void replay(const Observer& observe) const;
   // Refuses (ErrorKind::Input) a number that no step has.

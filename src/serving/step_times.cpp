@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace tilecast::serving {
@@ -16,11 +17,14 @@ constexpr Point kOffsets = {2, 2048, 1024, 2};
 constexpr double kFar = 1.1;
 constexpr double kLargeChange = 0.2;
 
+// A sample's values. Those of the stages come last.
+enum Value : uint8_t { kLatency, kEnergy, kFirstStage };
+
 constexpr size_t kMostKept = 2048;
 // Refining ends when the mean's standard error is below this, and so many steps and commands have been timed.
 constexpr double kTolerance = 0.003;
-constexpr size_t kFewestChecks = 3, kMostChecks = 48;
-constexpr int64_t kFewestCommands = 15'000;
+constexpr size_t kFewestChecks = 4, kMostChecks = 48;
+constexpr int64_t kFewestCommands = 10'000;
 
 // Four cells to each doubling of a coordinate.
 uint64_t cell_key(const Point& point) {
@@ -28,8 +32,6 @@ uint64_t cell_key(const Point& point) {
   for (const double coordinate : point) key = key << 16 | std::bit_cast<uint32_t>(static_cast<float>(coordinate)) >> 21;
   return key;
 }
-
-double total_s(const StepCost& cost) { return std::accumulate(cost.stages_s.begin(), cost.stages_s.end(), 0.0); }
 
 double root_mean_square(std::span<const double> values) {
   const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
@@ -55,21 +57,17 @@ bool do_chunk_tokens_matter(const StepTimer& timer) {
 StepTimes::StepTimes(StepTimer& timer, TimingOptions options)
     : timer_(&timer), options_(std::move(options)), do_chunk_tokens_matter_(do_chunk_tokens_matter(timer)) {}
 
-const StepTimes::Estimate& StepTimes::estimate(const Step& step) {
-  if (options_.times_every_step) {
-    const TimedStep& timed = learn(step);
-    return estimate_ = {timed.cost, &timed};
-  }
+const StepCost& StepTimes::estimate(const Step& step) {
+  if (options_.times_every_step) return estimate_ = learn(step, true).cost;
   keep(step);
   const Point point = point_of(step);
   const Cell& cell = cell_of(step, point);
-  const std::vector<double>& nearest_s = cell.nearest->cost.stages_s;
-  estimate_.nearest = cell.nearest;
-  estimate_.cost.stages_s.resize(nearest_s.size());
-  for (size_t stage = 0; stage < nearest_s.size(); ++stage) {
-    estimate_.cost.stages_s[stage] = std::max(cell.fit.value(stage, point), nearest_s[stage] / 2);
+  estimate_.latency_s = std::max(cell.fit.value(kLatency, point), cell.least_s);
+  estimate_.active_j = std::max(cell.fit.value(kEnergy, point), 0.0);
+  estimate_.stages_s.resize(model().stages);
+  for (size_t stage = 0; stage < estimate_.stages_s.size(); ++stage) {
+    estimate_.stages_s[stage] = std::max(cell.fit.value(kFirstStage + stage, point), 0.0);
   }
-  estimate_.cost.active_j = std::max(cell.fit.value(nearest_s.size(), point), 0.0);
   return estimate_;
 }
 
@@ -79,16 +77,6 @@ void StepTimes::refine() {
 }
 
 double StepTimes::error() const { return root_mean_square(errors_); }
-
-std::vector<std::string> StepTimes::assumptions() const {
-  std::vector<std::string> sentences;
-  for (const auto& [kind, timed] : last_timed_) {
-    if (kind == StepKind::Copy) continue;
-    const char* name = kind == StepKind::Prefill ? "Prefill: " : "Decode: ";
-    for (const std::string& each : timed->assumptions) sentences.push_back(name + each);
-  }
-  return sentences;
-}
 
 Point StepTimes::point_of(const Step& step) const {
   const StepKind kind = kind_of(model().capacity, step);
@@ -115,29 +103,27 @@ const StepTimes::Cell& StepTimes::cell_of(const Step& step, const Point& point) 
   const uint64_t key = cell_key(point);
   if (const auto found = entry.cells.find(key); found != entry.cells.end()) return found->second;
   if (!entry.samples.empty()) {
-    const auto nearest =
-        std::ranges::min_element(entry.samples, {}, [&](const Sample& each) { return distance(each.point, point); });
-    Cell cell{LocalFit(entry.samples, point), entry.timed[nearest - entry.samples.begin()]};
-    double time_s = 0;
-    for (size_t stage = 0; stage < cell.nearest->cost.stages_s.size(); ++stage) time_s += cell.fit.value(stage, point);
-    if (distance(nearest->point, point) < kFar && std::abs(time_s / total_s(cell.nearest->cost) - 1) < kLargeChange) {
-      return entry.cells.emplace(key, std::move(cell)).first->second;
+    const Sample& nearest =
+        *std::ranges::min_element(entry.samples, {}, [&](const Sample& each) { return distance(each.point, point); });
+    LocalFit fit(entry.samples, point);
+    const double change = fit.value(kLatency, point) / nearest.values[kLatency] - 1;
+    if (distance(nearest.point, point) < kFar && std::abs(change) < kLargeChange) {
+      return entry.cells.emplace(key, Cell{std::move(fit), nearest.values[kLatency] / 2}).first->second;
     }
   }
-  const TimedStep& timed = learn(step);
-  return entry.cells.emplace(key, Cell{LocalFit(entry.samples, point), &timed}).first->second;
+  const double latency_s = learn(step, entry.whole == nullptr).cost.latency_s;
+  return entry.cells.emplace(key, Cell{LocalFit(entry.samples, point), latency_s / 2}).first->second;
 }
 
-const TimedStep& StepTimes::learn(const Step& step) {
+TimedStep StepTimes::learn(const Step& step, bool times_whole) {
   if (options_.poll) options_.poll();
-  const TimedStep& timed = timer_->time(step, options_.routing);
-  last_timed_[kind_of(model().capacity, step)] = &timed;
   ++timed_steps_;
-  if (options_.times_every_step) return timed;
   Entry& entry = entries_[step.entry.index];
-  Sample& sample = entry.samples.emplace_back(Sample{point_of(step), timed.cost.stages_s});
-  sample.values.push_back(timed.cost.active_j);
-  entry.timed.push_back(&timed);
+  if (times_whole) entry.whole = &timer_->time_whole(step, options_.routing);
+  typical_.try_emplace(kind_of(model().capacity, step), entry.whole);
+  TimedStep timed = times_whole ? *entry.whole : timer_->time_beside(*entry.whole, step, options_.routing);
+  Sample& sample = entry.samples.emplace_back(Sample{point_of(step), {timed.cost.latency_s, timed.cost.active_j}});
+  sample.values.insert(sample.values.end(), timed.cost.stages_s.begin(), timed.cost.stages_s.end());
   entry.cells.clear();
   return timed;
 }
@@ -167,10 +153,11 @@ void StepTimes::refine_with(std::vector<Step> steps) {
     const Step& step = steps[std::ranges::lower_bound(reach, nth_share(nth) * reach.back()) - reach.begin()];
     const Point point = point_of(step);
     const auto is_same = [&](const Sample& each) { return each.point == point; };
+    if (nth == 0) typical_[kind_of(model().capacity, step)] = &timer_->time_whole(step, options_.routing);
     if (std::ranges::any_of(entries_[step.entry.index].samples, is_same)) continue;
-    const double estimate_s = total_s(estimate(step).cost);
-    const TimedStep& timed = learn(step);
-    errors.push_back(estimate_s / total_s(timed.cost) - 1);
+    const double estimate_s = estimate(step).latency_s;
+    const TimedStep timed = learn(step, nth == 0);
+    errors.push_back(estimate_s / timed.cost.latency_s - 1);
     commands += timed.commands;
     const double standard_error = root_mean_square(errors) / std::sqrt(static_cast<double>(errors.size()));
     if (errors.size() >= kFewestChecks && commands >= kFewestCommands && standard_error < kTolerance) break;

@@ -8,8 +8,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <span>
-#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -27,34 +25,29 @@ struct TimingOptions {
 
 class StepTimes {
  public:
-  struct Estimate {
-    StepCost cost;
-    const TimedStep* nearest = nullptr;
-  };
-
   // The timer must outlive it.
   StepTimes(StepTimer& timer, TimingOptions options);
 
   const LanguageModel& model() const { return timer_->model(); }
   // The result lasts until the next call.
-  const Estimate& estimate(const Step& step);
+  const StepCost& estimate(const Step& step);
   // With steps that `estimate` was given.
   void refine();
 
   int64_t timed_steps() const { return timed_steps_; }
   // The root mean square of the relative errors that `refine` found, each before it learnt from that step.
   double error() const;
-  // For each kind of step, those of the last that was timed.
-  std::vector<std::string> assumptions() const;
+  // A step of each kind that was timed whole. After `refine`, it is the run's median.
+  const std::map<StepKind, const TimedStep*>& typical() const { return typical_; }
 
  private:
   struct Cell {
     LocalFit fit;
-    const TimedStep* nearest = nullptr;
+    double least_s = 0;  // a bound for the fit, which may extrapolate
   };
   struct Entry {
     std::vector<Sample> samples;
-    std::vector<const TimedStep*> timed;       // of each sample
+    const TimedStep* whole = nullptr;
     std::unordered_map<uint64_t, Cell> cells;  // near points share a fit
   };
   // Every `stride`th step, where the stride doubles as they grow many.
@@ -66,7 +59,7 @@ class StepTimes {
 
   Point point_of(const Step& step) const;
   const Cell& cell_of(const Step& step, const Point& point);
-  const TimedStep& learn(const Step& step);
+  TimedStep learn(const Step& step, bool times_whole);
   void keep(const Step& step);
   void refine_with(std::vector<Step> steps);
 
@@ -75,8 +68,8 @@ class StepTimes {
   bool do_chunk_tokens_matter_;
   std::map<int32_t, Entry> entries_;
   std::map<StepKind, Kept> kept_;
-  std::map<StepKind, const TimedStep*> last_timed_;
-  Estimate estimate_;
+  std::map<StepKind, const TimedStep*> typical_;
+  StepCost estimate_;
   int64_t timed_steps_ = 0;
   std::vector<double> errors_;
 };

@@ -27,7 +27,7 @@ from tilecast._llm.model import DEFAULT_MAX_LEN
 from tilecast._llm.pool import AUTO
 from tilecast._llm.source import open_source
 from tilecast._serving.request import Request
-from tilecast._serving.verdict import figure_rows, latency_rows, step_text, system_text
+from tilecast._serving.verdict import figure_rows, latency_rows, notes, step_text, system_text
 from tilecast._wording import Record, headline_rows
 
 _USUAL_POSITIONS = 131072  # for a config that does not say
@@ -94,5 +94,6 @@ def _print_run(summary: Record) -> None:
         print_table(("Latency (ms)", ">Mean", ">Median", ">p99"), latency_rows(summary))
     print_line()
     print_line(summary["verdict"], "bold red" if summary["overloaded"] or summary["failed"] else "")
-    for assumption in summary["assumptions"]:
-        print_line(f"Assumed: {assumption}")
+    print_line()
+    for note in notes(summary):
+        print_line(note)

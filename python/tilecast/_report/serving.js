@@ -73,7 +73,7 @@ byId("system").textContent = data.system;
 byId("verdict").textContent = data.verdict.join(" ");
 byId("verdict").classList.toggle("overloaded", data.overloaded);
 for (const cells of data.figures) appendRow(byId("figures"), cells);
-for (const assumption of data.assumptions) append(byId("notes"), "p", `Assumed: ${assumption}`);
+for (const note of data.notes) append(byId("notes"), "p", note);
 byId("details").hidden = data.latencies.length === 0;
 if (data.latencies.length > 0) {
   fillTable("latencies", ["Latency (ms)", "Mean", "Median", "p99"], data.latencies);

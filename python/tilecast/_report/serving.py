@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from tilecast._report.page import build_page
-from tilecast._serving.verdict import LATENCIES, figure_rows, latency_rows, system_text, verdict
+from tilecast._serving.verdict import LATENCIES, figure_rows, latency_rows, notes, system_text, verdict
 from tilecast._wording import Record, printable
 
 _MOST_POINTS = 5000
@@ -30,7 +30,7 @@ def serving_page(name: str | None, summary: Record, curves: Record, requests: Se
         "titles": LATENCIES,
         "goals_ms": summary["goals_ms"],
         "places": summary["batch"] * summary["replicas"],
-        "assumptions": list(map(printable, summary["assumptions"])),
+        "notes": list(map(printable, notes(summary))),
         "points": {
             "number": list(points),
             **{key: [round(each[key], 3) for each in points.values()] for key in ("sent_s", "ttft_ms")},

@@ -18,6 +18,7 @@ from tilecast._report.page import framed
 from tilecast._report.serving import serving_page
 from tilecast._serving.traffic import Requests, read_requests
 from tilecast._serving.verdict import verdict
+from tilecast._trust import combined_trust
 from tilecast._wording import Record
 
 GOALS = ("ttft", "tpot", "e2el")
@@ -66,17 +67,20 @@ class ServingRun:
         """The keys of `vllm bench serve`, energy and cost, and what limits the service, as plain data."""
         executable, sizes = self._timer.executable, self._metadata["sizes"]
         figures: Record = json.loads(self._simulation.summary_json(self._goals))
-        system = cards(executable)
-        devices = system["devices"] * self._replicas
-        figures["joules_per_token"] = figures.pop("energy_per_token_j")
+        phases = {name: figures[name] for name in ("prefill", "decode") if figures[name]}
+        typical = {name: phase.pop("typical") for name, phase in phases.items()}
+        assumed = [f"{name.title()}: {each}" for name, step in typical.items() for each in step["assumptions"]]
+        figures |= combined_trust(
+            (1000 * phases[name]["mean_ms"] * phases[name]["steps"] / step["latency_us"], step)
+            for name, step in typical.items()
+        )
         figures |= {
-            "assumptions": self._notes + figures["assumptions"],
+            "assumptions": self._notes + assumed,
             "target": executable.target.name,
             "calibrated": executable.target.calibrated,
             "precision": executable.precision,
             "stack": self._timer.stack,
-            "devices": devices,
-            "cards": -(-devices // system["devices_per_card"]),
+            "cards": -(-figures["devices"] // cards(executable)["devices_per_card"]),
             "replicas": self._replicas,
             **{key: sizes[key] for key in ("batch", "max_len", "chunk")},
             "goals_ms": dict(self._goals),

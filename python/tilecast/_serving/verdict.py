@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tilecast._llm.wording import counted
+from tilecast._trust import trust_sentences
 from tilecast._wording import Record, heading
 
 LATENCIES = {
@@ -22,6 +23,11 @@ def system_text(summary: Record) -> str:
     sizes = "batch {batch}, max_len {max_len:,}, chunk {chunk:,}, a cache of {cache_tokens:,} tokens".format(**summary)
     scheduler = summary["stack"] or "Tilecast's own scheduler"
     return f"{heading(summary)}. Served by {scheduler}, with {replicas}{sizes}."
+
+
+def notes(summary: Record) -> list[str]:
+    trust = trust_sentences(summary) if summary["completed"] else ()
+    return [*trust, *(f"Assumed: {each}" for each in summary["assumptions"])]
 
 
 def step_text(number: int, step: Record) -> str:
@@ -48,7 +54,7 @@ def figure_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
         share = summary["request_goodput"] * summary["duration"] / (summary["completed"] + summary["failed"])
         goals = " and ".join(f"{name.upper()} {limit:,g} ms" for name, limit in summary["goals_ms"].items())
         yield "Goodput", f"{summary['request_goodput']:,.2f}", f"{share:.1%} of the requests are within {goals}"
-    with_prompts = f"{summary['total_token_throughput']:,.0f} with the prompts'"
+    with_prompts = f"{summary['total_token_throughput']:,.0f} with those of the prompts"
     yield "New tokens a second", f"{summary['output_throughput']:,.1f}", with_prompts
     yield "Steps", f"{summary['steps']:,}", f"{summary['timed_steps']:,} were timed from their commands"
     yield "Cache in use, at most", f"{summary['most_cache_used']:.0%}", counted(summary["preemptions"], "preemption")
@@ -65,6 +71,7 @@ def verdict(summary: Record) -> Iterator[str]:
     if summary["completed"]:
         yield _load(summary)
         yield _limit(summary)
+        yield from _steps(summary)
         yield from _waste(summary)
         yield from _goals(summary)
     for reason, count in summary["failures"].items():
@@ -84,12 +91,10 @@ def _load(summary: Record) -> str:
 
 
 def _limit(summary: Record) -> str:
-    limit, times, waits = summary["limit"], summary["time_split"], summary["wait_split"]
+    limit, waits = summary["limit"], summary["wait_split"]
     if limit == "batch":
-        return (
-            f"The batch limits it: {waits[limit]:.0%} of the waiting is for one of its "
-            f"{counted(summary['batch'], 'place')}. Raise batch, or add replicas."
-        )
+        places = counted(summary["batch"], "place")
+        return f"The batch limits it: {waits[limit]:.0%} of the waiting is for its {places}. Raise batch, or add replicas."
     if limit == "cache":
         return (
             f"The cache limits it: {waits[limit]:.0%} of the waiting is for blocks, with at most "
@@ -97,14 +102,18 @@ def _limit(summary: Record) -> str:
             "or choose smaller blocks."
         )
     if limit == "scheduler":
-        return f"The stack's scheduler limits it: it takes {times[limit]:.0%} of the steps' time, on the host."
-    steps = summary[limit]
-    what = "A chunk of {:,.0f} tokens" if limit == "prefill" else "A step of {:,.1f} sequences"
-    return (
-        f"{limit.title()} limits it: it takes {times.get(limit, 0):.0%} of the steps' time. "
-        f"{what.format(steps['mean_tokens'])} takes {steps['mean_ms']:,.3g} ms on average, "
-        f"and is limited by {steps['limit']}."
-    )
+        return f"The stack's scheduler limits it, with {summary['time_split'][limit]:.0%} of the time, on the host."
+    remedy = " Add devices, narrow the precision, or try a longer chunk." if limit == "prefill" else ""
+    return f"{limit.title()} limits it.{remedy if summary['overloaded'] else ''}"
+
+
+def _steps(summary: Record) -> Iterator[str]:
+    for kind, what in (("prefill", "a chunk of {:,.0f} tokens"), ("decode", "a step of {:,.1f} sequences")):
+        if steps := summary[kind]:
+            yield (
+                f"{kind.title()} takes {summary['time_split'][kind]:.0%} of the busy time: on average "
+                f"{steps['mean_ms']:,.3g} ms for {what.format(steps['mean_tokens'])}, limited by {steps['limit']}."
+            )
 
 
 def _waste(summary: Record) -> Iterator[str]:
