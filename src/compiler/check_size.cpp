@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/mesh/layouts.h"
 #include "compiler/partition/sharding.h"
 #include "support/error.h"
 
@@ -140,9 +141,17 @@ class Sizes {
   double largest_bytes_ = 0;
 };
 
+// A replica takes `needed` devices or more.
+std::string advice_on_layouts(const Mesh& mesh, int64_t needed) {
+  const std::vector<Mesh> layouts = list_layouts(mesh.devices(), {.stages = mesh.pipeline, .replicas = mesh.devices() / needed});
+  if (layouts.empty()) return fmt::format("With parallel {}, a replica takes {} devices or more", to_text(mesh), needed);
+  return fmt::format("A replica takes {} devices or more. {}", needed, offer_layouts(layouts));
+}
+
 }  // namespace
 
-std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const Target& target, int32_t devices) {
+std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const Target& target, const Mesh& mesh) {
+  const int32_t devices = mesh.tensor;
   const Sizes sizes(graphs, target);
   const double usable = real(target.usable_dram_bytes());
   const double needed = sizes.least_bytes(devices);
@@ -152,16 +161,17 @@ std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const
   while (fewest <= most && sizes.least_bytes(fewest) > usable) ++fewest;
   int64_t ample = fewest;
   while (ample <= most && sizes.ample_bytes(ample) > usable) ++ample;
-  if (ample > fewest && needed * real(devices * target.chiplets) < kQuickToPlanBytes)
+  if (mesh.is_tensor_alone() && ample > fewest && needed * real(devices * target.chiplets) < kQuickToPlanBytes)
     return Overflow{static_cast<int64_t>(needed), static_cast<int32_t>(fewest)};
-  refuse_for_dram(target, static_cast<int64_t>(std::min(needed, kLargestCount)), ample <= most ? ample : fewest,
+  refuse_for_dram(target, mesh, static_cast<int64_t>(std::min(needed, kLargestCount)), ample <= most ? ample : fewest,
                   ample <= most);
 }
 
-void refuse_for_dram(const Target& target, int64_t chiplet_bytes, int64_t devices, bool is_sure) {
+void refuse_for_dram(const Target& target, const Mesh& mesh, int64_t chiplet_bytes, int64_t devices, bool is_sure) {
   const int64_t most = target.device_link.max_devices;
   const std::string remedy =
-      devices > most ? fmt::format("Not even {} devices would do: raise dram.size_gib", most)
+      !mesh.is_tensor_alone() ? advice_on_layouts(mesh, devices * mesh.pipeline)
+      : devices > most ? fmt::format("Not even {} devices would do: raise dram.size_gib", most)
       : is_sure      ? fmt::format("It fits on {0} devices: compile with devices={0} (--devices {0})", devices)
                      : fmt::format("It takes {0} devices or more: try devices={0} (--devices {0})", devices);
   const int64_t needed = chiplet_bytes * target.chiplets;

@@ -46,6 +46,13 @@ struct Int4Recipe {
   std::vector<std::string> spared;  // layers whose names end in one of these take eight bits
 };
 
+// What a language model is compiled to serve.
+struct Workload {
+  int64_t batch = 1;  // over all replicas
+  int64_t max_len = 1;
+  int64_t layers = 1;
+};
+
 struct CompileOptions {
   std::optional<Format> precision;  // by default the target's own 16-bit type
   int32_t devices = 1;
@@ -63,6 +70,10 @@ struct CompileOptions {
   Decisions decisions;           // to take in place of the searches' own
   Decisions* decided = nullptr;  // receives those taken
   std::function<void()> poll;    // is called before each stage, and may throw to abandon the work
+  std::optional<Mesh> parallel;  // by default the devices share out each op, as far as that pays
+  std::optional<Workload> workload;
+
+  Mesh mesh() const { return parallel.value_or(Mesh{devices}); }
 };
 
 }  // namespace tilecast

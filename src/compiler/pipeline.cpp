@@ -5,12 +5,13 @@
 #include "compiler/allocate/allocate.h"
 #include "compiler/allocate/dram.h"
 #include "compiler/bufferize/bufferize.h"
-#include "compiler/check_size.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/dependencies/dependencies.h"
+#include "compiler/flow/hand_overs.h"
 #include "compiler/flow/join_steps.h"
 #include "compiler/fuse/fuse.h"
 #include "compiler/host/place_on_host.h"
+#include "compiler/mesh/layouts.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/optimise/share_constants.h"
 #include "compiler/partition/partition.h"
@@ -35,6 +36,7 @@ struct Part {
   StageRunner run;
   std::string role;  // the same in each of an entry's buckets
   std::string name;
+  int32_t stage = 0;
   Chooser chooser;
   OpGraph fused;
 
@@ -55,7 +57,7 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions&
       const std::string block = fmt::format("block-{}", at);
       parts.push_back({*graph, flow.is_straight() ? run : run.within(block),
                        fmt::format("{}/{}", without_sizes(flow.name), block),
-                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block)});
+                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block), flow.steps[at].stage});
     }
   }
   for (const auto& [name, given] : options.decisions) {
@@ -74,6 +76,12 @@ auto each(const std::vector<Part>& parts, const Of& of) {
   std::vector<decltype(of(parts.front()))> results(parts.size());
   std::ranges::transform(parts, results.begin(), of);
   return results;
+}
+
+std::vector<std::vector<const OpGraph*>> fused_by_stage(const std::vector<Part>& parts) {
+  std::vector<std::vector<const OpGraph*>> stages(parts.back().stage + 1);
+  for (const Part& part : parts) stages[part.stage].push_back(&part.fused);
+  return stages;
 }
 
 void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
@@ -96,6 +104,19 @@ void check_options(const Module& module, const Target& target, const CompileOpti
   if (options.calibration && std::ranges::any_of(module.entries, has_control)) {
     fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
   }
+  if (options.parallel) check_layout(module, options);
+}
+
+Executable empty_executable(const Target& target, const CompileOptions& options, const std::string& timing_only) {
+  const Mesh mesh = options.mesh();
+  return {.target = target,
+          .devices = options.devices,
+          .precision = options.precision.value_or(target.float16),
+          .timing_only = timing_only,
+          .stages = mesh.pipeline,
+          .replicas = mesh.data,
+          .idle_devices = mesh.idle,
+          .spreads_experts = mesh.expert};
 }
 
 // The last stage's result, as the stage runner wants it.
@@ -109,6 +130,7 @@ void verify(const Code& code) { check_structure(code.executable); }
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options) {
   check_options(module, target, options);
+  const Mesh mesh = options.mesh();
   const std::vector<Flow> flows = lay_out_flows(module, target, options);
   const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
@@ -128,11 +150,12 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     });
   }
 
-  // The parts share DRAM, so they fit or overflow together.
+  // A stage's parts share DRAM, so they fit or overflow together. Each is planned as if its stage were the first.
   const std::vector<const OpGraph*> fused = each(parts, [](const Part& part) { return &part.fused; });
   std::vector<MemoryPlan> plans;
   DramImage dram;
-  DramRetries dram_retry(target, options.devices, check_size(fused, target, options.devices));
+  std::vector<Entry> hand_overs;
+  DramRetries dram_retry(target, mesh, fused_by_stage(parts));
   do {
     ShardingContext shardings = dram_retry.sharding();
     plans.clear();
@@ -158,7 +181,10 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
         plan.allocation = run("6-allocate", [&] { return allocate(plan.list, target); });
       } while (retry.is_needed(plan.allocation));
     }
+    for (size_t at = 0; at < parts.size(); ++at)
+      plans[at].first_chiplet = parts[at].stage * mesh.tensor * static_cast<int32_t>(target.chiplets);
     dram = lay_out_dram(plans, decision_programs(flows));
+    hand_overs = write_hand_overs(flows, mesh, dram);
   } while (dram_retry.is_needed(dram));
   report_decisions(parts, options);
 
@@ -176,8 +202,8 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     schedules[at] = run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
     blocks.push_back(generate_entry(plan, schedules[at], compulsory_bytes(*fused[at]), target));
   }
-  Executable executable{target, options.devices, options.precision.value_or(target.float16), quantiser.timing_only()};
-  executable.entries = join_steps(flows, blocks, dram, target);
+  Executable executable = empty_executable(target, options, quantiser.timing_only());
+  executable.entries = join_steps(flows, blocks, hand_overs, dram, target, mesh);
   return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(dram))}; }).executable;
 }
 

@@ -47,15 +47,27 @@ bool SramRetries::is_needed(const Allocation& allocation) {
        name_of(allocation.overfull->space), bytes_text(allocation.overfull->used_bytes));
 }
 
+DramRetries::DramRetries(const Target& target, const Mesh& mesh, const std::vector<std::vector<const OpGraph*>>& stages)
+    : target_(target), mesh_(mesh), devices_(mesh.tensor) {
+  for (const std::vector<const OpGraph*>& graphs : stages) {
+    const std::optional<Overflow> known = check_size(graphs, target, mesh);
+    if (!known) continue;
+    devices_ = known->fewest_devices;
+    spares_dram_ = true;
+    refused_bytes_ = known->chiplet_bytes;
+  }
+}
+
 bool DramRetries::is_needed(const DramImage& dram) {
   if (dram.size_bytes() <= target_.usable_dram_bytes()) {
-    if (is_refusing()) refuse_for_dram(target_, refused_bytes_, devices_, true);
+    if (is_refusing()) refuse_for_dram(target_, mesh_, refused_bytes_, devices_, true);
     return false;
   }
   // The fastest sharding may keep a copy of the weights on every chiplet.
   if (!std::exchange(spares_dram_, true) && devices_ * target_.chiplets > 1) return true;
   if (!is_refusing()) refused_bytes_ = dram.size_bytes();
-  if (++devices_ > target_.device_link.max_devices) refuse_for_dram(target_, refused_bytes_, devices_, true);
+  if (++devices_ > target_.device_link.max_devices || !mesh_.is_tensor_alone())
+    refuse_for_dram(target_, mesh_, refused_bytes_, devices_, true);
   return true;
 }
 

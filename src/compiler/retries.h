@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "compiler/bufferize/bufferize.h"
 #include "compiler/check_size.h"
@@ -36,11 +37,8 @@ class SramRetries {
 // many devices would do.
 class DramRetries {
  public:
-  DramRetries(const Target& target, int32_t devices, const std::optional<Overflow>& known)
-      : target_(target),
-        devices_(known ? known->fewest_devices : devices),
-        spares_dram_(known.has_value()),
-        refused_bytes_(known ? known->chiplet_bytes : 0) {}
+  // `stages` has the fused graphs of each. What is sure to overflow is refused at once.
+  DramRetries(const Target& target, const Mesh& mesh, const std::vector<std::vector<const OpGraph*>>& stages);
 
   ShardingContext sharding() const { return {devices_, spares_dram_}; }
   // The attempt is made only for the refusal's advice.
@@ -49,9 +47,10 @@ class DramRetries {
 
  private:
   const Target& target_;
-  int32_t devices_;
-  bool spares_dram_;
-  int64_t refused_bytes_;
+  Mesh mesh_;
+  int32_t devices_;  // of a stage
+  bool spares_dram_ = false;
+  int64_t refused_bytes_ = 0;
 };
 
 }  // namespace tilecast

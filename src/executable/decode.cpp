@@ -190,6 +190,10 @@ Executable decode_description(std::span<const std::byte> description, const Byte
   const auto* stored = verified_root<schema::Executable>(description);
   Executable executable{target_of(stored)};
   executable.devices = stored->devices();
+  executable.stages = stored->stages();
+  executable.replicas = stored->replicas();
+  executable.idle_devices = stored->idle_devices();
+  executable.spreads_experts = stored->spreads_experts();
   executable.precision = format_of(stored->precision());
   executable.timing_only = Decoder::read(stored->timing_only());
   executable.metadata = Decoder::read(stored->metadata());

@@ -1,8 +1,8 @@
 // A compiled model: all that the runtime and the simulator ever see of it.
 //
-// Each chiplet's DRAM holds, in order: the programs, the weights (both read-only), the states,
-//, work space, and one slot per call in flight. One call at a time owns the SRAM, the control
-// words, the state and the work space. Commands that touch only Space::Host and Space::Slot need not wait for that.
+// Each chiplet's DRAM holds, in order: the programs, the weights (both read-only), the states, work space, and one
+// slot per call in flight. One call at a time owns a stage (mesh.h): its SRAM, control words, states and work space.
+// Commands that touch only Space::Host and Space::Slot need not wait for that.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "executable/mesh.h"
 #include "isa/command.h"
 #include "isa/instruction.h"
 #include "support/bytes.h"
@@ -100,10 +101,26 @@ struct Executable {
   Format precision = Format::F32;
   std::string timing_only;  // if not empty, why it cannot compute values
   std::vector<Program> programs;
-  std::vector<DramLayout> chiplets;  // devices * target.chiplets of them
+  std::vector<DramLayout> chiplets;  // of one replica
   std::vector<Entry> entries;
   std::string metadata;  // a front end's own UTF-8 text, such as a tokenizer; running and timing never read it
+  // The commands are the first replica's. Each other replica runs them on its own devices.
+  int32_t stages = 1;
+  int32_t replicas = 1;
+  int32_t idle_devices = 0;
+  bool spreads_experts = false;
 };
+
+inline Mesh mesh_of(const Executable& executable) {
+  const int32_t tensor = (executable.devices - executable.idle_devices) / executable.stages / executable.replicas;
+  return {tensor, executable.stages, executable.replicas, executable.spreads_experts, executable.idle_devices};
+}
+
+// Within its replica.
+inline int32_t stage_of(const Executable& executable, int32_t chiplet) {
+  const auto chiplets = static_cast<int32_t>(executable.chiplets.size());
+  return chiplet % chiplets / (chiplets / executable.stages);
+}
 
 // What the driver adds to a call: nothing if it is timed from inputs in DRAM to outputs in DRAM.
 inline double driver_us(const Executable& executable, int32_t entry) {

@@ -88,6 +88,7 @@ void Profile::assume(std::string sentence) {
 
 void Profile::add_planned(const std::shared_ptr<const Executable>& executable, const PlannedCall& call) {
   DerivedCall derived = derive_call(*executable, call.entry, call.inputs, call.routing);
+  derived.call.dispatch = call.dispatch;
   recorded_.emplace_back(executable, std::move(derived.call));
   for (std::string& sentence : derived.assumptions) assume(std::move(sentence));
 }

@@ -19,6 +19,7 @@ struct PlannedCall {
   int32_t entry = 0;
   KnownInputs inputs;  // port name -> all its elements, for small integer inputs such as a position
   RoutingDraw routing;
+  Dispatch dispatch;
 };
 
 struct ProfiledCommand {

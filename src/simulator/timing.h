@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,9 +20,16 @@
 
 namespace tilecast {
 
+// Where and when a call is made.
+struct Dispatch {
+  std::optional<int32_t> replica;  // by default they take turns
+  bool awaits_earlier = false;     // it needs the results of its replica's earlier calls
+};
+
 struct RecordedCall {
   int32_t entry = 0;
   ControlRecord record;
+  Dispatch dispatch;
 };
 
 // Port name -> all its elements, for small integer inputs such as a position.
@@ -50,7 +59,7 @@ std::string_view name_of(Limit limit);
 inline constexpr int32_t kNoCommand = -1;
 
 struct TimedCommand {
-  const Command* command = nullptr;  // in the executable
+  const Command* command = nullptr;  // in the executable, or in the timeline's own blocks
   Queue queue;
   int32_t call = 0;
   int32_t cause = kNoCommand;  // the command that it last waited for, which may belong to another call
@@ -79,6 +88,8 @@ struct TimedCall {
   int32_t last_to_end = kNoCommand;
   double start_ns = 0;  // the driver's cost lies inside these two, half at each end
   double end_ns = 0;
+  int32_t replica = 0;
+  std::vector<double> stage_ns;  // how long it owns each stage
 };
 
 // Bytes that a transfer read from, or wrote to, one chiplet's DRAM.
@@ -103,6 +114,7 @@ struct Timeline {
   std::vector<DramTraffic> dram_traffic;
   std::vector<LevelChange> dram_gb_per_s;
   ActivityCounts activity;  // of all commands
+  std::vector<std::shared_ptr<const Block>> replica_blocks;  // the executable's, on the other replicas' devices
 
   void charge(const Target& target, int32_t command, const ActivityCounts& counts, double times = 1) {
     commands[command].energy_pj += energy_pj(target, counts) * times;

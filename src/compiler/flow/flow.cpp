@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compiler/flow/sections.h"
+#include "compiler/flow/stages.h"
 #include "graph/builder.h"
 #include "graph/queries.h"
 
@@ -164,15 +165,13 @@ class FlowWriter {
     return std::move(flow_);
   }
 
-  Flow write_in_sections(const Graph& model, const std::vector<size_t>& cuts) {
-    Stretches sections(model, nullptr, fmt::format("{}{}.", kHandedPrefix, prefix_), cuts);
-    for (size_t at = 0; at < cuts.size(); ++at) add_step(sections.take(at, {}, {}, false), 0);
-    add_step(sections.take(cuts.size(), model.outputs, {}, true), 0);
+  Flow write_in_sections(const Graph& model, const Cuts& cuts) {
+    add_sections(model, cuts, nullptr, nullptr);
     return std::move(flow_);
   }
 
   // The model works from variables to variables. Steps before and after it, which are not timed, reach the host.
-  Flow write_between_variables(const Graph& model) {
+  Flow write_between_variables(const Graph& model, const Cuts& cuts) {
     GraphBuilder before;
     GraphBuilder after;
     Names inputs;
@@ -187,7 +186,7 @@ class FlowWriter {
       after.output(name, variable(after, outputs.back(), model[value].type));
     }
     add_step(before.finish(), 0);
-    add_graph(model, &inputs, &outputs, 0);
+    cuts.nodes.empty() ? add_graph(model, &inputs, &outputs, 0) : add_sections(model, cuts, &inputs, &outputs);
     add_step(after.finish(), 0);
     flow_.steps.front().is_timed = flow_.steps.back().is_timed = false;
     return std::move(flow_);
@@ -196,11 +195,24 @@ class FlowWriter {
  private:
   using Kind = Flow::Decision::Kind;
 
-  size_t add_step(std::variant<Graph, Flow::Decision> work, int64_t depth) {
-    flow_.steps.push_back({std::move(work), flow_.steps.size() + 1, depth == 0});
+  size_t add_step(Flow::Step::Work work, int64_t depth) {
+    flow_.steps.push_back({std::move(work), flow_.steps.size() + 1, depth == 0, true, stage_});
     return flow_.steps.size() - 1;
   }
   void jump_here(size_t decision) { std::get<Flow::Decision>(flow_.steps[decision].work).jump = flow_.steps.size(); }
+
+  void add_sections(const Graph& model, const Cuts& cuts, const Names* inputs, const Names* outputs) {
+    Stretches sections(model, inputs, fmt::format("{}{}.", kHandedPrefix, prefix_), cuts.nodes);
+    for (size_t at = 0; at < cuts.nodes.size(); ++at) {
+      add_step(sections.take(at, {}, {}, false), 0);
+      if (!std::ranges::binary_search(cuts.stage_starts, cuts.nodes[at])) continue;
+      ++stage_;
+      add_step(Flow::HandOver{}, 0);
+    }
+    std::vector<Graph::Port> writes = model.outputs;
+    for (size_t at = 0; outputs != nullptr && at < writes.size(); ++at) writes[at].name = (*outputs)[at];
+    add_step(sections.take(cuts.nodes.size(), std::move(writes), {}, outputs == nullptr), 0);
+  }
 
   // The names are of variables. Without them, the graph's ports are on the host.
   void add_graph(const Graph& graph, const Names* inputs, const Names* outputs, int64_t depth) {
@@ -260,25 +272,27 @@ class FlowWriter {
 
   std::string prefix_;
   int64_t graphs_ = 0;
+  int32_t stage_ = 0;
   Flow flow_;
 };
 
-Flow flow_of(const Module::Entry& entry, const Target& target, const CompileOptions& options) {
+// `cuts` are those of a pipeline, if any.
+Flow flow_of(const Module::Entry& entry, Cuts cuts, const Target& target, const CompileOptions& options) {
   FlowWriter writer(entry.name);
-  if (options.io == Io::Device) return writer.write_between_variables(entry.graph);
+  if (options.io == Io::Device) return writer.write_between_variables(entry.graph, cuts);
   if (std::ranges::any_of(entry.graph.nodes, is_any_of<Control>)) return writer.write(entry.graph);
   // Calibration runs a graph from its inputs, so it needs it whole.
-  const std::vector<size_t> cuts =
-      options.calibration ? std::vector<size_t>() : find_cuts(entry.graph, target, options.devices);
-  return cuts.empty() ? Flow{{{entry.graph, 1}}} : writer.write_in_sections(entry.graph, cuts);
+  if (cuts.nodes.empty() && !options.calibration) cuts.nodes = find_cuts(entry.graph, target, options.mesh().tensor);
+  return cuts.nodes.empty() ? Flow{{{entry.graph, 1}}} : writer.write_in_sections(entry.graph, cuts);
 }
 
 }  // namespace
 
 std::vector<Flow> lay_out_flows(const Module& module, const Target& target, const CompileOptions& options) {
+  const std::vector<Cuts> stages = cut_into_stages(module, target, options.mesh());
   std::vector<Flow> flows;
   for (const Module::Entry& entry : module.entries) {
-    Flow& flow = flows.emplace_back(flow_of(entry, target, options));
+    Flow& flow = flows.emplace_back(flow_of(entry, stages[flows.size()], target, options));
     flow.name = entry.name;
     flow.counts = entry.graph.counts;
   }

@@ -1,7 +1,7 @@
 // A graph with its branches, loops and sections laid out as steps.
 //
-// A step is a graph without control flow, or a decision by the Command Processor. Values pass from step to step in
-// *variables*: states that need not outlast the call.
+// A step is a graph without control flow, a decision by the Command Processor, or the start of a pipeline's stage.
+// Values pass from step to step in *variables*: states that need not outlast the call.
 #pragma once
 
 #include <cstdint>
@@ -33,11 +33,17 @@ struct Flow {
     size_t jump = 0;
   };
 
+  // Brings its stage the variables of earlier stages.
+  struct HandOver {};
+
   struct Step {
-    std::variant<Graph, Decision> work;
+    using Work = std::variant<Graph, Decision, HandOver>;
+
+    Work work;
     size_t next = 0;  // one past the last step is the return
     bool always_runs = true;
     bool is_timed = true;
+    int32_t stage = 0;
   };
 
   // The first takes the model's inputs, and the last gives its outputs.

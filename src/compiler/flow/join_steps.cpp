@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "compute_library/programs.h"
+#include "executable/move_blocks.h"
+#include "support/overloaded.h"
 
 namespace tilecast {
 namespace {
@@ -28,17 +31,27 @@ void bind_counts(const std::vector<Graph::Count>& counts, Entry& entry) {
 
 class Joiner {
  public:
-  Joiner(const Flow& flow, const DramImage& dram, const Target& target)
-      : flow_(flow), dram_(dram), branch_word_(target.control_bytes() - kFlowControlBytes) {}
+  Joiner(const Flow& flow, const DramImage& dram, const Target& target, const Mesh& mesh)
+      : flow_(flow), dram_(dram), branch_word_(target.control_bytes() - kFlowControlBytes) {
+    for (int32_t stage = 0; stage < mesh.pipeline; ++stage)
+      to_stage_.emplace_back(stage * mesh.tensor * static_cast<int32_t>(target.chiplets));
+  }
 
-  Entry join(std::span<Entry> parts) {
+  // It takes its own from the front of `hand_overs`.
+  Entry join(std::span<Entry> parts, std::span<Entry>& hand_overs) {
     entry_.inputs = parts.front().inputs;
     entry_.outputs = parts.back().outputs;
     auto part = parts.begin();
     for (const Flow::Step& step : flow_.steps) {
-      const auto* decision = std::get_if<Flow::Decision>(&step.work);
-      if (decision == nullptr && step.always_runs) entry_.compulsory_bytes += part->compulsory_bytes;
-      entry_.blocks.push_back(decision != nullptr ? block_of(*decision) : block_of(*part++));
+      const auto of_graph = [&](const Graph&) {
+        if (step.always_runs) entry_.compulsory_bytes += part->compulsory_bytes;
+        return to_stage_[step.stage](block_of(*part++));
+      };
+      const auto of_decision = [&](const Flow::Decision& decision) { return block_of(decision); };
+      const auto of_hand_over = [&](Flow::HandOver) {
+        return block_of(std::exchange(hand_overs, hand_overs.subspan(1)).front());
+      };
+      entry_.blocks.push_back(std::visit(Overloaded{of_graph, of_decision, of_hand_over}, step.work));
       entry_.blocks.back().is_timed = step.is_timed;
       entry_.blocks.back().next = block_number(step.next);
     }
@@ -84,6 +97,7 @@ class Joiner {
   const Flow& flow_;
   const DramImage& dram_;
   int64_t branch_word_;
+  std::vector<BlockMover> to_stage_;
   Entry entry_;
   std::map<std::string, int32_t> layer_numbers_;
 };
@@ -101,14 +115,14 @@ std::vector<Program> decision_programs(std::span<const Flow> flows) {
   return programs;
 }
 
-std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, const DramImage& dram,
-                              const Target& target) {
+std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, std::span<Entry> hand_overs, const DramImage& dram,
+                              const Target& target, const Mesh& mesh) {
   std::vector<Entry> entries;
   for (const Flow& flow : flows) {
     const auto count = static_cast<size_t>(std::ranges::count_if(
         flow.steps, [](const Flow::Step& step) { return std::holds_alternative<Graph>(step.work); }));
     Entry& entry = entries.emplace_back(flow.is_straight() ? std::move(parts.front())
-                                                           : Joiner(flow, dram, target).join(parts.first(count)));
+                                                           : Joiner(flow, dram, target, mesh).join(parts.first(count), hand_overs));
     entry.name = flow.name;
     bind_counts(flow.counts, entry);
     parts = parts.subspan(count);

@@ -4,17 +4,16 @@
 #include <cstddef>
 #include <vector>
 
-#include "graph/graph.h"
+#include "compiler/flow/marks.h"
 #include "target/target.h"
 
 namespace tilecast {
 
-// Which values come from inputs and constants with no product or state on the way, such as masks and angles. A section
-// makes those again, rather than be handed them.
-std::vector<bool> find_remade(const Graph& graph);
-
 // The first node of each section after the first; none if the graph is best left whole. A barrier parts the sections,
-// so each has weights enough to make that cost little. No cut parts a state's reads from its update.
+// so each has weights enough to make that cost little.
 std::vector<size_t> find_cuts(const Graph& graph, const Target& target, int32_t devices);
+
+// The fewest marks in such a section, which are whole layers'; 0 if the graph is best left whole.
+size_t marks_per_section(const std::vector<Mark>& marks, const Target& target, int32_t devices);
 
 }  // namespace tilecast

@@ -1,7 +1,10 @@
 #include "simulator/timing/itinerary.h"
 
 #include <algorithm>
+#include <memory>
+#include <utility>
 
+#include "executable/move_blocks.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -29,11 +32,12 @@ void check_in_flight(const Executable& executable, int64_t in_flight) {
   for (const DramLayout& layout : executable.chiplets) {
     if (layout.slot_bytes == 0) continue;
     const int64_t free_bytes = std::max<int64_t>(executable.target.usable_dram_bytes() - layout.slots_offset, 0);
-    if (in_flight > free_bytes / layout.slot_bytes) {
+    const int64_t most = free_bytes / layout.slot_bytes * executable.replicas;
+    if (in_flight > most) {
       fail(ErrorKind::Capacity,
            "{} calls in flight need {} of DRAM each for their inputs and outputs, and {} is free; use in_flight={} or "
            "less",
-           in_flight, bytes_text(layout.slot_bytes), bytes_text(free_bytes), free_bytes / layout.slot_bytes);
+           in_flight, bytes_text(layout.slot_bytes), bytes_text(free_bytes), most);
     }
   }
 }
@@ -67,6 +71,28 @@ const PreparedBlock& prepare_block(const Block& block, Itinerary& itinerary) {
   return itinerary.blocks.emplace(&block, std::move(prepared)).first->second;
 }
 
+// Gives each replica the executable's blocks on its own devices.
+class ReplicaBlocks {
+ public:
+  ReplicaBlocks(const Executable& executable, Timeline& timeline) : timeline_(timeline) {
+    for (int32_t replica = 0; replica < executable.replicas; ++replica)
+      movers_.emplace_back(replica * static_cast<int32_t>(executable.chiplets.size()));
+  }
+
+  const Block& of(int32_t replica, const Block& block) {
+    if (replica == 0) return block;
+    const Block*& moved = moved_[{replica, &block}];
+    if (moved == nullptr)
+      moved = timeline_.replica_blocks.emplace_back(std::make_shared<const Block>(movers_[replica](block))).get();
+    return *moved;
+  }
+
+ private:
+  Timeline& timeline_;
+  std::vector<BlockMover> movers_;
+  std::map<std::pair<int32_t, const Block*>, const Block*> moved_;
+};
+
 }  // namespace
 
 const Entry& entry_at(const Executable& executable, int32_t entry) {
@@ -86,10 +112,18 @@ Itinerary lay_out_calls(const Executable& executable, std::span<const RecordedCa
 
   Itinerary itinerary;
   itinerary.first_visits.push_back(0);
+  const int32_t replicas = executable.replicas;
+  for (int32_t replica = 0; replica < replicas; ++replica)
+    itinerary.most_in_flight.push_back(std::max<int64_t>(ceil_div(in_flight - replica, replicas), 1));
+  ReplicaBlocks blocks(executable, timeline);
   for (int32_t call = 0; call < std::ssize(calls); ++call) {
+    const Dispatch& dispatch = calls[call]->dispatch;
+    const int32_t replica = dispatch.replica.value_or(call % std::min(replicas, timeline.in_flight));
+    ensure(replica >= 0 && replica < replicas, "there is no replica {}", replica);
+    itinerary.awaits_earlier.push_back(dispatch.awaits_earlier);
     const int32_t first_command = next_command();
     for (const ControlRecord::Visit& visit : calls[call]->record.visits) {
-      const Block& block = executable.entries[calls[call]->entry].blocks[visit.block];
+      const Block& block = blocks.of(replica, executable.entries[calls[call]->entry].blocks[visit.block]);
       if (block.commands.empty() || !block.is_timed) continue;
       itinerary.visits.push_back({&prepare_block(block, itinerary), &visit});
       timeline.visits.push_back({call, &block, next_command()});
@@ -97,7 +131,7 @@ Itinerary lay_out_calls(const Executable& executable, std::span<const RecordedCa
         timeline.commands.push_back({.command = &command, .queue = block.queues[command.queue], .call = call});
       }
     }
-    timeline.calls.push_back({calls[call]->entry, first_command, next_command()});
+    timeline.calls.push_back({.entry = calls[call]->entry, .first_command = first_command, .end_command = next_command(), .replica = replica, .stage_ns = std::vector<double>(executable.stages)});
     itinerary.first_visits.push_back(static_cast<int32_t>(itinerary.visits.size()));
   }
   return itinerary;

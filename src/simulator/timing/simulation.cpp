@@ -1,5 +1,6 @@
 // The event loop. A command is in turn: waiting for others, signalled, ready at its station, running and ended.
 #include <algorithm>
+#include <deque>
 #include <functional>
 #include <queue>
 
@@ -20,6 +21,8 @@ namespace {
 template <typename T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
 
+constexpr int32_t kNoStage = -1;
+
 class Simulation {
  public:
   Simulation(const Executable& executable, const Itinerary& itinerary, Timeline& timeline)
@@ -34,14 +37,16 @@ class Simulation {
         engines_(executable, topology_, words_, network_, timeline),
         commands_(timeline.commands.size()),
         calls_(timeline.calls.size()),
+        replicas_(executable.replicas),
+        stages_(static_cast<size_t>(executable.replicas) * executable.stages),
         stations_(itinerary.stations.size()),
         engine_users_(executable.devices * target_.chiplets * target_.engines(), kNoCommand) {
     for (size_t visit = 0; visit < itinerary.visits.size(); ++visit) prepare_visit(visit);
-    pass_ownership();
+    for (int32_t call = 0; call < std::ssize(calls_); ++call) replicas_[timeline.calls[call].replica].waiting.push(call);
   }
 
   void run() {
-    while (next_call_ < timeline_.in_flight) make_call();
+    for (int32_t replica = 0; replica < std::ssize(replicas_); ++replica) make_calls(replica);
     while (next_ns() != kNever) {
       now_ns_ = std::max(now_ns_, next_ns());
       for (const EndedFlow& flow : network_.advance(now_ns_)) end_flow(flow);
@@ -65,14 +70,27 @@ class Simulation {
     double ready_ns = 0;
     int32_t unmet = 0;  // commands that it waits for; once it runs, its flows or teams
     int32_t station = 0;
-    bool exclusive = false;
+    int32_t stage = kNoStage;  // that its call must own, among those of all replicas
     bool ended = false;
   };
   struct CallState {
     int32_t visit = 0;
     int32_t left_in_visit = 0;
-    int32_t exclusive_left = 0;
-    std::vector<int32_t> parked;  // commands that wait only for the call to own the device
+  };
+  struct Replica {
+    std::queue<int32_t> waiting;
+    int64_t in_flight = 0;
+  };
+  // A call's turn at a stage lasts until the last of its exclusive commands there has ended.
+  struct Turn {
+    int32_t call = 0;
+    int32_t commands_left = 0;
+    double start_ns = kNever;
+    std::vector<int32_t> parked;  // commands that wait only for the turn
+  };
+  struct Stage {
+    std::deque<Turn> turns;  // by call; the first is the owner's
+    int32_t handed_over_by = kNoCommand;
   };
   struct Station {
     MinHeap<int32_t> ready;  // commands are numbered by call, so the oldest call comes first
@@ -88,10 +106,15 @@ class Simulation {
     const TimedVisit& timed = timeline_.visits[visit];
     const PreparedBlock& block = *itinerary_.visits[visit].block;
     for (int32_t index = 0; index < std::ssize(timed.block->commands); ++index) {
-      commands_[timed.first_command + index] = {.unmet = block.dependencies.predecessor_count(index),
-                                                .station = block.stations[timed.block->commands[index].queue],
-                                                .exclusive = block.exclusive[index]};
-      if (block.exclusive[index]) ++calls_[timed.call].exclusive_left;
+      const int32_t queue = timed.block->commands[index].queue;
+      CommandState& state = commands_[timed.first_command + index];
+      state = {.unmet = block.dependencies.predecessor_count(index), .station = block.stations[queue]};
+      if (!block.exclusive[index]) continue;
+      state.stage = timeline_.calls[timed.call].replica * executable_.stages +
+                    stage_of(executable_, timed.block->queues[queue].chiplet);
+      std::deque<Turn>& turns = stages_[state.stage].turns;
+      if (turns.empty() || turns.back().call != timed.call) turns.push_back({timed.call});
+      ++turns.back().commands_left;
     }
   }
 
@@ -107,14 +130,19 @@ class Simulation {
         return enter_visit(event.id, itinerary_.first_visits[event.id]);
       case Event::CallReturns:
         timeline_.calls[event.id].end_ns = now_ns_;
-        if (next_call_ < std::ssize(calls_)) make_call();
+        --replicas_[timeline_.calls[event.id].replica].in_flight;
+        make_calls(timeline_.calls[event.id].replica);
     }
   }
 
-  void make_call() {
-    timeline_.calls[next_call_].start_ns = now_ns_;
-    events_.push({now_ns_ + half_driver_ns(next_call_), Event::CallEnters, next_call_});
-    ++next_call_;
+  void make_calls(int32_t number) {
+    Replica& replica = replicas_[number];
+    for (; !replica.waiting.empty(); replica.waiting.pop(), ++replica.in_flight) {
+      const int32_t call = replica.waiting.front();
+      if (replica.in_flight >= (itinerary_.awaits_earlier[call] ? 1 : itinerary_.most_in_flight[number])) return;
+      timeline_.calls[call].start_ns = now_ns_;
+      events_.push({now_ns_ + half_driver_ns(call), Event::CallEnters, call});
+    }
   }
 
   void enter_visit(int32_t call, int32_t visit) {
@@ -147,13 +175,14 @@ class Simulation {
 
   // All that the command waits for in its own call has ended.
   void signal(int32_t command) {
-    if (commands_[command].exclusive) {
+    if (commands_[command].stage != kNoStage) {
+      Stage& stage = stages_[commands_[command].stage];
       const int32_t call = timeline_.commands[command].call;
-      if (call != owner_) {
-        calls_[call].parked.push_back(command);
+      if (call != stage.turns.front().call) {
+        std::ranges::lower_bound(stage.turns, call, {}, &Turn::call)->parked.push_back(command);
         return;
       }
-      follow(command, handed_over_by_);
+      follow(command, stage.handed_over_by);
     }
     if (is_due(commands_[command].ready_ns)) {
       make_ready(command);
@@ -162,11 +191,17 @@ class Simulation {
     }
   }
 
-  void pass_ownership() {
-    while (owner_ < std::ssize(calls_) && calls_[owner_].exclusive_left == 0) ++owner_;
-    if (owner_ == std::ssize(calls_)) return;
-    for (const int32_t command : calls_[owner_].parked) signal(command);
-    calls_[owner_].parked = {};
+  void count_in_turn(int32_t command) {
+    const int32_t number = commands_[command].stage;
+    Stage& stage = stages_[number];
+    Turn& turn = stage.turns.front();
+    turn.start_ns = std::min(turn.start_ns, timeline_.commands[command].start_ns);
+    if (--turn.commands_left > 0) return;
+    timeline_.calls[turn.call].stage_ns[number % executable_.stages] = now_ns_ - turn.start_ns;
+    stage.handed_over_by = command;
+    stage.turns.pop_front();
+    if (stage.turns.empty()) return;
+    for (const int32_t parked : stage.turns.front().parked) signal(parked);
   }
 
   void make_ready(int32_t command) {
@@ -286,10 +321,7 @@ class Simulation {
       follow(first + edge.to, command);
       if (--commands_[first + edge.to].unmet == 0) signal(first + edge.to);
     }
-    if (commands_[command].exclusive && --call.exclusive_left == 0) {
-      handed_over_by_ = command;
-      pass_ownership();
-    }
+    if (commands_[command].stage != kNoStage) count_in_turn(command);
     if (--call.left_in_visit == 0) enter_visit(timed.call, call.visit + 1);
   }
 
@@ -324,9 +356,8 @@ class Simulation {
   MinHeap<Event> events_;
   std::vector<CommandState> commands_;
   std::vector<CallState> calls_;
-  int32_t next_call_ = 0;
-  int32_t owner_ = 0;  // the call whose exclusive commands may run
-  int32_t handed_over_by_ = kNoCommand;
+  std::vector<Replica> replicas_;
+  std::vector<Stage> stages_;
   std::vector<Station> stations_;
   std::vector<int32_t> woken_stations_;
   std::vector<int32_t> engine_users_;                 // the last command of each engine
