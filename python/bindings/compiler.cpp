@@ -10,6 +10,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "compiler/expose_layers.h"
+#include "compiler/mesh/choose_layout.h"
 #include "compiler/pipeline.h"
 #include "signal_poller.h"
 
@@ -53,6 +54,21 @@ void bind_decisions(nb::module_& module) {
   nb::class_<DecisionSet>(module, "Decisions").def(nb::init<Decisions>()).def_ro("graphs", &DecisionSet::graphs);
 }
 
+void bind_layouts(nb::module_& module) {
+  nb::class_<Workload>(module, "Workload")
+      .def(nb::init<int64_t, int64_t, int64_t>(), "batch"_a, "max_len"_a, "layers"_a);
+  module.def(
+      "choose_layout",
+      [](const Module& model, const Target& target, int32_t devices, const Workload& workload,
+         const std::optional<std::string>& precision, const std::optional<std::string>& weights) {
+        CompileOptions options{.devices = devices, .workload = workload};
+        if (precision) options.precision = parse_precision(*precision);
+        if (weights) options.weights = parse_precision(*weights);
+        return choose_layout(model, target, options);
+      },
+      "module"_a, "target"_a, "devices"_a, "workload"_a, "precision"_a.none(), "weights"_a.none(), WithoutGil());
+}
+
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
@@ -75,6 +91,7 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Module>(module, "Module")
       .def_prop_ro("entry_count", [](const Module& self) { return self.entries.size(); })
       .def("graph", [](const Module& self, size_t entry) { return self.entries.at(entry).graph; });
+  bind_layouts(module);
   module.def("module_of", [](const std::vector<std::pair<std::string, const Graph*>>& graphs) {
     Module made;
     for (const auto& [name, graph] : graphs) made.entries.push_back({name, *graph});
@@ -86,7 +103,8 @@ void bind_compiler(nb::module_& module) {
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
          const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
          nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, DecisionSet* taken,
-         const Graph* calibration_graph, const Int4Recipe* int4) {
+         const Graph* calibration_graph, const Int4Recipe* int4, const std::optional<Mesh>& parallel,
+         const std::optional<Workload>& workload) {
         CompileOptions options;
         if (precision) options.precision = parse_precision(*precision).value();
         if (weights) options.weights = parse_precision(*weights).value();
@@ -94,6 +112,8 @@ void bind_compiler(nb::module_& module) {
         options.calibration_graph = calibration_graph;
         if (int4 != nullptr) options.int4 = *int4;
         options.devices = devices;
+        options.parallel = parallel;
+        options.workload = workload;
         options.dump = dump;
         options.optimisations = optimisations;
         options.timing_only = timing_only;
@@ -107,7 +127,8 @@ void bind_compiler(nb::module_& module) {
       "graph"_a, "target"_a, "precision"_a.none(), "devices"_a, "dump"_a.none(), "optimisations"_a,
       "timing_only"_a = false, "weights"_a.none() = nb::none(), "calibrate"_a.none() = nb::none(),
       "host"_a = HostUse::Needed, "io"_a = Io::Host, "decisions"_a.none() = nb::none(), "decided"_a.none() = nb::none(),
-      "calibration_graph"_a.none() = nb::none(), "int4"_a.none() = nb::none(), WithoutGil());
+      "calibration_graph"_a.none() = nb::none(), "int4"_a.none() = nb::none(), "parallel"_a.none() = nb::none(),
+      "workload"_a.none() = nb::none(), WithoutGil());
 
   nb::class_<ExposedLayer>(module, "ExposedLayer")
       .def_ro("name", &ExposedLayer::name)

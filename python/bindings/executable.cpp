@@ -46,6 +46,16 @@ void bind_executable(nb::module_& module) {
         return bytes;
       });
 
+  module.attr("MAX_DEVICES") = kMaxDevices;
+  nb::class_<Mesh>(module, "Mesh")
+      .def(nb::init<int32_t, int32_t, int32_t, bool>())
+      .def_ro("tensor", &Mesh::tensor)
+      .def_ro("pipeline", &Mesh::pipeline)
+      .def_ro("data", &Mesh::data)
+      .def_ro("expert", &Mesh::expert)
+      .def_ro("idle", &Mesh::idle)
+      .def("__str__", [](const Mesh& self) { return to_text(self); });
+
   nb::class_<Executable>(module, "Executable")
       .def_rw("metadata", &Executable::metadata)
       .def_ro("timing_only", &Executable::timing_only)
@@ -53,6 +63,7 @@ void bind_executable(nb::module_& module) {
       .def_prop_ro(
           "target", [](const Executable& self) { return self.target; }, nb::rv_policy::move)
       .def_ro("devices", &Executable::devices)
+      .def_prop_ro("mesh", &mesh_of)
       .def_prop_ro("precision", [](const Executable& self) { return std::string(precision_name(self.precision)); })
       .def_prop_ro("entry_names", &entry_names)
       .def("find_buckets", &find_buckets, nb::arg("name").none())

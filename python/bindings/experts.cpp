@@ -12,13 +12,15 @@ namespace tilecast {
 namespace {
 
 Value grouped_matmul(const Value& rows, const Value& weights, const Value& sizes, int64_t picks, const Value* bias,
-                     const Value* scales) {
+                     const Value* scales, int64_t banks) {
   std::vector<ValueId> operands = {rows, weights, sizes};
   for (const Value* optional : {scales, bias}) {
     if (optional != nullptr) operands.push_back(*optional);
   }
-  return rows.with(rows.builder().add(primitive::GroupedMatMul{picks, scales != nullptr, bias != nullptr}, operands,
-                                      {rows.format(), {rows.extent(0), weights.extent(-1)}}));
+  Shape shape = {rows.extent(0), weights.extent(-1)};
+  if (banks > 1) shape.insert(shape.begin() + 1, banks);
+  const primitive::GroupedMatMul grouped{picks, scales != nullptr, bias != nullptr, banks};
+  return rows.with(rows.builder().add(grouped, operands, {rows.format(), shape}));
 }
 
 Value stack(const std::vector<Value>& values) {
@@ -40,7 +42,8 @@ Value stack(const std::vector<Value>& values) {
 
 void bind_experts(nb::module_& module, nb::class_<Value>& value) {
   value.def("grouped_matmul", grouped_matmul, "weights"_a, "sizes"_a, "picks"_a, "bias"_a.none() = nb::none(),
-            "scales"_a.none() = nb::none(), "Rows [R, K], in runs of `sizes` [E], times weights [E, K, N].");
+            "scales"_a.none() = nb::none(), "banks"_a = 1,
+            "Rows [R, K], in runs of `sizes` [E], times weights [E, K, N].");
   module.def("stack", stack, "Constants along a new first axis. Their memory is borrowed.");
 }
 

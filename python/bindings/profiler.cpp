@@ -52,7 +52,9 @@ void bind_profiler(nb::module_& module) {
              WithoutGil());
   module.def(
       "time_planned_calls",
-      [](const Shared& executable, const std::vector<PlannedCall>& calls) { return Profile(executable, calls, 1); },
+      [](const Shared& executable, const std::vector<PlannedCall>& calls) {
+        return Profile(executable, calls, int64_t{executable->stages} * executable->replicas);
+      },
       WithoutGil());
   module.def(
       "time_recorded_calls",

@@ -130,7 +130,8 @@ def _check_graph(
 def _check_language_model(
     model: Any, chip: _target.Target, texts: Any, tolerance: float, reference: PathLike | None, options: dict[str, Any]
 ) -> Check:
-    own = {name: options.pop(name) for name in ("precision", "weights", "calibration", "devices", "kv_precision")}
+    names = ("precision", "weights", "calibration", "devices", "parallel", "kv_precision")
+    own = {name: options.pop(name) for name in names}
     defaults = inspect.signature(check).parameters
     for name, value in options.items():
         if value is not None and not (isinstance(value, str | bool) and value == defaults[name].default):

@@ -18,6 +18,7 @@ from tilecast._frontends.buckets import Buckets
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.files import unchanged_files
 from tilecast._frontends.shapes import Shapes
+from tilecast._parallel import Parallel, checked_mesh
 from tilecast._passes import Pass, checked_passes, lowering_by, run_passes
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def compile(
     weights: str | None = None,
     calibration: Samples | None = None,
     devices: int = 1,
+    parallel: Parallel | None = None,
     shapes: Shapes | None = None,
     buckets: Buckets | None = None,
     example_inputs: Any = None,
@@ -62,6 +64,8 @@ def compile(
         weights: "int8", "int4" or "fp8", to store only the weights of matmuls and convolutions narrow.
         calibration: For "int8" and "fp8", an iterable of input dicts. Without it the result can only be timed.
         devices: How many devices to spread the model over.
+        parallel: How: `{"tensor": 2, "pipeline": 2, "data": 2}`, whose product is `devices`. By default they share out
+            each op, as far as that makes a call faster.
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
         buckets: Several sizes for a dimension, `{"batch": [1, 4, 8]}`, or shapes for an input. Each is compiled, over
             one copy of the weights, and a call's inputs choose among them.
@@ -83,6 +87,7 @@ def compile(
         weights=weights,
         calibration=calibration,
         devices=devices,
+        parallel=parallel,
         host=host,
         io=io,
         dump=dump,
@@ -131,6 +136,8 @@ def compile_graph(
     weights: str | None = None,
     calibration: Samples | None = None,
     devices: int = 1,
+    parallel: Parallel | _core.Mesh | None = None,
+    workload: _core.Workload | None = None,
     host: str = "needed",
     io: str = "host",
     dump: PathLike | None = None,
@@ -152,7 +159,7 @@ def compile_graph(
     check_choice("io", str(io), tuple(IO_PLACES))
     if calibration is not None:
         check_samples(calibration)
-    devices = checked_integer("devices", devices, 1)
+    devices, mesh = checked_integer("devices", devices, 1), checked_mesh(parallel)
     folder = None if dump is None else checked_path("dump", dump)
     given = None if decisions is None else read_decisions(Path(checked_path("decisions", decisions)))
     taken = _core.Decisions({})
@@ -176,6 +183,8 @@ def compile_graph(
             taken,
             None if stand_in is None else stand_in.make_graph().optimised(),
             int4,
+            mesh,
+            workload,
         ),
         taken,
     )

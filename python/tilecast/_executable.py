@@ -10,6 +10,7 @@ from tilecast import _core
 from tilecast._arguments import PathLike, checked_instance, checked_path
 from tilecast._decisions import decisions_text
 from tilecast._errors import InputError
+from tilecast._parallel import parallel_of
 from tilecast._target import Target
 
 
@@ -75,6 +76,11 @@ class Executable:
     @property
     def devices(self) -> int:
         return self._core.devices
+
+    @property
+    def parallel(self) -> dict[str, int | bool]:
+        """The layout over the devices, as it was given or chosen."""
+        return parallel_of(self._core.mesh)
 
     @property
     def precision(self) -> str:

@@ -142,9 +142,12 @@ class Sizes {
 };
 
 // A replica takes `needed` devices or more.
-std::string advice_on_layouts(const Mesh& mesh, int64_t needed) {
-  const std::vector<Mesh> layouts = list_layouts(mesh.devices(), {.stages = mesh.pipeline, .replicas = mesh.devices() / needed});
-  if (layouts.empty()) return fmt::format("With parallel {}, a replica takes {} devices or more", to_text(mesh), needed);
+std::string advice_on_layouts(const Target& target, const Mesh& mesh, int64_t needed) {
+  const std::vector<Mesh> layouts = list_layouts(mesh.devices(), {.stages = mesh.pipeline,
+                                                                  .replicas = mesh.devices() / needed,
+                                                                  .replica_devices = target.device_link.max_devices});
+  if (layouts.empty())
+    return fmt::format("With parallel {}, a replica takes {} devices or more", to_text(mesh), needed);
   return fmt::format("A replica takes {} devices or more. {}", needed, offer_layouts(layouts));
 }
 
@@ -170,10 +173,10 @@ std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const
 void refuse_for_dram(const Target& target, const Mesh& mesh, int64_t chiplet_bytes, int64_t devices, bool is_sure) {
   const int64_t most = target.device_link.max_devices;
   const std::string remedy =
-      !mesh.is_tensor_alone() ? advice_on_layouts(mesh, devices * mesh.pipeline)
-      : devices > most ? fmt::format("Not even {} devices would do: raise dram.size_gib", most)
-      : is_sure      ? fmt::format("It fits on {0} devices: compile with devices={0} (--devices {0})", devices)
-                     : fmt::format("It takes {0} devices or more: try devices={0} (--devices {0})", devices);
+      !mesh.is_tensor_alone() ? advice_on_layouts(target, mesh, devices * mesh.pipeline)
+      : devices > most        ? fmt::format("Not even {} devices would do: raise dram.size_gib", most)
+      : is_sure               ? fmt::format("It fits on {0} devices: compile with devices={0} (--devices {0})", devices)
+                              : fmt::format("It takes {0} devices or more: try devices={0} (--devices {0})", devices);
   const int64_t needed = chiplet_bytes * target.chiplets;
   fail(ErrorKind::Capacity,
        "the model does not fit DRAM: it needs {} ({} bytes) on each device, and {} has {} usable. {}",

@@ -21,6 +21,7 @@ std::optional<Overflow> check_size(std::span<const OpGraph* const> graphs, const
 
 // `chiplet_bytes` is what the fullest chiplet needs. With more `devices` in a stage than the target takes, none would
 // do. `is_sure` tells whether they are known to be enough, or only that fewer are not.
-[[noreturn]] void refuse_for_dram(const Target& target, const Mesh& mesh, int64_t chiplet_bytes, int64_t devices, bool is_sure);
+[[noreturn]] void refuse_for_dram(const Target& target, const Mesh& mesh, int64_t chiplet_bytes, int64_t devices,
+                                  bool is_sure);
 
 }  // namespace tilecast

@@ -93,9 +93,9 @@ void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
 }
 
 void check_options(const Module& module, const Target& target, const CompileOptions& options) {
-  if (options.devices < 1 || options.devices > target.device_link.max_devices) {
-    fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name,
-         target.device_link.max_devices);
+  const int64_t most = options.mesh().data > 1 ? kMaxDevices : target.device_link.max_devices;
+  if (options.devices < 1 || options.devices > most) {
+    fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name, most);
   }
   check_states(module);
   const auto has_control = [](const Module::Entry& entry) {
@@ -104,7 +104,7 @@ void check_options(const Module& module, const Target& target, const CompileOpti
   if (options.calibration && std::ranges::any_of(module.entries, has_control)) {
     fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
   }
-  if (options.parallel) check_layout(module, options);
+  if (options.parallel) check_layout(module, target, options);
 }
 
 Executable empty_executable(const Target& target, const CompileOptions& options, const std::string& timing_only) {

@@ -173,6 +173,7 @@ Access restricted(Access access, const Box& box) {
 Kernel restricted(Kernel kernel, const Box& box) {
   kernel.extents = box.extents;
   if (kernel.paging) kernel.paging->first_key += box.begin[kernel.parallel_axes];
+  if (kernel.routing && kernel.routing->banks > 1) kernel.routing->first_bank += box.begin[Routing::kBankAxis];
   for (size_t index = 0; index < kernel.operands(); ++index) {
     kernel.operand(index) = restricted(std::move(kernel.operand(index)), box);
   }
@@ -198,7 +199,8 @@ std::vector<int64_t> signature_of(const Kernel& kernel, bool placed) {
   add(kernel.rank(), kernel.parallel_axes, kernel.core, kernel.core_inputs, kernel.fold, kernel.accumulator,
       std::bit_cast<int64_t>(kernel.scale), kernel.resumes, kernel.suspends, kernel.keeps_weights,
       std::bit_cast<int64_t>(kernel.soft_cap), kernel.paging ? kernel.paging->block_rows : 0, kernel.operands());
-  add(kernel.routing ? kernel.routing->picks : 0, kernel.varies_rows, kernel.codes);
+  add(kernel.routing ? kernel.routing->picks : 0, kernel.routing ? kernel.routing->banks : 0, kernel.varies_rows,
+      kernel.codes);
   key.insert(key.end(), kernel.extents.begin(), kernel.extents.end());
   for (size_t index = 0; index < kernel.operands(); ++index) {
     const Access& access = kernel.operand(index);

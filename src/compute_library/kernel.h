@@ -138,14 +138,21 @@ struct Paging {
 // A *routed* kernel's first axis runs over rows that are sorted by expert. The rows of one expert are a *group*, and
 // the input after the core's holds how many each expert has. Other inputs' dimensions without an axis run over the
 // experts.
+//
+// If the experts form several banks (primitive::GroupedMatMul), the second axis runs over those, and a shard has one.
 struct Routing {
-  int32_t choice = 0;  // the same for kernels that have the same groups
-  int64_t experts = 1;
-  int64_t picks = 1;  // the rows of one token
+  static constexpr int kBankAxis = 1;
+
+  int32_t choice = 0;   // the same for kernels that have the same groups
+  int64_t experts = 1;  // of a bank
+  int64_t picks = 1;    // the rows of one token
   // A piece takes only these of the groups, which are counted without the experts that have no rows.
   int64_t first_group = 0;
   int64_t groups = 0;
+  int64_t banks = 1;
+  int64_t first_bank = 0;
 
+  int64_t all_experts() const { return experts * banks; }
   bool operator==(const Routing&) const = default;
 };
 

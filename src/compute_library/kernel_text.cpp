@@ -60,6 +60,7 @@ std::string to_text(const Kernel& kernel, std::span<const std::string> names) {
   std::string text = fmt::format("for {}", shape_text(extents.first(kernel.parallel_axes)));
   if (const std::optional<Routing>& routing = kernel.routing) {
     text += fmt::format(" in groups of {}", operand_text(kernel.core_inputs));
+    if (routing->banks > 1) text += fmt::format(", from bank {}", routing->first_bank);
     if (routing->groups > 0) text += fmt::format(", {} from number {}", routing->groups, routing->first_group);
   }
   if (kernel.core != Core::None) {

@@ -19,7 +19,7 @@ constexpr double kImbalance = 0.05;
 // These follow the dense program's parameters. Then comes the stride of each operand's rows, and then the bounds.
 enum LoopParameter : uint8_t { kFirstGroup, kGroups, kRowStrides };
 
-int64_t mean_rows(const Kernel& kernel) { return ceil_div(kernel.extents[0], kernel.most_groups()); }
+int64_t mean_rows(const Kernel& kernel) { return ceil_div(kernel.extents[0], kernel.routing->all_experts()); }
 
 Program looped_over_groups(const Kernel& kernel, const Kernel& one, const Tiling& dense) {
   Assembler code = Assembler::around(dense.program);
@@ -154,7 +154,7 @@ std::vector<EngineWork::Launch> routed_launches(const Tiling& tiling, const Kern
 }
 
 // Every word is first written as for a group that does not exist, so which of them are written never depends on data.
-Program group_program(Space size_space, int64_t tables) {
+Program group_program(Space size_space, int64_t tables, bool is_bank) {
   using enum GroupParameter;
   Assembler code;
   const auto parameter = [&](GroupParameter which, int64_t after = 0) {
@@ -181,11 +181,19 @@ Program group_program(Space size_space, int64_t tables) {
   const Scalar row = variable(0);
   const Scalar group = variable(code.sub(0, parameter(FirstGroup)));
   const uint8_t too_many = code.in_register(code.add(rows, 1));
-  code.repeat(parameter(Experts), [&](Scalar expert) {
+  const auto next_size = [&] {
     const Scalar size{0, code.new_register()};
     code.emit(
         {Opcode::Read, size.reg, address.reg, static_cast<uint8_t>(Format::I32), static_cast<int32_t>(size_space)});
     code.emit(Opcode::Add, address.reg, address.reg, stride);
+    return size;
+  };
+  const auto pass_over = [&](Scalar experts) {
+    code.repeat(experts, [&](Scalar /*expert*/) { code.emit(Opcode::Add, row.reg, row.reg, next_size()); });
+  };
+  if (is_bank) pass_over(parameter(Count, tables));
+  code.repeat(parameter(Experts), [&](Scalar expert) {
+    const Scalar size = next_size();
     code.when({{Opcode::BranchNotEqual, size, 0}}, [&] {
       code.emit({Opcode::Check, size.reg, 0, too_many});
       code.when({is_at_least(group, 0), is_at_least(groups, group)}, [&] { write(group, row); });
@@ -199,6 +207,11 @@ Program group_program(Space size_space, int64_t tables) {
       code.emit(Opcode::Add, group.reg, group.reg, 1);
     });
   });
+  if (is_bank) {
+    // Its last group ends where the next bank's rows begin.
+    code.repeat(first_offset, [&](Scalar at) { code.when({is_at_least(at, group)}, [&] { write(at, row); }); });
+    pass_over(parameter(Count, tables + 1));
+  }
   code.emit({Opcode::Check, row.reg, rows.reg, too_many});
   return code.finish();
 }

@@ -58,9 +58,9 @@ struct GroupWords {
   int64_t first_offset(int64_t table) const { return groups + 1 + table * groups; }
   int64_t size() const { return first_offset(tables); }
 };
-// After the last come the tables' strides in bytes.
+// After the last come the tables' strides in bytes. For a bank, then how many experts come before and after its own.
 enum class GroupParameter : uint8_t { Sizes, Words, SizeStride, Experts, Rows, FirstGroup, Groups, Count };
-Program group_program(Space size_space, int64_t tables);
+Program group_program(Space size_space, int64_t tables, bool is_bank);
 double group_program_ns(const Target& target, int64_t experts, const GroupWords& words);
 
 }  // namespace tilecast

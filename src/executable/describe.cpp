@@ -75,7 +75,8 @@ std::string describe(const Executable& executable, bool full) {
   std::string text = fmt::format("target: {} ({})\ndevices: {}\nprecision: {}\n", printable(target.name),
                                  target.calibrated ? "calibrated" : "not calibrated against real cards",
                                  executable.devices, precision_name(executable.precision));
-  if (const Mesh mesh = mesh_of(executable); !mesh.is_tensor_alone()) text += fmt::format("parallel: {}\n", to_text(mesh));
+  if (const Mesh mesh = mesh_of(executable); !mesh.is_tensor_alone())
+    text += fmt::format("parallel: {}\n", to_text(mesh));
   if (!executable.timing_only.empty()) text += fmt::format("timing only: {}\n", printable(executable.timing_only));
   text += fmt::format("programs: {}\n{}", executable.programs.size(), memory_text(executable));
   for (const Entry& entry : executable.entries) {

@@ -198,7 +198,8 @@ class Encoder {
     const auto chiplets = tables(executable.chiplets);
     const auto metadata = write(executable.metadata);
     return schema::CreateExecutable(builder_, target, executable.devices, number(executable.precision), timing_only,
-                                    programs, chiplets, tables(executable.entries), metadata, executable.stages, executable.replicas, executable.idle_devices, executable.spreads_experts);
+                                    programs, chiplets, tables(executable.entries), metadata, executable.stages,
+                                    executable.replicas, executable.idle_devices, executable.spreads_experts);
   }
 
   size_t max_bytes_;

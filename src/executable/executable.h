@@ -62,6 +62,8 @@ struct Block {
   int32_t next = kReturn;
   std::optional<Branch> branch;
   bool is_timed = true;  // if not, it only brings inputs to DRAM or takes outputs from there, before or after the call
+  double floor_ns = 0;   // no schedule of its work takes less
+  int64_t compulsory_bytes = 0;  // counted in a call that runs it, if not every call does
 };
 
 struct Entry {

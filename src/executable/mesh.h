@@ -10,6 +10,9 @@
 
 namespace tilecast {
 
+// Replicas never talk, so device_link.max_devices bounds only each one. This bounds them all.
+inline constexpr int32_t kMaxDevices = 1024;
+
 struct Mesh {
   int32_t tensor = 1;
   int32_t pipeline = 1;
@@ -17,7 +20,8 @@ struct Mesh {
   bool expert = false;  // each device of a stage holds whole experts, and not a part of every one
   int32_t idle = 0;     // further devices, which would only slow the model down
 
-  int64_t devices() const { return int64_t{tensor} * pipeline * data + idle; }
+  int64_t devices() const { return replica_devices() * data + idle; }
+  int64_t replica_devices() const { return int64_t{tensor} * pipeline; }
   bool is_tensor_alone() const { return devices() == tensor && !expert; }
   bool operator==(const Mesh&) const = default;
 };

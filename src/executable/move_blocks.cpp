@@ -9,7 +9,8 @@ Block BlockMover::operator()(Block block) {
   for (Command& command : block.commands) {
     auto* transfer = std::get_if<Transfer>(&command.work);
     if (transfer == nullptr) continue;
-    const auto [entry, is_new] = moved_.try_emplace(&transfer->segments.items(), transfer->segments, transfer->segments);
+    const auto [entry, is_new] =
+        moved_.try_emplace(&transfer->segments.items(), transfer->segments, transfer->segments);
     Segments& moved = entry->second.second;
     if (is_new) {
       for (Segment& segment : moved.edit()) {

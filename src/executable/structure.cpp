@@ -297,6 +297,10 @@ class EntryChecker {
     }
     check_side(segment, true);
     check_side(segment, false);
+    // Another call may own the other stage.
+    const bool stays = stage_of(executable_, from.chiplet) == stage_of(executable_, to.chiplet);
+    require(stays || queue.kind != CommandKind::DeviceHdma || to.space == Space::Slot,
+            "it writes to another stage outside the call's slot");
   }
 
   void check_transfer(const Transfer& transfer, const Queue& queue) const {
@@ -330,6 +334,22 @@ void check_layout(const Executable& executable, const DramLayout& dram, int64_t 
           "it has {} bytes of weights, not {}", stored, declared);
 }
 
+void check_mesh(const Executable& executable) {
+  const Target& target = executable.target;
+  const int64_t most = executable.replicas > 1 ? kMaxDevices : target.device_link.max_devices;
+  require(executable.devices >= 1 && executable.devices <= most, "{} devices are not from 1 to {}", executable.devices,
+          most);
+  require(executable.stages >= 1 && executable.replicas >= 1 && executable.idle_devices >= 0 &&
+              executable.idle_devices < executable.devices && mesh_of(executable).devices() == executable.devices,
+          "{} devices, with {} idle, are not {} replicas of {} stages", executable.devices, executable.idle_devices,
+          executable.replicas, executable.stages);
+  const int64_t devices = mesh_of(executable).replica_devices();
+  require(devices <= target.device_link.max_devices, "a replica of {} devices has more than {}", devices,
+          target.device_link.max_devices);
+  require(std::ssize(executable.chiplets) == devices * target.chiplets, "there are {} DRAM layouts for {} chiplets",
+          executable.chiplets.size(), devices * target.chiplets);
+}
+
 }  // namespace
 
 int64_t reachable_bytes(const Executable& executable, const Entry& entry, Space space, int32_t chiplet) {
@@ -357,12 +377,7 @@ std::string command_text(const Entry& entry, const Block& block, size_t index) {
 }
 
 void check_structure(const Executable& executable) {
-  const Target& target = executable.target;
-  require(executable.devices >= 1 && executable.devices <= target.device_link.max_devices,
-          "{} devices are not from 1 to {}", executable.devices, target.device_link.max_devices);
-  require(std::ssize(executable.chiplets) == executable.devices * target.chiplets,
-          "there are {} DRAM layouts for {} chiplets", executable.chiplets.size(),
-          executable.devices * target.chiplets);
+  check_mesh(executable);
   require(!executable.entries.empty(), "there is no entry");
   int64_t program_bytes = 0;
   for (size_t index = 0; index < executable.programs.size(); ++index) {

@@ -84,10 +84,14 @@ struct MatMul {};
 // (rows [R, K], weights [E, K, N], sizes [E] of I32): the first sizes[0] rows times the first matrix, the next sizes[1]
 // times the second, and so on. Sizes that do not add up to R trap. Scales [E, N] and a bias [E, N] may follow, in that
 // order. They and the weights are constants. The factors' types may differ as a MatMul's do, but the result is floats.
+//
+// The experts may form B equal *banks*, one for each device. The result is then [R, B, N], and the rows may be
+// [R, B, K]. A row's result lies under its own expert's bank. What lies under the others is not defined.
 struct GroupedMatMul {
   int64_t picks = 1;  // the rows are those of R / picks tokens, which each chose so many experts. Only timing asks
   bool is_scaled = false;
   bool is_biased = false;
+  int64_t banks = 1;
 };
 // [N, spatial..., C] with weights [kernel..., C / groups, O], padded with zeros.
 struct Conv {

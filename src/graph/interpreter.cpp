@@ -231,8 +231,10 @@ class Evaluator {
       const std::vector<double> scales = grouped.is_scaled ? own(operands_[3]) : std::vector<double>(columns, 1);
       const std::vector<double> bias = grouped.is_biased ? own(operands_.back()) : std::vector<double>(columns, 0);
       for (const int64_t end = row + sizes[expert]; row < end; ++row) {
-        double* sums = &values[row * columns];
-        for (int64_t k = 0; k < depth; ++k) accumulate(sums, left[row * depth + k], &right[k * columns], columns);
+        const int64_t place = row * grouped.banks + expert * grouped.banks / std::ssize(sizes);
+        const double* factors = &left[(shape_of(0).size() == 3 ? place : row) * depth];
+        double* sums = &values[place * columns];
+        for (int64_t k = 0; k < depth; ++k) accumulate(sums, factors[k], &right[k * columns], columns);
         for (int64_t column = 0; column < columns; ++column)
           sums[column] = sums[column] * scales[column] + bias[column];
       }

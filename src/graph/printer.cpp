@@ -48,7 +48,8 @@ std::string attributes_text(const Primitive& primitive) {
           [](const State& p) { return fmt::format(" \"{}\"", printable(p.name)); },
           [](const Reduce& p) { return " axes=" + shape_text(p.axes); },
           [](const GroupedMatMul& p) {
-            return fmt::format(" picks={}{}{}", p.picks, p.is_scaled ? " scaled" : "", p.is_biased ? " biased" : "");
+            return fmt::format(" picks={}{}{}{}", p.picks, p.is_scaled ? " scaled" : "", p.is_biased ? " biased" : "",
+                               p.banks > 1 ? fmt::format(" banks={}", p.banks) : "");
           },
           [](const Unpack& p) { return fmt::format(" {}", precision_name(p.codes)); },
           [](const Conv& p) { return fmt::format("{} groups={}", window_text(p.window), p.groups); },

@@ -191,9 +191,12 @@ class Rules {
 
   void operator()(const primitive::GroupedMatMul& grouped) const {
     require(std::ssize(node_.inputs) == 3 + grouped.is_scaled + grouped.is_biased, "the number of operands is wrong");
-    require(shape(0).size() == 2 && shape(1).size() == 3 && shape(0)[1] == shape(1)[1] && shape(0)[1] > 0,
+    const bool is_by_bank = grouped.banks > 1 && shape(0).size() == 3 && shape(0)[1] == grouped.banks;
+    require((shape(0).size() == 2 || is_by_bank) && shape(1).size() == 3 && shape(0).back() == shape(1)[1] &&
+                shape(0).back() > 0,
             "the rows must be [R, K] and the weights [E, K, N]");
     const int64_t experts = shape(1)[0];
+    require(grouped.banks >= 1 && experts % grouped.banks == 0, "the banks must divide the experts");
     require(type(2) == TensorType{Format::I32, {experts}}, "the sizes must be i32[E]");
     require(grouped.picks >= 1 && grouped.picks <= experts && shape(0)[0] % grouped.picks == 0,
             "each token must pick the same number of experts, from 1 to E");
@@ -210,7 +213,7 @@ class Rules {
           type(at) == TensorType{result, {experts, shape(1)[2]}} && constant_of(graph_[node_.inputs[at]]) != nullptr,
           "scales and a bias must be constants [E, N] of the result's type");
     }
-    gives({shape(0)[0], shape(1)[2]});
+    gives(grouped.banks > 1 ? Shape{shape(0)[0], grouped.banks, shape(1)[2]} : Shape{shape(0)[0], shape(1)[2]});
   }
 
   void operator()(const primitive::Conv& conv) const {

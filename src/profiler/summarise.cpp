@@ -14,7 +14,7 @@ bool fetches_chosen_weights(const Executable& executable, const TimedCommand& ti
   if (timed.queue.kind != CommandKind::NeuralDma) return false;
   const std::vector<Segment>& segments = std::get<Transfer>(timed.command->work).segments.items();
   return !segments.empty() && segments[0].offsets && segments[0].source.space == Space::Dram &&
-         segments[0].source.offset < executable.chiplets[timed.queue.chiplet].state_offset;
+         segments[0].source.offset < executable.chiplets[timed.queue.chiplet % executable.chiplets.size()].state_offset;
 }
 
 void summarise_calls(const Executable& executable, const Timeline& timeline, Summary& summary) {
@@ -74,7 +74,8 @@ void list_unquantised_ops(const Executable& executable, Summary& summary) {
 
 void add_roofline(const Executable& executable, Summary& summary) {
   const Target& target = executable.target;
-  const auto chiplets = static_cast<double>(executable.devices * target.chiplets);
+  // A call works on one stage at a time.
+  const auto chiplets = static_cast<double>(mesh_of(executable).tensor * target.chiplets);
   const double engines = chiplets * static_cast<double>(target.engines());
   const double peak_macs = engines * peak_macs_per_ns(target, executable.precision);
   const double peak_bytes = chiplets * target.dram.gb_per_s;

@@ -1,6 +1,7 @@
 #include "serving/planned_calls.h"
 
 #include "serving/ports.h"
+#include "serving/stage_flow.h"
 
 namespace tilecast::serving {
 namespace {
@@ -13,9 +14,11 @@ Step without_tables(Step step) {
 
 }  // namespace
 
-std::vector<Step> steps_of_batch(const Capacity& capacity, int64_t prompt_tokens, int64_t new_tokens) {
+std::vector<Step> steps_of_batch(const Capacity& capacity, int64_t prompt_tokens, int64_t new_tokens,
+                                 std::optional<int64_t> requests) {
   Scheduler scheduler(capacity);
-  for (int64_t place = 0; place < capacity.places(); ++place) scheduler.add(prompt_tokens, new_tokens);
+  for (int64_t place = 0; place < requests.value_or(capacity.places()); ++place)
+    scheduler.add(prompt_tokens, new_tokens);
   std::vector<Step> steps;
   while (std::optional<Step> step = scheduler.next_step()) steps.push_back(without_tables(std::move(*step)));
   return steps;
@@ -55,6 +58,28 @@ PlannedCall plan_call(const Executable& executable, const LanguageModel& model, 
     planned.inputs[port.name].assign(values.begin(), values.end());
   }
   return planned;
+}
+
+std::vector<PlannedCall> plan_batch(const Executable& executable, const LanguageModel& model, int64_t requests,
+                                    int64_t prompt_tokens, int64_t new_tokens, const RoutingDraw& routing) {
+  std::vector<PlannedCall> calls;
+  for (int32_t replica = 0; replica < executable.replicas; ++replica) {
+    const int64_t own = ceil_div(requests - replica, executable.replicas);
+    for (const Step& step : steps_of_batch(model.capacity, prompt_tokens, new_tokens, own)) {
+      const bool decodes = step.entry.index != model.capacity.prefill.index;
+      calls.emplace_back(plan_call(executable, model, step, routing)).dispatch = {replica, decodes};
+    }
+  }
+  return calls;
+}
+
+double flow_time(const std::vector<std::vector<double>>& calls, int64_t rounds) {
+  StageFlow flow(calls.at(0).size() - 1);
+  double end = 0;
+  for (int64_t round = 0; round < rounds; ++round) {
+    for (const std::vector<double>& call : calls) end = flow.pass(0, call.front(), std::span(call).subspan(1));
+  }
+  return end;
 }
 
 }  // namespace tilecast::serving

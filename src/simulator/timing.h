@@ -113,7 +113,7 @@ struct Timeline {
   std::vector<TimedCommand> commands;
   std::vector<DramTraffic> dram_traffic;
   std::vector<LevelChange> dram_gb_per_s;
-  ActivityCounts activity;  // of all commands
+  ActivityCounts activity;                                   // of all commands
   std::vector<std::shared_ptr<const Block>> replica_blocks;  // the executable's, on the other replicas' devices
 
   void charge(const Target& target, int32_t command, const ActivityCounts& counts, double times = 1) {

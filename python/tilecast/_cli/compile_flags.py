@@ -14,6 +14,7 @@ from tilecast._cli.options import Buckets, Io, Overrides, Shapes, TargetName, ch
 from tilecast._cli.paths import already_compiled, is_executable
 from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._files import read_text
+from tilecast._parallel import read_parallel
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class CompileFlags:
         str | None, typer.Option(metavar="P", help=f"{', '.join(PRECISIONS)}; by default the chip's own 16-bit type.")
     ] = None
     devices: Annotated[int | None, typer.Option(metavar="N", help="Spread the model over N devices.")] = None
+    parallel: Annotated[
+        str | None,
+        typer.Option(metavar="LAYOUT", help="How, like tensor=2,pipeline=2,data=2,expert; by default chosen."),
+    ] = None
     shapes: Shapes = None
     buckets: Buckets = None
     dump: Annotated[Path | None, typer.Option(metavar="DIR", help="Write one text file per compiler stage.")] = None
@@ -51,6 +56,7 @@ class CompileFlags:
         values = vars(self) | {
             "target": chosen_target(self.target, self.overrides),
             "overrides": None,
+            "parallel": None if self.parallel is None else read_parallel(self.parallel),
             "shapes": read_shapes(self.shapes) or None,
             "buckets": read_buckets(self.buckets) or None,
             "calibration": map(in_order, map(read_arrays, self.calibration)) if self.calibration else None,

@@ -45,7 +45,7 @@ StackName = Annotated[
     str | None,
     typer.Option("--stack", metavar="NAME", help="The serving software: vllm-rbln, optimum-rbln or a TOML file."),
 ]
-_FLAGS = ("target", "overrides", "precision", "weights", "calibration", "devices")
+_FLAGS = ("target", "overrides", "precision", "weights", "calibration", "devices", "parallel")
 
 
 @with_compile_flags(*_FLAGS)

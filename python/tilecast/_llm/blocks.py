@@ -42,6 +42,7 @@ class Blocks:
         self.max_len = max_len
         self.parameters: dict[str, int] = {}  # of each tensor that was read
         self.keeps_all_tokens = False  # for calibration, whose head must see more than the last
+        self.expert_banks = 1
         self._weights = weights
         self._inputs: dict[str, Value] = {}
         self._angles: dict[Rotary, Value] = {}

@@ -6,13 +6,14 @@ import reprlib
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
-from tilecast._compile import compile_graph
+from tilecast._compile import PRECISIONS, WEIGHT_FORMATS, compile_graph
 from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
 from tilecast._files import read_json
@@ -28,6 +29,7 @@ from tilecast._llm.sizes import Sizes, ring_rows
 from tilecast._llm.source import open_source
 from tilecast._llm.text import Tokenizer
 from tilecast._llm.through_torch import describe_through_torch
+from tilecast._parallel import Parallel, checked_mesh
 
 _MAX_BATCH = 1024
 _MAX_LEN = 1 << 24
@@ -44,6 +46,7 @@ def build(
     target: PathLike | _target.Target,
     *,
     devices: int,
+    parallel: Parallel | None,
     batch: int,
     max_len: int,
     precision: str | None,
@@ -58,17 +61,20 @@ def build(
 ) -> Executable:
     """The arguments are those of `LLM`."""
     chip = _target.target(target)
-    batch = checked_integer("batch", batch, 1, _MAX_BATCH)
+    devices, mesh = checked_integer("devices", devices, 1), checked_mesh(parallel)
+    batch = checked_integer("batch", batch, 1, _MAX_BATCH * (1 if mesh is None else mesh.data))
     max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
     software = None if stack is None else open_stack(stack, chip)
     if software is not None:
         chunk = software.chunk if chunk is None else chunk
         block_size = software.block_size(max_len) if block_size is None else block_size
-        decode_batches = decode_batches or software.decode_batches(batch)
+        decode_batches = decode_batches or software.decode_batches(batch if mesh is None else -(-batch // mesh.data))
     chunk = _default_chunk(chip) if chunk is None else checked_integer("chunk", chunk, 1, _MAX_CHUNK)
     block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
     block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
-    smaller_batches = sorted(set(checked_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
+    smaller_batches = tuple(
+        sorted(set(checked_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
+    )
     _check_kv_precision(kv_precision, chip)
     files = open_source(checked_path("source", source))
     settings = read_json(files.config)
@@ -93,7 +99,7 @@ def build(
     metadata = {
         "name": files.model_name,
         "ports": sizes.VERSION,
-        "sizes": asdict(sizes),
+        "batch": batch,
         "tokenizer": asdict(tokenizer) if tokenizer else {},
         "end_tokens": token_list(generation, "eos_token_id"),
         "token_rules": asdict(TokenRules.read(generation)),
@@ -106,8 +112,9 @@ def build(
     for note in description.notes:
         warnings.warn(note, stacklevel=3)
 
-    def make_module() -> _core.Module:
-        module, metadata["parameters"] = build_decoder(description, sizes, tensors, kv_precision, quantisation)
+    @lru_cache(maxsize=1)
+    def module_for(own: Sizes) -> _core.Module:
+        module, metadata["parameters"] = build_decoder(description, own, tensors, kv_precision, quantisation)
         return module
 
     def prefill_of(window: int) -> _core.Graph:
@@ -122,9 +129,24 @@ def build(
         texts = read_texts("calibration", calibration, tokenizer, description.vocabulary)
         stand_in = stand_in_for(texts, max_len, prefill_of)
 
+    workload = _core.Workload(batch, max_len, _count_layers(settings))
     with progress_bar("Compiling"):
+        if mesh is None and devices > 1 and software is None:
+            check_choice("precision", precision, PRECISIONS)
+            check_choice("weights", weights, WEIGHT_FORMATS)
+            mesh = _core.choose_layout(module_for(sizes), chip._core, devices, workload, precision, weights)
+        own = sizes if mesh is None else sizes.on(mesh)
+        metadata["sizes"] = asdict(own)
         executable = compile_graph(
-            make_module, chip, precision=precision, weights=weights, devices=devices, stand_in=stand_in, int4=_INT4
+            lambda: module_for(own),
+            chip,
+            precision=precision,
+            weights=weights,
+            devices=devices,
+            parallel=mesh,
+            workload=workload,
+            stand_in=stand_in,
+            int4=_INT4,
         )
     if software is not None:
         software.charge_worker(executable._core)
@@ -134,6 +156,15 @@ def build(
 
 def open_stack(stack: PathLike | _core.Stack, chip: _target.Target) -> _core.Stack:
     return stack if isinstance(stack, _core.Stack) else _core.load_stack(checked_path("stack", stack), chip._core)
+
+
+def _count_layers(settings: dict[str, Any]) -> int:
+    """1 if the config does not say, which rules a pipeline out."""
+    for part in (settings.get("text_config"), settings):
+        for key in ("num_hidden_layers", "n_layer", "n_layers", "num_layers"):
+            if isinstance(part, dict) and isinstance(part.get(key), int | float) and part[key] >= 1:
+                return int(part[key])
+    return 1
 
 
 def _default_chunk(chip: _target.Target) -> int:

@@ -37,6 +37,7 @@ def build_decoder(
     for name, sequences, queries in sizes.entries:
         blocks = Blocks(weights, sequences, queries, sizes.max_len)
         blocks.keeps_all_tokens = keeps_all_tokens
+        blocks.expert_banks = sizes.expert_banks
         cache = Cache(blocks, sizes, description.window, kv_precision)
         blocks.builder.output("logits", description.logits(blocks, cache))
         graphs.append((name, blocks.builder.finish()))

@@ -66,6 +66,15 @@ def top_k(scores: Value, k: int, by: Value | None = None) -> tuple[Value, Value]
     return _pick(is_chosen, scores.unsqueeze(-2)), _pick(is_chosen, _positions(is_chosen, -1))
 
 
+def _sum_by_bank(results: Value, indices: Value, weights: Value, bank_experts: int) -> Value:
+    """`results` is [T, k, banks, hidden]. Each bank first adds up its own, so only a row a token leaves a device."""
+    owners = (indices.convert(np.int32) / bank_experts).unsqueeze(-1).unsqueeze(-1)
+    is_own = owners.apply(Arithmetic.EQUAL, _positions(results, 2))
+    weighed = is_own.select(results * weights.unsqueeze(-1).unsqueeze(-1), results.scalar(0))
+    by_bank = weighed.reduce(Arithmetic.ADD, [1]).squeeze(1)
+    return by_bank.reduce(Arithmetic.ADD, [1]).squeeze(1)
+
+
 def mix_experts(
     x: Value,
     indices: Value,
@@ -74,11 +83,13 @@ def mix_experts(
     expert: Callable[[Value, Linear], Value],
     *,
     weighs_inputs: bool = False,
+    banks: int = 1,
 ) -> Value:
     """For each token of `x` [T, hidden], the sum of the results of its experts `indices` [T, k], times `weights`.
 
     `expert` gets a row for each token and each of its experts, sorted by expert, and must treat the rows alike.
-    With `weighs_inputs`, the weights multiply those rows in place of the results.
+    With `weighs_inputs`, the weights multiply those rows in place of the results. With `banks`, that many devices each
+    hold whole experts, and `linear` gives [rows, banks, out].
     """
     if x.rank != 2 or indices.rank != 2 or indices.extent(0) != x.extent(0) or weights.shape != indices.shape:
         raise ModelError(
@@ -87,13 +98,14 @@ def mix_experts(
         )
     tokens, picks = indices.shape
     count = tokens * picks
+    banks = 1 if experts % banks else banks  # the compiler refuses that layout, and names others
     chosen = indices.convert(np.int32).reshape([count])
     sizes = _count(_is_at(chosen, experts))
     keys = chosen * count + _positions(chosen, 0)
     places = _count(keys.unsqueeze(0).apply(Arithmetic.LESS, keys.unsqueeze(1)))
 
     def linear(rows: Value, weight: Value, bias: Value | None = None, scales: Value | None = None) -> Value:
-        return rows.grouped_matmul(weight, sizes, picks, bias, scales)
+        return rows.grouped_matmul(weight, sizes, picks, bias, scales, banks)
 
     is_at = _is_at(places, count)
     rows = x.broadcast([count, x.extent(1)]) if tokens == 1 else x.gather(_pick(is_at, _positions(is_at, -1) / picks))
@@ -101,6 +113,8 @@ def mix_experts(
         rows = rows * _pick(is_at, weights.reshape([count])).unsqueeze(1)
         weights = weights.scalar(1).broadcast(weights.shape)
     results = expert(rows, linear)
+    if banks > 1:
+        return _sum_by_bank(results.gather(places.reshape([tokens, picks])), indices, weights, experts // banks)
     if tokens == 1:
         return _pick(is_at, weights).unsqueeze(0).matmul(results)
     return weights.unsqueeze(1).matmul(results.gather(places.reshape([tokens, picks]))).squeeze(1)

@@ -25,6 +25,7 @@ from tilecast._llm.build import build, checked_integers, warn_past_positions
 from tilecast._llm.estimate import Run
 from tilecast._llm.prompts import Prompt, as_batch, read_prompt
 from tilecast._llm.text import TextStream, Tokenizer
+from tilecast._parallel import Parallel
 from tilecast._profile import Profile
 from tilecast._report.language_model import run_page, step_page
 
@@ -42,10 +43,12 @@ class LLM:
         source: A Hugging Face name, a checkpoint's folder, or a lone config.json, which can only be timed.
         target: "atom", "rebel100", or anything that `tilecast.target` takes or returns.
         devices: How many devices to spread the model over.
-        batch: How many sequences run at once.
+        batch: How many sequences run at once, on all replicas together.
         max_len: The most tokens in a sequence: its prompt and the new ones.
         precision: As for `tilecast.compile`. By default, the chip's own 16-bit type.
         weights: "int8", "int4" or "fp8", to store narrow the matrices that the checkpoint has wide.
+        parallel: How the devices share the work: `{"tensor": 2, "pipeline": 2, "data": 2, "expert": True}`, whose
+            product is `devices`. By default it is chosen by cost, or with a `stack` is all tensor.
         chunk: How many tokens of a prompt one prefill call takes. By default, enough to keep the chip busy.
         block_size: How many tokens a block of the cache holds. By default 128.
         decode_batches: The batches that decode is compiled for, besides `batch`. A step runs the smallest that will do.
@@ -65,6 +68,7 @@ class LLM:
         precision: str | None = None,
         weights: str | None = None,
         *,
+        parallel: Parallel | None = None,
         chunk: int | None = None,
         block_size: int | None = None,
         decode_batches: Sequence[int] | None = None,
@@ -78,6 +82,7 @@ class LLM:
                 source,
                 target,
                 devices=devices,
+                parallel=parallel,
                 batch=batch,
                 max_len=max_len,
                 precision=precision,
@@ -106,6 +111,7 @@ class LLM:
         self._metadata: dict[str, Any] = json.loads(executable._core.metadata)["llm"]
         self._executable = executable
         self._model = _core.LanguageModel(executable._core)
+        self._metadata.setdefault("batch", self._model.batch)
         self._tokenizer = Tokenizer.from_saved(self._metadata.pop("tokenizer"))
         self._turn = threading.RLock()
         self._is_generating = False
@@ -200,12 +206,19 @@ class LLM:
         """Times a decode step of sequences with so many cached tokens each, or a prefill chunk of `tokens`."""
         cached = checked_integers("contexts", contexts, 0, _MAX_COUNT)
         count = None if tokens is None else checked_integer("tokens", tokens, 1)
-        call = self._model.plan_step(cached, count, checked_number("routing_skew", routing_skew, _MAX_ROUTING_SKEW))
-        timing = _core.time_planned_calls(self._executable._core, [call])
+        skew = checked_number("routing_skew", routing_skew, _MAX_ROUTING_SKEW)
+        if count is None and len(cached) > self._metadata["batch"]:
+            raise InputError(
+                f"{len(cached)} sequences do not fit batch={self._metadata['batch']}. Compile with a larger batch"
+            )
+        replicas = min(self._executable._core.mesh.data, len(cached))
+        calls = [self._model.plan_step(cached[replica::replicas], count, skew) for replica in range(replicas)]
+        timing = _core.time_planned_calls(self._executable._core, calls)
         return Profile(lambda: timing, partial(step_page, self._metadata, timing, cached, count))
 
     def __repr__(self) -> str:
-        return f"<tilecast.LLM of batch {self._model.batch} and max_len {self._model.max_len}: {self._executable!r}>"
+        batch = self._metadata["batch"]
+        return f"<tilecast.LLM of batch {batch} and max_len {self._model.max_len}: {self._executable!r}>"
 
     def _planned_run(self, prompt_tokens: int, new_tokens: int, routing_skew: float) -> Run:
         lengths = checked_integer("prompt_tokens", prompt_tokens, 1), checked_integer("new_tokens", new_tokens, 1)

@@ -1,8 +1,10 @@
 """The sizes that a decoder is compiled for. src/serving/ports.h says what its entries and ports mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
+
+from tilecast import _core
 
 GRANULE_ROWS = 32  # the cache is read in these, so blocks of a multiple are the fastest
 
@@ -16,7 +18,7 @@ def ring_rows(window: int, max_len: int) -> int:
 class Sizes:
     VERSION: ClassVar[int] = 2  # of the ports
 
-    batch: int
+    batch: int  # of one replica
     max_len: int
     chunk: int
     ring_rows: int
@@ -25,6 +27,14 @@ class Sizes:
     smaller_batches: Sequence[int] = ()  # of decode, ascending
     long_after: int = 0  # unless it is 0, a sequence that grows past so many tokens must be prefilled again
     attends_by_blocks: bool = False
+    expert_banks: int = 1  # the devices that experts are spread over
+
+    def on(self, mesh: _core.Mesh) -> "Sizes":
+        """Of one replica, given those of all. A pipeline also decodes as many parts of its batch as it has stages."""
+        batch = -(-self.batch // mesh.data)
+        smaller = {each for each in (*self.smaller_batches, -(-batch // mesh.pipeline)) if each < batch}
+        banks = mesh.tensor if mesh.expert else 1
+        return replace(self, batch=batch, smaller_batches=tuple(sorted(smaller)), expert_banks=banks)
 
     @property
     def table_blocks(self) -> int:

@@ -42,15 +42,20 @@ class RoutedFetches {
     const Routing& routing = *kernel_.routing;
     const End sizes = builder_.end_of(op_.inputs[kernel_.core_inputs], kernel_.inputs[kernel_.core_inputs]);
     const int64_t rows = kernel_.extents[0];
-    ControlProgram work{builder_.program_number(group_program(builder_.list()[sizes.buffer].space, layout_.tables)),
-                        {sizes.offset, 0, sizes.strides[0], routing.experts, rows, routing.first_group, routing.groups},
-                        ControlProgram::Routing{routing.choice, rows / routing.picks, routing.picks, routing.experts}};
+    ControlProgram work{
+        builder_.program_number(group_program(builder_.list()[sizes.buffer].space, layout_.tables, routing.banks > 1)),
+        {sizes.offset, 0, sizes.strides[0], routing.experts, rows, routing.first_group, routing.groups},
+        ControlProgram::Routing{routing.choice, rows / routing.picks, routing.picks, routing.all_experts()}};
     for (const size_t input : tables_) work.parameters.push_back(expert_stride_bytes(kernel_, input));
+    if (routing.banks > 1) {
+      for (const int64_t banks : {routing.first_bank, routing.banks - routing.first_bank - 1})
+        work.parameters.push_back(banks * routing.experts);
+    }
     Task task = builder_.new_task(CommandKind::GeneralCompute, chiplet_, std::move(work));
     task.uses = {{sizes.buffer, false, sizes.box}, {words_, true}};
     task.relocations = {{Relocation::Field::Parameter, static_cast<size_t>(GroupParameter::Sizes), sizes.buffer},
                         {Relocation::Field::Parameter, static_cast<size_t>(GroupParameter::Words), words_}};
-    task.program_ns = group_program_ns(builder_.target(), routing.experts, layout_);
+    task.program_ns = group_program_ns(builder_.target(), routing.all_experts(), layout_);
     builder_.emit(std::move(task));
   }
 

@@ -115,14 +115,15 @@ std::vector<Program> decision_programs(std::span<const Flow> flows) {
   return programs;
 }
 
-std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, std::span<Entry> hand_overs, const DramImage& dram,
-                              const Target& target, const Mesh& mesh) {
+std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> parts, std::span<Entry> hand_overs,
+                              const DramImage& dram, const Target& target, const Mesh& mesh) {
   std::vector<Entry> entries;
   for (const Flow& flow : flows) {
     const auto count = static_cast<size_t>(std::ranges::count_if(
         flow.steps, [](const Flow::Step& step) { return std::holds_alternative<Graph>(step.work); }));
-    Entry& entry = entries.emplace_back(flow.is_straight() ? std::move(parts.front())
-                                                           : Joiner(flow, dram, target, mesh).join(parts.first(count), hand_overs));
+    Entry& entry = entries.emplace_back(flow.is_straight()
+                                            ? std::move(parts.front())
+                                            : Joiner(flow, dram, target, mesh).join(parts.first(count), hand_overs));
     entry.name = flow.name;
     bind_counts(flow.counts, entry);
     parts = parts.subspan(count);

@@ -29,7 +29,9 @@ struct Survey {
   std::vector<Mark> marks;
   std::vector<Gap> gaps;
 
-  bool is_like(const Survey& other) const { return std::ranges::equal(marks, other.marks, {}, &Mark::kind, &Mark::kind); }
+  bool is_like(const Survey& other) const {
+    return std::ranges::equal(marks, other.marks, {}, &Mark::kind, &Mark::kind);
+  }
 };
 
 // Of equally narrow places in a gap it takes the last, which leaves a product the vector work that it can fuse.

@@ -38,7 +38,7 @@ struct MemoryPlan {
   CommandList list;
   Allocation allocation;
   std::optional<size_t> repeats;  // the earlier plan whose tasks these are, in place of its own
-  int32_t first_chiplet = 0;  // of its stage, from which its list counts chiplets
+  int32_t first_chiplet = 0;      // of its stage, from which its list counts chiplets
 };
 
 struct DramImage {

@@ -57,7 +57,8 @@ class Estimator {
 
   double device_bytes(const Mesh& mesh) const {
     const double layers = real(ceil_div(workload_.layers, mesh.pipeline)) / real(workload_.layers);
-    return (matrix_bytes_ * layers + table_bytes_) / mesh.tensor + cache_bytes_ * layers * share(mesh) * heads_share(mesh);
+    return (matrix_bytes_ * layers + table_bytes_) / mesh.tensor +
+           cache_bytes_ * layers * share(mesh) * heads_share(mesh);
   }
 
   // The first token of prompts that fill the cache, that of prompts of one chunk, and a step.
@@ -154,14 +155,15 @@ class Estimator {
 }  // namespace
 
 Mesh choose_layout(const Module& module, const Target& target, const CompileOptions& options) {
+  if (options.devices > target.device_link.max_devices) return {options.devices};
   const Estimator estimator(module, target, options);
-  const LayoutLimits limits = limits_of(module, options);
+  const LayoutLimits limits = limits_of(module, target, options);
   const double room_bytes = kDramShare * real(target.usable_dram_bytes() * target.chiplets);
   const auto is_no_slower = [](double time_ns, double least_ns) { return time_ns <= kSlack * least_ns; };
   std::optional<Mesh> best;
   Estimator::Times best_ns{};
   std::optional<Estimator::Times> least_ns;
-  for (int64_t devices = 1; devices <= std::min<int64_t>(options.devices, target.device_link.max_devices); ++devices) {
+  for (int64_t devices = 1; devices <= options.devices; ++devices) {
     for (const Mesh& mesh : list_layouts(devices, limits)) {
       if (estimator.device_bytes(mesh) > room_bytes) continue;
       const Estimator::Times times_ns = estimator.times_ns(mesh);

@@ -7,7 +7,8 @@
 
 namespace tilecast {
 
-// The module's first entry is a decode step of the whole batch, and its second a prefill chunk. `options` has a workload.
+// The module's first entry is a decode step of the whole batch, and its second a prefill chunk. `options` has a
+// workload.
 Mesh choose_layout(const Module& module, const Target& target, const CompileOptions& options);
 
 }  // namespace tilecast

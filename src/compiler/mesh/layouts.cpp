@@ -14,8 +14,9 @@ namespace {
 
 template <typename Kind>
 bool has_any(const Module& module) {
-  return std::ranges::any_of(
-      module.entries, [](const Module::Entry& entry) { return std::ranges::any_of(entry.graph.nodes, is_any_of<Kind>); });
+  return std::ranges::any_of(module.entries, [](const Module::Entry& entry) {
+    return std::ranges::any_of(entry.graph.nodes, is_any_of<Kind>);
+  });
 }
 
 void limit_stages(const Module& module, const CompileOptions& options, LayoutLimits& limits) {
@@ -50,6 +51,10 @@ std::string find_fault(const Mesh& mesh, int64_t devices, const LayoutLimits& li
     return fmt::format("parallel {} takes {} device{}, but devices is {}", to_text(mesh), mesh.devices(),
                        mesh.devices() == 1 ? "" : "s", devices);
   }
+  if (mesh.replica_devices() > limits.replica_devices) {
+    return fmt::format("a replica would take {} devices, but the target links at most {}", mesh.replica_devices(),
+                       limits.replica_devices);
+  }
   if (mesh.pipeline > limits.stages) return fmt::format("pipeline is {}, but {}", mesh.pipeline, limits.why_stages);
   if (mesh.data > limits.replicas) return fmt::format("data is {}, but {}", mesh.data, limits.why_replicas);
   if (mesh.expert && limits.experts == 0) return "expert is set, but the model has no experts";
@@ -60,8 +65,8 @@ std::string find_fault(const Mesh& mesh, int64_t devices, const LayoutLimits& li
 
 }  // namespace
 
-LayoutLimits limits_of(const Module& module, const CompileOptions& options) {
-  LayoutLimits limits;
+LayoutLimits limits_of(const Module& module, const Target& target, const CompileOptions& options) {
+  LayoutLimits limits{.replica_devices = target.device_link.max_devices};
   limit_stages(module, options, limits);
   limit_replicas(module, options, limits);
   for (const Module::Entry& entry : module.entries) {
@@ -79,23 +84,25 @@ std::vector<Mesh> list_layouts(int64_t devices, const LayoutLimits& limits) {
     for (auto pipeline = static_cast<int32_t>(std::min(devices / tensor, limits.stages)); pipeline > 0; --pipeline) {
       const bool expert = tensor > 1 && limits.experts > 0 && limits.experts % tensor == 0;
       const Mesh mesh{tensor, pipeline, static_cast<int32_t>(devices) / tensor / pipeline, expert};
-      if (mesh.devices() == devices && mesh.data <= limits.replicas) layouts.push_back(mesh);
+      if (mesh.devices() == devices && mesh.data <= limits.replicas && mesh.replica_devices() <= limits.replica_devices)
+        layouts.push_back(mesh);
     }
   }
   return layouts;
 }
 
 std::string offer_layouts(const std::vector<Mesh>& layouts) {
+  if (layouts.empty()) return "No layout of this model takes so many devices";
   std::vector<std::string> texts(layouts.size());
   std::ranges::transform(layouts, texts.begin(), [](const Mesh& mesh) { return to_text(mesh); });
   const int64_t devices = layouts.front().devices();
   return fmt::format("On {} device{}, parallel can be: {}", devices, devices == 1 ? "" : "s", fmt::join(texts, "; "));
 }
 
-void check_layout(const Module& module, const CompileOptions& options) {
+void check_layout(const Module& module, const Target& target, const CompileOptions& options) {
   const Mesh mesh = options.mesh();
   if (mesh.is_tensor_alone() && mesh.tensor == options.devices) return;
-  const LayoutLimits limits = limits_of(module, options);
+  const LayoutLimits limits = limits_of(module, target, options);
   const std::string fault = find_fault(mesh, options.devices, limits);
   if (!fault.empty()) fail(ErrorKind::Input, "{}. {}", fault, offer_layouts(list_layouts(options.devices, limits)));
 }

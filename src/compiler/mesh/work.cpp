@@ -39,7 +39,8 @@ double rough_ns(const NodeWork& work, const Target& target, double element_bytes
   const double engines = real(target.chiplets * target.engines());
   const double macs_ns = work.macs / (engines * peak_macs_per_ns(target, target.float16) * target.engine.mac_sustained);
   const double dram_ns = link_ns(target, LinkKind::Dram, work.read_elements * element_bytes / real(target.chiplets));
-  return std::max(macs_ns, dram_ns) + cycles_ns(target, work.vector_elements / (engines * real(target.engine.vector_lanes)));
+  return std::max(macs_ns, dram_ns) +
+         cycles_ns(target, work.vector_elements / (engines * real(target.engine.vector_lanes)));
 }
 
 }  // namespace tilecast

@@ -131,7 +131,11 @@ Itinerary lay_out_calls(const Executable& executable, std::span<const RecordedCa
         timeline.commands.push_back({.command = &command, .queue = block.queues[command.queue], .call = call});
       }
     }
-    timeline.calls.push_back({.entry = calls[call]->entry, .first_command = first_command, .end_command = next_command(), .replica = replica, .stage_ns = std::vector<double>(executable.stages)});
+    timeline.calls.push_back({.entry = calls[call]->entry,
+                              .first_command = first_command,
+                              .end_command = next_command(),
+                              .replica = replica,
+                              .stage_ns = std::vector<double>(executable.stages)});
     itinerary.first_visits.push_back(static_cast<int32_t>(itinerary.visits.size()));
   }
   return itinerary;

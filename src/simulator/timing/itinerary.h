@@ -26,9 +26,9 @@ struct PreparedVisit {
 struct Itinerary {
   std::map<Queue, int32_t> stations;
   std::map<const Block*, PreparedBlock> blocks;
-  std::vector<PreparedVisit> visits;  // as in the timeline
-  std::vector<int32_t> first_visits;  // by call, and then the end
-  std::vector<bool> awaits_earlier;  // by call
+  std::vector<PreparedVisit> visits;    // as in the timeline
+  std::vector<int32_t> first_visits;    // by call, and then the end
+  std::vector<bool> awaits_earlier;     // by call
   std::vector<int64_t> most_in_flight;  // by replica
 };
 

@@ -42,7 +42,8 @@ class Simulation {
         stations_(itinerary.stations.size()),
         engine_users_(executable.devices * target_.chiplets * target_.engines(), kNoCommand) {
     for (size_t visit = 0; visit < itinerary.visits.size(); ++visit) prepare_visit(visit);
-    for (int32_t call = 0; call < std::ssize(calls_); ++call) replicas_[timeline.calls[call].replica].waiting.push(call);
+    for (int32_t call = 0; call < std::ssize(calls_); ++call)
+      replicas_[timeline.calls[call].replica].waiting.push(call);
   }
 
   void run() {

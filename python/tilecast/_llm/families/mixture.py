@@ -64,7 +64,15 @@ class Experts:
             return results
 
         blocks.builder.set_layer(name)
-        return mix_experts(x, choice.indices, choice.weights, self.count, expert, weighs_inputs=self.weighs_inputs)
+        return mix_experts(
+            x,
+            choice.indices,
+            choice.weights,
+            self.count,
+            expert,
+            weighs_inputs=self.weighs_inputs,
+            banks=blocks.expert_banks,
+        )
 
     def open(self, gate: Value, up: Value) -> Value:
         return self.activation(gate) * up

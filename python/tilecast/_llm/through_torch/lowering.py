@@ -170,7 +170,7 @@ class _Entry:
             results: Value = self._operand(self._experts_end.args[0])
             return results
 
-        mixed = mix_experts(x, indices, weights, experts, expert)
+        mixed = mix_experts(x, indices, weights, experts, expert, banks=self._blocks.expert_banks)
         self._scope[self._experts_end] = mixed
         return mixed
 
