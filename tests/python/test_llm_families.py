@@ -148,7 +148,7 @@ def test_logits_are_those_of_transformers(tmp_path, case, devices):
     peer.save_pretrained(tmp_path, save_original_format=devices == 1)
     if devices == 1:
         write_config(tmp_path, config_of(case))
-    llm = tilecast.LLM(tmp_path, devices=devices, **SIZES)
+    llm = tilecast.LLM(tmp_path, devices=devices, parallel={"tensor": devices}, **SIZES)
     tilecast.verify(llm.executable)
     assert_same_logits(llm, peer)
     stored = {tensor.data_ptr(): tensor.numel() for tensor in peer.state_dict().values()}

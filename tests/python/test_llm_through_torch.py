@@ -39,7 +39,7 @@ def saved(folder, peer):
 def test_logits_match_across_chunks_and_calls(tmp_path, model_type, devices):
     peer = seeded_peer(config_of(model_type))
     reference = saved(tmp_path, peer)
-    llm = tilecast.LLM(tmp_path, devices=devices, decode_batches=[1], **SIZES)
+    llm = tilecast.LLM(tmp_path, devices=devices, parallel={"tensor": devices}, decode_batches=[1], **SIZES)
     tilecast.verify(llm.executable)
     assert_same_logits(llm, peer)
     for lengths in ((19, 8), (3,)):

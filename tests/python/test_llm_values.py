@@ -56,7 +56,7 @@ def test_the_description_is_right_before_any_compiling(tmp_path, family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_match_across_chunks_and_calls(tmp_path, family, target, devices):
     folder = write_checkpoint(tmp_path, FAMILIES[family], shards=devices)
-    llm = tilecast.LLM(folder, target, devices, batch=3, max_len=160, precision="f32")
+    llm = tilecast.LLM(folder, target, devices, batch=3, max_len=160, precision="f32", parallel={"tensor": devices})
     tilecast.verify(llm.executable)
     assert_generates_like(llm, reference_of(FAMILIES[family]), seeded_prompts(150, 1, 126), 5)
     assert_generates_like(llm, reference_of(FAMILIES[family]), seeded_prompts(7, 128), 3)
@@ -89,6 +89,7 @@ def test_seeded_shapes_windows_and_chunks(tmp_path, seed):
         batch,
         max_len,
         "f32",
+        parallel={"tensor": devices},
         chunk=pick(1, 5, 16, 128),
         block_size=pick(1, 7, 16, 128),
         decode_batches=[1, batch],

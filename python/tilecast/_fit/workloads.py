@@ -36,7 +36,6 @@ def _given(point: Measurement, *names: str) -> dict[str, Any]:
 def _estimate(point: Measurement, chip: tilecast.Target, llms: dict[str, tilecast.LLM]) -> dict[str, Any]:
     fields = point.fields
     options = _given(point, "precision", "weights", "devices", "batch", "max_len")
-    options["parallel"] = {"tensor": fields.get("devices", 1)}
     key = repr((fields["config"], options, fields.get("set")))
     if key not in llms:
         llms[key] = tilecast.LLM(point.folder / fields["config"], chip, timing_only=True, **options)
