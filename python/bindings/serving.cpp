@@ -66,7 +66,9 @@ class PythonLanguageModel {
     serving::generate(model, prompts, options, serving::run_on(*runtime_, *executable_, poll), calling(on_token));
   }
 
-  std::vector<PlannedCall> plan_batch(int64_t requests, int64_t prompt_tokens, int64_t new_tokens, double skew) const {
+  std::vector<PlannedCall> plan_batch(int64_t prompt_tokens, int64_t new_tokens, double skew,
+                                      std::optional<int64_t> batch) const {
+    const int64_t requests = batch.value_or(model.capacity.places() * executable_->replicas);
     return serving::plan_batch(*executable_, model, requests, prompt_tokens, new_tokens, {skew});
   }
 
@@ -109,7 +111,8 @@ void bind_serving(nb::module_& module) {
           [](const Self& self, int64_t prompt, int64_t made) { self.model.capacity.check_fits(prompt, made); },
           "prompt_tokens"_a, "new_tokens"_a)
       .def("generate", &Self::generate, "prompts"_a, "options"_a, "on_token"_a, "check"_a)
-      .def("plan_batch", &Self::plan_batch, "requests"_a, "prompt_tokens"_a, "new_tokens"_a, "routing_skew"_a)
+      .def("plan_batch", &Self::plan_batch, "prompt_tokens"_a, "new_tokens"_a, "routing_skew"_a,
+           "batch"_a.none() = nb::none())
       .def("plan_step", &Self::plan_step, "contexts"_a, "tokens"_a.none(), "routing_skew"_a);
   module.def("flow_time", &serving::flow_time, "calls"_a, "rounds"_a, WithoutGil());
   module.def("generate_with", &generate_with, "run"_a, "metadata"_a, "prompts"_a, "options"_a, "on_token"_a);

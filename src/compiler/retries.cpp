@@ -21,7 +21,7 @@ SramRetries::SramRetries(const Target& target, const Optimisations& optimisation
 
 GroupingLimits SramRetries::grouping() const {
   const double share = kSharedMemoryShares[attempt_ / kEagerness.size()];
-  return {static_cast<int64_t>(share * static_cast<double>(target_.shared_bytes())),
+  return {static_cast<int64_t>(share * static_cast<double>(tensor_room_bytes(target_))),
           share != kSharedMemoryShares.back(), optimisations_.grouping};
 }
 

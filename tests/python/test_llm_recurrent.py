@@ -56,7 +56,18 @@ def saved(folder, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_match_across_chunks_and_calls(tmp_path, name, devices, chunk):
     reference = saved(tmp_path, name)
-    llm = tilecast.LLM(tmp_path, "atom", devices, 3, 160, "f32", parallel={"tensor": devices}, chunk=chunk, block_size=16, decode_batches=[2])
+    llm = tilecast.LLM(
+        tmp_path,
+        "atom",
+        devices,
+        3,
+        160,
+        "f32",
+        parallel={"tensor": devices},
+        chunk=chunk,
+        block_size=16,
+        decode_batches=[2],
+    )
     tilecast.verify(llm.executable)
     prompts = seeded_prompts(2 * chunk + 1, 1, chunk, 14)
     assert_generates_like(llm, reference, prompts, 4)

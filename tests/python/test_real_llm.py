@@ -28,7 +28,9 @@ def test_small_models_match_at_every_step(tmp_path, family, target, devices):
     peer = peer_of(write_checkpoint(tmp_path / "ours", FAMILIES[family]))
     peer.save_pretrained(tmp_path / "theirs", max_shard_size="100KB")  # in today's spelling of the keys
     for folder in ("ours", "theirs"):
-        llm = tilecast.LLM(tmp_path / folder, target, devices, batch=2, max_len=160, precision="f32", parallel={"tensor": devices})
+        llm = tilecast.LLM(
+            tmp_path / folder, target, devices, batch=2, max_len=160, precision="f32", parallel={"tensor": devices}
+        )
         assert_generates_like(llm, logits_of(peer), seeded_prompts(140, 9), 6)
 
 

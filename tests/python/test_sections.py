@@ -58,7 +58,13 @@ def test_a_model_whose_layers_are_quick_stays_whole(tmp_path):
 def test_each_section_of_a_language_model_has_its_own_weights_and_cache(tmp_path, family, chip, devices):
     config = FAMILIES[family] | {"num_hidden_layers": LAYERS}
     options = {"batch": 2, "max_len": 48, "chunk": 8, "precision": "f32"}
-    llm = tilecast.LLM(write_checkpoint(tmp_path, config), tilecast.target(chip, SLOW), devices, parallel={"tensor": devices}, **options)
+    llm = tilecast.LLM(
+        write_checkpoint(tmp_path, config),
+        tilecast.target(chip, SLOW),
+        devices,
+        parallel={"tensor": devices},
+        **options,
+    )
     assert len(planned_blocks(llm.executable, tmp_path)) == 2 * 3
     tilecast.verify(llm.executable)
     prompts = seeded_prompts(19, 5)

@@ -4,7 +4,7 @@ import json
 import math
 import reprlib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
+from tilecast._calibration import StandIn
 from tilecast._compile import PRECISIONS, WEIGHT_FORMATS, compile_graph
 from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
@@ -122,13 +123,7 @@ def build(
         module, _ = build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True)
         return module.graph([name for name, _, _ in one.entries].index("prefill"))
 
-    stand_in = None
-    if calibration is not None:
-        if tokenizer is None:
-            raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
-        texts = read_texts("calibration", calibration, tokenizer, description.vocabulary)
-        stand_in = stand_in_for(texts, max_len, prefill_of)
-
+    stand_in = _stand_in(calibration, tokenizer, description.vocabulary, max_len, prefill_of)
     workload = _core.Workload(batch, max_len, _count_layers(settings))
     with progress_bar("Compiling"):
         if mesh is None and devices > 1 and software is None:
@@ -136,7 +131,7 @@ def build(
             check_choice("weights", weights, WEIGHT_FORMATS)
             mesh = _core.choose_layout(module_for(sizes), chip._core, devices, workload, precision, weights)
         own = sizes if mesh is None else sizes.on(mesh)
-        metadata["sizes"] = asdict(own)
+        metadata |= {"sizes": asdict(own)} | ({} if mesh is None else {"stages": mesh.pipeline, "replicas": mesh.data})
         executable = compile_graph(
             lambda: module_for(own),
             chip,
@@ -156,6 +151,20 @@ def build(
 
 def open_stack(stack: PathLike | _core.Stack, chip: _target.Target) -> _core.Stack:
     return stack if isinstance(stack, _core.Stack) else _core.load_stack(checked_path("stack", stack), chip._core)
+
+
+def _stand_in(
+    calibration: Iterable[Any] | None,
+    tokenizer: Tokenizer | None,
+    vocabulary: int,
+    max_len: int,
+    prefill_of: Callable[[int], _core.Graph],
+) -> StandIn | None:
+    if calibration is None:
+        return None
+    if tokenizer is None:
+        raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
+    return stand_in_for(read_texts("calibration", calibration, tokenizer, vocabulary), max_len, prefill_of)
 
 
 def _count_layers(settings: dict[str, Any]) -> int:

@@ -279,7 +279,7 @@ class FlowWriter {
 // `cuts` are those of a pipeline, if any.
 Flow flow_of(const Module::Entry& entry, Cuts cuts, const Target& target, const CompileOptions& options) {
   FlowWriter writer(entry.name);
-  if (options.io == Io::Device) return writer.write_between_variables(entry.graph, cuts);
+  if (options.io == Io::Device || !target.has_host) return writer.write_between_variables(entry.graph, cuts);
   if (std::ranges::any_of(entry.graph.nodes, is_any_of<Control>)) return writer.write(entry.graph);
   // Calibration runs a graph from its inputs, so it needs it whole.
   if (cuts.nodes.empty() && !options.calibration) cuts.nodes = find_cuts(entry.graph, target, options.mesh().tensor);
