@@ -67,9 +67,11 @@ class PythonLanguageModel {
   }
 
   std::vector<PlannedCall> plan_batch(int64_t prompt_tokens, int64_t new_tokens, double skew,
-                                      std::optional<int64_t> batch) const {
-    const int64_t requests = batch.value_or(model.capacity.places() * executable_->replicas);
-    return serving::plan_batch(*executable_, model, requests, prompt_tokens, new_tokens, {skew});
+                                      std::optional<int64_t> requests, std::optional<int64_t> decode_sequences) const {
+    const int64_t places = model.capacity.places();
+    const serving::Batch batch{requests.value_or(places * executable_->replicas), prompt_tokens, new_tokens,
+                               decode_sequences.value_or(places)};
+    return serving::plan_batch(*executable_, model, batch, {skew});
   }
 
   PlannedCall plan_step(const std::vector<int64_t>& contexts, std::optional<int64_t> tokens, double skew) const {
@@ -112,7 +114,7 @@ void bind_serving(nb::module_& module) {
           "prompt_tokens"_a, "new_tokens"_a)
       .def("generate", &Self::generate, "prompts"_a, "options"_a, "on_token"_a, "check"_a)
       .def("plan_batch", &Self::plan_batch, "prompt_tokens"_a, "new_tokens"_a, "routing_skew"_a,
-           "batch"_a.none() = nb::none())
+           "batch"_a.none() = nb::none(), "decode_sequences"_a.none() = nb::none())
       .def("plan_step", &Self::plan_step, "contexts"_a, "tokens"_a.none(), "routing_skew"_a);
   module.def("flow_time", &serving::flow_time, "calls"_a, "rounds"_a, WithoutGil());
   module.def("generate_with", &generate_with, "run"_a, "metadata"_a, "prompts"_a, "options"_a, "on_token"_a);

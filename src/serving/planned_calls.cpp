@@ -1,5 +1,8 @@
 #include "serving/planned_calls.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "serving/ports.h"
 #include "serving/stage_flow.h"
 
@@ -60,14 +63,29 @@ PlannedCall plan_call(const Executable& executable, const LanguageModel& model, 
   return planned;
 }
 
-std::vector<PlannedCall> plan_batch(const Executable& executable, const LanguageModel& model, int64_t requests,
-                                    int64_t prompt_tokens, int64_t new_tokens, const RoutingDraw& routing) {
+std::vector<PlannedCall> plan_batch(const Executable& executable, const LanguageModel& model, const Batch& batch,
+                                    const RoutingDraw& routing) {
   std::vector<PlannedCall> calls;
   for (int32_t replica = 0; replica < executable.replicas; ++replica) {
-    const int64_t own = ceil_div(requests - replica, executable.replicas);
-    for (const Step& step : steps_of_batch(model.capacity, prompt_tokens, new_tokens, own)) {
-      const bool decodes = step.entry.index != model.capacity.prefill.index;
-      calls.emplace_back(plan_call(executable, model, step, routing)).dispatch = {replica, decodes};
+    const auto add = [&](const Step& step, std::optional<int64_t> most_in_flight) {
+      calls.emplace_back(plan_call(executable, model, step, routing)).dispatch = {replica, most_in_flight};
+    };
+    const int64_t requests = ceil_div(batch.requests - replica, executable.replicas);
+    bool follows_prefill = false;
+    for (const Step& step : steps_of_batch(model.capacity, batch.prompt_tokens, batch.new_tokens, requests)) {
+      if (step.entry.index == model.capacity.prefill.index) {
+        add(step, std::nullopt);
+        follows_prefill = true;
+        continue;
+      }
+      // With no more in flight than a step has parts, each part finds its last tokens back.
+      const int64_t parts = ceil_div(std::ssize(step.work), batch.decode_sequences);
+      for (auto first = step.work.begin(); first != step.work.end();) {
+        const auto end = first + std::min<int64_t>(batch.decode_sequences, step.work.end() - first);
+        Step part{model.capacity.decode_for(end - first)};
+        part.work.assign(std::exchange(first, end), end);
+        add(part, std::exchange(follows_prefill, false) ? 1 : parts);
+      }
     }
   }
   return calls;

@@ -21,9 +21,14 @@ Step step_after(const Capacity& capacity, std::span<const int64_t> contexts, std
 PlannedCall plan_call(const Executable& executable, const LanguageModel& model, const Step& step,
                       const RoutingDraw& routing);
 
-// The calls of a batch that is dealt out to the replicas. Chunks of prompts follow one another through a pipeline.
-std::vector<PlannedCall> plan_batch(const Executable& executable, const LanguageModel& model, int64_t requests,
-                                    int64_t prompt_tokens, int64_t new_tokens, const RoutingDraw& routing);
+struct Batch {
+  int64_t requests = 1;  // which are dealt out to the replicas
+  int64_t prompt_tokens = 1;
+  int64_t new_tokens = 1;
+  int64_t decode_sequences = 1;  // the most in one call. A step's calls follow one another through a pipeline
+};
+std::vector<PlannedCall> plan_batch(const Executable& executable, const LanguageModel& model, const Batch& batch,
+                                    const RoutingDraw& routing);
 
 // When the last call returns, if one replica makes these calls in order, so many times over. Each has its latency and
 // then its time in each stage.

@@ -23,7 +23,8 @@ namespace tilecast {
 // Where and when a call is made.
 struct Dispatch {
   std::optional<int32_t> replica;  // by default they take turns
-  bool awaits_earlier = false;     // it needs the results of its replica's earlier calls
+  // Of its replica, itself included. With 1, it needs the results of all earlier calls.
+  std::optional<int64_t> most_in_flight;
 };
 
 struct RecordedCall {

@@ -113,14 +113,13 @@ Itinerary lay_out_calls(const Executable& executable, std::span<const RecordedCa
   Itinerary itinerary;
   itinerary.first_visits.push_back(0);
   const int32_t replicas = executable.replicas;
-  for (int32_t replica = 0; replica < replicas; ++replica)
-    itinerary.most_in_flight.push_back(std::max<int64_t>(ceil_div(in_flight - replica, replicas), 1));
   ReplicaBlocks blocks(executable, timeline);
   for (int32_t call = 0; call < std::ssize(calls); ++call) {
     const Dispatch& dispatch = calls[call]->dispatch;
     const int32_t replica = dispatch.replica.value_or(call % std::min(replicas, timeline.in_flight));
     ensure(replica >= 0 && replica < replicas, "there is no replica {}", replica);
-    itinerary.awaits_earlier.push_back(dispatch.awaits_earlier);
+    const int64_t share = std::max<int64_t>(in_flight / replicas + (replica < in_flight % replicas ? 1 : 0), 1);
+    itinerary.most_in_flight.push_back(std::clamp<int64_t>(dispatch.most_in_flight.value_or(share), 1, share));
     const int32_t first_command = next_command();
     for (const ControlRecord::Visit& visit : calls[call]->record.visits) {
       const Block& block = blocks.of(replica, executable.entries[calls[call]->entry].blocks[visit.block]);

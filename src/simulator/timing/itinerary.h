@@ -28,8 +28,7 @@ struct Itinerary {
   std::map<const Block*, PreparedBlock> blocks;
   std::vector<PreparedVisit> visits;    // as in the timeline
   std::vector<int32_t> first_visits;    // by call, and then the end
-  std::vector<bool> awaits_earlier;     // by call
-  std::vector<int64_t> most_in_flight;  // by replica
+  std::vector<int64_t> most_in_flight;  // by call, on its replica
 };
 
 // Gives the timeline its calls, visits and commands, all without times.

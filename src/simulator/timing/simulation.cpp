@@ -140,7 +140,7 @@ class Simulation {
     Replica& replica = replicas_[number];
     for (; !replica.waiting.empty(); replica.waiting.pop(), ++replica.in_flight) {
       const int32_t call = replica.waiting.front();
-      if (replica.in_flight >= (itinerary_.awaits_earlier[call] ? 1 : itinerary_.most_in_flight[number])) return;
+      if (replica.in_flight >= itinerary_.most_in_flight[call]) return;
       timeline_.calls[call].start_ns = now_ns_;
       events_.push({now_ns_ + half_driver_ns(call), Event::CallEnters, call});
     }
