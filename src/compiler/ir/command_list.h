@@ -27,6 +27,7 @@ struct Buffer {
     Weights,   // this and the next two are in DRAM before any call, and all entries share them
     Program,
     State,
+    Pinned,
   };
 
   Space space = Space::Dram;
@@ -35,6 +36,9 @@ struct Buffer {
   Role role = Role::Tensor;
   int64_t first_tick = 0;
   int64_t last_tick = 0;
+  // So much of its lifetime, at each end, only lets a transfer overlap other work.
+  int64_t early_ticks = 0;
+  int64_t late_ticks = 0;
 
   bool outlasts_calls() const { return role >= Role::Weights; }
 };
@@ -100,6 +104,7 @@ struct CommandList {
   std::vector<std::string> collectives;
   std::vector<BoundPort> inputs;
   std::vector<BoundPort> outputs;
+  std::vector<Task> ahead;
 
   const Buffer& operator[](BufferId id) const { return buffers[index_of(id)]; }
   Buffer& operator[](BufferId id) { return buffers[index_of(id)]; }
