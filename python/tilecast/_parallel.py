@@ -1,5 +1,6 @@
 """The argument `parallel`, which lays a model out over devices. docs/devices.md explains it."""
 
+import math
 import reprlib
 from collections.abc import Mapping
 
@@ -33,6 +34,10 @@ def checked_mesh(parallel: object) -> _core.Mesh | None:
 
 def parallel_of(mesh: _core.Mesh) -> dict[str, int | bool]:
     return {"tensor": mesh.tensor, "pipeline": mesh.pipeline, "data": mesh.data, "expert": mesh.expert}
+
+
+def count_devices(parallel: Parallel) -> int:
+    return math.prod(parallel.get(axis, 1) for axis in _AXES)
 
 
 def parallel_text(parallel: Parallel) -> str:

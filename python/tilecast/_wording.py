@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tilecast._parallel import count_devices, parallel_text
+
 Record = dict[str, Any]
 _LAYER_NAME_WIDTH = 56
 
@@ -92,8 +94,15 @@ def headline_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
     yield "Ops on the host", str(len(summary["host_ops"])), ", ".join(summary["host_ops"])
 
 
+def _layout_text(parallel: Record, devices: int) -> str:
+    idle = devices - count_devices(parallel)
+    return parallel_text(parallel) + (f" with {idle} idle" if idle else "")
+
+
 def heading(summary: Record) -> str:
     system = summary["target"] if summary["devices"] == 1 else f"{summary['devices']} x {summary['target']}"
+    if summary["devices"] > 1:
+        system += f" as {_layout_text(summary['parallel'], summary['devices'])}"
     return f"Simulated times on {system} in {summary['precision']} ({calibration_text(summary['calibrated'])})"
 
 

@@ -20,7 +20,7 @@ from tilecast._runtime import Runtime
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_OPTIONS = {"target": "atom", "precision": "f32", "devices": 1, "host": "needed"}
+_OPTIONS = {"target": "atom", "precision": "f32", "devices": 1, "parallel": None, "host": "needed"}
 
 
 def _refuse_lost_digits(executable: Executable, arrays: Sequence[Any]) -> None:
@@ -46,7 +46,7 @@ class _Backend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
-        """Takes `target`, `precision`, `devices` and `host`, as `tilecast.compile` does."""
+        """Takes `target`, `precision`, `devices`, `parallel` and `host`, as `tilecast.compile` does."""
         if not cls.supports_device(device):
             raise InputError(f"the device must be 'CPU', not {device!r}; choose the chip with target=")
         if not isinstance(model, onnx.ModelProto):

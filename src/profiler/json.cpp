@@ -35,6 +35,10 @@ Json record_of(const ValidationSummary& validation) {
   return record;
 }
 
+Json record_of(const Mesh& mesh) {
+  return {{"tensor", mesh.tensor}, {"pipeline", mesh.pipeline}, {"data", mesh.data}, {"expert", mesh.expert}};
+}
+
 Json record_of(const TimeSplit& split) {
   Json record;
   record["compute_us"] = split.compute_us;
@@ -126,6 +130,7 @@ Json record_of(const Summary& summary) {
   record["calibrated"] = summary.calibrated;
   record["precision"] = summary.precision;
   record["devices"] = summary.devices;
+  record["parallel"] = record_of(summary.parallel);
   record["calls"] = summary.calls;
   record["in_flight"] = summary.in_flight;
   record["assumptions"] = summary.assumptions;
@@ -137,6 +142,7 @@ Json record_of(const Summary& summary) {
   record["queued_us"] = summary.queued_us;
   record["device_us"] = summary.device_us;
   record["host_us"] = summary.host_us;
+  record["stage_us"] = summary.stage_us;
   record["calls_per_s"] = summary.calls_per_s;
   record["bound_us"] = summary.bound_us;
   record["reference_us"] = summary.reference_us;

@@ -32,6 +32,7 @@ void append(const Timeline& from, double start_ns, Timeline& to) {
   }
   for (const DramTraffic& traffic : from.dram_traffic) to.dram_traffic.emplace_back(traffic).command += commands;
   for (const LevelChange& change : from.dram_gb_per_s) to.dram_gb_per_s.emplace_back(change).time_ns += start_ns;
+  to.replica_blocks.insert(to.replica_blocks.end(), from.replica_blocks.begin(), from.replica_blocks.end());
   to.activity.add(from.activity);
 }
 
@@ -94,6 +95,9 @@ void add_summary(const Summary& from, double share, Summary& to) {
   add_name(from.target, to.target);
   add_name(from.precision, to.precision);
   to.calibrated &= from.calibrated;
+  if (from.devices > to.devices) to.parallel = from.parallel;
+  to.stage_us.resize(std::max(to.stage_us.size(), from.stage_us.size()));
+  for (size_t stage = 0; stage < from.stage_us.size(); ++stage) to.stage_us[stage] += from.stage_us[stage] * share;
   to.devices = std::max(to.devices, from.devices);
   to.in_flight = std::max(to.in_flight, from.in_flight);
   to.peak_macs_per_us = std::max(to.peak_macs_per_us, from.peak_macs_per_us);

@@ -19,6 +19,7 @@ bool fetches_chosen_weights(const Executable& executable, const TimedCommand& ti
 
 void summarise_calls(const Executable& executable, const Timeline& timeline, Summary& summary) {
   double last_return_ns = 0;
+  summary.stage_us.resize(executable.stages);
   for (const TimedCall& call : timeline.calls) {
     Period window;
     for (int32_t index = call.first_command; index < call.end_command; ++index) {
@@ -34,6 +35,8 @@ void summarise_calls(const Executable& executable, const Timeline& timeline, Sum
     summary.device_us += microseconds(window.length_ns());
     summary.latency_us += microseconds(call.end_ns - call.start_ns);
     summary.compulsory_bytes += static_cast<double>(executable.entries[call.entry].compulsory_bytes);
+    for (size_t stage = 0; stage < call.stage_ns.size(); ++stage)
+      summary.stage_us[stage] += microseconds(call.stage_ns[stage]) / summary.calls;
     last_return_ns = std::max(last_return_ns, call.end_ns);
   }
   for (double* total : {&summary.host_us, &summary.device_us, &summary.latency_us, &summary.compulsory_bytes}) {
@@ -99,6 +102,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
                   .calibrated = executable.target.calibrated,
                   .precision = std::string(precision_name(executable.precision)),
                   .devices = executable.devices,
+                  .parallel = mesh_of(executable),
                   .calls = static_cast<int32_t>(timeline.calls.size()),
                   .in_flight = timeline.in_flight,
                   .driver_us = driver_us(executable, timeline.calls.front().entry)};

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "executable/mesh.h"
 #include "support/format.h"
 #include "target/target.h"
 
@@ -85,6 +86,7 @@ struct Summary {
   bool calibrated = false;
   std::string precision;
   int32_t devices = 1;
+  Mesh parallel;
   int32_t calls = 1;
   int32_t in_flight = 1;
   std::vector<std::string> assumptions;  // what timing without values had to assume
@@ -96,7 +98,8 @@ struct Summary {
   double queued_us = 0;  // held up by earlier calls in flight
   double device_us = 0;
   double host_us = 0;
-  double calls_per_s = 0;  // over all calls
+  std::vector<double> stage_us;  // how long a call keeps other calls out of each stage
+  double calls_per_s = 0;        // over all calls
   double bound_us = 0;
   double reference_us = 0;  // the bound at sustained rates
   double floor_us = 0;

@@ -1,11 +1,11 @@
 """Pipeline, data and expert parallelism. All times are simulated."""
 
+import csv
 import json
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import small_models
@@ -22,6 +22,7 @@ from language_models import (
     write_config,
 )
 from reference import assert_matches
+from tilecast._parallel import count_devices
 from traces import DecodedTrace
 
 REBEL100 = Path(__file__).parent.parent / "fixtures/rebel100-0.1.0.toml"
@@ -34,16 +35,12 @@ def whole(**axes):
     return {"tensor": 1, "pipeline": 1, "data": 1, "expert": False} | axes
 
 
-def devices_of(parallel):
-    return int(np.prod([size for axis, size in parallel.items() if axis != "expert"]))
-
-
 def compiled(model, parallel, target="atom", **options):
-    return tilecast.compile(model, target, devices=devices_of(parallel), parallel=parallel, **options)
+    return tilecast.compile(model, target, devices=count_devices(parallel), parallel=parallel, **options)
 
 
 def language_model(source, parallel, target="atom", **options):
-    return tilecast.LLM(source, target, devices_of(parallel), parallel=parallel, **options)
+    return tilecast.LLM(source, target, count_devices(parallel), parallel=parallel, **options)
 
 
 @pytest.mark.parametrize("model", [small_models.cnn, small_models.encoder])
@@ -74,20 +71,26 @@ def test_a_language_model_generates_alike_in_every_layout(tmp_path, family, targ
     assert_generates_like(llm, partial(reference_logits, config, seeded_weights(config)), seeded_prompts(40, 3, 17), 3)
     figures = llm.estimate(20, 4)
     assert (figures["parallel"], figures["batch"]) == (whole(**parallel), 3)
-    assert len(figures["memory"]) == devices_of(parallel)
+    assert len(figures["memory"]) == count_devices(parallel)
 
 
 @pytest.mark.parametrize("axis", ["pipeline", "data"])
 def test_calls_in_flight_keep_every_device_busy(tmp_path, axis):
     model = small_models.matmul_chain(64, 1024, 16)
-    one, four = (tilecast.profile(each, calls=48, in_flight=12) for each in (compiled(model, {}), compiled(model, {axis: 4})))
+    one, four = (
+        tilecast.profile(each, calls=48, in_flight=12) for each in (compiled(model, {}), compiled(model, {axis: 4}))
+    )
     assert 3 < four.summary()["calls_per_s"] / one.summary()["calls_per_s"] < 4.1
     macs = [device["macs"] for device in four.summary()["per_device"]]
     assert macs == [one.summary()["macs"] / 4] * 4
 
     engines = DecodedTrace(four, tmp_path).on("Neural Engine Clusters")
     for device in range(4):
-        calls = [int(each.name.split("_")[0]) for each in sorted(engines, key=lambda each: each.start_ns) if each.device == device]
+        calls = [
+            int(each.name.split("_")[0])
+            for each in sorted(engines, key=lambda each: each.start_ns)
+            if each.device == device
+        ]
         assert calls == sorted(calls), "a device works on one call at a time"
         assert set(calls) == set(range(48) if axis == "pipeline" else range(device, 48, 4))
 
@@ -129,7 +132,12 @@ def test_more_devices_are_never_slower(tmp_path):
 @pytest.mark.parametrize(
     ("config", "devices", "parallel", "message"),
     [
-        (DEEP, 4, {"pipeline": 3}, "takes 3 devices, but devices is 4.*tensor=4; tensor=2,pipeline=2; tensor=2,data=2;"),
+        (
+            DEEP,
+            4,
+            {"pipeline": 3},
+            "takes 3 devices, but devices is 4.*tensor=4; tensor=2,pipeline=2; tensor=2,data=2;",
+        ),
         (DEEP, 8, {"pipeline": 8}, "the model has 4 layers.*pipeline=4,data=2$"),
         (DEEP, 4, {"data": 4}, "batch is 2.*pipeline=2,data=2$"),
         (DEEP, 2, {"tensor": 2, "expert": True}, "has no experts.*tensor=2; pipeline=2; data=2$"),
@@ -162,3 +170,13 @@ def test_the_command_line_takes_a_layout_and_shows_it(tmp_path):
     figures = json.loads(run_tilecast("estimate", config, *flags, "--json", cwd=tmp_path))
     assert figures == language_model(config, {"pipeline": 2, "data": 2}, batch=2).estimate()
     assert "4 x atom as pipeline=2,data=2" in run_tilecast("estimate", config, *flags, cwd=tmp_path)
+
+
+def test_a_sweep_tries_layouts_and_resumes(tmp_path):
+    command = ("sweep", write_config(tmp_path, DEEP), "--batch", 2, "--jobs", 1, "--parallel", "pipeline=2,data=2")
+    run_tilecast(*command, cwd=tmp_path)
+    assert "Resuming: 1 of 2" in run_tilecast(*command, "--parallel", "tensor=2", cwd=tmp_path)
+    rows = list(csv.DictReader((tmp_path / "sweep.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert [(row["devices"], row["parallel"]) for row in rows] == [("4", "pipeline=2,data=2"), ("2", "tensor=2")]
+    figures = language_model(tmp_path / "config.json", {"tensor": 2}, batch=2, max_len=256).estimate()
+    assert float(rows[1]["ttft_ms"]) == pytest.approx(figures["ttft_ms"], rel=1e-3)

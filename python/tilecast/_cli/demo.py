@@ -10,6 +10,7 @@ from tilecast._cli.summary import print_summary
 from tilecast._cli.terminal import print_line
 from tilecast._compile import NARROW_PRECISIONS
 from tilecast._demo.data import TOLERANCES, relative_error, seeded_images
+from tilecast._parallel import Parallel
 
 
 @contextmanager
@@ -19,7 +20,13 @@ def _step(done: str) -> Iterator[None]:
     print_line(f"{done} in {time.perf_counter() - start_s:.2f} s")
 
 
-def run_demo(trace: Path, target: tilecast.Target, precision: str | None = None, devices: int = 1) -> None:
+def run_demo(
+    trace: Path,
+    target: tilecast.Target,
+    precision: str | None = None,
+    devices: int = 1,
+    parallel: Parallel | None = None,
+) -> None:
     from tilecast._demo.resnet import build_resnet50  # loads onnx, which other commands can do without
 
     images = seeded_images(2, seed=0)
@@ -27,7 +34,9 @@ def run_demo(trace: Path, target: tilecast.Target, precision: str | None = None,
         model, (expected, of_other_image) = build_resnet50(images)
     with _step(f"Compiled it for {target.name}"):
         calibration = images[:, None] if precision in NARROW_PRECISIONS else None
-        executable = tilecast.compile(model, target, precision=precision, calibration=calibration, devices=devices)
+        executable = tilecast.compile(
+            model, target, precision=precision, calibration=calibration, devices=devices, parallel=parallel
+        )
     runtime = tilecast.Runtime(executable)
     with _step("Ran it on the simulated chip"), runtime.profile() as profile:
         (logits,) = runtime.run(images[:1])

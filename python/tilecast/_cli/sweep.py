@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +20,8 @@ from tilecast._compile import IO_PLACES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._frontends.buckets import bucket_name, expand
 from tilecast._frontends.entries import MAIN_ENTRY
 from tilecast._llm.cache import KV_PRECISIONS
-from tilecast._sweep.points import Bucket, Chip, Lengths, Outcome, Point, measure
+from tilecast._parallel import count_devices, parallel_text, read_parallel
+from tilecast._sweep.points import CHOSEN, Bucket, Chip, Lengths, Outcome, Point, measure
 from tilecast._sweep.subject import Subject, open_subject
 from tilecast._sweep.table import Table, cell
 from tilecast._sweep.workers import check_workers, open_workers
@@ -66,6 +68,26 @@ def _buckets(texts: list[str]) -> list[Bucket]:
     return [Bucket(bucket_name(MAIN_ENTRY, bucket), among) for bucket in expand(sizes)]
 
 
+def _layouts(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(text if text == CHOSEN else parallel_text(read_parallel(text)) for text in texts))
+
+
+def _with_matching_devices(points: list[Point], *, has_devices: bool) -> list[Point]:
+    """A layout goes with the number of devices that it takes, which must be among any that were given."""
+    matched = []
+    for point in points:
+        layout = point.layout()
+        count = point.devices if layout is None else count_devices(layout)
+        if count == point.devices or not has_devices:
+            matched.append(replace(point, devices=count))
+    if unmatched := {point.parallel for point in points} - {point.parallel for point in matched}:
+        layout_text = min(map(str, unmatched))
+        raise tilecast.InputError(
+            f"--parallel {layout_text} fits none of --devices; drop --devices, or add its product"
+        )
+    return matched
+
+
 def _grid(chips: list[Chip], keys: list[list[tuple[str, Any]]], *others: Sequence[Any]) -> list[Point]:
     """`others` has the values of each further field of a point."""
     count = len(chips) * math.prod(map(len, keys)) * math.prod(map(len, others))
@@ -107,6 +129,10 @@ def sweep(
     weights: Annotated[list[str] | None, list_flag("--weights", "W", "Formats of the weights, or `default`.")] = None,
     batches: Annotated[list[str] | None, list_flag("--batch", "N", "Sizes of the inputs' first axis.")] = None,
     devices: Annotated[list[str] | None, list_flag("--devices", "N", "Numbers of devices.")] = None,
+    layouts: Annotated[
+        list[str] | None,
+        typer.Option("--parallel", metavar="LAYOUT", help="Like tensor=2,pipeline=2, or `default`; once for each."),
+    ] = None,
     shapes: Shapes = None,
     buckets: Buckets = None,
     io: Annotated[list[str] | None, list_flag("--io", "WHERE", "Inputs and outputs on the host or the device.")] = None,
@@ -150,7 +176,9 @@ def sweep(
         [place or "host" for place in listed_choices("--io", io, tuple(IO_PLACES))] if io else [None],
         _buckets(buckets) if buckets else [None],
         _llm_options(chunks, block_sizes, kv_precisions),
+        _layouts(layouts) if layouts else [None],
     )
+    points = _with_matching_devices(points, has_devices=bool(devices))
     table, swept = Table(output, subject, points), _swept_columns(points)
     if not restart:
         table.resume()

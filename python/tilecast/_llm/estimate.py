@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast import _core
+from tilecast._parallel import parallel_of
 from tilecast._target import Target
 from tilecast._trust import combined_trust
 from tilecast._wording import Record
@@ -25,10 +26,13 @@ class Sample(NamedTuple):
     weight: float  # how many calls it stands for
     summary: Record
 
+    def times_us(self) -> list[float]:
+        return [self.summary["latency_us"], *self.summary["stage_us"]]
+
 
 @dataclass(frozen=True)
 class Phase:
-    """All the prefill calls, or the mean decode step."""
+    """All the prefill calls, or the mean decode step, of one replica."""
 
     name: str
     samples: list[Sample]
@@ -59,10 +63,17 @@ class Run:
     new_tokens: int
     routing_skew: float
 
+    @property
+    def batch(self) -> int:
+        """Of all replicas. The model's is that of one."""
+        return int(self.metadata["batch"])
+
     @cached_property
     def timing(self) -> _core.Profile:
         """Of every call."""
-        calls = self.model.plan_batch(self.prompt_tokens, self.new_tokens, self.routing_skew)
+        calls = self.model.plan_batch(
+            self.prompt_tokens, self.new_tokens, self.routing_skew, self.batch, self.decode_sequences
+        )
         return _core.time_planned_calls(self.executable, calls)
 
     @cached_property
@@ -76,62 +87,108 @@ class Run:
         return Phase("Prefill", self._samples(starts, call, model.batch / model.prefill_batch))
 
     @cached_property
+    def ttft_ms(self) -> float:
+        if self.executable.mesh.pipeline == 1:
+            return sum(self.prefill.ms_by_limit().values())
+        starts, samples = range(0, self.prompt_tokens, self.model.chunk), self.prefill.samples
+        timed_at, times_us = [each.cached_tokens for each in samples], np.array([each.times_us() for each in samples])
+        chunks = np.stack([np.interp(starts, timed_at, column) for column in times_us.T], axis=1)
+        return _core.flow_time(chunks.tolist(), self.model.batch) / _US_PER_MS
+
+    @cached_property
+    def decode_sequences(self) -> int:
+        """In one call. A pipeline can keep all its stages busy with parts of the batch, but each reads the weights."""
+        whole = self.model.batch
+        choices = {whole, -(-whole // self.executable.mesh.pipeline)}
+        return whole if len(choices) == 1 else min(choices, key=self._step_ms)
+
+    @property
     def decode(self) -> Phase:
+        return self._decode_by(self.decode_sequences)
+
+    @cached_property
+    def _decodes(self) -> dict[int, Phase]:
+        return {}
+
+    def _decode_by(self, sequences: int) -> Phase:
         starts = range(self.prompt_tokens, self.prompt_tokens + max(self.new_tokens - 1, 1))
 
         def call(start: int) -> _core.PlannedCall:
-            return self.model.plan_step([start] * self.model.batch, None, self.routing_skew)
+            return self.model.plan_step([start] * sequences, None, self.routing_skew)
 
         # Over so few positions, time changes evenly enough for the middle step to be the mean.
         timed = starts[len(starts) // 2 :][:1] if len(starts) <= _SHORT_DECODE else starts
-        return Phase("Decode", self._samples(timed, call, 1 / len(timed)))
+        if sequences not in self._decodes:
+            self._decodes[sequences] = Phase("Decode", self._samples(timed, call, 1 / len(timed)))
+        return self._decodes[sequences]
+
+    def _step_ms(self, sequences: int) -> float:
+        """A sequence's next call waits for its last, and for the other parts of the batch to leave each stage."""
+        phase, parts = self._decode_by(sequences), -(-self.model.batch // sequences)
+        slowest_us = phase.total(lambda summary: max(summary["stage_us"]))
+        return max(sum(phase.ms_by_limit().values()), parts * slowest_us / _US_PER_MS)
+
+    @property
+    def _calls_per_step(self) -> int:
+        """On all replicas."""
+        replicas = self.executable.mesh.data
+        shares = (len(range(replica, self.batch, replicas)) for replica in range(replicas))
+        return sum(-(-share // self.decode_sequences) for share in shares)
 
     def estimate(self) -> dict[str, Any]:
         executable, model = self.executable, self.model
         prefill_ms, decode_ms = self.prefill.ms_by_limit(), self.decode.ms_by_limit()
-        step_ms = sum(decode_ms.values())
+        step_ms = self._step_ms(self.decode_sequences)
         memory = _memory(executable)
         return {
             "target": executable.target.name,
             "calibrated": executable.target.calibrated,
             "precision": executable.precision,
             **cards(executable),
+            "parallel": parallel_of(executable.mesh),
             "parameters": self.metadata.get("parameters"),
-            "batch": model.batch,
+            "batch": self.batch,
             "max_len": model.max_len,
             "chunk": model.chunk,
             "prompt_tokens": self.prompt_tokens,
             "new_tokens": self.new_tokens,
-            "ttft_ms": sum(prefill_ms.values()),
+            "ttft_ms": self.ttft_ms,
             "decode_step_ms": step_ms,
-            "decode_step_bytes": round(self.decode.total(lambda summary: summary["dram_bytes"])),
-            "tokens_per_s": model.batch * 1000 / step_ms,
+            "decode_step_bytes": round(self._calls_per_step * self.decode.total(lambda summary: summary["dram_bytes"])),
+            "tokens_per_s": self.batch * 1000 / step_ms,
             "device_bytes": max(device["used_bytes"] for device in memory),
             "prefill_limits": _shares(prefill_ms),
             "decode_limits": _shares(decode_ms),
             "memory": memory,
             "assumptions": self._assumptions(),
-            **self._energy(),
+            **self._energy(step_ms),
             **combined_trust(self._calls()),
         }
 
     def _calls(self) -> list[tuple[float, Record]]:
         """Summaries, each with the number of the run's calls that it stands for."""
-        phases = ((self.prefill, 1), (self.decode, self.new_tokens - 1))
+        phases = (
+            (self.prefill, self.batch / self.model.batch),
+            (self.decode, (self.new_tokens - 1) * self._calls_per_step),
+        )
         return [(sample.weight * times, sample.summary) for phase, times in phases for sample in phase.samples]
 
-    def _energy(self) -> Record:
+    def _energy(self, step_ms: float) -> Record:
         calls = self._calls()
         parts = calls[0][1]["energy_split"]
         if parts is None:
             return dict.fromkeys(("energy_j", "power_w", "energy_split", "joules_per_token"))
         split = {part: sum(count * summary["energy_split"][part] for count, summary in calls) for part in parts}
-        seconds = sum(count * summary["latency_us"] for count, summary in calls) / 1e6
+        # Calls may overlap, and all devices idle only once.
+        idle_w = parts["idle_j"] / calls[0][1]["latency_us"] * 1e6
+        seconds = (self.ttft_ms + (self.new_tokens - 1) * step_ms) / 1000
+        split["idle_j"] = idle_w * seconds
+        active_j = self.decode.total(lambda summary: summary["energy_j"] - summary["energy_split"]["idle_j"])
         return {
             "energy_j": sum(split.values()),
             "power_w": sum(split.values()) / seconds,
             "energy_split": split,
-            "joules_per_token": self.decode.total(lambda summary: summary["energy_j"]) / self.model.batch,
+            "joules_per_token": (self._calls_per_step * active_j + idle_w * step_ms / 1000) / self.batch,
         }
 
     def _assumptions(self) -> list[str]:
@@ -168,10 +225,11 @@ def _shares(times: dict[str, float]) -> dict[str, float]:
 
 
 def _memory(executable: _core.Executable) -> list[dict[str, int]]:
-    layouts = executable.chiplets
-    per_device = len(layouts) // executable.devices
+    mesh = executable.mesh
+    per_device = len(executable.chiplets) // (mesh.tensor * mesh.pipeline)
+    layouts = executable.chiplets * mesh.data
     devices = []
-    for first in range(0, len(layouts), per_device):
+    for first in range(0, executable.devices * per_device, per_device):
         chiplets = layouts[first : first + per_device]
         weights = sum(each.state_offset - each.weights_offset for each in chiplets)
         cache = sum(each.lasting_state_bytes for each in chiplets)

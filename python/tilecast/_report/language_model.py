@@ -97,7 +97,7 @@ def run_page(run: Run) -> str:
             {
                 "title": title,
                 "kinds": _kinds((sample.weight, sample.summary) for sample in phase.samples),
-                "call": _call_text([middle.cached_tokens] * run.model.batch, tokens),
+                "call": _call_text([middle.cached_tokens] * run.decode_sequences, tokens),
                 "profile": profile_data(_core.time_planned_calls(run.executable, [middle.call])),
             }
         )

@@ -14,12 +14,15 @@ from tilecast._errors import explained
 from tilecast._frontends.buckets import size_text
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.shapes import FIRST_AXIS
+from tilecast._parallel import Parallel, read_parallel
 from tilecast._sweep.subject import Subject, digest_of
 from tilecast._target import TargetValue
 
 _US_PER_S = 1e6
+_ROUNDS = 8  # of calls in flight
+CHOSEN = "default"  # in place of a layout
 # A file has these only if their flags were given.
-OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision")
+OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision", "parallel")
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Point:
     io: str | None = None
     bucket: Bucket | None = None
     llm_options: tuple[tuple[str, int | str | None], ...] = ()  # further arguments of LLM
+    parallel: str | None = None  # as its flag gives it
 
     def columns(self) -> dict[str, TargetValue | None]:
         shapes = (f"{name}={size_text(size)}" for name, size in sorted(self.shapes))
@@ -90,7 +94,11 @@ class Point:
             **({} if self.io is None else {"io": None if self.io == "host" else self.io}),
             **(self.bucket.columns() if self.bucket else {}),
             **dict(self.llm_options),
+            **({} if self.parallel is None else {"parallel": None if self.parallel == CHOSEN else self.parallel}),
         }
+
+    def layout(self) -> Parallel | None:
+        return None if self.parallel in (None, CHOSEN) else read_parallel(str(self.parallel))
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,7 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
         target,
         precision=point.precision,
         devices=point.devices,
+        parallel=point.layout(),
         weights=point.weights,
         io=point.io or "host",
         timing_only=True,
@@ -119,12 +128,15 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
     summary = tilecast.profile(executable, entry=entry).summary()
     samples = next((port.shape[0] for port in executable.inputs_of(entry) if port.shape), 1)
     rate = samples * _US_PER_S / summary["latency_us"]
+    if (at_once := summary["parallel"]["pipeline"] * summary["parallel"]["data"]) > 1:
+        flowing = tilecast.profile(executable, calls=_ROUNDS * at_once, in_flight=at_once, entry=entry)
+        rate = samples * flowing.summary()["calls_per_s"]
     return summary | {"samples_per_s": rate, "cost_per_million_samples": cost_per_million(target, point.devices, rate)}
 
 
 def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, Any]:
     batch = 1 if point.batch is None else point.batch
-    options: dict[str, Any] = {"weights": point.weights, **dict(point.llm_options)}
+    options: dict[str, Any] = {"weights": point.weights, "parallel": point.layout(), **dict(point.llm_options)}
     with redirect_stderr(io.StringIO()):  # its progress bar would overwrite the sweep's lines
         llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, **options)
     figures = llm.estimate(lengths.prompt_tokens, lengths.new_tokens)

@@ -120,6 +120,7 @@ void EngineCommands::add_routed_piece(const Op& op, const Piece& piece) {
   const Tiling& tiling = *piece.tiling;
   Kernel kernel = *op.kernel();
   const Routing routing = *kernel.routing;
+  ensure(routing.banks == 1 || kernel.extents[Routing::kBankAxis] == 1, "a shard has several banks of experts");
   const int32_t program = program_of(tiling);
   int64_t& workspace_bytes = builder_.list().workspace_bytes[chiplet_];
   workspace_bytes = std::max(workspace_bytes, tiling.workspace_bytes);

@@ -151,6 +151,20 @@ bool lower_as_rows(OpBuilder& builder, const Node& node, const primitive::Reduce
   return true;
 }
 
+// Cutting the banks' axis then gives each shard its own experts.
+void divide_into_banks(Kernel& kernel, int64_t banks) {
+  Routing& routing = kernel.routing.value();
+  routing.banks = banks;
+  routing.experts /= banks;
+  for (size_t input = 0; input < kernel.inputs.size(); ++input) {
+    std::vector<Dim>& dims = kernel.inputs[input].dims;
+    const auto experts = std::ranges::find(dims, kNoAxis, &Dim::axis);
+    if (input == kernel.core_inputs || experts == dims.end()) continue;
+    experts->size = routing.experts;
+    dims.insert(experts, {.size = banks, .stride = experts->stride * routing.experts, .axis = Routing::kBankAxis});
+  }
+}
+
 }  // namespace
 
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::MatMul&) {
@@ -169,11 +183,14 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
 }
 
 void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const primitive::GroupedMatMul& grouped) {
-  enum Axis : uint8_t { kRows, kColumns, kDepth };
+  constexpr int kRows = 0;
+  const int depth = rank_of(node.type.shape);
+  const int columns = depth - 1;
   Op op = builder.new_op(node.type.shape, {graph[node.inputs[0]].type.shape.back()});
   Kernel& kernel = *op.kernel();
-  add_input(builder, op, matrix(builder, node.inputs[0]), {kRows, kDepth});
-  const AxisList weight_axes = {kNoAxis, kDepth, kColumns};
+  add_input(builder, op, matrix(builder, node.inputs[0]),
+            axes_between(kRows, rank_of(graph[node.inputs[0]].type.shape) - 1) + AxisList{depth});
+  const AxisList weight_axes = {kNoAxis, depth, columns};
   if (is_packed(graph[node.inputs[1]])) {
     add_packed_weights(builder, op, graph[node.inputs[1]], weight_axes);
   } else {
@@ -191,11 +208,12 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
 
   kernel.body = {{Arithmetic::Convert, Format::F32, {Term{}}}};
   for (size_t at = 3; at < node.inputs.size(); ++at) {
-    add_input(builder, op, builder.stored(node.inputs[at]), {kNoAxis, kColumns});
+    add_input(builder, op, builder.stored(node.inputs[at]), {kNoAxis, columns});
     kernel.body.push_back({at == 3 && grouped.is_scaled ? Arithmetic::Mul : Arithmetic::Add,
                            Format::F32,
                            {Term::step(kernel.body.size() - 1), Term::input(kernel.inputs.size() - 1)}});
   }
+  if (grouped.banks > 1) divide_into_banks(kernel, grouped.banks);
   builder.define({op.outputs[0], View::dense(node.type.shape)});
   builder.emit(std::move(op), "matmul");
 }
