@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "compiler/allocate/allocate.h"
 #include "compiler/allocate/dram.h"
@@ -12,6 +13,7 @@
 #include "compiler/fuse/fuse.h"
 #include "compiler/host/place_on_host.h"
 #include "compiler/mesh/layouts.h"
+#include "compiler/mesh/spare_devices.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/optimise/share_constants.h"
 #include "compiler/partition/partition.h"
@@ -37,6 +39,7 @@ struct Part {
   std::string role;  // the same in each of an entry's buckets
   std::string name;
   int32_t stage = 0;
+  size_t entry = 0;
   Chooser chooser;
   OpGraph fused;
 
@@ -57,7 +60,8 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions&
       const std::string block = fmt::format("block-{}", at);
       parts.push_back({*graph, flow.is_straight() ? run : run.within(block),
                        fmt::format("{}/{}", without_sizes(flow.name), block),
-                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block), flow.steps[at].stage});
+                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block), flow.steps[at].stage,
+                       static_cast<size_t>(&flow - flows.data())});
     }
   }
   for (const auto& [name, given] : options.decisions) {
@@ -141,6 +145,10 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
 
   for (Part& part : parts) {
     const StageRunner& run = part.run;
+    if (&part == parts.data() || (&part - 1)->entry != part.entry) {
+      const auto whole = [&] { return optimise(module.entries[part.entry].graph, runner.without_dump()); };
+      quantiser.begin_entry(flows[part.entry].is_straight() ? std::function<Graph()>() : whole);
+    }
     Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
     if (flows.size() > 1) graph = constants.share(std::move(graph), part.role);
     graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), precise); });
@@ -204,6 +212,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   }
   Executable executable = empty_executable(target, options, quantiser.timing_only());
   executable.entries = join_steps(flows, blocks, hand_overs, dram, target, mesh);
+  if (!options.parallel && !options.workload) use_spare_devices(executable, dram);
   return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(dram))}; }).executable;
 }
 

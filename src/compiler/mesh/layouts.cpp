@@ -22,8 +22,6 @@ bool has_any(const Module& module) {
 void limit_stages(const Module& module, const CompileOptions& options, LayoutLimits& limits) {
   if (has_any<primitive::Control>(module)) {
     limits.why_stages = "a model with a branch or a loop cannot be cut into stages";
-  } else if (options.calibration && options.calibration_graph == nullptr) {
-    limits.why_stages = "a model that is being calibrated cannot be cut into stages";
   } else if (const int64_t most = most_stages(module); options.workload && options.workload->layers <= most) {
     limits.stages = options.workload->layers;
     limits.why_stages = fmt::format("the model has {} layer{}", limits.stages, limits.stages == 1 ? "" : "s");

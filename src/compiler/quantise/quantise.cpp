@@ -46,9 +46,8 @@ Format storage_for(const Graph& graph, const Product& product, Format wanted, co
 }
 
 // What tells a product from the others in any graph of a model: its layer, and how many come before it there.
-std::map<ValueId, std::string> places_of(const Graph& graph) {
+std::map<ValueId, std::string> places_of(const Graph& graph, std::map<std::string, int>& counts) {
   std::map<ValueId, std::string> places;
-  std::map<std::string, int> counts;
   for (const Product& product : find_products(graph)) {
     const std::vector<int32_t>& layers = graph[product.value].layers;
     const std::string layer = layers.empty() ? "" : graph.layer_names[layers.front()];
@@ -137,7 +136,8 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
   const std::set<ValueId> sources = sources_without_codes(products);
   if (sources.empty()) return {};
   if (options_.calibration && !options_.timing_only && has_all_data(graph)) {
-    return options_.calibration_graph != nullptr ? borrow_scales(graph, products) : measure_scales(graph, products);
+    return options_.calibration_graph != nullptr || optimised_whole_ ? borrow_scales(products)
+                                                                     : measure_scales(graph, products);
   }
   if (timing_only_.empty() && !options_.calibration && has_all_data(graph)) {
     timing_only_ = fmt::format("it was compiled in {} without calibration data", precision_name(*activations_));
@@ -147,22 +147,22 @@ std::map<ValueId, double> Quantiser::calibrate(const Graph& graph, const std::ve
   return scales;
 }
 
-std::map<ValueId, double> Quantiser::borrow_scales(const Graph& graph, const std::vector<Product>& products) {
+std::map<ValueId, double> Quantiser::borrow_scales(const std::vector<Product>& products) {
   if (!scales_by_place_) {
-    const Graph& calibrated = *options_.calibration_graph;
+    const Graph calibrated = options_.calibration_graph != nullptr ? *options_.calibration_graph : optimised_whole_();
     const std::vector<Product> all = find_products(calibrated);
     const std::map<ValueId, double> measured = measure_scales(calibrated, all);
-    const std::map<ValueId, std::string> places = places_of(calibrated);
+    std::map<std::string, int> counts;
+    const std::map<ValueId, std::string> places = places_of(calibrated, counts);
     scales_by_place_.emplace();
     for (const Product& product : all) {
       if (measured.contains(product.source))
         scales_by_place_->emplace(places.at(product.value), measured.at(product.source));
     }
   }
-  const std::map<ValueId, std::string> places = places_of(graph);
   std::map<ValueId, double> scales;
   for (const Product& product : products) {
-    const auto found = scales_by_place_->find(places.at(product.value));
+    const auto found = scales_by_place_->find(places_.at(product.value));
     if (found != scales_by_place_->end()) scales[product.source] = std::max(scales[product.source], found->second);
   }
   return scales;
@@ -173,7 +173,8 @@ std::map<ValueId, double> Quantiser::measure_scales(const Graph& graph, const st
   std::map<ValueId, double> scales;
   if (sources.empty()) return scales;
   std::vector<Magnitudes> seen(sources.size());
-  const CompileOptions plain{.precision = float_precision(), .devices = options_.devices, .poll = options_.poll};
+  const auto devices = static_cast<int32_t>(options_.mesh().replica_devices());
+  const CompileOptions plain{.precision = float_precision(), .devices = devices, .poll = options_.poll};
   options_.calibration(std::make_shared<const Executable>(compile_probe_(probe_of(graph, sources), target_, plain)),
                        [&](size_t output, std::span<const float> values) { seen.at(output).add(values); });
   // Convolutions average over a few clipped values. The outliers that a transformer's matmuls read carry meaning.
@@ -189,8 +190,15 @@ std::map<ValueId, double> Quantiser::measure_scales(const Graph& graph, const st
   return scales;
 }
 
+void Quantiser::begin_entry(std::function<Graph()> optimised_whole) {
+  optimised_whole_ = std::move(optimised_whole);
+  product_counts_.clear();
+  if (options_.calibration_graph == nullptr) scales_by_place_.reset();
+}
+
 Graph Quantiser::quantise(Graph optimised, const PreciseValues& precise) {
   const Graph& graph = optimised;
+  if (options_.calibration) places_ = places_of(graph, product_counts_);
   QuantisationPlan plan{.activations = activations_.value_or(Format::I8), .is_precise = precise.find(graph)};
   const std::vector<Product> products = find_products(graph);
   std::vector<Product> rest;

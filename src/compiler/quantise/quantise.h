@@ -2,6 +2,7 @@
 // group, in four bits). In int8 and fp8 its input becomes codes too, with one scale. docs/precision.md has the rules.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -22,6 +23,9 @@ class Quantiser {
   // Refuses formats that the target lacks. `compile_probe` makes what the calibration data runs through.
   Quantiser(const Target& target, const CompileOptions& options, Compiler compile_probe);
 
+  // The graphs that follow are one entry's. If it is cut into several, which calibration data cannot run through,
+  // `optimised_whole` gives what to calibrate in their place.
+  void begin_entry(std::function<Graph()> optimised_whole);
   Graph quantise(Graph optimised, const PreciseValues& precise = {});
 
   // Of the values that stay floats.
@@ -39,7 +43,7 @@ class Quantiser {
   void choose_own_codes(QuantisationPlan& plan, const Product& product, bool has_codes) const;
   std::map<ValueId, double> calibrate(const Graph& graph, const std::vector<Product>& products);
   std::map<ValueId, double> measure_scales(const Graph& graph, const std::vector<Product>& products) const;
-  std::map<ValueId, double> borrow_scales(const Graph& graph, const std::vector<Product>& products);
+  std::map<ValueId, double> borrow_scales(const std::vector<Product>& products);
 
   const Target& target_;
   const CompileOptions& options_;
@@ -47,6 +51,9 @@ class Quantiser {
   std::optional<Format> activations_;
   std::map<ConstantKey, Known> known_;
   std::optional<std::map<std::string, double>> scales_by_place_;  // from the calibration graph
+  std::function<Graph()> optimised_whole_;
+  std::map<std::string, int> product_counts_;  // by layer, in the entry's graphs so far
+  std::map<ValueId, std::string> places_;      // in the last of them
   std::string timing_only_;
 };
 
