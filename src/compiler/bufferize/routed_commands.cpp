@@ -5,6 +5,7 @@
 #include "compiler/bufferize/engine_commands.h"
 #include "compute_library/routed.h"
 #include "isa/access.h"
+#include "support/error.h"
 
 namespace tilecast {
 namespace {
