@@ -4,17 +4,16 @@ import json
 import math
 import reprlib
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
-from tilecast._calibration import StandIn
-from tilecast._compile import PRECISIONS, WEIGHT_FORMATS, compile_graph
+from tilecast._compile import compile_graph
 from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
 from tilecast._files import read_json
@@ -24,6 +23,8 @@ from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
+from tilecast._llm.layout import count_layers, default_layout
+from tilecast._llm.pool import AUTO, compile_to_fit, with_cache_blocks
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.quantised.schemes import read_quantisation
 from tilecast._llm.sizes import Sizes, ring_rows
@@ -54,6 +55,7 @@ def build(
     weights: str | None,
     chunk: int | None,
     block_size: int | None,
+    cache_blocks: int | str | None,
     decode_batches: Sequence[int] | None,
     kv_precision: str | None,
     stack: PathLike | _core.Stack | None,
@@ -93,7 +95,7 @@ def build(
     sizes = Sizes(
         batch, max_len, min(chunk, max_len), ring, description.vocabulary, block_size, smaller_batches, long_after
     )
-    sizes = replace(sizes, attends_by_blocks=software is not None and software.attends_by_blocks)
+    sizes = with_cache_blocks(sizes, cache_blocks).under(software)
     tensors = None if timing_only else read_weights(files, settings.get("transformers_weights"))
     generation = read_generation_settings(files, settings) if tensors else {}
     tokenizer = Tokenizer.read(files) if tensors else None
@@ -119,19 +121,22 @@ def build(
         return module
 
     def prefill_of(window: int) -> _core.Graph:
-        one = replace(sizes, batch=1, chunk=window, smaller_batches=())
+        one = replace(sizes, batch=1, chunk=window, smaller_batches=(), cache_blocks=None, shares_chunks=False)
         module, _ = build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True)
         return module.graph([name for name, _, _ in one.entries].index("prefill"))
 
-    stand_in = _stand_in(calibration, tokenizer, description.vocabulary, max_len, prefill_of)
-    workload = _core.Workload(batch, max_len, _count_layers(settings))
-    with progress_bar("Compiling"):
-        if mesh is None and devices > 1 and software is None:
-            check_choice("precision", precision, PRECISIONS)
-            check_choice("weights", weights, WEIGHT_FORMATS)
-            mesh = _core.choose_layout(module_for(sizes), chip._core, devices, workload, precision, weights)
-        own = sizes if mesh is None else sizes.on(mesh)
-        metadata |= {"sizes": asdict(own)} | ({} if mesh is None else {"stages": mesh.pipeline, "replicas": mesh.data})
+    stand_in = None
+    if calibration is not None:
+        texts = read_texts("calibration", calibration, _for_calibration(tokenizer), description.vocabulary)
+        stand_in = stand_in_for(texts, max_len, prefill_of)
+
+    workload = _core.Workload(batch, max_len, count_layers(settings))
+    for_whole_batch = partial(module_for, replace(sizes, cache_blocks=None))
+    mesh = mesh or default_layout(for_whole_batch, chip, devices, workload, precision, weights, software)
+    sizes = sizes.on(mesh)
+    metadata |= {"stages": mesh.pipeline, "replicas": mesh.data}
+
+    def compile_for(own: Sizes) -> Executable:
         executable = compile_graph(
             lambda: module_for(own),
             chip,
@@ -143,9 +148,14 @@ def build(
             stand_in=stand_in,
             int4=_INT4,
         )
+        executable._core.metadata = json.dumps({"llm": metadata | {"sizes": asdict(own)}})
+        return executable
+
+    with progress_bar("Compiling"):
+        fits_pool = cache_blocks == AUTO or (cache_blocks is None and software is not None)
+        executable = compile_to_fit(compile_for, sizes, software) if fits_pool else compile_for(sizes)
     if software is not None:
         software.charge_worker(executable._core)
-    executable._core.metadata = json.dumps({"llm": metadata})
     return executable
 
 
@@ -153,27 +163,10 @@ def open_stack(stack: PathLike | _core.Stack, chip: _target.Target) -> _core.Sta
     return stack if isinstance(stack, _core.Stack) else _core.load_stack(checked_path("stack", stack), chip._core)
 
 
-def _stand_in(
-    calibration: Iterable[Any] | None,
-    tokenizer: Tokenizer | None,
-    vocabulary: int,
-    max_len: int,
-    prefill_of: Callable[[int], _core.Graph],
-) -> StandIn | None:
-    if calibration is None:
-        return None
+def _for_calibration(tokenizer: Tokenizer | None) -> Tokenizer:
     if tokenizer is None:
         raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
-    return stand_in_for(read_texts("calibration", calibration, tokenizer, vocabulary), max_len, prefill_of)
-
-
-def _count_layers(settings: dict[str, Any]) -> int:
-    """1 if the config does not say, which rules a pipeline out."""
-    for part in (settings.get("text_config"), settings):
-        for key in ("num_hidden_layers", "n_layer", "n_layers", "num_layers"):
-            if isinstance(part, dict) and isinstance(part.get(key), int | float) and part[key] >= 1:
-                return int(part[key])
-    return 1
+    return tokenizer
 
 
 def _default_chunk(chip: _target.Target) -> int:

@@ -214,7 +214,8 @@ class Run:
 
 def cards(executable: _core.Executable) -> dict[str, int]:
     """A card is the devices behind one host link."""
-    per_card = int(Target(executable.target).settings["host_link.devices"].value)
+    sharing = Target(executable.target).settings.get("host_link.devices")
+    per_card = 1 if sharing is None else int(sharing.value)
     return {"devices": executable.devices, "cards": -(-executable.devices // per_card), "devices_per_card": per_card}
 
 

@@ -27,6 +27,8 @@ class Sizes:
     smaller_batches: Sequence[int] = ()  # of decode, ascending
     long_after: int = 0  # unless it is 0, a sequence that grows past so many tokens must be prefilled again
     attends_by_blocks: bool = False
+    cache_blocks: int | None = None  # by default, enough for a batch of the longest sequences
+    shares_chunks: bool = False  # the prefix cache works in chunks, and not in whole blocks
     expert_banks: int = 1  # the devices that experts are spread over
 
     def on(self, mesh: _core.Mesh) -> "Sizes":
@@ -34,15 +36,23 @@ class Sizes:
         batch = -(-self.batch // mesh.data)
         smaller = {each for each in (*self.smaller_batches, -(-batch // mesh.pipeline)) if each < batch}
         banks = mesh.tensor if mesh.expert else 1
-        return replace(self, batch=batch, smaller_batches=tuple(sorted(smaller)), expert_banks=banks)
+        shares_chunks = self.shares_chunks and mesh.pipeline == 1
+        return replace(
+            self, batch=batch, smaller_batches=tuple(sorted(smaller)), expert_banks=banks, shares_chunks=shares_chunks
+        )
 
     @property
     def table_blocks(self) -> int:
         return -(-self.max_len // self.block_size)
 
+    def under(self, stack: _core.Stack | None) -> "Sizes":
+        if stack is None:
+            return self
+        return replace(self, attends_by_blocks=stack.attends_by_blocks, shares_chunks=stack.prefix_in_chunks)
+
     @property
     def spare_row(self) -> int:
-        return self.batch * self.table_blocks * self.block_size
+        return (self.cache_blocks or self.batch * self.table_blocks) * self.block_size
 
     @property
     def ring_block_rows(self) -> int:
