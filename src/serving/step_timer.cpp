@@ -17,8 +17,8 @@ bool is_like(const Command& a, const Command& b) {
   if (a.queue != b.queue || a.macs != b.macs || a.work.index() != b.work.index()) return false;
   if (const auto* work = std::get_if<EngineWork>(&a.work)) return work->program == std::get<EngineWork>(b.work).program;
   const auto* transfer = std::get_if<Transfer>(&a.work);
-  return transfer == nullptr ||
-         std::ranges::equal(transfer->segments, std::get<Transfer>(b.work).segments, {}, &Segment::bytes, &Segment::bytes);
+  return transfer == nullptr || std::ranges::equal(transfer->segments, std::get<Transfer>(b.work).segments, {},
+                                                   &Segment::bytes, &Segment::bytes);
 }
 
 bool is_like(const Block& a, const Block& b) {
@@ -109,7 +109,8 @@ const TimedStep& StepTimer::play(const PlannedCall& call, bool is_whole) {
   DerivedCall derived = derive_call(*executable_, call.entry, call.inputs, call.routing);
   if (!is_whole) {
     const std::vector<int64_t>& counts = like_counts(call.entry);
-    std::erase_if(derived.call.record.visits, [&](const ControlRecord::Visit& each) { return counts[each.block] == 0; });
+    std::erase_if(derived.call.record.visits,
+                  [&](const ControlRecord::Visit& each) { return counts[each.block] == 0; });
   }
   const profiler::Stretch stretch{executable_.get(), {&derived.call}};
   const std::vector<profiler::Part> parts = profiler::time_stretches({&stretch, 1}, 1);

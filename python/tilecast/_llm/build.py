@@ -134,7 +134,6 @@ def build(
     for_whole_batch = partial(module_for, replace(sizes, cache_blocks=None))
     mesh = mesh or default_layout(for_whole_batch, chip, devices, workload, precision, weights, software)
     sizes = sizes.on(mesh)
-    metadata |= {"stages": mesh.pipeline, "replicas": mesh.data}
 
     def compile_for(own: Sizes) -> Executable:
         executable = compile_graph(

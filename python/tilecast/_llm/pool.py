@@ -57,7 +57,7 @@ def _state_bytes(executable: Executable) -> list[float]:
 
 
 def _free_bytes(executable: Executable, dram_fraction: float) -> list[float]:
-    """Of each chiplet."""
+    """Of each chiplet, with a slot for each call that its pipeline holds."""
     core = executable._core
     room = dram_fraction * core.target.usable_dram_bytes
-    return [room - each.slots_offset - each.slot_bytes for each in core.chiplets]
+    return [room - each.slots_offset - core.mesh.pipeline * each.slot_bytes for each in core.chiplets]

@@ -94,7 +94,9 @@ def _limit(summary: Record) -> str:
     limit, waits = summary["limit"], summary["wait_split"]
     if limit == "batch":
         places = counted(summary["batch"], "place")
-        return f"The batch limits it: {waits[limit]:.0%} of the waiting is for its {places}. Raise batch, or add replicas."
+        return (
+            f"The batch limits it: {waits[limit]:.0%} of the waiting is for its {places}. Raise batch, or add replicas."
+        )
     if limit == "cache":
         return (
             f"The cache limits it: {waits[limit]:.0%} of the waiting is for blocks, with at most "
