@@ -176,3 +176,26 @@ def test_the_pareto_front_leaves_out_beaten_points(browser, tmp_path):
         assert front.all_text_contents() == [f"dram.gb_per_s={rate}, precision=f16" for rate in (64, 128)]
         page.select_option("#x", "samples_per_s")
         assert front.all_text_contents() == ["dram.gb_per_s=128, precision=f16"]
+
+
+@pytest.mark.models
+def test_a_serving_report_says_what_limits_the_service(browser, tmp_path):
+    name = HOSTILE.replace("/", "")
+    llm = tilecast.LLM(write_config(tmp_path / name, FAMILIES["llama"]), batch=2, max_len=512)
+    traffic = tilecast.traffic(request_rate=1e5, num_prompts=40, random_input_len=50, random_output_len=20)
+    run = llm.simulate(traffic, goodput={"ttft": 5})
+    run.save_report(tmp_path / "serving.html")
+    summary = run.summary()
+    with opened(browser, tmp_path / "serving.html") as page:
+        assert (page.text_content("h1"), page.locator("img").count()) == (f"Serving {SHOWN.replace('/', '')}", 0)
+        assert page.text_content(".verdict.overloaded") == summary["verdict"]
+        assert f"{summary['p99_ttft_ms']:,.1f}" in page.text_content("#latencies tr:nth-child(2)")
+        assert page.locator("#distributions .scatterlayer .trace").count() == 4
+        assert page.text_content("#slowest tr:nth-child(2) td") == "39"
+        queue, batch = (page.evaluate(f"document.getElementById('history').data[{row}].y") for row in (1, 2))
+        waited_ms = sum(queue) / len(queue) * summary["duration"] * 1000
+        assert waited_ms == pytest.approx(40 * summary["mean_wait_ms"])  # Little's law
+        assert max(batch) == pytest.approx(2)
+    llm.simulate([{"arrival_s": 0, "prompt_tokens": 600, "new_tokens": 1}]).save_report(tmp_path / "failed.html")
+    with opened(browser, tmp_path / "failed.html") as page:
+        assert "1 request failed" in page.text_content("#verdict")

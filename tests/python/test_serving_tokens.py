@@ -28,6 +28,8 @@ def served(engine, prompts, arrivals_s, options):
     [
         ("llama", {"block_size": 4, "cache_blocks": 13}, True),
         ("llama", {"block_size": 12, "cache_blocks": 5, "stack": "vllm-rbln", "target": "rebel100"}, True),
+        ("llama", {"block_size": 4, "cache_blocks": 13, "devices": 2, "parallel": {"pipeline": 2}}, True),
+        ("llama", {"block_size": 4, "cache_blocks": 10, "devices": 2, "parallel": {"data": 2}}, True),
         ("qwen2", {"block_size": 4, "cache_blocks": 13, "stack": "vllm-rbln"}, False),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 import tilecast
 from command_line import run_python, run_tilecast
-from language_models import FAMILIES, write_config
+from language_models import FAMILIES, LLAMA_8B, write_config
 from tilecast import _core
 from traces import DecodedTrace
 
@@ -89,11 +89,37 @@ def test_reused_step_times_agree_with_timing_every_step(tmp_path, stack):
         assert reused[key] == pytest.approx(exact[key], rel=0.02), key
 
 
+@pytest.mark.parametrize(
+    "model", [{}, {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral", "num_local_experts": 4}]
+)
+def test_a_deep_models_steps_are_timed_from_one_of_each_like_block(tmp_path, model):
+    sizes = {"num_hidden_layers": 8, "vocab_size": 512, "hidden_size": 1024, "intermediate_size": 4096}
+    slow_dram = tilecast.target("atom", {"dram.gb_per_s": 32})  # so that each layer is a section
+    llm = tilecast.LLM(write_config(tmp_path, LLAMA_8B | sizes | model), slow_dram, batch=2, max_len=4096, chunk=1024)
+    requests = requests_of((0, 20, 8), (0, 3000, 8))
+    reused, exact = (llm._simulate(requests, times_every_step=each).summary() for each in (False, True))
+    for key in ("mean_ttft_ms", "p99_tpot_ms", "median_itl_ms", "duration", "energy_j"):
+        assert reused[key] == pytest.approx(exact[key], rel=0.005), key
+
+
+def test_a_pipeline_keeps_its_stages_busy(tmp_path):
+    config = write_config(tmp_path, LLAMA_8B | {"num_hidden_layers": 4, "vocab_size": 512, "intermediate_size": 2048})
+    llm = tilecast.LLM(config, devices=2, parallel={"pipeline": 2}, batch=4, max_len=1024)
+    (lone,) = llm.simulate(requests_of((0, 512, 2))).requests
+    chunks = [llm.profile_step([cached], 128).summary() for cached in range(0, 512, 128)]
+    flowing_us = chunks[0]["latency_us"] + sum(max(each["stage_us"]) for each in chunks[1:])
+    assert lone["ttft_ms"] == pytest.approx(flowing_us / 1000, rel=0.02)
+    assert lone["tpot_ms"] == pytest.approx(step_ms(llm, [512]), rel=0.01)
+    full, figures = llm.simulate(requests_of(*[(0, 100, 400)] * 4)).summary(), llm.estimate(100, 400)
+    assert full["mean_tpot_ms"] == pytest.approx(figures["decode_step_ms"], rel=0.03)
+    assert full["decode"]["mean_tokens"] == pytest.approx(2, rel=0.02)
+
+
 def test_the_summary_is_what_vllm_would_compute(llm):
     traffic = tilecast.traffic(
         request_rate=500, num_prompts=60, random_input_len=90, random_output_len=6, random_range_ratio=0.9
     )
-    goal_ms = llm.simulate(traffic).summary()["median_ttft_ms"]
+    goal_ms = llm.simulate(traffic).summary()["mean_ttft_ms"]
     run = llm.simulate(traffic, goodput={"ttft": goal_ms})
     summary, new_tokens = json.loads(json.dumps(run.summary())), column(run, "new_tokens")
     assert 1 in new_tokens
@@ -106,7 +132,7 @@ def test_the_summary_is_what_vllm_would_compute(llm):
         "total_input_tokens": column(run, "prompt_tokens").sum(),
         "total_output_tokens": new_tokens.sum(),
         "request_throughput": 60 / duration,
-        "request_goodput": 30 / duration,
+        "request_goodput": (column(run, "ttft_ms") <= goal_ms).sum() / duration,
         "output_throughput": new_tokens.sum() / duration,
         "total_token_throughput": (new_tokens + column(run, "prompt_tokens")).sum() / duration,
         "mean_itl_ms": (column(run, "e2el_ms") - column(run, "ttft_ms")).sum() / (new_tokens - 1).sum(),
@@ -157,11 +183,14 @@ def test_a_client_that_holds_requests_back_counts_from_sending(llm):
     assert not run.summary()["overloaded"]
 
 
-def test_replicas_share_the_load(llm, capacity_per_s):
+def test_replicas_share_the_load(config, llm, capacity_per_s):
     traffic = tilecast.traffic(num_prompts=600, random_input_len=64, random_output_len=32)
     run = llm._simulate(traffic, replicas=3)
     assert np.bincount(column(run, "replica")).tolist() == [200] * 3
     assert run.summary()["request_throughput"] == pytest.approx(3 * capacity_per_s, rel=0.01)
+    three = tilecast.LLM(config, devices=3, parallel={"data": 3}, batch=12, max_len=1024, chunk=32).simulate(traffic)
+    assert three.requests == run.requests
+    assert [three.summary()[key] for key in ("devices", "energy_j")] == pytest.approx([3, run.summary()["energy_j"]])
     short_ones_pass = llm._simulate(requests_of((0, 10, 900), *[(0.002 * n, 10, 2) for n in (1, 2, 3)]), replicas=2)
     assert column(short_ones_pass, "replica").tolist() == [0, 1, 1, 1]
 
