@@ -22,6 +22,16 @@ struct Case {
   CompileOptions options;
 };
 
+// One SRAM, systolic arrays and no switch.
+void make_unlike_atom(uint64_t seed, std::map<std::string, TargetValue>& overrides) {
+  overrides["shared_memory.size_kib"] = std::get<int64_t>(overrides["shared_memory.size_kib"]) + 48;
+  overrides.erase("engine.scratchpad_kib");
+  overrides["sram_levels"] = overrides["clusters"] = overrides["engines_per_cluster"] = int64_t{1};
+  overrides["engine.arrays"] = static_cast<int64_t>(1 + seed % 3);
+  overrides["engine.dataflow"] = std::string(seed % 2 == 0 ? "weight-stationary" : "output-stationary");
+  overrides["device_link.topology"] = std::string(seed % 5 < 2 ? "ring" : "torus");
+}
+
 Case random_case(uint64_t seed, bool is_sharded) {
   std::mt19937_64 random(seed);
   const auto pick = [&](std::initializer_list<int64_t> values) { return values.begin()[random() % values.size()]; };
@@ -44,6 +54,7 @@ Case random_case(uint64_t seed, bool is_sharded) {
     overrides["clock_ghz"] = 1.0 / static_cast<double>(pick({1, 100, 100}));
     overrides["dram.gb_per_s"] = 256.0 / static_cast<double>(pick({1, 1, 10000}));
   }
+  if (seed % 4 == 3) make_unlike_atom(seed / 4, overrides);
   made.target = load_target(pick({0, 1}) == 0 ? "atom" : "rebel100", overrides);
   made.options.precision = pick({0, 0, 1}) == 0 ? Format::F32 : Format::Dlf16;
   made.options.optimisations.fusion = pick({0, 1, 1, 1, 1}) == 1;
