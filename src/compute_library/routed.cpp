@@ -15,6 +15,8 @@ constexpr int64_t kLeastRows = 8;
 constexpr int64_t kMostRows = 128;
 // Groups differ in size, so teams wait for each other. This is the loss for each doubling of their number.
 constexpr double kImbalance = 0.05;
+// A piece finds the groups of one bank. No search takes a shard of several at this price.
+constexpr double kSeveralBanksNs = 1e15;
 
 // These follow the dense program's parameters. Then comes the stride of each operand's rows, and then the bounds.
 enum LoopParameter : uint8_t { kFirstGroup, kGroups, kRowStrides };
@@ -85,6 +87,12 @@ int64_t TeamLibraries::rows_at_a_time(const Kernel& kernel) {
 }
 
 Spread TeamLibraries::spread(const Kernel& kernel) {
+  if (kernel.routing->banks > 1 && kernel.extents[Routing::kBankAxis] > 1) {
+    Spread never;
+    never.share = kernel.extents;
+    never.time_ns = kSeveralBanksNs;
+    return never;
+  }
   const int64_t groups = kernel.most_groups();
   const int64_t rows = rows_at_a_time(kernel);
   const Kernel one = one_group(kernel, rows);

@@ -42,7 +42,7 @@ class Mixture:
         self.biases = [random.normal(size=(experts, shape[0])).astype(np.float32) / 8 for shape in shapes]
         self.expert_elements = sum(rows * (columns + 1) for rows, columns in shapes)
 
-    def graph(self):
+    def graph(self, banks=1):
         builder = _core.GraphBuilder()
         x = builder.input("x", np.float32, [self.tokens, self.hidden])
         indices = builder.input("indices", np.int32, [self.tokens, self.picks])
@@ -56,7 +56,7 @@ class Mixture:
             opened = linear(rows, *gate)
             return linear(opened * opened.apply(SIGMOID) * linear(rows, *up), *down)
 
-        builder.output("y", mix_experts(x, indices, weights, self.experts, expert))
+        builder.output("y", mix_experts(x, indices, weights, self.experts, expert, banks=banks))
         return builder.finish()
 
     def inputs(self, seed, among=None):
@@ -116,6 +116,17 @@ def test_the_interpreter_mixes_as_numpy_does(tokens):
 def test_values(chip, devices, tokens, precision):
     mixture = Mixture(tokens)
     mixture.check(compiled(mixture.graph(), chip, precision=precision, devices=devices), precision)
+
+
+@pytest.mark.parametrize(
+    ("chip", "devices", "tokens", "overrides"),
+    [("atom", 2, 1, None), ("atom", 6, 7, None), ("rebel100", 3, 40, None), ("atom", 2, 40, SMALL_SRAM)],
+)
+def test_values_with_whole_experts_on_each_device(chip, devices, tokens, overrides):
+    mixture = Mixture(tokens)
+    graph, inputs = mixture.graph(banks=devices), mixture.inputs(1)
+    assert_matches(graph.interpret(inputs), mixture.reference(inputs), mixture.reference(mixture.inputs(2)), "f32")
+    mixture.check(compiled(graph, chip, overrides, devices=devices, parallel=_core.Mesh(devices, 1, 1, True)), "f32")
 
 
 @pytest.mark.parametrize(("chip", "devices"), [("atom", 1), ("atom", 3), ("rebel100", 1), ("rebel100", 2)])

@@ -77,5 +77,8 @@ def test_each_section_of_a_language_model_has_its_own_weights_and_cache(tmp_path
 
 def test_sections_store_each_weight_once(tmp_path):
     config = write_config(tmp_path, FAMILIES["llama"] | {"num_hidden_layers": LAYERS, "intermediate_size": 2048})
-    whole, cut = (tilecast.LLM(config, tilecast.target("atom", each), 2).estimate() for each in (None, SLOW))
+    whole, cut = (
+        tilecast.LLM(config, tilecast.target("atom", each), 2, parallel={"tensor": 2}).estimate()
+        for each in (None, SLOW)
+    )
     assert cut["memory"][0]["weights_bytes"] < 1.05 * whole["memory"][0]["weights_bytes"]

@@ -19,6 +19,8 @@ namespace {
 
 // The search takes time that grows with the square of these.
 constexpr size_t kMostCandidates = 1024;
+// A hand-over runs beside both its stages. It adds only to the latency, which counts less than the rate of calls.
+constexpr double kLatencyWeight = 0.1;
 
 struct Gap {
   size_t node = 0;  // before which to cut
@@ -83,7 +85,7 @@ std::vector<size_t> candidates_of(const std::vector<double>& elements) {
   return candidates;
 }
 
-// The gaps that give the least sum of squares of the stages' times, each with its hand-over.
+// The gaps that give the least sum of squares of the stages' times.
 std::vector<size_t> balanced_gaps(const Costs& costs, const Target& target, const Mesh& mesh) {
   std::vector<size_t> ends = candidates_of(costs.gap_elements);
   ends.push_back(costs.mark_ns.size() - 1);
@@ -92,8 +94,9 @@ std::vector<size_t> balanced_gaps(const Costs& costs, const Target& target, cons
   const auto price = [&](double begin_ns, size_t end) {
     const double elements = end + 1 < ends.size() ? costs.gap_elements[ends[end]] : 0;
     const double bytes = elements * real(size_bytes(target.float16)) / mesh.tensor;
-    const double time_ns = until_ns[ends[end]] - begin_ns + link_ns(target, LinkKind::Device, bytes);
-    return time_ns * time_ns;
+    const double send_ns = link_ns(target, LinkKind::Device, bytes);
+    const double time_ns = std::max(until_ns[ends[end]] - begin_ns, send_ns);
+    return time_ns * time_ns + kLatencyWeight * send_ns * until_ns.back() / mesh.pipeline;
   };
   struct Best {
     double price = std::numeric_limits<double>::infinity();

@@ -110,8 +110,6 @@ std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few)
   }
   // Copies would read an expert more than once.
   if (kernel.routing && kernel.core == Core::Mac) std::erase_if(found, [](const auto& way) { return way.second > 1; });
-  if (kernel.routing && kernel.core == Core::Mac && kernel.routing->banks > 1)
-    std::erase_if(found, [](const auto& way) { return way.first[Routing::kBankAxis] > 1; });
   std::vector<Sharding> result;
   // Coarser first, so that a tie leaves an op unsharded.
   for (auto entry = found.rbegin(); entry != found.rend(); ++entry) result.push_back({entry->first, entry->second});
