@@ -197,7 +197,9 @@ Program group_program(Space size_space, int64_t tables, bool is_bank) {
     return size;
   };
   const auto pass_over = [&](Scalar experts) {
-    code.repeat(experts, [&](Scalar /*expert*/) { code.emit(Opcode::Add, row.reg, row.reg, next_size()); });
+    code.when({is_less(0, experts)}, [&] {
+      code.repeat(experts, [&](Scalar /*expert*/) { code.emit(Opcode::Add, row.reg, row.reg, next_size()); });
+    });
   };
   if (is_bank) pass_over(parameter(Count, tables));
   code.repeat(parameter(Experts), [&](Scalar expert) {

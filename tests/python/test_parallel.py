@@ -76,7 +76,7 @@ def test_a_language_model_generates_alike_in_every_layout(tmp_path, family, targ
 
 @pytest.mark.parametrize("axis", ["pipeline", "data"])
 def test_calls_in_flight_keep_every_device_busy(tmp_path, axis):
-    model = small_models.matmul_chain(64, 1024, 16)
+    model = small_models.matmul_chain(64, 1024, 32)
     one, four = (
         tilecast.profile(each, calls=48, in_flight=12) for each in (compiled(model, {}), compiled(model, {axis: 4}))
     )
