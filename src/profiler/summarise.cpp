@@ -14,11 +14,12 @@ bool fetches_chosen_weights(const Executable& executable, const TimedCommand& ti
   if (timed.queue.kind != CommandKind::NeuralDma) return false;
   const std::vector<Segment>& segments = std::get<Transfer>(timed.command->work).segments.items();
   return !segments.empty() && segments[0].offsets && segments[0].source.space == Space::Dram &&
-         segments[0].source.offset < executable.chiplets[timed.queue.chiplet].state_offset;
+         segments[0].source.offset < executable.chiplets[timed.queue.chiplet % executable.chiplets.size()].state_offset;
 }
 
 void summarise_calls(const Executable& executable, const Timeline& timeline, Summary& summary) {
   double last_return_ns = 0;
+  summary.stage_us.resize(executable.stages);
   for (const TimedCall& call : timeline.calls) {
     Period window;
     for (int32_t index = call.first_command; index < call.end_command; ++index) {
@@ -34,6 +35,8 @@ void summarise_calls(const Executable& executable, const Timeline& timeline, Sum
     summary.device_us += microseconds(window.length_ns());
     summary.latency_us += microseconds(call.end_ns - call.start_ns);
     summary.compulsory_bytes += static_cast<double>(executable.entries[call.entry].compulsory_bytes);
+    for (size_t stage = 0; stage < call.stage_ns.size(); ++stage)
+      summary.stage_us[stage] += microseconds(call.stage_ns[stage]) / summary.calls;
     last_return_ns = std::max(last_return_ns, call.end_ns);
   }
   for (double* total : {&summary.host_us, &summary.device_us, &summary.latency_us, &summary.compulsory_bytes}) {
@@ -74,7 +77,8 @@ void list_unquantised_ops(const Executable& executable, Summary& summary) {
 
 void add_roofline(const Executable& executable, Summary& summary) {
   const Target& target = executable.target;
-  const auto chiplets = static_cast<double>(executable.devices * target.chiplets);
+  // A call works on one stage at a time.
+  const auto chiplets = static_cast<double>(mesh_of(executable).tensor * target.chiplets);
   const double engines = chiplets * static_cast<double>(target.engines());
   const double peak_macs = engines * peak_macs_per_ns(target, executable.precision);
   const double peak_bytes = chiplets * target.dram.gb_per_s;
@@ -98,6 +102,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
                   .calibrated = executable.target.calibrated,
                   .precision = std::string(precision_name(executable.precision)),
                   .devices = executable.devices,
+                  .parallel = mesh_of(executable),
                   .calls = static_cast<int32_t>(timeline.calls.size()),
                   .in_flight = timeline.in_flight,
                   .driver_us = driver_us(executable, timeline.calls.front().entry)};
