@@ -20,6 +20,7 @@ from tilecast._cli.model_flags import (
 )
 from tilecast._cli.options import Report, Trace
 from tilecast._cli.paths import refuse_overwriting
+from tilecast._cli.summary import print_trust
 from tilecast._cli.terminal import print_line, print_piece, print_table
 from tilecast._llm.model import DEFAULT_MAX_LEN
 from tilecast._llm.wording import figure_rows, size_text, workload_text
@@ -115,5 +116,6 @@ def _print_estimate(figures: dict[str, Any]) -> None:
             for number, device in enumerate(figures["memory"])
         ),
     )
+    print_trust(figures)
     for assumption in figures["assumptions"]:
         print_line(f"Assumed: {assumption}")

@@ -6,6 +6,7 @@ import reprlib
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
+from tilecast._llm.layout import count_layers, default_layout
 from tilecast._llm.pool import AUTO, compile_to_fit, with_cache_blocks
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.quantised.schemes import read_quantisation
@@ -29,6 +31,7 @@ from tilecast._llm.sizes import Sizes, ring_rows
 from tilecast._llm.source import open_source
 from tilecast._llm.text import Tokenizer
 from tilecast._llm.through_torch import describe_through_torch
+from tilecast._parallel import Parallel, checked_mesh
 
 _MAX_BATCH = 1024
 _MAX_LEN = 1 << 24
@@ -45,6 +48,7 @@ def build(
     target: PathLike | _target.Target,
     *,
     devices: int,
+    parallel: Parallel | None,
     batch: int,
     max_len: int,
     precision: str | None,
@@ -60,17 +64,20 @@ def build(
 ) -> Executable:
     """The arguments are those of `LLM`."""
     chip = _target.target(target)
-    batch = checked_integer("batch", batch, 1, _MAX_BATCH)
+    devices, mesh = checked_integer("devices", devices, 1), checked_mesh(parallel)
+    batch = checked_integer("batch", batch, 1, _MAX_BATCH * (1 if mesh is None else mesh.data))
     max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
     software = None if stack is None else open_stack(stack, chip)
     if software is not None:
         chunk = software.chunk if chunk is None else chunk
         block_size = software.block_size(max_len) if block_size is None else block_size
-        decode_batches = decode_batches or software.decode_batches(batch)
+        decode_batches = decode_batches or software.decode_batches(batch if mesh is None else -(-batch // mesh.data))
     chunk = _default_chunk(chip) if chunk is None else checked_integer("chunk", chunk, 1, _MAX_CHUNK)
     block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
     block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
-    smaller_batches = sorted(set(checked_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
+    smaller_batches = tuple(
+        sorted(set(checked_integers("decode_batches", decode_batches or [batch], 1, batch)) - {batch})
+    )
     _check_kv_precision(kv_precision, chip)
     files = open_source(checked_path("source", source))
     settings = read_json(files.config)
@@ -95,6 +102,7 @@ def build(
     metadata = {
         "name": files.model_name,
         "ports": sizes.VERSION,
+        "batch": batch,
         "tokenizer": asdict(tokenizer) if tokenizer else {},
         "end_tokens": token_list(generation, "eos_token_id"),
         "token_rules": asdict(TokenRules.read(generation)),
@@ -107,6 +115,7 @@ def build(
     for note in description.notes:
         warnings.warn(note, stacklevel=3)
 
+    @lru_cache(maxsize=1)
     def module_for(own: Sizes) -> _core.Module:
         module, metadata["parameters"] = build_decoder(description, own, tensors, kv_precision, quantisation)
         return module
@@ -121,6 +130,11 @@ def build(
         texts = read_texts("calibration", calibration, _for_calibration(tokenizer), description.vocabulary)
         stand_in = stand_in_for(texts, max_len, prefill_of)
 
+    workload = _core.Workload(batch, max_len, count_layers(settings))
+    for_whole_batch = partial(module_for, replace(sizes, cache_blocks=None))
+    mesh = mesh or default_layout(for_whole_batch, chip, devices, workload, precision, weights, software)
+    sizes = sizes.on(mesh)
+
     def compile_for(own: Sizes) -> Executable:
         executable = compile_graph(
             lambda: module_for(own),
@@ -128,6 +142,8 @@ def build(
             precision=precision,
             weights=weights,
             devices=devices,
+            parallel=mesh,
+            workload=workload,
             stand_in=stand_in,
             int4=_INT4,
         )
