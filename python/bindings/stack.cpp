@@ -23,6 +23,7 @@ void bind_stack(nb::module_& module) {
       .def_prop_ro("attends_by_blocks", [](const Stack& self) { return self.model.attends_by_blocks; })
       .def("block_size", &Stack::block_size)
       .def("decode_batches", &Stack::decode_batches)
+      .def("check_runs", &Stack::check_runs)
       .def("with_fitted", &serving::with_fitted)
       .def("charge_worker", &serving::charge_worker)
       .def("to_toml", [](const Stack& self) { return serving::to_toml(self); });

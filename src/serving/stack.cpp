@@ -48,6 +48,8 @@ constexpr std::array kKeys = {
     KEY(model.block_size, kTokens, "128"),
     KEY(model.halves_batches, {}, "false"),
     KEY(model.attends_by_blocks, {}, "false"),
+    KEY(model.pipelines, {}, "true"),
+    KEY(model.spreads_experts, {}, "true"),
     KEY(worker.step_us, kTime, "0"),
     KEY(worker.prefill_us, kTime, "0"),
     KEY(scheduler.step_us, kTime, "0"),
@@ -115,6 +117,13 @@ std::vector<int64_t> Stack::decode_batches(int64_t batch) const {
   std::vector<int64_t> batches = {batch};
   while (model.halves_batches && batches.back() > 1) batches.push_back(batches.back() / 2);
   return batches;
+}
+
+void Stack::check_runs(const Mesh& mesh) const {
+  const bool lacks_pipeline = mesh.pipeline > 1 && !model.pipelines;
+  if (!lacks_pipeline && (!mesh.expert || model.spreads_experts)) return;
+  fail(ErrorKind::Unsupported, "{} has no {} parallelism on this chip. Use tensor or data parallelism, or no stack",
+       name, lacks_pipeline ? "pipeline" : "expert");
 }
 
 Stack parse_stack(std::string_view toml, const std::string& origin, std::string_view chip) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "executable/executable.h"
+#include "executable/mesh.h"
 #include "target/target.h"
 
 namespace tilecast::serving {
@@ -21,6 +22,8 @@ struct Stack {
     int64_t block_size = 0;     // for a longer one
     bool halves_batches = false;
     bool attends_by_blocks = false;
+    bool pipelines = false;
+    bool spreads_experts = false;
   };
   // These times are in the commands.
   struct Worker {
@@ -49,6 +52,8 @@ struct Stack {
   // The defaults of a model that it runs.
   int64_t block_size(int64_t max_len) const { return max_len <= model.longest_block ? max_len : model.block_size; }
   std::vector<int64_t> decode_batches(int64_t batch) const;
+  // Refuses (ErrorKind::Unsupported) a layout that it cannot run. Replicas are separate servers, so any stack has them.
+  void check_runs(const Mesh& mesh) const;
 };
 
 // `name` is a built-in stack or the path of a TOML file. Of its sections for chips, the one applies that is for the

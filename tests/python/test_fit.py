@@ -12,6 +12,7 @@ import tilecast
 from command_line import run_tilecast
 from language_models import FAMILIES, write_config
 from tilecast._fit import measurements, page, search
+from tilecast._fit.bench import BENCH_FIGURES
 from tilecast._fit.workloads import Compiled, Trial, deep_layers
 
 REBEL100 = tilecast.target("rebel100")
@@ -137,6 +138,31 @@ def test_steps_and_power_fit_the_chip_and_the_stack(tmp_path):
     assert card.settings["validation.stack"].value == "optimum-rbln"
     printed = run_tilecast("fit", path, "--check", "--target", "card.toml", "--stack", "card-stack.toml", cwd=tmp_path)
     assert re.search(r"the largest is [0-2]\.\d%", printed)
+
+
+@pytest.mark.parametrize("is_detailed", [False, True])
+def test_a_result_of_vllm_bench_serve_fits_the_scheduler(tmp_path, is_detailed):
+    config, stack = write_config(tmp_path, FAMILIES["llama"]), tmp_path / "real.toml"
+    stack.write_text("scheduler = { step_us = 3000, request_us = 20000 }")
+    prompts = [8, 40, 20, 12] if is_detailed else [20] * 4
+    requests = [{"arrival_s": 0, "prompt_tokens": each, "new_tokens": 6} for each in prompts]
+    run = tilecast.LLM(config, batch=2, max_len=64, stack=stack).simulate(requests, max_concurrency=2).summary()
+    result = {key: run[key] for key in ("completed", "total_input_tokens", "total_output_tokens", *BENCH_FIGURES)}
+    result |= {"request_rate": "inf", "burstiness": 1.0, "max_concurrency": 2}
+    if is_detailed:
+        result |= {"input_lens": [*prompts, 9], "output_lens": [6, 6, 6, 6, 0], "start_times": [7.5] * 4 + [0]}
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    stack.write_text("")
+    record = {"workload": "serving", "bench": "result.json", "config": str(config), "stack": "real.toml"}
+    guesses = {"stack.scheduler.step_us": 1000, "stack.scheduler.request_us": 5000}
+    path = write(tmp_path, {"fit": guesses, "measurements": [record | {"batch": 2, "max_len": 64}]})
+    found = search.fit(measurements.read_measurements(path), tilecast.target("atom"), print)
+    assert found.trial.of_stack == pytest.approx({"scheduler.step_us": 3000, "scheduler.request_us": 20000}, rel=0.05)
+
+    for damage, message in [({"completed": 0}, "completed requests"), ({"mean_tpot_ms": "x"}, "positive number")]:
+        (tmp_path / "result.json").write_text(json.dumps(result | damage))
+        with pytest.raises(tilecast.InputError, match=message):
+            measurements.read_measurements(path)
 
 
 def test_keys_that_the_points_cannot_tell_apart_are_named(tmp_path):

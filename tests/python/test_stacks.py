@@ -1,5 +1,6 @@
 """The serving software's rules and host time. All times are simulated."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -84,6 +85,23 @@ def test_the_flag_is_the_argument(tmp_path):
     printed = json.loads(run_tilecast("estimate", config, "--stack", "vllm-rbln", "--json", cwd=tmp_path))
     assert printed["decode_step_ms"] == tilecast.LLM(config, stack="vllm-rbln").estimate()["decode_step_ms"]
     assert printed["decode_step_ms"] > tilecast.LLM(config).estimate()["decode_step_ms"]
+
+
+def test_a_sweep_compares_stacks(tmp_path):
+    config, mine = write_config(tmp_path, SMALL), write_stack(tmp_path, "worker.step_us = 5000")
+    run_tilecast("sweep", config, "--stack", f"default,{mine}", "--jobs", "1", cwd=tmp_path)
+    bare, served = csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines())
+    assert (bare["stack"], served["stack"].partition("#")[0]) == ("", "mine.toml")
+    assert float(served["decode_step_ms"]) - float(bare["decode_step_ms"]) == pytest.approx(5, abs=0.01)
+
+
+def test_a_pipeline_runs_only_where_the_stack_has_one(folder):
+    options = {"devices": 2, "parallel": {"pipeline": 2}, "stack": "vllm-rbln", "timing_only": True}
+    with pytest.raises(tilecast.UnsupportedError, match="vllm-rbln has no pipeline parallelism on this chip"):
+        tilecast.LLM(folder, "atom", **options)
+    llm = tilecast.LLM(folder, "rebel100", **options)
+    tilecast.verify(llm.executable)
+    assert llm.profile_step([9]).summary()["layers"][-1]["time_us"] > 100
 
 
 @pytest.mark.parametrize(

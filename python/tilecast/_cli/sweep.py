@@ -21,7 +21,7 @@ from tilecast._frontends.buckets import bucket_name, expand
 from tilecast._frontends.entries import MAIN_ENTRY
 from tilecast._llm.cache import KV_PRECISIONS
 from tilecast._parallel import count_devices, parallel_text, read_parallel
-from tilecast._sweep.points import CHOSEN, Bucket, Chip, Lengths, Outcome, Point, measure
+from tilecast._sweep.points import CHOSEN, Bucket, Chip, Lengths, Outcome, Point, Software, measure
 from tilecast._sweep.subject import Subject, open_subject
 from tilecast._sweep.table import Table, cell
 from tilecast._sweep.workers import check_workers, open_workers
@@ -50,13 +50,14 @@ def _lengths(prompt_tokens: list[str] | None, new_tokens: list[str] | None, max_
 
 
 def _llm_options(
-    chunks: list[str] | None, block_sizes: list[str] | None, kv_precisions: list[str] | None
+    chunks: list[str] | None, block_sizes: list[str] | None, kv_precisions: list[str] | None, stacks: list[str]
 ) -> list[tuple[tuple[str, Any], ...]]:
     """Each combination of the values that were given."""
     axes: dict[str, Sequence[object]] = {
         "chunk": listed_counts("--chunk", chunks, None),
         "block_size": listed_counts("--block-size", block_sizes, None),
         "kv_precision": listed_choices("--kv-precision", kv_precisions, KV_PRECISIONS),
+        "stack": [None if name == "default" else Software.open(name) for name in stacks],
     }
     given = [[(name, value) for value in values] for name, values in axes.items() if values != [None]]
     return list(itertools.islice(itertools.product(*given), _MAX_POINTS + 1))
@@ -146,6 +147,9 @@ def sweep(
     kv_precisions: Annotated[
         list[str] | None, list_flag("--kv-precision", "P", "For an LLM: formats of the cache, or `default`.")
     ] = None,
+    stacks: Annotated[
+        list[str] | None, list_flag("--stack", "NAME", "For an LLM: stacks or their files, or `default` for none.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="The plot; by default the output's .html.")] = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -157,12 +161,13 @@ def sweep(
     subject = open_subject(model)
     of_models = {"--shape": shapes, "--buckets": buckets, "--io": io}
     of_llms = {"--prompt-tokens": prompt_tokens, "--new-tokens": new_tokens, "--max-len": max_len is not None}
-    of_llms |= {"--chunk": chunks, "--block-size": block_sizes, "--kv-precision": kv_precisions}
+    of_llms |= {"--chunk": chunks, "--block-size": block_sizes, "--kv-precision": kv_precisions, "--stack": stacks}
+    stack_names = listed_values("--stack", stacks, str, "default")
     if flags := " and ".join(flag for flag, given in (of_models if subject.is_llm else of_llms).items() if given):
         raise tilecast.InputError(f"{model} is {'' if subject.is_llm else 'not '}an LLM's config; drop {flags}")
     plot = plot or output.parent / f"{output.stem}.html"
     names = listed_values("--target", targets, str, DEFAULT_TARGET)
-    refuse_overwriting([*(subject.folder / file for file in subject.files), *names], output, plot)
+    refuse_overwriting([*(subject.folder / file for file in subject.files), *names, *stack_names], output, plot)
     chips = list(dict.fromkeys(map(Chip.open, names)))
     points = _grid(
         chips,
@@ -175,7 +180,7 @@ def sweep(
         _lengths(prompt_tokens, new_tokens, max_len) if subject.is_llm else [None],
         [place or "host" for place in listed_choices("--io", io, tuple(IO_PLACES))] if io else [None],
         _buckets(buckets) if buckets else [None],
-        _llm_options(chunks, block_sizes, kv_precisions),
+        _llm_options(chunks, block_sizes, kv_precisions, stack_names),
         _layouts(layouts) if layouts else [None],
     )
     points = _with_matching_devices(points, has_devices=bool(devices))

@@ -59,7 +59,7 @@ def fitted_target(found: Fit) -> str:
     text = re.sub(r"(?m)^calibrated = .*", "calibrated = true", text)
     for key, value in values.items():
         text = with_marked(text, key, value, found.source_of(key))
-    return re.sub(r'(?ms)^\[validation\].*?(?=^\[|\Z)', lambda part: _unmarked(part[0]), text)
+    return re.sub(r"(?ms)^\[validation\].*?(?=^\[|\Z)", lambda part: _unmarked(part[0]), text)
 
 
 def _unmarked(lines: str) -> str:

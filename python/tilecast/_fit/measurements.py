@@ -21,7 +21,13 @@ _COMMON: Kinds = {"name": str, "source": str, "group": str, "workload": str, "se
 _COMMON |= {"precision": str, "weights": str, "devices": int, "parallel": dict}
 LLM_OPTIONS: Kinds = {"max_len": int, "batch": int, "chunk": int, "block_size": int, "decode_batches": list}
 LLM_OPTIONS |= {"cache_blocks": int, "kv_precision": str, "stack": str}
-_KIND_NAMES = {int: "a positive whole number", str: "a string", dict: "an object", list: "a list", bool: "true or false"}
+_KIND_NAMES = {
+    int: "a positive whole number",
+    str: "a string",
+    dict: "an object",
+    list: "a list",
+    bool: "true or false",
+}
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from typing import Any
 import tilecast
 from tilecast import _core
 from tilecast._compile import compile_graph
+from tilecast._files import read_json
 from tilecast._fit import networks
 from tilecast._fit.kernels import KERNELS, kernel_graph
 from tilecast._fit.measurements import LLM_OPTIONS, Measurement
-from tilecast._files import read_json
 from tilecast._frontends import import_model
 from tilecast._llm.build import open_stack
 from tilecast._llm.source import open_source
 
 STACK_PREFIX = "stack."
-_COMPILE_OPTIONS = ("precision", "weights", "devices")
+_COMPILE_OPTIONS = ("precision", "weights", "devices", "parallel")
 _SHALLOW_LAYERS = (2, 4)
 _DEEP_LAYERS = 12
 
@@ -91,12 +91,14 @@ class Compiled:
     def _executable(self, point: Measurement) -> tilecast.Executable:
         options = _options(point, "io")
         made: tilecast.Executable = self._once(
-            point.fields, lambda: compile_graph(lambda: _graph(point), self._trial.chip(point), timing_only=True, **options)
+            point.fields,
+            lambda: compile_graph(lambda: _graph(point), self._trial.chip(point), timing_only=True, **options),
         )
         return made
 
     def _llm(self, point: Measurement, layers: int | None) -> tilecast.LLM:
         options, source = _options(point, *LLM_OPTIONS), _source(point)
+        options.setdefault("parallel", {"tensor": options.get("devices", 1)})
 
         def make() -> tilecast.LLM:
             with TemporaryDirectory() as folder:

@@ -69,6 +69,7 @@ def build(
     max_len = checked_integer("max_len", max_len, 2, _MAX_LEN)
     software = None if stack is None else open_stack(stack, chip)
     if software is not None:
+        software.check_runs(mesh or _core.Mesh(1, 1, 1, False))
         chunk = software.chunk if chunk is None else chunk
         block_size = software.block_size(max_len) if block_size is None else block_size
         decode_batches = decode_batches or software.decode_batches(batch if mesh is None else -(-batch // mesh.data))

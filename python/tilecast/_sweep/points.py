@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import tilecast
+from tilecast import _core
 from tilecast._compile import compile_graph
 from tilecast._errors import explained
+from tilecast._files import read_text
 from tilecast._frontends.buckets import size_text
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.shapes import FIRST_AXIS
+from tilecast._llm.build import open_stack
 from tilecast._parallel import Parallel, read_parallel
 from tilecast._sweep.subject import Subject, digest_of
 from tilecast._target import TargetValue
@@ -22,7 +25,7 @@ _US_PER_S = 1e6
 _ROUNDS = 8  # of calls in flight
 CHOSEN = "default"  # in place of a layout
 # A file has these only if their flags were given.
-OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision", "parallel")
+OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision", "parallel", "stack")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,28 @@ class Chip:
             path = Path(folder, "target.toml")
             path.write_text(self.toml, encoding="utf-8")
             return tilecast.target(path)
+
+
+@dataclass(frozen=True)
+class Software:
+    """A stack, in a form that can travel to a worker. A built-in one needs only its name."""
+
+    label: str
+    toml: str | None = None
+
+    @classmethod
+    def open(cls, name: str) -> "Software":
+        open_stack(name, tilecast.target("atom"))  # a wrong one is refused before the sweep starts
+        path = Path(name)
+        return cls(f"{path.name}#{digest_of(path)}", read_text(path)) if path.is_file() else cls(name)
+
+    def stack(self, target: tilecast.Target) -> _core.Stack:
+        if self.toml is None:
+            return open_stack(self.label, target)
+        with tempfile.TemporaryDirectory(prefix="tilecast-") as folder:
+            path = Path(folder, "stack.toml")
+            path.write_text(self.toml, encoding="utf-8")
+            return open_stack(path, target)
 
 
 @dataclass(frozen=True)
@@ -78,7 +103,7 @@ class Point:
     lengths: Lengths | None = None  # for a language model
     io: str | None = None
     bucket: Bucket | None = None
-    llm_options: tuple[tuple[str, int | str | None], ...] = ()  # further arguments of LLM
+    llm_options: tuple[tuple[str, int | str | Software | None], ...] = ()  # further arguments of LLM
     parallel: str | None = None  # as its flag gives it
 
     def columns(self) -> dict[str, TargetValue | None]:
@@ -93,7 +118,7 @@ class Point:
             **(vars(self.lengths) if self.lengths else {"shapes": " ".join(shapes)}),
             **({} if self.io is None else {"io": None if self.io == "host" else self.io}),
             **(self.bucket.columns() if self.bucket else {}),
-            **dict(self.llm_options),
+            **{name: value.label if isinstance(value, Software) else value for name, value in self.llm_options},
             **({} if self.parallel is None else {"parallel": None if self.parallel == CHOSEN else self.parallel}),
         }
 
@@ -137,6 +162,8 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
 def _time_llm(path: Path, target: tilecast.Target, point: Point, lengths: Lengths) -> dict[str, Any]:
     batch = 1 if point.batch is None else point.batch
     options: dict[str, Any] = {"weights": point.weights, "parallel": point.layout(), **dict(point.llm_options)}
+    if options.get("stack") is not None:
+        options["stack"] = options["stack"].stack(target)
     with redirect_stderr(io.StringIO()):  # its progress bar would overwrite the sweep's lines
         llm = tilecast.LLM(path, target, point.devices, batch, lengths.max_len, point.precision, **options)
     figures = llm.estimate(lengths.prompt_tokens, lengths.new_tokens)
