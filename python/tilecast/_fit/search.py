@@ -175,6 +175,6 @@ def _starting_value(measurements: Measurements, target: tilecast.Target, key: st
     if not isinstance(value, float) or not (value := value or measurements.guesses[key]):
         raise tilecast.InputError(
             f"{key!r} cannot be fitted: choose a rate, a time, an energy or a fraction from `tilecast targets`, or a "
-            f'time of the measurements\' stack, such as "{STACK_PREFIX}worker.step_us". One that is 0 needs a first guess'
+            f'time of the measurements\' stack, such as "{STACK_PREFIX}worker.step_us". One at 0 needs a guess'
         )
     return value
