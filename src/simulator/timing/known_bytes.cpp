@@ -27,16 +27,16 @@ Address element_address(const HostTensor& tensor, int64_t index) {
   return {Space::Host, 0, tensor.address + offset * size_bytes(tensor.format)};
 }
 
-class StoreEraser final : public EngineListener {
+class StoreLister final : public EngineListener {
  public:
-  explicit StoreEraser(Memory& shared) : shared_(shared) {}
+  explicit StoreLister(std::vector<ByteRange>& stores) : stores_(stores) {}
   void issue(const TileOp& op, int64_t /*cycle*/) override {
-    if (op.kind == TileKind::Store) forget(shared_, range_of(result_footprint(op)));
+    if (op.kind == TileKind::Store) stores_.push_back(range_of(result_footprint(op)));
   }
   void wait(uint8_t /*unit_mask*/, int64_t /*cycle*/) override {}
 
  private:
-  Memory& shared_;
+  std::vector<ByteRange>& stores_;
 };
 
 }  // namespace
@@ -134,10 +134,15 @@ bool KnownBytes::check_newest_work(const Address& memory) {
   if (unchecked.empty()) return false;
   const EngineWork& work = *unchecked.back();
   unchecked.pop_back();
-  StoreEraser eraser(memory_at(memory));
+  Memory& shared = memory_at(memory);
   for (const EngineWork::Launch& launch : work.launches) {
-    if (memory_at(memory).empty()) break;
-    run_engine_program(executable_.target, executable_.programs[work.program], widest_parameters(work, launch), eraser);
+    if (shared.empty()) break;
+    const auto [stores, is_new] = stores_.try_emplace({work.program, widest_parameters(work, launch)});
+    if (is_new) {
+      StoreLister lister(stores->second);
+      run_engine_program(executable_.target, executable_.programs[work.program], stores->first.second, lister);
+    }
+    for (const ByteRange range : stores->second) forget(shared, range);
   }
   return true;
 }

@@ -42,6 +42,8 @@ class KnownBytes {
   std::map<std::pair<Space, int32_t>, Memory> memories_;
   // By chiplet: commands that may have overwritten known bytes. Finding out means running them, so it is put off.
   std::map<int32_t, std::vector<const EngineWork*>> unchecked_work_;
+  // What a program stores with some parameters. Like layers and chiplets repeat both.
+  std::map<std::pair<int32_t, std::vector<int64_t>>, std::vector<ByteRange>> stores_;
 };
 
 }  // namespace tilecast::timing
