@@ -37,8 +37,8 @@ constexpr double kMsPerSecond = 1000;
 
 // `check` may raise to abandon the work, as a signal handler may. It must outlive the simulation.
 void make_simulation(Simulation* self, std::shared_ptr<StepTimer> timer, std::vector<RequestRow> rows, int64_t replicas,
-                     int64_t max_concurrency, bool prefix_cache, double routing_skew, uint64_t seed,
-                     bool times_every_step, const nb::callable& check) {
+                     int64_t max_concurrency, bool prefix_cache, int64_t spare_blocks, double routing_skew,
+                     uint64_t seed, bool times_every_step, const nb::callable& check) {
   const serving::TimingOptions timing{{routing_skew, seed}, times_every_step, SignalPoller(check)};
   const nb::gil_scoped_release release;
   std::vector<serving::TrafficRequest> requests;
@@ -46,7 +46,8 @@ void make_simulation(Simulation* self, std::shared_ptr<StepTimer> timer, std::ve
   for (auto& [arrival_s, prompt_tokens, new_tokens, hashes, hash_tokens] : rows) {
     requests.push_back({arrival_s, prompt_tokens, new_tokens, std::move(hashes), hash_tokens});
   }
-  new (self) Simulation(std::move(timer), std::move(requests), {{replicas, prefix_cache}, max_concurrency, timing});
+  new (self) Simulation(std::move(timer), std::move(requests),
+                        {{replicas, prefix_cache, false, spare_blocks}, max_concurrency, timing});
 }
 
 Record request_record(const Simulation& simulation, size_t nth) {
@@ -137,7 +138,7 @@ void bind_simulation(nb::module_& module) {
       .def_prop_ro("can_share_prefixes", [](const StepTimer& self) { return self.model().can_share_prefixes; });
   nb::class_<Simulation>(module, "Simulation")
       .def("__init__", &make_simulation, "timer"_a, "requests"_a, "replicas"_a, "max_concurrency"_a, "prefix_cache"_a,
-           "routing_skew"_a, "seed"_a, "times_every_step"_a, "check"_a, nb::keep_alive<1, 10>())
+           "spare_blocks"_a, "routing_skew"_a, "seed"_a, "times_every_step"_a, "check"_a, nb::keep_alive<1, 11>())
       .def("summary_json", &serving::summary_json, "goals"_a, WithoutGil())
       .def("curves_json", &serving::curves_json, WithoutGil())
       .def("__len__", [](const Simulation& self) { return self.requests().size(); })

@@ -132,8 +132,8 @@ void add_load(const Simulation& simulation, Json& json) {
   json["decode"] = steps_json(simulation, StepKind::Decode);
   json["most_waiting"] = totals.most_waiting;
   json["most_running"] = totals.most_running;
-  json["most_cache_used"] = ratio(real(totals.most_used_blocks), real(capacity.blocks));
-  json["cache_tokens"] = capacity.blocks * capacity.block_size;
+  json["most_cache_used"] = ratio(real(totals.most_used_blocks), real(simulation.blocks()));
+  json["cache_tokens"] = simulation.blocks() * capacity.block_size;
   json["preemptions"] = totals.counts.preemptions;
   json["prefix_hit_rate"] = ratio(real(totals.counts.prefix_hit_tokens), real(totals.counts.prefix_queried_tokens));
   json["steps"] = totals.steps();

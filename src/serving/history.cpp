@@ -21,7 +21,7 @@ History history_of(const Simulation& simulation, int64_t bins) {
   const std::vector<double> zeros(bins);
   History history{bin_s, zeros, zeros, zeros, zeros, zeros};
   const int64_t replicas = simulation.options().service.replicas;
-  const auto blocks = static_cast<double>(replicas * simulation.timer().model().capacity.blocks);
+  const auto blocks = static_cast<double>(replicas * simulation.blocks());
   std::vector<SchedulerCounts> counts(replicas);
   std::vector<double> since(replicas);
   simulation.replay([&](const ServiceEvent& event, const Service& service) {

@@ -32,8 +32,10 @@ Service::Service(StepTimes& times, const ServiceOptions& options)
     : times_(times),
       rules_(rules_for(times.model(), options)),
       host_(times.model().stack ? times.model().stack->scheduler : Stack::Scheduler()) {
+  Capacity capacity = times.model().capacity;
+  capacity.blocks += options.spare_blocks;
   for (int64_t replica = 0; replica < options.replicas; ++replica) {
-    replicas_.push_back({Scheduler(times.model().capacity, rules_), {}, StageFlow(rules_.stages)});
+    replicas_.push_back({Scheduler(capacity, rules_), {}, StageFlow(rules_.stages)});
   }
 }
 

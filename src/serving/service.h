@@ -43,6 +43,8 @@ struct ServiceOptions {
   int64_t replicas = 1;
   bool prefix_cache = false;  // a model that cannot share prefixes goes without
   bool gives_tables = false;
+  // Of a replica, beyond those that the executable has. They change no step's time, and can hold no values.
+  int64_t spare_blocks = 0;
 };
 
 // The stack's, or Tilecast's own.

@@ -95,6 +95,8 @@ class Simulation {
 
   // Of all replicas, with any that the model leaves idle.
   int64_t devices() const;
+  // Of one replica.
+  int64_t blocks() const { return timer_->model().capacity.blocks + options_.service.spare_blocks; }
 
   void replay(const Observer& observe) const;
   // Refuses (ErrorKind::Input) a number that no step has.

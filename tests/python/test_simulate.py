@@ -238,6 +238,15 @@ def test_the_prefix_cache_skips_what_it_has(config, stack, found):
     assert without.summary()["prefix_hit_rate"] is None
 
 
+@pytest.mark.parametrize(("cache_blocks", "found"), [(None, 128), (1, 0)])
+def test_a_stack_keeps_prefixes_in_the_dram_that_is_left(config, cache_blocks, found):
+    llm = tilecast.LLM(config, max_len=256, cache_blocks=cache_blocks, stack="vllm-rbln")
+    requests = [
+        row | {"prefix_hashes": [n % 2], "hash_tokens": 128} for n, row in enumerate(requests_of(*[(0, 200, 2)] * 3))
+    ]
+    assert column(llm.simulate(requests, prefix_cache=True), "cached_tokens").tolist() == [0, 0, found]
+
+
 def test_a_sliding_model_goes_without_a_prefix_cache(tmp_path):
     llm = tilecast.LLM(write_config(tmp_path, FAMILIES["mistral"]), max_len=512)
     with pytest.warns(UserWarning, match="prefix cache is off"):

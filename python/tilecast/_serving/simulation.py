@@ -12,6 +12,7 @@ from tilecast._arguments import PathLike, checked_integer, checked_number, check
 from tilecast._errors import InputError
 from tilecast._futures import raise_if_exiting
 from tilecast._llm.estimate import cards
+from tilecast._llm.pool import spare_blocks
 from tilecast._profile import Profile
 from tilecast._report.language_model import step_page
 from tilecast._report.page import framed
@@ -57,6 +58,7 @@ class ServingRun:
             self._replicas,
             0 if max_concurrency is None else checked_integer("max_concurrency", max_concurrency, 1),
             bool(prefix_cache),
+            spare_blocks(timer.executable, metadata) if prefix_cache and timer.can_share_prefixes else 0,
             checked_number("routing_skew", routing_skew, _MAX_ROUTING_SKEW),
             checked_integer("seed", seed, 0, 2**64 - 1),
             times_every_step,
