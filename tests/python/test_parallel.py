@@ -74,6 +74,36 @@ def test_a_language_model_generates_alike_in_every_layout(tmp_path, family, targ
     assert len(figures["memory"]) == count_devices(parallel)
 
 
+def test_a_model_in_stages_is_calibrated_as_a_whole():
+    model = small_models.cnn()
+    samples = [small_models.seeded_inputs(tilecast.compile(model), seed) for seed in range(3)]
+    one, staged = (
+        tilecast.Runtime(compiled(model, parallel, precision="int8", calibration=samples))
+        for parallel in ({}, {"pipeline": 3})
+    )
+    assert_matches(staged.run(samples[0]), one.run(samples[0]), one.run(samples[1]), "dlf16")
+
+
+def test_devices_that_a_small_model_cannot_use_become_replicas():
+    executable = tilecast.compile(small_models.matmul(), devices=3)
+    assert executable.parallel == whole(data=3)
+    macs = [device["macs"] for device in tilecast.profile(executable, calls=3, in_flight=3).summary()["per_device"]]
+    assert macs == [8 * 48 * 24 / 3] * 3
+
+
+def test_whole_experts_send_less_between_devices(tmp_path):
+    sizes = {"num_hidden_layers": 1, "hidden_size": 512, "intermediate_size": 1024, "num_local_experts": 16}
+    config = write_config(tmp_path, MIXTURE | sizes | {"num_experts_per_tok": 8, "num_key_value_heads": 4})
+
+    def sent_bytes(parallel):
+        commands = language_model(config, parallel, max_len=128).profile_step([0], 128).commands()
+        return sum(each["bytes"] for each in commands if each["kind"] == "Device HDMA" and "experts" in each["layer"])
+
+    # Three of the four devices get each token, and three give back their sums.
+    rows_bytes = 2 * 3 * 128 * 512 * 2
+    assert sent_bytes({"tensor": 4, "expert": True}) < 1.2 * rows_bytes < sent_bytes({"tensor": 4}) / 2
+
+
 @pytest.mark.parametrize("axis", ["pipeline", "data"])
 def test_calls_in_flight_keep_every_device_busy(tmp_path, axis):
     model = small_models.matmul_chain(64, 1024, 32)

@@ -25,6 +25,8 @@ constexpr double kDramShare = 0.95;
 constexpr double kUnevenHeads = 1.25;
 // A layer's attention and its MLP each sum their shards, and then give every device the result.
 constexpr double kExchangesPerLayer = 4;
+// Of the shorter of compute and exchanges, the part that the other hides.
+constexpr double kOverlap = 0.6;
 
 // Waits that more devices do not shorten.
 double product_overhead_ns(const Target& target) {
@@ -127,7 +129,11 @@ class Estimator {
     }
     if (mesh.tensor == 1) return time_ns;
     const double bytes = hidden_elements * value_bytes_ * (mesh.tensor - 1) / mesh.tensor;
-    time_ns += kExchangesPerLayer * real(workload_.layers) * exchange_ns(target_, LinkKind::Device, bytes);
+    const double exchanges = kExchangesPerLayer * real(workload_.layers);
+    const double links_ns = exchanges * link_ns(target_, LinkKind::Device, bytes);
+    // Only a chunk has rows enough to be cut into waves.
+    const double hidden_ns = &graph == &prefill_ ? kOverlap * std::min(time_ns, links_ns) : 0;
+    time_ns += exchanges * exchange_ns(target_, LinkKind::Device, bytes) - hidden_ns;
     return heads_ % mesh.tensor == 0 || mesh.tensor % heads_ == 0 ? time_ns : time_ns * kUnevenHeads;
   }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/partition/paged_attention.h"
+#include "compiler/partition/sorted_rows.h"
 #include "compute_library/programs.h"
 #include "isa/cost.h"
 
@@ -208,6 +209,10 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
     fixed = {spread_along(kernel.extents, graph_[op.outputs[0]].state->spread_axis, chiplets_)};
     key.insert(key.end(), fixed[0].part.begin(), fixed[0].part.end());
     key.push_back(fixed[0].copies);
+  }
+  if (devices_ > 1 && makes_sorted_rows(graph_, op)) {
+    fixed = {{kernel.extents, chiplets_}};
+    key.push_back(chiplets_);
   }
   auto [entry, is_new] = options_.try_emplace(std::move(key));
   if (!is_new) return entry->second;
