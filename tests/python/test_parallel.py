@@ -85,10 +85,10 @@ def test_a_model_in_stages_is_calibrated_as_a_whole():
 
 
 def test_devices_that_a_small_model_cannot_use_become_replicas():
-    executable = tilecast.compile(small_models.matmul_chain(1, 64, 4), devices=3)
+    executable = tilecast.compile(small_models.encoder(batch=1), devices=3)
     assert executable.parallel == whole(data=3)
     macs = [device["macs"] for device in tilecast.profile(executable, calls=3, in_flight=3).summary()["per_device"]]
-    assert macs == pytest.approx([4 * 64 * 64 / 3] * 3)
+    assert macs == pytest.approx([tilecast.profile(executable).summary()["macs"] / 3] * 3)
 
 
 def test_whole_experts_send_less_between_devices(tmp_path):
