@@ -107,9 +107,6 @@ class ExchangeWriter {
   std::map<std::pair<TensorId, Box>, End> written_out_;
 };
 
-// Fewer bytes cross the host link in little more than a command's start-up.
-constexpr int64_t kLeastInstalmentBytes = int64_t{256} * 1024;
-
 // Cuts a box of a tensor by the pieces that read or write it, in their order.
 std::vector<std::vector<Box>> instalments_of(const OpGraph& graph, TensorId tensor, const Box& whole) {
   const int64_t least = kLeastInstalmentBytes / size_bytes(graph[tensor].format);

@@ -7,6 +7,7 @@
 
 #include "compiler/fuse/lower.h"
 #include "compiler/fuse/merge.h"
+#include "compiler/fuse/narrow_sums.h"
 #include "compiler/fuse/order.h"
 #include "compiler/fuse/wide_attention.h"
 #include "isa/cost.h"
@@ -207,7 +208,7 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     note_formats(fused, op, precision, fused.layers[op.layer]);
     fused.ops.push_back(std::move(op));
   }
-  return order_depth_first(std::move(fused));
+  return widen_narrow_sums(order_depth_first(std::move(fused)), library.target());
 }
 
 }  // namespace tilecast

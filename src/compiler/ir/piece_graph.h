@@ -30,6 +30,10 @@ struct PieceGraph {
   std::vector<bool> resident;
 };
 
+// An input or output crosses the host link in instalments, as the pieces that use it run. Fewer bytes than these cross
+// it in little more than a command's start-up.
+inline constexpr int64_t kLeastInstalmentBytes = int64_t{256} * 1024;
+
 // The most of a scratchpad that weights may take by staying for a group's later passes.
 inline int64_t most_kept_bytes(const Target& target) { return keep_limit_bytes(target) * 7 / 4; }
 

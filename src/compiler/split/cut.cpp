@@ -27,8 +27,8 @@ class Cutter {
 
   Cut run() {
     const Trial whole = trial(kernel_.extents);
-    const bool may_gain =
-        whole.excess > 1 || limits_.weights_are_late || std::ranges::find(limits_.staged, true) != limits_.staged.end();
+    const bool may_gain = whole.excess > 1 || limits_.weights_are_late ||
+                          std::ranges::count(limits_.staged, true) + std::ranges::count(limits_.crosses_host, true) > 0;
     if (!ProductCuts::suits(kernel_)) return may_gain ? descend(whole).cut : whole.cut;
     const ProductCuts products(kernel_, cost_, library_);
     if (may_gain) return products.improve(descend(whole));

@@ -9,7 +9,8 @@
 namespace tilecast {
 
 struct CutLimits {
-  std::vector<bool> staged;  // for each operand: it is copied between DRAM and shared memory, piece by piece
+  std::vector<bool> staged;        // for each operand: it is copied between DRAM and shared memory, piece by piece
+  std::vector<bool> crosses_host;  // for each operand: no other work hides its way from the host, or to it
   int64_t staging_bytes = 0;
   bool weights_are_late = false;  // no earlier work hides the fetch of its weights
 };

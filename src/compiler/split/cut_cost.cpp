@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/ir/piece_graph.h"
 #include "compiler/ir/reduction.h"
 #include "graph/value.h"
 #include "isa/cost.h"
@@ -75,8 +76,15 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
   std::array<double, kQueues> commands{};
   std::array<double, kQueues> moving_ns{};
   double exposed_ns = 0;
+  double host_ns = 0;
   for (size_t at = 0; at < kernel_.operands(); ++at) {
     const Access& access = kernel_.operand(at);
+    if (limits_.crosses_host[at]) {
+      const int64_t bytes = access.patch_bytes(kernel_.extents);
+      const auto instalment = real(std::min(std::max(access.patch_bytes(part), kLeastInstalmentBytes), bytes));
+      exposed_ns += link_ns(target_, LinkKind::Host, instalment) + link_ns(target_, LinkKind::Dram, instalment);
+      host_ns = std::max(host_ns, link_ns(target_, LinkKind::Host, real(bytes)));
+    }
     if (!limits_.staged[at] && !access.preloaded) continue;
     const Queue queue = access.preloaded ? kWeights : at < kernel_.inputs.size() ? kFetch : kWriteBack;
     const double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
@@ -87,7 +95,7 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
   }
   const double startup = startup_ns(target_, CommandKind::TaskDma);
   const double dram_ns = moving_ns[kWeights] + moving_ns[kFetch] + moving_ns[kWriteBack];
-  double busiest_ns = dram_ns;
+  double busiest_ns = std::max(dram_ns, host_ns);
   for (size_t queue = 0; queue < kQueues; ++queue) {
     busiest_ns = std::max(busiest_ns, moving_ns.at(queue) + (commands.at(queue) - 1) * startup);
   }

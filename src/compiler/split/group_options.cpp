@@ -123,6 +123,20 @@ const GroupOptions::Weights& GroupOptions::weights_at(size_t position) {
   return *known;
 }
 
+int64_t GroupOptions::partial_bytes(size_t position) const {
+  const Kernel* kernel = op_at(position).kernel();
+  if (kernel == nullptr || kernel->core != Core::Mac || kernel->routing || !kernel->inputs[1].preloaded) return 0;
+  const Target& target = library_.target();
+  Shape columns = kernel->extents;
+  std::fill_n(columns.begin(), kernel->parallel_axes - 1, 1);
+  int64_t& width = columns[kernel->parallel_axes - 1];
+  width = std::min(width, target.engine.mac_columns);
+  if (kernel->inputs[1].patch_bytes(columns) <= piece_limit_bytes(target, *kernel)) return 0;
+  Shape results = kernel->parallel_extents();
+  results.back() = std::min(results.back(), target.engines() * width);
+  return element_count(results) * size_bytes(kernel->accumulator);
+}
+
 // First those that fewest engines hold a copy of, since they save most traffic for their room.
 std::vector<bool> GroupOptions::kept_weights(size_t first, size_t last) {
   const Target& target = library_.target();
@@ -188,6 +202,7 @@ bool GroupOptions::offer(size_t last, const Shape& band, const Offer& offer) {
     return (option.passes - 1) * real(pieces) * 4 * startup_ns(target, CommandKind::Engines);
   };
   double engine_ns = starts_ns(last);
+  int64_t most_partial_bytes = partial_bytes(last);
   bool is_too_large = false;
   for (size_t back = 1; back <= std::min(last, kMostOpsInGroup - 1); ++back) {
     option.first = last - back;
@@ -209,6 +224,8 @@ bool GroupOptions::offer(size_t last, const Shape& band, const Offer& offer) {
         engine_ns += traffic_price_ns(2 * (option.passes - 1) * copy_ns);
       }
     }
+    most_partial_bytes = std::max(most_partial_bytes, partial_bytes(option.first));
+    option.partial_bytes = static_cast<int64_t>(real(most_partial_bytes) / option.passes);
     option.band_bytes = std::ranges::max(band_bytes) + halo_bytes;
     if (option.band_bytes > shared_bytes_) return true;
     if (earliest_writer < option.first) continue;

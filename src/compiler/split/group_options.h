@@ -26,8 +26,9 @@ struct GroupOption {
   size_t last = 0;
   Shape band;
   double passes = 1;
-  int64_t band_bytes = 0;  // the most that a pass holds at once, halos included
-  double overhead_ns = 0;  // over running each op whole: start-ups, repeated work, and weights that are read again
+  int64_t band_bytes = 0;     // the most that a pass holds at once, halos included
+  int64_t partial_bytes = 0;  // the most that an op would like for partial sums in one pass
+  double overhead_ns = 0;     // over running each op whole: start-ups, repeated work, and weights that are read again
   // The tensors from outside that it reads or writes, with the bytes that all its passes touch.
   std::vector<std::pair<const TensorLife*, double>> outside;
 };
@@ -45,6 +46,9 @@ class GroupOptions {
   const std::map<TensorId, TensorLife>& lives() const { return lives_; }
   const Op& op_at(size_t position) const { return graph_.ops[ops_[position]]; }
   bool runs_on_engines(size_t position) const;
+
+  // What the op would like for partial sums: none, unless the weights for one array's columns overfill a piece.
+  int64_t partial_bytes(size_t position) const;
 
   // Offers the groups that end at `last`, in ever smaller bands for as long as that lets more of them fit.
   void offer_all(size_t last, const Offer& offer);

@@ -118,13 +118,16 @@ class GroupPlanner {
   }
 
   // Room for staging buffers and partial sums.
-  int64_t reserve_bytes(int64_t staged) const {
-    return std::clamp(2 * staged, limits_.shared_bytes / 64, limits_.shared_bytes / 4);
+  int64_t reserve_bytes(int64_t staged, int64_t partial) const {
+    return std::clamp(2 * staged + partial, limits_.shared_bytes / 64, limits_.shared_bytes / 4);
+  }
+
+  int64_t reserve_at(size_t position, const Residency& residency) const {
+    return reserve_bytes(staged_bytes(op_at(position), residency), options_.partial_bytes(position));
   }
 
   int64_t overflow_bytes(size_t position, const Residency& residency) const {
-    return resident_bytes(position, position, residency) + reserve_bytes(staged_bytes(op_at(position), residency)) -
-           limits_.shared_bytes;
+    return resident_bytes(position, position, residency) + reserve_at(position, residency) - limits_.shared_bytes;
   }
 
   bool is_ever_overfull(const Residency& residency) const {
@@ -148,7 +151,7 @@ class GroupPlanner {
     double staged = 0;
     for (const auto& [life, bytes] : option.outside) staged += residency.holds(*life) ? 0 : bytes;
     const int64_t bytes = resident_bytes(option.first, option.last, residency) + option.band_bytes +
-                          reserve_bytes(static_cast<int64_t>(staged / option.passes));
+                          reserve_bytes(static_cast<int64_t>(staged / option.passes), option.partial_bytes);
     return bytes > limits_.shared_bytes ? kNever : option.overhead_ns + dram_cost_ns(target_, staged);
   }
 
@@ -246,9 +249,7 @@ class GroupPlanner {
         alive.emplace(life_of(tensor).last, tensor);
         bytes += graph_[tensor].bytes();
       }
-      const auto reserve = [&] {
-        return reserve_bytes(span.band.empty() ? staged_bytes(op_at(span.last), residency) : 0);
-      };
+      const auto reserve = [&] { return span.band.empty() ? reserve_at(span.last, residency) : reserve_bytes(0, 0); };
       while (!alive.empty() && bytes + span.band_bytes + reserve() > limits_.shared_bytes) {
         residency.evicted.insert(&life_of(alive.rbegin()->second));
         remove(std::prev(alive.end()));

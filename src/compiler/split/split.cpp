@@ -11,6 +11,7 @@
 
 #include "compiler/ir/reduction.h"
 #include "compiler/split/cut.h"
+#include "compiler/split/forms.h"
 #include "compiler/split/pass_tracer.h"
 #include "graph/value.h"
 #include "support/error.h"
@@ -28,6 +29,7 @@ class Splitter {
       : source_(graph), library_(library), chooser_(chooser) {
     result_.graph = {graph.tensors, {}, graph.layers, graph.inputs, graph.outputs};
     result_.resident.resize(graph.tensors.size());
+    find_host_tensors();
   }
 
   PieceGraph run(const GroupingLimits& limits) {
@@ -58,6 +60,27 @@ class Splitter {
   }
 
  private:
+  // Those that cross the host link in instalments, with the layer that is first to read each, or last to write it.
+  void find_host_tensors() {
+    std::map<TensorId, int32_t> writers;
+    std::set<TensorId> unread;
+    for (const Op& op : source_.ops) {
+      if (op.kernel() != nullptr) {
+        for (const TensorId input : op.inputs) {
+          if (unread.erase(input) > 0) host_tensors_.emplace(input, op.layer);
+        }
+        writers[op.outputs[0]] = op.layer;
+      }
+      for (size_t at = 0; std::holds_alternative<Exchange>(op.work) && at < op.inputs.size(); ++at) {
+        const TensorId from = op.inputs[at];
+        const TensorId to = op.outputs[at];
+        if (std::min(source_[from].bytes(), source_[to].bytes()) < 2 * kLeastInstalmentBytes) continue;
+        if (source_[from].chiplet == kHost) unread.insert(to);
+        if (source_[to].chiplet == kHost && writers.contains(from)) host_tensors_.emplace(from, writers.at(from));
+      }
+    }
+  }
+
   std::map<int32_t, ChipletOps> ops_by_chiplet() const {
     std::map<int32_t, ChipletOps> by_chiplet;
     for (size_t index = 0; index < source_.ops.size(); ++index) {
@@ -85,8 +108,9 @@ class Splitter {
       const Op& op = source_.ops[index];
       const Group& group = groups[index];
       if (op.kernel() == nullptr || group.ops.empty()) continue;
-      pieces += real(std::ssize(group.ops)) *
-                count(op.kernel()->extents, group.ops.size() == 1 ? cut_for(op, group.staging_bytes).part : group.band);
+      pieces +=
+          real(std::ssize(group.ops)) *
+          count(op.kernel()->extents, group.ops.size() == 1 ? cut_for(op, {}, group.staging_bytes).part : group.band);
       if (pieces > kMaxPieces) refuse(op);
     }
     started_.clear();
@@ -139,11 +163,13 @@ class Splitter {
     }
   }
 
-  Cut cut_for(const Op& op, int64_t staging_bytes) {
+  Cut cut_for(const Op& op, const Piece& piece, int64_t staging_bytes) {
     const Kernel& kernel = *op.kernel();
     CutLimits limits;
     for (size_t at = 0; at < op.operands(); ++at) {
       limits.staged.push_back(kernel.is_staged_from_dram(at) && !result_.resident[index_of(op.operand(at))]);
+      const bool is_end_pass = piece.pass == (at < op.inputs.size() ? 0 : piece.passes - 1);
+      limits.crosses_host.push_back(is_end_pass && host_tensors_.contains({op.operand(at), op.layer}));
     }
     // Rounding down to a few steps per doubling lets repeated layers share an answer.
     const auto step =
@@ -153,6 +179,7 @@ class Splitter {
 
     std::vector<int64_t> key = signature_of(kernel, false);
     key.insert(key.end(), limits.staged.begin(), limits.staged.end());
+    key.insert(key.end(), limits.crosses_host.begin(), limits.crosses_host.end());
     key.insert(key.end(), {limits.staging_bytes, limits.weights_are_late ? 1 : 0});
     auto [entry, is_new] = cuts_.try_emplace(std::move(key));
     if (is_new) entry->second = choose_cut(kernel, limits, library_);
@@ -183,7 +210,7 @@ class Splitter {
   void add_pieces(const Op& op, const Piece& piece, int64_t staging_bytes) {
     const Kernel& kernel = *op.kernel();
     TensorId partial{};
-    for (const Box& box : boxes_of(kernel.extents, cut_for(op, staging_bytes))) {
+    for (const Box& box : boxes_of(kernel.extents, cut_for(op, piece, staging_bytes))) {
       bool is_first = true;
       bool is_last = true;
       for (int axis = kernel.parallel_axes; axis < kernel.rank(); ++axis) {
@@ -298,6 +325,7 @@ class Splitter {
   PieceGraph result_;
   std::map<std::vector<int64_t>, Cut> cuts_;
   std::set<int32_t> started_;
+  std::set<std::pair<TensorId, int32_t>> host_tensors_;
 };
 
 }  // namespace
@@ -305,7 +333,7 @@ class Splitter {
 PieceGraph split(const OpGraph& graph, const GroupingLimits& limits, ComputeLibrary& library, Chooser& chooser) {
   chooser.restart(Search::Group);
   chooser.restart(Search::Pieces);
-  return Splitter(graph, library, chooser).run(limits);
+  return choose_forms(Splitter(graph, library, chooser).run(limits), library);
 }
 
 }  // namespace tilecast
