@@ -58,7 +58,7 @@ def schedule_rows() -> Iterator[Row]:
         summary = tilecast.profile(workload.compile(target)).summary()
         yield (
             name,
-            target,
+            summary["target"],
             f"{summary['device_us']:,.0f}",
             *against(summary["device_us"] / summary["reference_us"], time_goal),
             *against(summary["dram_bytes"] / summary["compulsory_bytes"], traffic_goal),

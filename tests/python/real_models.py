@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+import diffusion
 import tilecast
+from tilecast._compile import compile_graph, import_model
 from tilecast._demo.data import seeded_images
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilecast" / "models"
@@ -124,6 +126,35 @@ class Workload:
         return tilecast.compile(self.path(), target, shapes=self.shapes, **options)
 
 
+@dataclass(frozen=True)
+class TimedWorkload:
+    """A model that is only timed, which spares its export, or the packing of its weights."""
+
+    make_graph: Callable[[], object]
+
+    def compile(self, target, **options):
+        return compile_graph(self.make_graph, target, timing_only=True, **options)
+
+
+def _torchvision_workload(name):
+    def make_graph():
+        import torch
+        import torchvision
+
+        with torch.device("meta"):
+            return import_model(getattr(torchvision.models, name)().eval(), None, (torch.empty(1, 3, 224, 224),))
+
+    return TimedWorkload(make_graph)
+
+
+def _large_resnet50(height, width):
+    return TimedWorkload(lambda: import_model(resnet50().path(), {"image": (1, 3, height, width)}, None))
+
+
+def diffusion_unet():
+    return TimedWorkload(lambda: import_model(diffusion.write_unet(diffusion.Config(), CACHE / "unet"), None, None))
+
+
 def _image_workload(name, build, dynamic_axes, batch=1, size=224):
     return Workload(
         lambda: _exported(name, build, ["image"], dynamic_axes),
@@ -154,12 +185,17 @@ def minilm(tokens=128, batch=1):
     return Workload(_minilm_path, lambda seed: _tokens(batch, tokens, seed))
 
 
+_TINY_SRAM = tilecast.target("atom", {"engine.scratchpad_kib": 64, "shared_memory.size_kib": 512})
 # Name, workload, target, and the goals for device_us / reference_us and for dram_bytes / compulsory_bytes.
 SCHEDULES = (
     ("ResNet-50, batch 1", resnet50(), "atom", 1.35, 1.05),
     ("ResNet-50, batch 8", resnet50(batch=8), "atom", 1.35, 1.05),
     ("BERT-base, 384 tokens", bert_base(384), "atom", 1.3, 1.05),
     ("VGG-19, batch 1", vgg19(), "atom", 1.6, 1.05),
+    ("ResNet-50, batch 32", resnet50(batch=32), "atom", 1.35, 1.3),
     ("ResNet-50, 1024 x 1024", resnet50(size=1024), "atom", 1.4, 2),
+    ("ResNet-50, 1536 x 2048", _large_resnet50(1536, 2048), "atom", 1.4, 2.5),
+    ("ResNet-50, 64 KiB scratchpads, 512 KiB shared", resnet50(), _TINY_SRAM, 4, None),
+    ("Stable Diffusion 1.5's UNet", diffusion_unet(), "atom", 1.25, 1.05),
     ("BERT-base, 384 tokens, batch 8", bert_base(384, batch=8), "rebel100", 1.8, None),
 )
