@@ -1,6 +1,7 @@
 // The program for every kernel but attention: load, fold the reduction axes, run the body, store.
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "compute_library/programs.h"
 #include "compute_library/tile_cost.h"
@@ -13,6 +14,7 @@ class ContractionWriter {
  public:
   ContractionWriter(const Kernel& kernel, bool overlap_units, Tiling& tiling)
       : kernel_(kernel),
+        tiling_(tiling),
         loop_(kernel, overlap_units, tiling),
         elements_(axes_between(0, kernel.parallel_axes)),
         rows_(axes_between(0, kernel.parallel_axes - 1)),
@@ -110,13 +112,27 @@ class ContractionWriter {
     }
   }
 
+  void enter_merged(int outer, Turn turn) {
+    AxisList axes = elements_;
+    std::erase(axes, outer);
+    turn.extents[axes.back()] = loop_.code().mul(turn.extents[outer], tiling_.tile[axes.back()]);
+    loop_.enter(axes, turn);
+  }
+
   void run_body(const Turn& turn) {
-    const AxisList* space = nullptr;
+    std::pair<const AxisList*, int> space = {nullptr, kNoAxis};
     for (size_t index = 0; index < kernel_.body.size(); ++index) {
       const Step& step = kernel_.body[index];
-      const AxisList* wanted = step.per_row && !step.folds_rows ? &rows_ : &elements_;
-      if (space != wanted) loop_.enter(*wanted, turn);
-      space = wanted;
+      const AxisList* axes = step.per_row && !step.folds_rows ? &rows_ : &elements_;
+      const int merged = tiling_.merged_axes.empty() ? kNoAxis : tiling_.merged_axes[index];
+      if (std::exchange(space, {axes, merged}) != std::pair(axes, merged)) {
+        accumulator_tile_.reset();
+        if (merged == kNoAxis) {
+          loop_.enter(*axes, turn);
+        } else {
+          loop_.code().scoped([&] { enter_merged(merged, turn); });
+        }
+      }
       std::vector<uint8_t> sources;
       for (const Term& term : step.sources) sources.push_back(term_tile(term, turn));
       const uint8_t result = index + 1 == kernel_.body.size() ? loop_.operand(kernel_.inputs.size(), turn)
@@ -130,6 +146,7 @@ class ContractionWriter {
   }
 
   const Kernel& kernel_;
+  const Tiling& tiling_;
   TileLoop loop_;
   AxisList elements_;
   AxisList rows_;

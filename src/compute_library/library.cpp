@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compute_library/flat_steps.h"
 #include "compute_library/programs.h"
 #include "compute_library/routed.h"
 #include "compute_library/tile_cost.h"
@@ -98,6 +99,7 @@ const Spread& ComputeLibrary::spread(const Kernel& kernel) {
 }
 
 std::shared_ptr<const Tiling> ComputeLibrary::with_program(const Kernel& kernel, Tiling tiling) const {
+  for (const Step& step : kernel.body) tiling.merged_axes.push_back(merged_axis(target_, kernel, step, tiling.tile));
   (kernel.core == Core::Attention ? write_attention : write_contraction)(kernel, overlap_units_, tiling);
   ensure(tiling.workspace_bytes <= workspace_limit_bytes(target_), "a program takes more workspace than was predicted");
   tiling.spread.time_ns = time_first_engine(target_, tiling, kernel);

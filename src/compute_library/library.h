@@ -57,6 +57,7 @@ struct Tiling {
   Program program;
   std::vector<ParameterSpec> parameters;
   int64_t workspace_bytes = 0;
+  AxisList merged_axes;  // for each step of the body (flat_steps.h); empty if none has any
 };
 
 class TeamLibraries;

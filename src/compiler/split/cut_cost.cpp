@@ -5,6 +5,7 @@
 
 #include "compiler/ir/piece_graph.h"
 #include "compiler/ir/reduction.h"
+#include "compute_library/tile_search.h"
 #include "graph/value.h"
 #include "isa/cost.h"
 
@@ -16,14 +17,16 @@ struct Fetches {
   double patches = 1;  // a short one at the end of an axis counts in part
 };
 
-// Consecutive pieces share an operand's copy for as long as the axes that it uses stand still.
-Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part, const Shape& order) {
+// Consecutive pieces share an operand's copy for as long as the axes that it uses stand still. One that `stays`
+// is never fetched twice.
+Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part, const Shape& order, bool stays) {
   Fetches each_piece;
   Fetches fetches;
   for (int64_t axis : order) {
     if (part[axis] == extents[axis]) continue;
     const auto count = real(ceil_div(extents[axis], part[axis]));
     const bool is_used = access.uses(static_cast<int>(axis));
+    if (stays && !is_used) continue;
     each_piece.count *= count;
     each_piece.patches *= is_used ? real(extents[axis]) / real(part[axis]) : count;
     if (is_used) fetches = each_piece;
@@ -34,7 +37,11 @@ Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part
 }  // namespace
 
 CutCost::CutCost(const Kernel& kernel, const CutLimits& limits, const Target& target)
-    : kernel_(kernel), limits_(limits), target_(target), orders_(2, axis_range(0, kernel.rank())) {
+    : kernel_(kernel),
+      limits_(limits),
+      target_(target),
+      weights_stay_(preloaded_bytes(kernel, kernel.extents) <= preload_limit_bytes(target)),
+      orders_(2, axis_range(0, kernel.rank())) {
   std::reverse(orders_[1].begin(), orders_[1].begin() + kernel.parallel_axes);
 }
 
@@ -88,7 +95,7 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
     if (!limits_.staged[at] && !access.preloaded) continue;
     const Queue queue = access.preloaded ? kWeights : at < kernel_.inputs.size() ? kFetch : kWriteBack;
     const double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
-    const Fetches fetches = fetches_of(access, kernel_.extents, part, order);
+    const Fetches fetches = fetches_of(access, kernel_.extents, part, order, access.preloaded && weights_stay_);
     commands.at(queue) = std::max(commands.at(queue), fetches.count);
     moving_ns.at(queue) += once_ns * fetches.patches;
     if (limits_.staged[at] || limits_.weights_are_late) exposed_ns += once_ns;

@@ -38,6 +38,7 @@ class CutCost {
   const Kernel& kernel_;
   const CutLimits& limits_;
   const Target& target_;
+  bool weights_stay_;  // they all fit one scratchpad
   std::vector<Shape> orders_;
 };
 

@@ -46,7 +46,11 @@ class Forms {
     if (kernel.core == Core::Mac) {
       if (!fills(channels, target_.engine.mac_columns)) swap_factors(op, coalesced(kernel));
     } else if (kernel.core == Core::Reduce || kernel.core == Core::None) {
-      if (!fills(channels, target_.engine.vector_alignment)) flatten_rows(op, coalesced(kernel));
+      const bool is_narrow = !fills(channels, target_.engine.vector_alignment);
+      if (!is_narrow && !suits_array(kernel)) return;
+      const Op plain{coalesced(kernel), op.inputs};
+      if (is_narrow) flatten_rows(op, *plain.kernel());
+      if (suits_array(*plain.kernel())) move_to_array(op, plain);
     }
   }
 
@@ -77,6 +81,25 @@ class Forms {
     std::swap(form.inputs[0], form.inputs[1]);
     if (!is_faster(form, plain)) return;
     *op.kernel() = std::move(form);
+    std::swap(op.inputs[0], op.inputs[1]);
+  }
+
+  bool suits_array(const Kernel& kernel) const {
+    if (kernel.core != Core::Reduce || kernel.core_inputs != 2 || kernel.fold != Arithmetic::Add) return false;
+    const Format format = kernel.inputs[0].format;
+    return is_float(format) && format == kernel.inputs[1].format && array_rate(target_, format) > 0 &&
+           (format != Format::F32 || !target_.engine.f32_as_bf16);
+  }
+
+  // A depthwise convolution, a channel at a time: the array holds the windows of as many pixels as it has columns, and
+  // the filter streams past. That uses few of its MACs, but leaves the vector unit to the body.
+  void move_to_array(Op& op, const Op& plain) {
+    Kernel form = *plain.kernel();
+    form.core = Core::Mac;
+    std::swap(form.inputs[0], form.inputs[1]);
+    if (!is_faster(form, coalesced(*op.kernel()))) return;
+    *op.kernel() = std::move(form);
+    op.inputs = plain.inputs;
     std::swap(op.inputs[0], op.inputs[1]);
   }
 

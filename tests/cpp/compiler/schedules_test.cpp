@@ -127,7 +127,10 @@ TEST(Schedules, ADepthwiseConvolutionOfFewChannelsFillsTheLanes) {
 }
 
 TEST(Schedules, AMeanOfFewChannelsFillsTheLanes) {
-  EXPECT_LT(narrow_over_wide([](ModelBuilder&, const Value& x) { return x.reduce(Arithmetic::Add, {1, 2}) / 7; }), 1.25);
+  EXPECT_LT(narrow_over_wide([](ModelBuilder&, const Value& x) {
+              return x.reduce(Arithmetic::Add, {1, 2}) / 7;
+            }),
+            1.25);
 }
 
 TEST(Schedules, AProductOfFewColumnsFillsTheArray) {
