@@ -18,7 +18,7 @@ def ring_rows(window: int, max_len: int) -> int:
 class Sizes:
     VERSION: ClassVar[int] = 2  # of the ports
 
-    batch: int
+    batch: int  # of one replica
     max_len: int
     chunk: int
     ring_rows: int
@@ -29,6 +29,17 @@ class Sizes:
     attends_by_blocks: bool = False
     cache_blocks: int | None = None  # by default, enough for a batch of the longest sequences
     shares_chunks: bool = False  # the prefix cache works in chunks, and not in whole blocks
+    expert_banks: int = 1  # the devices that experts are spread over
+
+    def on(self, mesh: _core.Mesh) -> "Sizes":
+        """Of one replica, given those of all. A pipeline also decodes as many parts of its batch as it has stages."""
+        batch = -(-self.batch // mesh.data)
+        smaller = {each for each in (*self.smaller_batches, -(-batch // mesh.pipeline)) if each < batch}
+        banks = mesh.tensor if mesh.expert else 1
+        shares_chunks = self.shares_chunks and mesh.pipeline == 1
+        return replace(
+            self, batch=batch, smaller_batches=tuple(sorted(smaller)), expert_banks=banks, shares_chunks=shares_chunks
+        )
 
     @property
     def table_blocks(self) -> int:
