@@ -187,7 +187,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
         }
         plan.list = run("5-bufferize", [&] { return bufferize(pieces, target, shardings.devices, retry.buffering()); });
         plan.allocation = run("6-allocate", [&] { return allocate(plan.list, target); });
-      } while (retry.is_needed(plan.allocation));
+      } while (retry.is_needed(pieces, plan));
     }
     for (size_t at = 0; at < parts.size(); ++at)
       plans[at].first_chiplet = parts[at].stage * mesh.tensor * static_cast<int32_t>(target.chiplets);

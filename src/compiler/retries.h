@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "compiler/bufferize/bufferize.h"
@@ -14,6 +15,9 @@
 namespace tilecast {
 
 // First less is fetched early, and then more tensors live in DRAM.
+//
+// Split judges small pieces roughly, so a plan that has them may be slower than one for less shared memory. Such a plan
+// is compared with the next attempts, though it fits, and the fastest is made again.
 class SramRetries {
  public:
   // It starts from the attempt that the chooser is given, and tells it the last.
@@ -24,13 +28,18 @@ class SramRetries {
   // If not, the last attempt's pieces still serve.
   bool has_new_grouping() const;
   // Refuses the model if an SRAM is overfull and nothing is left to give up.
-  bool is_needed(const Allocation& allocation);
+  bool is_needed(const PieceGraph& pieces, const MemoryPlan& plan);
 
  private:
+  bool return_to_best();
+
   const Target& target_;
   const Optimisations& optimisations_;
   Chooser& chooser_;
   size_t attempt_;
+  std::optional<size_t> best_;
+  double best_ns_ = 0;
+  bool is_final_;  // if it fits
 };
 
 // First the weights are spread thinly. After that the model is refused, but only once further attempts have found how

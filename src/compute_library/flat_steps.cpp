@@ -21,6 +21,7 @@ int merged_axis(const Target& target, const Kernel& kernel, const Step& step, co
     return access.dims.size() >= 2 && follows(1, inner) && follows(2, outer);
   };
   const bool reads_flat = std::ranges::all_of(step.sources, [&](const Term& term) {
+    if (term.kind == Term::Kind::Step) return !kernel.body[term.value].per_row;
     return term.kind != Term::Kind::Input || has_rows_end_to_end(kernel.inputs[term.value]);
   });
   return reads_flat && (&step != &kernel.body.back() || has_rows_end_to_end(kernel.output)) ? outer : kNoAxis;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "compute_library/flat_steps.h"
 #include "isa/cost.h"
 
 namespace tilecast {
@@ -147,6 +148,10 @@ double TileCostModel::body_ns(const Shape& tile) const {
                       std::ranges::any_of(step.sources, [&](const Term& term) {
                         return term.kind != Term::Kind::Immediate && is_wide(format_of(kernel_, term));
                       });
+    if (const int outer = merged_axis(target_, kernel_, step, tile); outer != kNoAxis) {
+      total_ns += vector_ns(target_, volume(tile, 0, outer), volume(tile, outer, end_axis), step.op, strided, wide);
+      continue;
+    }
     total_ns += pass_ns(tile, end_axis, step.op, strided, wide);
     if (step.folds_rows) total_ns += row_fold_ns(target_, tile, end_axis);
   }
