@@ -141,8 +141,13 @@ def _torchvision_workload(name):
         import torch
         import torchvision
 
-        with torch.device("meta"):
-            return import_model(getattr(torchvision.models, name)().eval(), None, (torch.empty(1, 3, 224, 224),))
+        torch.manual_seed(0)
+        model = getattr(torchvision.models, name)().eval()
+        # Biases start as zeros, which would be folded away.
+        for key, parameter in model.named_parameters():
+            if key.endswith("bias"):
+                torch.nn.init.uniform_(parameter, -0.5, 0.5)
+        return import_model(model, None, (_example_images(1),))
 
     return TimedWorkload(make_graph)
 
@@ -197,5 +202,6 @@ SCHEDULES = (
     ("ResNet-50, 1536 x 2048", _large_resnet50(1536, 2048), "atom", 1.4, 2.5),
     ("ResNet-50, 64 KiB scratchpads, 512 KiB shared", resnet50(), _TINY_SRAM, 4, None),
     ("Stable Diffusion 1.5's UNet", diffusion_unet(), "atom", 1.25, 1.05),
+    ("MobileNetV3-Large", _torchvision_workload("mobilenet_v3_large"), "atom", 2.2, 1.05),
     ("BERT-base, 384 tokens, batch 8", bert_base(384, batch=8), "rebel100", 1.8, None),
 )
