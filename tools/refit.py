@@ -42,12 +42,11 @@ def refit(chip: str) -> None:
     published = measurements.read_measurements(measurements.published_for(chip))
     stacks = {each.fields["stack"] for each in published.points if "stack" in each.fields}
     found = search.fit(published, tilecast.target(path), print)
-    results = search.compare(published, found.trial)
     rewrite_target(path, found)
     for name in stacks:
         rewrite_stack(ROOT / "stacks" / f"{name}.toml", chip, found)
-    parts = ["\n".join(page.verdict(results, found)), page.markdown(*page.fitted_values(found))]
-    tables = "\n\n".join([*parts, page.markdown(*page.comparison(results, found))])
+    parts = ["\n".join(page.verdict(found.results, found)), page.markdown(*page.fitted_values(found))]
+    tables = "\n\n".join([*parts, page.markdown(*page.comparison(found.results, found))])
     print(tables)
     pattern = rf"(?s)(?<=<!-- {chip} -->\n).*?(?=\n<!-- end -->)"
     PAGE.write_text(re.sub(pattern, lambda _old: f"\n{tables}\n", PAGE.read_text()))

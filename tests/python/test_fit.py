@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -13,9 +14,8 @@ from command_line import run_tilecast
 from language_models import FAMILIES, write_config
 from tilecast._fit import measurements, page, search
 from tilecast._fit.bench import BENCH_FIGURES
-from tilecast._fit.workloads import Compiled, Trial, deep_layers
+from tilecast._fit.workloads import Compiled, Trial
 
-REBEL100 = tilecast.target("rebel100")
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "measurements-format-1.json"
 
 
@@ -53,11 +53,28 @@ def test_a_file_of_format_1_still_agrees(tmp_path):
     assert fmean(abs(each.error) for each in search.compare(old, tilecast.target("atom"))) <= 0.05
 
 
-def test_the_shortcut_is_near_the_whole_model():
-    points, trial = [each for each in published("rebel100").points if "Llama" in each.name], Trial(REBEL100, {})
-    assert all(map(deep_layers, points))
-    whole = Compiled(trial).figures(points)
-    assert Compiled(trial, shortcut=True).figures(points) == pytest.approx(whole, rel=0.05)
+@pytest.mark.parametrize(
+    ("pattern", "count"), [("Llama|gpt-oss-120b, decode", 11), pytest.param("", 15, marks=pytest.mark.models)]
+)
+def test_rebel100_agrees_with_real_cards(pattern, count):
+    """The large models' chunks take long to time."""
+    every = published("rebel100")
+    chosen = replace(every, points=tuple(each for each in every.points if re.match(pattern, each.name)))
+    results = search.compare(chosen, tilecast.target("rebel100"))
+    errors = {each.measurement.name: round(each.error, 3) for each in results}
+    median, p90 = page.median_and_p90(results)
+    assert len(errors) == count
+    assert median <= 0.12, errors
+    assert p90 <= 0.30, errors
+    assert tilecast.target("rebel100").calibrated
+
+
+def test_four_layers_give_a_deep_models_step_roughly():
+    points = [each for each in published("rebel100").points if "Llama" in each.name]
+    compiled = Compiled(Trial(tilecast.target("rebel100"), {}))
+    whole, rough = compiled.figures(points), compiled.figures(points, roughly=True)
+    assert rough != whole
+    assert rough == pytest.approx(whole, rel=0.1)
 
 
 def test_the_page_shows_each_measurement_and_what_was_fitted(results):

@@ -56,7 +56,7 @@ def fit(
         if stack_output is not None and stack is not None and found.trial.of_stack:
             _core.write_file(stack_output, files.fitted_stack(found, stack).encode())
             print_line(f"Wrote {stack_output}")
-    results = search.compare(measured, chip if found is None else found.trial)
+    results = search.compare(measured, chip) if found is None else found.results
     print_table(*pages.comparison(results, found))
     for sentence in pages.verdict(results, found):
         print_line(sentence)

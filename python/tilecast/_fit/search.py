@@ -5,22 +5,22 @@ surrogate that this gives.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 import tilecast
 from tilecast._fit.measurements import Measurement, Measurements
 from tilecast._fit.surrogate import Surrogate, Vector, loss
-from tilecast._fit.workloads import STACK_PREFIX, Compiled, Trial, deep_layers, may_depend
+from tilecast._fit.workloads import STACK_PREFIX, Compiled, Trial, may_depend
 from tilecast._llm.build import open_stack
 
 _MOST_ROUNDS = 8
 _PROBE = 0.2
 _REACH = 2.0  # of one round
 _HELD_OUT_REACH = 8.0
-_HALVINGS = 3
-_LEAST_CHANGE = 0.01  # of some figure, below which a round is not worth its time
+_HALVINGS = 2
+_LEAST_CHANGE = 0.02  # of some figure, below which a round is not worth its time
 _LEAST_SHARE = 0.01  # of some figure, below which the measurements say nothing about a key
 _WEAK = 1.3
 _DIGITS = 3
@@ -42,6 +42,7 @@ class Fit:
     trial: Trial  # with the keys that the measurements depend on
     doubts: dict[str, float]  # for each, the factor within which they fix it
     alike: list[tuple[str, str]]
+    results: list[Result]
     held_out: list[Result]  # each from a fit without its group; none if there is only one group
 
     def source_of(self, key: str) -> str:
@@ -71,49 +72,47 @@ class _Problem:
         self.guesses = self._key_signs * np.log([guesses[key] or x for key, x in zip(self.keys, values, strict=True)])
         self._figure_signs = _signs([point.figure for point in self.points])
         self._measured = np.array([point.value for point in self.points])
-        self._corrections = np.zeros(len(self.points))  # of what the shortcut gives
 
     def trial(self, costs: Vector) -> Trial:
         values = (float(f"{value:.{_DIGITS}g}") for value in np.exp(self._key_signs * costs))
         return Trial(self._start, dict(zip(self.keys, values, strict=True)))
 
     def compile(self, costs: Vector) -> Compiled:
-        return Compiled(self.trial(costs), shortcut=True)
+        return Compiled(self.trial(costs))
 
-    def errors(self, compiled: Compiled, chosen: Sequence[int] | None = None, trial: Trial | None = None) -> Vector:
+    def errors(self, compiled: Compiled, chosen: Sequence[int] | None = None) -> Vector:
         rows = list(range(len(self.points)) if chosen is None else chosen)
-        figures = compiled.figures([self.points[at] for at in rows], trial)
-        return self._figure_signs[rows] * np.log(figures / self._measured[rows]) + self._corrections[rows]
+        figures = compiled.figures([self.points[at] for at in rows])
+        errors: Vector = self._figure_signs[rows] * np.log(figures / self._measured[rows])
+        return errors
 
-    def result(self, at: int, error: float) -> Result:
-        return Result(self.points[at], float(self._measured[at] * np.exp(self._figure_signs[at] * error)))
+    def results(self, errors: Vector) -> list[Result]:
+        return list(map(Result, self.points, (self._measured * np.exp(self._figure_signs * errors)).tolist()))
 
     def surrogate(self, costs: Vector, compiled: Compiled, errors: Vector) -> Surrogate:
         shares, trial = np.zeros((len(self.points), len(self.keys))), self.trial(costs)
+        before = np.array(compiled.figures(self.points, roughly=True))
         for column, key in enumerate(self.keys):
             rows = [at for at, point in enumerate(self.points) if may_depend(point, key)]
             probe = trial.with_value(key, trial.values[key] * (1 + _PROBE) ** self._key_signs[column])
-            shares[rows, column] = np.expm1(self.errors(compiled, rows, probe) - errors[rows]) / _PROBE
+            after = compiled.figures([self.points[at] for at in rows], probe, roughly=True)
+            shares[rows, column] = ((after / before[rows]) ** self._figure_signs[rows] - 1) / _PROBE
         least = np.array([0 if key.endswith("sustained") else -np.inf for key in self.keys])
         return Surrogate(costs, errors, shares, self.guesses, least)
-
-    def corrected(self, surrogate: Surrogate) -> Surrogate:
-        """Times the deep models whole, once, and from then on allows for what the shortcut misses."""
-        rows = [at for at, point in enumerate(self.points) if deep_layers(point)]
-        self._corrections[rows] = self.errors(Compiled(self.trial(surrogate.costs)), rows) - surrogate.errors[rows]
-        return replace(surrogate, errors=surrogate.errors + self._corrections)
 
 
 def fit(measurements: Measurements, start: tilecast.Target, report: Callable[[str], None]) -> Fit:
     if not measurements.keys:
-        return Fit(Trial(start, {}), {}, [], [])
+        return Fit(Trial(start, {}), {}, [], [], [])
     problem = _Problem(measurements, start)
     compiled = problem.compile(problem.first_costs)
     surrogate = problem.surrogate(problem.first_costs, compiled, problem.errors(compiled))
-    surrogate = _descend(problem, surrogate, report)
-    if any(map(deep_layers, problem.points)):
-        report("Timing the deep models whole")
-        surrogate = _descend(problem, problem.corrected(surrogate), report)
+    del compiled  # large models' commands take much memory
+    for number in range(1, _MOST_ROUNDS + 1):
+        report(f"Round {number}: mean absolute error {np.abs(np.expm1(surrogate.errors)).mean():.1%}")
+        if (better := _step(problem, surrogate)) is None:
+            break
+        surrogate = better
 
     matters = np.abs(surrogate.shares).max(0) >= _LEAST_SHARE
     kept = [key for key, keep in zip(problem.keys, matters, strict=True) if keep]
@@ -122,18 +121,9 @@ def fit(measurements: Measurements, start: tilecast.Target, report: Callable[[st
         Trial(start, {key: values[key] for key in kept}),
         {key: float(doubts[key]) for key in kept},
         [(problem.keys[one], problem.keys[other]) for one, other in surrogate.alike()],
+        problem.results(surrogate.errors),
         _held_out(problem, surrogate),
     )
-
-
-def _descend(problem: _Problem, surrogate: Surrogate, report: Callable[[str], None]) -> Surrogate:
-    for _ in range(_MOST_ROUNDS):
-        report(f"Mean absolute error {np.abs(np.expm1(surrogate.errors)).mean():.1%}")
-        better = _step(problem, surrogate)
-        if better is None:
-            break
-        surrogate = better
-    return surrogate
 
 
 def _step(problem: _Problem, surrogate: Surrogate) -> Surrogate | None:
@@ -158,7 +148,7 @@ def _held_out(problem: _Problem, surrogate: Surrogate) -> list[Result]:
     for group in set(groups):
         rows = np.flatnonzero(groups == group).tolist()
         errors[rows] = problem.errors(problem.compile(surrogate.best(_HELD_OUT_REACH, groups != group)), rows)
-    return [problem.result(at, error) for at, error in enumerate(errors)]
+    return problem.results(errors)
 
 
 def stack_of(measurements: Measurements) -> str | None:

@@ -20,7 +20,7 @@ from tilecast._llm.source import open_source
 
 STACK_PREFIX = "stack."
 _COMPILE_OPTIONS = ("precision", "weights", "devices", "parallel")
-_SHALLOW_LAYERS = (2, 4)
+_SHALLOW_LAYERS = 4
 _DEEP_LAYERS = 12
 
 
@@ -51,17 +51,14 @@ class Trial:
 
 
 class Compiled:
-    """The points' workloads, compiled for one trial. The same commands can be timed for another, which is cheap.
+    """The points' workloads, compiled for one trial. The same commands can be timed for another, which is cheap."""
 
-    With `shortcut`, a deep model's step is extrapolated from two shallow copies of the model.
-    """
-
-    def __init__(self, trial: Trial, *, shortcut: bool = False) -> None:
+    def __init__(self, trial: Trial) -> None:
         self._trial = trial
-        self._shortcut = shortcut
         self._made: dict[str, Any] = {}
 
-    def figures(self, points: Sequence[Measurement], trial: Trial | None = None) -> list[float]:
+    def figures(self, points: Sequence[Measurement], trial: Trial | None = None, *, roughly: bool = False) -> list[float]:
+        """`roughly` extrapolates a deep model's step from a few layers, which is enough to tell what it depends on."""
         llms: dict[int, tilecast.LLM] = {}
         trial = trial or self._trial
 
@@ -75,11 +72,9 @@ class Compiled:
             if "config" not in point.fields:
                 moved = _core.moved_to(self._executable(point)._core, trial.chip(point)._core)
                 return _figure(point, tilecast.profile(tilecast.Executable(moved)).summary())
-            if not (self._shortcut and (layers := deep_layers(point))):
-                return _llm_figure(point, llm_of(point, None))
-            few, more = _SHALLOW_LAYERS
-            first, second = (_llm_figure(point, llm_of(point, each)) for each in _SHALLOW_LAYERS)
-            return first + (second - first) * (layers - few) / (more - few)
+            if roughly and (layers := _deep_layers(point)):
+                return _extrapolated(point, llm_of(point, _SHALLOW_LAYERS), layers)
+            return _llm_figure(point, llm_of(point, None))
 
         return list(map(figure, points))
 
@@ -103,7 +98,7 @@ class Compiled:
         def make() -> tilecast.LLM:
             with TemporaryDirectory() as folder:
                 config = source if layers is None else _shallow_config(source, layers, Path(folder))
-                chosen = options | {"stack": self._trial.stack(point)}
+                chosen: dict[str, Any] = options | {"stack": self._trial.stack(point)}
                 return tilecast.LLM(config, self._trial.chip(point), timing_only=True, **chosen)
 
         made: tilecast.LLM = self._once((source, layers, options, point.fields.get("set")), make)
@@ -121,7 +116,7 @@ def may_depend(point: Measurement, key: str) -> bool:
     return all(applies for section, applies in sections.items() if key.startswith(section))
 
 
-def deep_layers(point: Measurement) -> int | None:
+def _deep_layers(point: Measurement) -> int | None:
     """How many layers its model has, if it is one step's time and they are many."""
     if point.fields["workload"] != "step" or point.is_power or "pipeline" in point.fields.get("parallel", {}):
         return None
@@ -164,6 +159,12 @@ def _llm_figure(point: Measurement, llm: tilecast.LLM) -> float:
     if fields["workload"] == "serving":
         return _figure(point, llm.simulate(fields["requests"], fields.get("max_concurrency")).summary())
     return _figure(point, llm.estimate(fields["prompt_tokens"], fields.get("new_tokens", 1)))
+
+
+def _extrapolated(point: Measurement, shallow: tilecast.LLM, layers: int) -> float:
+    summary = shallow.profile_step(point.fields["contexts"], point.fields.get("tokens")).summary()
+    repeated_us: float = sum(each["time_us"] for each in summary["layers"] if ".layers." in each["name"])
+    return _figure(point, summary) + repeated_us * (layers / _SHALLOW_LAYERS - 1)
 
 
 def _figure(point: Measurement, summary: dict[str, Any]) -> float:
