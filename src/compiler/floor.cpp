@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "compute_library/least_work.h"
@@ -165,10 +167,21 @@ class Floor {
   std::map<std::vector<int64_t>, double> attention_ns_;
 };
 
+std::set<ValueId> joined_values(const PieceGraph& pieces) {
+  std::set<ValueId> values;
+  std::map<int32_t, bool> joins_next;  // by chiplet
+  for (size_t at = 0; at < pieces.pieces.size(); ++at) {
+    if (!pieces.pieces[at].tiling) continue;
+    const DenseTensor& result = pieces.graph[pieces.graph.ops[at].outputs[0]];
+    if (std::exchange(joins_next[result.chiplet], pieces.pieces[at].joins_next)) values.insert(result.value.value_or(ValueId{-1}));
+  }
+  return values;
+}
+
 }  // namespace
 
-double floor_ns(const OpGraph& fused, const std::set<ValueId>& joined, const Target& target, int32_t devices) {
-  return Floor(fused, joined, target, devices).ns();
+double floor_ns(const OpGraph& fused, const PieceGraph& pieces, const Target& target, int32_t devices) {
+  return Floor(fused, joined_values(pieces), target, devices).ns();
 }
 
 }  // namespace tilecast

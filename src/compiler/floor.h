@@ -3,14 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 
-#include "compiler/ir/op_graph.h"
+#include "compiler/ir/piece_graph.h"
 #include "target/target.h"
 
 namespace tilecast {
 
-// The ops that make the values in `joined` share the command of an earlier op, and so pay no start-up.
-double floor_ns(const OpGraph& fused, const std::set<ValueId>& joined, const Target& target, int32_t devices);
+// `pieces` says only which ops share the command of an earlier one, and so pay no start-up.
+double floor_ns(const OpGraph& fused, const PieceGraph& pieces, const Target& target, int32_t devices);
 
 }  // namespace tilecast

@@ -19,6 +19,7 @@ namespace tilecast {
 namespace {
 
 constexpr size_t kMostJoined = 16;
+constexpr size_t kMostCounts = 4;
 // Longer pieces, counted in start-ups, have little to gain.
 constexpr double kLongestPiece = 12;
 constexpr double kLongestOnOneEngine = 2;
@@ -153,6 +154,7 @@ class RunPlanner {
 
   RunPlanner(const PieceGraph& pieces, const Run& run, const Target& target, OtherShares* others)
       : graph_(pieces.graph), run_(run), target_(target), startup_ns_(startup_ns(target_, CommandKind::Engines)) {
+    const std::vector<int64_t> counts = engine_counts();
     for (const size_t index : run.pieces) {
       const Op& op = graph_.ops[index];
       const Kernel& kernel = *op.kernel();
@@ -160,7 +162,7 @@ class RunPlanner {
       options_.emplace_back();
       add_option(op, own);
       if (others == nullptr || run.pieces.size() == 1) continue;
-      add_option(op, others->find(kernel, *own, by_rows(kernel)));
+      for (const int64_t engines : counts) add_option(op, others->find(kernel, *own, by_rows(kernel, engines)));
       if (own->spread.time_ns <= kLongestOnOneEngine * startup_ns_) {
         add_option(op, others->find(kernel, *own, kernel.extents));
       }
@@ -210,12 +212,29 @@ class RunPlanner {
     int64_t result_bytes = 0;
   };
 
-  Shape by_rows(const Kernel& kernel) const {
-    Shape share = kernel.extents;
+  static int row_axis(const Kernel& kernel) {
     int axis = 0;
-    while (axis + 1 < kernel.parallel_axes && share[axis] == 1) ++axis;
-    if (kernel.can_cut(axis)) share[axis] = ceil_div(share[axis], target_.engines());
+    while (axis + 1 < kernel.parallel_axes && kernel.extents[axis] == 1) ++axis;
+    return axis;
+  }
+
+  static Shape by_rows(const Kernel& kernel, int64_t engines) {
+    Shape share = kernel.extents;
+    if (const int axis = row_axis(kernel); kernel.can_cut(axis)) share[axis] = ceil_div(share[axis], engines);
     return share;
+  }
+
+  // Among how many engines to deal out rows: all, or as few as some piece has rows, so that the others' match its own.
+  std::vector<int64_t> engine_counts() const {
+    std::vector<int64_t> counts = {target_.engines()};
+    for (const size_t index : run_.pieces) {
+      const Kernel& kernel = *graph_.ops[index].kernel();
+      const int64_t rows = kernel.extents[row_axis(kernel)];
+      const int64_t engines = ceil_div(rows, ceil_div(rows, target_.engines()));
+      if (4 * engines >= target_.engines() && counts.size() < kMostCounts && std::ranges::count(counts, engines) == 0)
+        counts.push_back(engines);
+    }
+    return counts;
   }
 
   void add_option(const Op& op, std::shared_ptr<const Tiling> tiling) {
