@@ -1,16 +1,19 @@
 #include "compiler/pipeline.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "compiler/allocate/allocate.h"
 #include "compiler/allocate/dram.h"
 #include "compiler/bufferize/bufferize.h"
-#include "compiler/check_size.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/dependencies/dependencies.h"
+#include "compiler/flow/hand_overs.h"
 #include "compiler/flow/join_steps.h"
 #include "compiler/fuse/fuse.h"
 #include "compiler/host/place_on_host.h"
+#include "compiler/mesh/layouts.h"
+#include "compiler/mesh/spare_devices.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/optimise/share_constants.h"
 #include "compiler/partition/partition.h"
@@ -35,6 +38,8 @@ struct Part {
   StageRunner run;
   std::string role;  // the same in each of an entry's buckets
   std::string name;
+  int32_t stage = 0;
+  size_t entry = 0;
   Chooser chooser;
   OpGraph fused;
 
@@ -55,7 +60,8 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions&
       const std::string block = fmt::format("block-{}", at);
       parts.push_back({*graph, flow.is_straight() ? run : run.within(block),
                        fmt::format("{}/{}", without_sizes(flow.name), block),
-                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block)});
+                       flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block), flow.steps[at].stage,
+                       static_cast<size_t>(&flow - flows.data())});
     }
   }
   for (const auto& [name, given] : options.decisions) {
@@ -76,6 +82,12 @@ auto each(const std::vector<Part>& parts, const Of& of) {
   return results;
 }
 
+std::vector<std::vector<const OpGraph*>> fused_by_stage(const std::vector<Part>& parts) {
+  std::vector<std::vector<const OpGraph*>> stages(parts.back().stage + 1);
+  for (const Part& part : parts) stages[part.stage].push_back(&part.fused);
+  return stages;
+}
+
 void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
   for (Part& part : parts) {
     part.chooser.check_all_taken();
@@ -85,9 +97,9 @@ void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
 }
 
 void check_options(const Module& module, const Target& target, const CompileOptions& options) {
-  if (options.devices < 1 || options.devices > target.device_link.max_devices) {
-    fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name,
-         target.device_link.max_devices);
+  const int64_t most = options.mesh().data > 1 ? kMaxDevices : target.device_link.max_devices;
+  if (options.devices < 1 || options.devices > most) {
+    fail(ErrorKind::Input, "devices is {}, but {} takes from 1 to {}", options.devices, target.name, most);
   }
   check_states(module);
   const auto has_control = [](const Module::Entry& entry) {
@@ -96,6 +108,19 @@ void check_options(const Module& module, const Target& target, const CompileOpti
   if (options.calibration && std::ranges::any_of(module.entries, has_control)) {
     fail(ErrorKind::Unsupported, "a model with a branch or a loop cannot be calibrated. Choose a 16-bit precision");
   }
+  if (options.parallel) check_layout(module, target, options);
+}
+
+Executable empty_executable(const Target& target, const CompileOptions& options, const std::string& timing_only) {
+  const Mesh mesh = options.mesh();
+  return {.target = target,
+          .devices = options.devices,
+          .precision = options.precision.value_or(target.float16),
+          .timing_only = timing_only,
+          .stages = mesh.pipeline,
+          .replicas = mesh.data,
+          .idle_devices = mesh.idle,
+          .spreads_experts = mesh.expert};
 }
 
 // The last stage's result, as the stage runner wants it.
@@ -109,6 +134,7 @@ void verify(const Code& code) { check_structure(code.executable); }
 
 Executable compile(const Module& module, const Target& target, const CompileOptions& options) {
   check_options(module, target, options);
+  const Mesh mesh = options.mesh();
   const std::vector<Flow> flows = lay_out_flows(module, target, options);
   const StageRunner runner(options.dump, options.poll);
   ComputeLibrary library(target, options.optimisations.unit_overlap);
@@ -119,6 +145,10 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
 
   for (Part& part : parts) {
     const StageRunner& run = part.run;
+    if (&part == parts.data() || (&part - 1)->entry != part.entry) {
+      const auto whole = [&] { return optimise(module.entries[part.entry].graph, runner.without_dump()); };
+      quantiser.begin_entry(flows[part.entry].is_straight() ? std::function<Graph()>() : whole);
+    }
     Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
     if (flows.size() > 1) graph = constants.share(std::move(graph), part.role);
     graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), precise); });
@@ -128,11 +158,12 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     });
   }
 
-  // The parts share DRAM, so they fit or overflow together.
+  // A stage's parts share DRAM, so they fit or overflow together. Each is planned as if its stage were the first.
   const std::vector<const OpGraph*> fused = each(parts, [](const Part& part) { return &part.fused; });
   std::vector<MemoryPlan> plans;
   DramImage dram;
-  DramRetries dram_retry(target, options.devices, check_size(fused, target, options.devices));
+  std::vector<Entry> hand_overs;
+  DramRetries dram_retry(target, mesh, fused_by_stage(parts));
   do {
     ShardingContext shardings = dram_retry.sharding();
     plans.clear();
@@ -158,7 +189,10 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
         plan.allocation = run("6-allocate", [&] { return allocate(plan.list, target); });
       } while (retry.is_needed(plan.allocation));
     }
+    for (size_t at = 0; at < parts.size(); ++at)
+      plans[at].first_chiplet = parts[at].stage * mesh.tensor * static_cast<int32_t>(target.chiplets);
     dram = lay_out_dram(plans, decision_programs(flows));
+    hand_overs = write_hand_overs(flows, mesh, dram);
   } while (dram_retry.is_needed(dram));
   report_decisions(parts, options);
 
@@ -176,8 +210,9 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     schedules[at] = run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
     blocks.push_back(generate_entry(plan, schedules[at], compulsory_bytes(*fused[at]), target));
   }
-  Executable executable{target, options.devices, options.precision.value_or(target.float16), quantiser.timing_only()};
-  executable.entries = join_steps(flows, blocks, dram, target);
+  Executable executable = empty_executable(target, options, quantiser.timing_only());
+  executable.entries = join_steps(flows, blocks, hand_overs, dram, target, mesh);
+  if (!options.parallel && !options.workload) use_spare_devices(executable, dram);
   return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(dram))}; }).executable;
 }
 

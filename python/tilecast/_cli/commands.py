@@ -51,7 +51,7 @@ def _root(
 
 
 @app.command()
-@with_compile_flags("target", "overrides", "precision", "devices")
+@with_compile_flags("target", "overrides", "precision", "devices", "parallel")
 def demo(
     trace: Annotated[Path, typer.Option(metavar="FILE", help="Where the Perfetto trace goes.")] = Path("trace.pb"),
     *,
