@@ -85,6 +85,11 @@ def headline_rows(summary: Record) -> Iterator[tuple[str, str, str]]:
         time_text(summary["reference_us"]),
         f"at sustained rates; the device takes {of_sustained} this",
     )
+    yield (
+        "Lower bound",
+        time_text(summary["floor_us"]),
+        f"with vector work, start-ups and SRAM's size; the device takes {_ratio(device_us, summary['floor_us'])} this",
+    )
     yield "Calls per second", f"{summary['calls_per_s']:,.1f}", calls
     yield "DRAM traffic", bytes_text(traffic), f"{_ratio(traffic, compulsory)} the compulsory {bytes_text(compulsory)}"
     if summary["energy_j"] is not None:

@@ -173,7 +173,8 @@ std::set<ValueId> joined_values(const PieceGraph& pieces) {
   for (size_t at = 0; at < pieces.pieces.size(); ++at) {
     if (!pieces.pieces[at].tiling) continue;
     const DenseTensor& result = pieces.graph[pieces.graph.ops[at].outputs[0]];
-    if (std::exchange(joins_next[result.chiplet], pieces.pieces[at].joins_next)) values.insert(result.value.value_or(ValueId{-1}));
+    if (std::exchange(joins_next[result.chiplet], pieces.pieces[at].joins_next))
+      values.insert(result.value.value_or(ValueId{-1}));
   }
   return values;
 }

@@ -8,6 +8,7 @@
 #include "compiler/bufferize/bufferize.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/dependencies/dependencies.h"
+#include "compiler/floor.h"
 #include "compiler/flow/hand_overs.h"
 #include "compiler/flow/join_steps.h"
 #include "compiler/fuse/fuse.h"
@@ -17,6 +18,7 @@
 #include "compiler/optimise/optimise.h"
 #include "compiler/optimise/share_constants.h"
 #include "compiler/partition/partition.h"
+#include "compiler/pin_for_loops.h"
 #include "compiler/quantise/quantise.h"
 #include "compiler/repeats.h"
 #include "compiler/retries.h"
@@ -42,6 +44,7 @@ struct Part {
   size_t entry = 0;
   Chooser chooser;
   OpGraph fused;
+  double floor_ns = 0;
 
   // For attempts on more devices than the user has, which only serve a refusal's advice.
   void work_in_silence() {
@@ -170,6 +173,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     for (Part& part : parts) {
       if (dram_retry.is_refusing()) part.work_in_silence();
       if (auto repeat = part.chooser.given().ops.empty() ? repeat_plan(fused, plans, shardings) : std::nullopt) {
+        part.floor_ns = parts[repeat->repeats.value()].floor_ns;
         plans.push_back(std::move(*repeat));
         continue;
       }
@@ -188,7 +192,9 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
         plan.list = run("5-bufferize", [&] { return bufferize(pieces, target, shardings.devices, retry.buffering()); });
         plan.allocation = run("6-allocate", [&] { return allocate(plan.list, target); });
       } while (retry.is_needed(plan.allocation));
+      part.floor_ns = floor_ns(part.fused, pieces, target, shardings.devices);
     }
+    pin_for_loops(flows, plans, target);
     for (size_t at = 0; at < parts.size(); ++at)
       plans[at].first_chiplet = parts[at].stage * mesh.tensor * static_cast<int32_t>(target.chiplets);
     dram = lay_out_dram(plans, decision_programs(flows));
@@ -209,6 +215,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     const auto before = run("7-dependencies", [&] { return find_dependencies(plan.list, plan.allocation); });
     schedules[at] = run("8-schedule-commands", [&] { return schedule_commands(plan.list, before, target); });
     blocks.push_back(generate_entry(plan, schedules[at], compulsory_bytes(*fused[at]), target));
+    blocks.back().blocks.front().floor_ns = parts[at].floor_ns;
   }
   Executable executable = empty_executable(target, options, quantiser.timing_only());
   executable.entries = join_steps(flows, blocks, hand_overs, dram, target, mesh);

@@ -76,7 +76,8 @@ double compute_units_ns(const Target& target, const Kernel& kernel) {
   const double body_ns = vector_unit_ns(target, kernel);
   if (kernel.core == Core::None) return body_ns;
   if (kernel.core != Core::Reduce) return std::max(product_ns(target, kernel), body_ns);
-  const double both_ns = body_ns + pass_ns(target, element_count(kernel.extents), kernel.fold, is_wide(kernel.accumulator));
+  const double both_ns =
+      body_ns + pass_ns(target, element_count(kernel.extents), kernel.fold, is_wide(kernel.accumulator));
   // The array could take a sum of products instead.
   const bool is_product = kernel.core_inputs == 2 && is_float(kernel.inputs[0].format);
   return is_product ? std::min(both_ns, std::max(product_ns(target, kernel), body_ns)) : both_ns;

@@ -130,6 +130,8 @@ class Decoder {
     Block block{list(stored->queues()), list(stored->commands()), stored->next()};
     if (const auto* branch = stored->branch()) block.branch = {branch->chiplet(), branch->word(), branch->block()};
     block.is_timed = stored->is_timed();
+    block.floor_ns = stored->floor_ns();
+    block.compulsory_bytes = stored->compulsory_bytes();
     return block;
   }
 

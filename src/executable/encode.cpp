@@ -147,7 +147,8 @@ class Encoder {
     const auto& branch = block.branch;
     return schema::CreateBlock(
         builder_, queues, commands, block.next,
-        branch ? schema::CreateBranch(builder_, branch->chiplet, branch->word, branch->block) : 0, block.is_timed);
+        branch ? schema::CreateBranch(builder_, branch->chiplet, branch->word, branch->block) : 0, block.is_timed,
+        block.floor_ns, block.compulsory_bytes);
   }
 
   Offset<schema::Port> write(const Port& port) {

@@ -94,6 +94,10 @@ class EntryChecker {
 
   void check() const {
     require(bounded(entry_.host_bytes) >= 0 && entry_.compulsory_bytes >= 0, "a size is negative");
+    for (const Block& block : entry_.blocks) {
+      require(block.compulsory_bytes >= 0 && block.floor_ns >= 0 && std::isfinite(block.floor_ns),
+              "a block's least cost is not a number from 0 up");
+    }
     require(!entry_.blocks.empty(), "it has no blocks");
     for (const auto* ports : {&entry_.inputs, &entry_.outputs}) {
       for (const Port& port : *ports) {

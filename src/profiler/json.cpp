@@ -146,6 +146,7 @@ Json record_of(const Summary& summary) {
   record["calls_per_s"] = summary.calls_per_s;
   record["bound_us"] = summary.bound_us;
   record["reference_us"] = summary.reference_us;
+  record["floor_us"] = summary.floor_us;
   record["peak_macs_per_us"] = summary.peak_macs_per_us;
   record["peak_dram_bytes_per_us"] = summary.peak_dram_bytes_per_us;
   record["macs"] = count(summary.macs);

@@ -42,10 +42,10 @@ double end_ns(const Timeline& timeline) {
   return end_ns;
 }
 
-constexpr std::array kSummaryMeans = {&Summary::latency_us,      &Summary::driver_us, &Summary::queued_us,
-                                      &Summary::device_us,       &Summary::host_us,   &Summary::bound_us,
-                                      &Summary::reference_us,    &Summary::macs,      &Summary::dram_bytes,
-                                      &Summary::compulsory_bytes};
+constexpr std::array kSummaryMeans = {&Summary::latency_us,       &Summary::driver_us, &Summary::queued_us,
+                                      &Summary::device_us,        &Summary::host_us,   &Summary::bound_us,
+                                      &Summary::reference_us,     &Summary::macs,      &Summary::dram_bytes,
+                                      &Summary::compulsory_bytes, &Summary::floor_us};
 constexpr std::array kSplitMeans = {&TimeSplit::compute_us, &TimeSplit::dma_us, &TimeSplit::sync_us,
                                     &TimeSplit::host_us};
 constexpr std::array kUsageMeans = {&UsageSummary::macs,   &UsageSummary::dram_bytes, &UsageSummary::engines_us,

@@ -1,5 +1,9 @@
 #include "profiler/summarise.h"
 
+#include <algorithm>
+#include <set>
+#include <utility>
+
 #include "host_ops/table.h"
 #include "isa/cost.h"
 #include "profiler/energy.h"
@@ -43,6 +47,17 @@ void summarise_calls(const Executable& executable, const Timeline& timeline, Sum
     *total /= summary.calls;
   }
   summary.calls_per_s = last_return_ns > 0 ? summary.calls * 1e9 / last_return_ns : 0;
+}
+
+// Each visit of a block takes its floor again, but its weights might have stayed.
+void summarise_visits(const Timeline& timeline, Summary& summary) {
+  std::set<std::pair<int32_t, const Block*>> visited;
+  for (const TimedVisit& visit : timeline.visits) {
+    summary.floor_us += microseconds(visit.block->floor_ns) / summary.calls;
+    if (visit.block->compulsory_bytes > 0 && visited.emplace(visit.call, visit.block).second) {
+      summary.compulsory_bytes += static_cast<double>(visit.block->compulsory_bytes) / summary.calls;
+    }
+  }
 }
 
 void summarise_commands(const Executable& executable, const Timeline& timeline, Summary& summary) {
@@ -93,6 +108,12 @@ void add_roofline(const Executable& executable, Summary& summary) {
   summary.bound_us = microseconds(std::max(compute_ns, memory_ns));
   summary.reference_us =
       microseconds(std::max(compute_ns / target.engine.mac_sustained, memory_ns / target.dram.sustained));
+  // Only a call knows its lengths and its experts. The reference time covers them, but may overstate what is needed: it
+  // counts all of an input of which a part is read, and the vector unit's MACs.
+  const double tensor_us = std::ranges::max(summary.per_chiplet, {}, &UsageSummary::tensor_us).tensor_us;
+  const double needed_ns = std::min(summary.compulsory_bytes, summary.dram_bytes) / peak_bytes / target.dram.sustained;
+  summary.floor_us = std::max({summary.floor_us, microseconds(needed_ns),
+                               std::min(microseconds(compute_ns / target.engine.mac_sustained), tensor_us)});
 }
 
 }  // namespace
@@ -107,6 +128,7 @@ Summary summarise(const Executable& executable, const Timeline& timeline) {
                   .in_flight = timeline.in_flight,
                   .driver_us = driver_us(executable, timeline.calls.front().entry)};
   summarise_calls(executable, timeline, summary);
+  summarise_visits(timeline, summary);
   summarise_commands(executable, timeline, summary);
   summarise_layers(executable, timeline, summary);
   summarise_usage(executable, timeline, summary);

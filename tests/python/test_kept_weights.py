@@ -28,7 +28,10 @@ START = {"start": np.zeros((1, SIZE), np.float32), "u": weights(SIZE, SIZE), "v"
 
 def scan():
     body = f"step (float[1, {SIZE}] h, float[1, {SIZE}] row) => (next, out) {{ {CELL} out = Identity(next) }}"
-    return parse(f"g (float{list(X.shape)} x) => (y) {{ last, y = Scan <num_scan_inputs = 1, body = {body}> (start, x) }}", **START)
+    return parse(
+        f"g (float{list(X.shape)} x) => (y) {{ last, y = Scan <num_scan_inputs = 1, body = {body}> (start, x) }}",
+        **START,
+    )
 
 
 def loop(cell=CELL):
@@ -40,7 +43,9 @@ def loop(cell=CELL):
 
 def loop_with_branch():
     early, late = "early () => (p) { p = MatMul(h, u) }", "late () => (q) { q = MatMul(h, v) }"
-    return loop(f"s = Less(i, half) a = If <then_branch = {early}, else_branch = {late}> (s) c = Add(a, row) next = Tanh(c)")
+    return loop(
+        f"s = Less(i, half) a = If <then_branch = {early}, else_branch = {late}> (s) c = Add(a, row) next = Tanh(c)"
+    )
 
 
 def profiled(model, target, **options):

@@ -19,7 +19,13 @@ def test_no_schedule_beats_it(seed):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(
     ("chip", "options"),
-    [("tpu-v5e", {}), ("tpu-v3", {}), ("rebel100", {"devices": 2}), ("atom", {"precision": "int8"}), ("atom", {"weights": "int4"})],
+    [
+        ("tpu-v5e", {}),
+        ("tpu-v3", {}),
+        ("rebel100", {"devices": 2}),
+        ("atom", {"precision": "int8"}),
+        ("atom", {"weights": "int4"}),
+    ],
 )
 def test_nor_on_other_chips_or_in_other_formats(seed, chip, options):
     summary = tilecast.profile(tilecast.compile(random_model(seed), chip, **options)).summary()

@@ -6,7 +6,8 @@
 
 namespace tilecast {
 
-// An entry of one block, without its name. It takes the commands out of the plan's tasks.
+// An entry of one block, without its name, and with a second if the plan fetches anything ahead of a loop. It takes the
+// commands out of the plan's tasks.
 Entry generate_entry(MemoryPlan& plan, const Schedule& schedule, int64_t compulsory_bytes, const Target& target);
 
 // The same for a plan that repeats the `original`, of which `entry` was generated.

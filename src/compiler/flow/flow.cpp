@@ -261,7 +261,7 @@ class FlowWriter {
 
   void add_loop(const Control& control, const std::string& layer, const Names& operands, const Names& results,
                 int64_t depth) {
-    if (control.max_trips) add_step(Flow::Decision{Kind::StartLoop, layer, "", depth}, depth);
+    add_step(Flow::Decision{Kind::StartLoop, layer, "", depth}, depth);
     const size_t head = add_step(
         Flow::Decision{Kind::NextTrip, layer, control.may_stop ? results.back() : "", depth, control.max_trips}, depth);
     jump_here(head);

@@ -21,7 +21,7 @@ struct Flow {
   struct Decision {
     enum class Kind : uint8_t {
       If,         // jumps if the flag is set
-      StartLoop,  // zeroes the counter
+      StartLoop,  // zeroes the counter, and fetches the weights that stay through the loop
       NextTrip,   // counts a trip, and jumps unless the flag is set or the trips are used up
     };
 

@@ -42,12 +42,22 @@ class Joiner {
     entry_.inputs = parts.front().inputs;
     entry_.outputs = parts.back().outputs;
     auto part = parts.begin();
+    size_t loop_start = 0;  // of the outermost loop, as is the next
+    size_t loop_end = 0;
     for (const Flow::Step& step : flow_.steps) {
       const auto of_graph = [&](const Graph&) {
-        if (step.always_runs) entry_.compulsory_bytes += part->compulsory_bytes;
+        (step.always_runs ? entry_.compulsory_bytes : part->blocks.front().compulsory_bytes) += part->compulsory_bytes;
+        if (part->blocks.size() > 1) add_fetches(*part, entry_.blocks[loop_start]);
         return to_stage_[step.stage](block_of(*part++));
       };
-      const auto of_decision = [&](const Flow::Decision& decision) { return block_of(decision); };
+      const auto of_decision = [&](const Flow::Decision& decision) {
+        const size_t at = entry_.blocks.size();
+        if (decision.kind == Kind::StartLoop && at >= loop_end) {
+          loop_start = at;
+          loop_end = flow_.steps[at + 1].next;
+        }
+        return block_of(decision);
+      };
       const auto of_hand_over = [&](Flow::HandOver) {
         return block_of(std::exchange(hand_overs, hand_overs.subspan(1)).front());
       };
@@ -79,6 +89,18 @@ class Joiner {
     entry_.collectives.insert(entry_.collectives.end(), part.collectives.begin(), part.collectives.end());
     entry_.host_bytes = std::max(entry_.host_bytes, part.host_bytes);
     return block;
+  }
+
+  // A part's second block holds what it wants fetched before its loop.
+  void add_fetches(Entry& part, Block& start) {
+    Block& fetches = part.blocks.back();
+    for (Command& command : fetches.commands) {
+      const Queue& queue = fetches.queues[command.queue];
+      command.queue = static_cast<int32_t>(std::ranges::find(start.queues, queue) - start.queues.begin());
+      if (command.queue == std::ssize(start.queues)) start.queues.push_back(queue);
+      command.layer = layer_number(part.layers[command.layer]);
+      start.commands.push_back(std::move(command));
+    }
   }
 
   Block block_of(const Flow::Decision& decision) {

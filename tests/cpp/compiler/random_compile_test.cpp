@@ -78,6 +78,7 @@ void check_seed(uint64_t seed, bool is_sharded) {
   }
   const Summary summary = summary_of(executable);
   EXPECT_GE(summary.device_us, summary.bound_us);
+  EXPECT_GE(summary.device_us, summary.floor_us);
 }
 
 // Calls the entries in a random order, so that each meets the states as the others leave them.
@@ -108,6 +109,7 @@ void check_module(uint64_t seed, bool is_sharded) {
   }
   const Summary summary = summary_of(executable);
   EXPECT_GE(summary.device_us, summary.bound_us);
+  EXPECT_GE(summary.device_us, summary.floor_us);
 }
 
 void check_seeds(uint64_t count, bool is_sharded, void (*check)(uint64_t, bool) = check_seed) {
