@@ -42,10 +42,10 @@ double product_ns(const Target& target, const Kernel& kernel) {
 double attention_vector_ns(const Target& target, const Kernel& kernel) {
   const auto turn_ns = [&](const std::vector<VectorPass>& passes) {
     double total_ns = 0;
-    for (const auto& [op, axes] : passes) {
+    for (const VectorPass& pass : passes) {
       int64_t elements = 1;
-      for (const int axis : axes) elements *= kernel.extents[axis];
-      total_ns += pass_ns(target, elements, op, true);
+      for (const int axis : pass.axes) elements *= kernel.extents[axis];
+      total_ns += pass_ns(target, elements, pass.op, true);
     }
     return total_ns;
   };
