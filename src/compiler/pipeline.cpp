@@ -191,7 +191,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
         }
         plan.list = run("5-bufferize", [&] { return bufferize(pieces, target, shardings.devices, retry.buffering()); });
         plan.allocation = run("6-allocate", [&] { return allocate(plan.list, target); });
-      } while (retry.is_needed(plan.allocation));
+      } while (retry.is_needed(pieces, plan));
       part.floor_ns = floor_ns(part.fused, pieces, target, shardings.devices);
     }
     pin_for_loops(flows, plans, target);

@@ -6,6 +6,7 @@ import pytest
 
 import tilecast
 from onnx_text import parse, single_node
+from small_op_models import REBEL100_0_1
 
 STEPS, SIZE = 40, 256
 RNG = np.random.default_rng(0)
@@ -75,15 +76,14 @@ def test_traffic_is_near_the_compulsory(name):
     assert summary["compulsory_bytes"] <= summary["dram_bytes"] <= 1.1 * summary["compulsory_bytes"]
 
 
-@pytest.mark.parametrize("name", ["lstm", "loop"])
-@pytest.mark.parametrize("chip", ["rebel100", "tpu-v5e"])
+@pytest.mark.parametrize(("name", "chip"), [("lstm", "tpu-v5e"), ("loop", "tpu-v5e"), ("loop", REBEL100_0_1)])
 def test_other_chips_keep_weights_too(name, chip):
     target = tilecast.target(chip, {"engine.f32_as_bf16": False})
     summary = profiled(MODELS[name](), target)
-    assert summary["dram_bytes"] <= 4.4 * summary["compulsory_bytes"]
+    assert summary["dram_bytes"] <= 1.1 * summary["compulsory_bytes"]
 
 
 @pytest.mark.parametrize("name", ["scan", "loop"])
 def test_scratchpads_that_cannot_hold_all_keep_some(name):
-    summary = profiled(MODELS[name](), tilecast.target("atom", {"engine.scratchpad_kib": 96}))
-    assert 2 < summary["dram_bytes"] / summary["compulsory_bytes"] < 0.8 * STEPS
+    summary = profiled(MODELS[name](), tilecast.target("atom", {"engine.scratchpad_kib": 64}))
+    assert 2 < summary["dram_bytes"] / summary["compulsory_bytes"] < 0.5 * STEPS

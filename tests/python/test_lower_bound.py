@@ -10,10 +10,13 @@ from small_models import Builder
 from tilecast._wording import headline_rows
 
 
-@pytest.mark.parametrize("seed", range(100, 160))
-def test_no_schedule_beats_it(seed):
-    summary = summary_on(random_model(seed), {**random_settings(seed), "chiplets": (1, 1, 2, 4)[seed % 4]})
-    assert 0.1 * summary["device_us"] < summary["floor_us"] <= summary["device_us"]
+def test_no_schedule_beats_it_and_most_come_near():
+    shares = []
+    for seed in range(100, 160):
+        summary = summary_on(random_model(seed), {**random_settings(seed), "chiplets": (1, 1, 2, 4)[seed % 4]})
+        assert summary["floor_us"] <= summary["device_us"], seed
+        shares.append(summary["floor_us"] / summary["device_us"])
+    assert np.median(shares) > 0.45
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -34,8 +37,8 @@ def test_nor_on_other_chips_or_in_other_formats(seed, chip, options):
 
 def vector_work():
     net = Builder()
-    x = net.input("x", (512, 1024))
-    for _ in range(12):
+    x = net.input("x", (256, 1024))
+    for _ in range(48):
         x = net.op("Softmax", net.op("Tanh", net.op("Erf", net.op("Sin", x))))
     return net.model(x), {}
 

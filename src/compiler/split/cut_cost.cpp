@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/ir/piece_graph.h"
 #include "compiler/ir/reduction.h"
+#include "compute_library/tile_search.h"
 #include "graph/value.h"
 #include "isa/cost.h"
 
@@ -15,14 +17,16 @@ struct Fetches {
   double patches = 1;  // a short one at the end of an axis counts in part
 };
 
-// Consecutive pieces share an operand's copy for as long as the axes that it uses stand still.
-Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part, const Shape& order) {
+// Consecutive pieces share an operand's copy for as long as the axes that it uses stand still. One that `stays`
+// is never fetched twice.
+Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part, const Shape& order, bool stays) {
   Fetches each_piece;
   Fetches fetches;
   for (int64_t axis : order) {
     if (part[axis] == extents[axis]) continue;
     const auto count = real(ceil_div(extents[axis], part[axis]));
     const bool is_used = access.uses(static_cast<int>(axis));
+    if (stays && !is_used) continue;
     each_piece.count *= count;
     each_piece.patches *= is_used ? real(extents[axis]) / real(part[axis]) : count;
     if (is_used) fetches = each_piece;
@@ -33,7 +37,11 @@ Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part
 }  // namespace
 
 CutCost::CutCost(const Kernel& kernel, const CutLimits& limits, const Target& target)
-    : kernel_(kernel), limits_(limits), target_(target), orders_(2, axis_range(0, kernel.rank())) {
+    : kernel_(kernel),
+      limits_(limits),
+      target_(target),
+      weights_stay_(preloaded_bytes(kernel, kernel.extents) <= preload_limit_bytes(target)),
+      orders_(2, axis_range(0, kernel.rank())) {
   std::reverse(orders_[1].begin(), orders_[1].begin() + kernel.parallel_axes);
 }
 
@@ -75,19 +83,26 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
   std::array<double, kQueues> commands{};
   std::array<double, kQueues> moving_ns{};
   double exposed_ns = 0;
+  double host_ns = 0;
   for (size_t at = 0; at < kernel_.operands(); ++at) {
     const Access& access = kernel_.operand(at);
+    if (limits_.crosses_host[at]) {
+      const int64_t bytes = access.patch_bytes(kernel_.extents);
+      const auto instalment = real(std::min(std::max(access.patch_bytes(part), kLeastInstalmentBytes), bytes));
+      exposed_ns += link_ns(target_, LinkKind::Host, instalment) + link_ns(target_, LinkKind::Dram, instalment);
+      host_ns = std::max(host_ns, link_ns(target_, LinkKind::Host, real(bytes)));
+    }
     if (!limits_.staged[at] && !access.preloaded) continue;
     const Queue queue = access.preloaded ? kWeights : at < kernel_.inputs.size() ? kFetch : kWriteBack;
     const double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
-    const Fetches fetches = fetches_of(access, kernel_.extents, part, order);
+    const Fetches fetches = fetches_of(access, kernel_.extents, part, order, access.preloaded && weights_stay_);
     commands.at(queue) = std::max(commands.at(queue), fetches.count);
     moving_ns.at(queue) += once_ns * fetches.patches;
     if (limits_.staged[at] || limits_.weights_are_late) exposed_ns += once_ns;
   }
   const double startup = startup_ns(target_, CommandKind::TaskDma);
   const double dram_ns = moving_ns[kWeights] + moving_ns[kFetch] + moving_ns[kWriteBack];
-  double busiest_ns = dram_ns;
+  double busiest_ns = std::max(dram_ns, host_ns);
   for (size_t queue = 0; queue < kQueues; ++queue) {
     busiest_ns = std::max(busiest_ns, moving_ns.at(queue) + (commands.at(queue) - 1) * startup);
   }

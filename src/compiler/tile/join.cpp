@@ -129,7 +129,20 @@ std::vector<Survey> survey(const PieceGraph& pieces, const Target& target) {
 // Tilings with other shares than the library's own choice.
 class OtherShares {
  public:
-  explicit OtherShares(ComputeLibrary& library) : library_(library) {}
+  OtherShares(const OpGraph& graph, ComputeLibrary& library)
+      : graph_(graph), library_(library), read_bytes_(graph.tensors.size()) {
+    for (const Op& op : graph.ops) {
+      for (size_t at = 0; op.kernel() != nullptr && at < op.kernel()->core_inputs; ++at) {
+        const Access& input = op.kernel()->inputs[at];
+        if (input.preloaded) read_bytes_[index_of(op.inputs[at])] += input.patch_bytes(op.kernel()->extents);
+      }
+    }
+  }
+
+  // Weights that several pieces read can stay in the scratchpads only if all spread them alike.
+  bool are_open_to(const Op& op) const {
+    return std::ranges::all_of(op.inputs, [&](TensorId id) { return read_bytes_[index_of(id)] <= graph_[id].bytes(); });
+  }
 
   // Null if the share does not fit an engine.
   std::shared_ptr<const Tiling> find(const Kernel& kernel, const Tiling& own, const Shape& share) {
@@ -140,7 +153,9 @@ class OtherShares {
   }
 
  private:
+  const OpGraph& graph_;
   ComputeLibrary& library_;
+  std::vector<int64_t> read_bytes_;  // of each tensor of weights, by all pieces
   std::map<std::pair<const Tiling*, Shape>, std::shared_ptr<const Tiling>> known_;
 };
 
@@ -161,7 +176,7 @@ class RunPlanner {
       const std::shared_ptr<const Tiling>& own = pieces.pieces[index].tiling;
       options_.emplace_back();
       add_option(op, own);
-      if (others == nullptr || run.pieces.size() == 1) continue;
+      if (others == nullptr || run.pieces.size() == 1 || !others->are_open_to(op)) continue;
       for (const int64_t engines : counts) add_option(op, others->find(kernel, *own, by_rows(kernel, engines)));
       if (own->spread.time_ns <= kLongestOnOneEngine * startup_ns_) {
         add_option(op, others->find(kernel, *own, kernel.extents));
@@ -331,7 +346,7 @@ Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_r
       static_cast<double>(followers) * startup_ns(target, CommandKind::Engines) <= wanted_ns) {
     return {};
   }
-  OtherShares others(library);
+  OtherShares others(pieces.graph, library);
   Plan plan;
   for (const Survey& chiplet : chiplets) {
     Clocks clocks;
