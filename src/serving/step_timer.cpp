@@ -1,6 +1,8 @@
 #include "serving/step_timer.h"
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <utility>
 
 #include "profiler/parts.h"
@@ -75,12 +77,14 @@ PlannedCall StepTimer::plan(const Step& step, const RoutingDraw& routing) const 
 }
 
 const TimedStep& StepTimer::time_whole(const Step& step, const RoutingDraw& routing) {
+  const std::scoped_lock lock(mutex_);
   return play(plan(step, routing), true);
 }
 
 TimedStep StepTimer::time_beside(const TimedStep& whole, const Step& step, const RoutingDraw& routing) {
+  const std::scoped_lock lock(mutex_);
   const std::vector<int64_t>& counts = like_counts(step.entry.index);
-  if (std::ranges::count(counts, 0) == 0) return time_whole(step, routing);
+  if (std::ranges::count(counts, 0) == 0) return play(plan(step, routing), true);
   const TimedStep& firsts = play(plan(step, routing), false);
   TimedStep timed{.cost = whole.cost, .commands = firsts.commands};
   for (size_t block = 0; block < counts.size(); ++block) {
@@ -94,7 +98,6 @@ TimedStep StepTimer::time_beside(const TimedStep& whole, const Step& step, const
 }
 
 const std::vector<int64_t>& StepTimer::like_counts(int32_t entry) {
-  const std::scoped_lock lock(mutex_);
   const auto [found, is_new] = like_counts_.try_emplace(entry);
   if (is_new) found->second = count_likes(executable_->entries[entry].blocks);
   return found->second;
@@ -102,23 +105,20 @@ const std::vector<int64_t>& StepTimer::like_counts(int32_t entry) {
 
 const TimedStep& StepTimer::play(const PlannedCall& call, bool is_whole) {
   const std::tuple key(call.entry, call.inputs, call.routing.skew, call.routing.seed, is_whole);
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = played_.find(key); found != played_.end()) return found->second;
-  }
+  if (const auto found = played_.find(key); found != played_.end()) return found->second;
   DerivedCall derived = derive_call(*executable_, call.entry, call.inputs, call.routing);
   if (!is_whole) {
     const std::vector<int64_t>& counts = like_counts(call.entry);
     std::erase_if(derived.call.record.visits,
                   [&](const ControlRecord::Visit& each) { return counts[each.block] == 0; });
   }
-  const profiler::Stretch stretch{executable_.get(), {&derived.call}};
-  const std::vector<profiler::Part> parts = profiler::time_stretches({&stretch, 1}, 1);
-  const Timeline& timeline = parts.front().timeline;
+  scripts_.trim();
+  const std::array<const RecordedCall*, 1> calls = {&derived.call};
+  const profiler::Part part{executable_.get(), simulate_timing(*executable_, calls, 1, scripts_), {0}};
+  const Timeline& timeline = part.timeline;
   TimedStep timed{.blocks = costs_of_blocks(*executable_, timeline), .commands = std::ssize(timeline.commands)};
-  if (is_whole) take_summary(profiler::summarise(parts), timed);
+  if (is_whole) take_summary(profiler::summarise({&part, 1}), timed);
   timed.summary.assumptions = std::move(derived.assumptions);
-  const std::scoped_lock lock(mutex_);
   return played_.try_emplace(key, std::move(timed)).first->second;
 }
 

@@ -14,6 +14,7 @@
 
 #include "profiler/profile.h"
 #include "serving/language_model.h"
+#include "simulator/timing/script_cache.h"
 
 namespace tilecast::serving {
 
@@ -37,11 +38,11 @@ struct TimedStep {
   Summary summary;    // without its layers
 };
 
-// Any thread may call it.
+// Any thread may call it. Calls take turns.
 class StepTimer {
  public:
   StepTimer(std::shared_ptr<const Executable> executable, LanguageModel model)
-      : executable_(std::move(executable)), model_(std::move(model)) {}
+      : executable_(std::move(executable)), model_(std::move(model)), scripts_(*executable_) {}
 
   const std::shared_ptr<const Executable>& executable() const { return executable_; }
   const LanguageModel& model() const { return model_; }
@@ -59,7 +60,8 @@ class StepTimer {
 
   std::shared_ptr<const Executable> executable_;
   LanguageModel model_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // for all below
+  timing::ScriptCache scripts_;
   std::map<int32_t, std::vector<int64_t>> like_counts_;
   std::map<std::tuple<int32_t, KnownInputs, double, uint64_t, bool>, TimedStep> played_;
 };

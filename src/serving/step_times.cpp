@@ -16,6 +16,8 @@ constexpr Point kOffsets = {2, 2048, 1024, 2};
 // from that step's by this share.
 constexpr double kFar = 1.1;
 constexpr double kLargeChange = 0.2;
+// While the fit foresees such steps within this error, it is trusted so many times as far.
+constexpr double kForeseen = 0.005, kFurther = 3;
 
 // A sample's values. Those of the stages come last.
 enum Value : uint8_t { kLatency, kEnergy, kFirstStage };
@@ -102,16 +104,19 @@ const StepTimes::Cell& StepTimes::cell_of(const Step& step, const Point& point) 
   Entry& entry = entries_[step.entry.index];
   const uint64_t key = cell_key(point);
   if (const auto found = entry.cells.find(key); found != entry.cells.end()) return found->second;
+  double foreseen_s = 0;
   if (!entry.samples.empty()) {
     const Sample& nearest =
         *std::ranges::min_element(entry.samples, {}, [&](const Sample& each) { return distance(each.point, point); });
     LocalFit fit(entry.samples, point);
-    const double change = fit.value(kLatency, point) / nearest.values[kLatency] - 1;
-    if (distance(nearest.point, point) < kFar && std::abs(change) < kLargeChange) {
+    foreseen_s = fit.value(kLatency, point);
+    const double change = std::abs(foreseen_s / nearest.values[kLatency] - 1);
+    if (distance(nearest.point, point) < kFar && change < kLargeChange * (entry.was_foreseen ? kFurther : 1)) {
       return entry.cells.emplace(key, Cell{std::move(fit), nearest.values[kLatency] / 2}).first->second;
     }
   }
   const double latency_s = learn(step, entry.whole == nullptr).cost.latency_s;
+  entry.was_foreseen = std::abs(foreseen_s / latency_s - 1) < kForeseen;
   return entry.cells.emplace(key, Cell{LocalFit(entry.samples, point), latency_s / 2}).first->second;
 }
 

@@ -48,6 +48,7 @@ class StepTimes {
   struct Entry {
     std::vector<Sample> samples;
     const TimedStep* whole = nullptr;
+    bool was_foreseen = false;                 // the fit was right about the last step that lay far from all samples
     std::unordered_map<uint64_t, Cell> cells;  // near points share a fit
   };
   // Every `stride`th step, where the stride doubles as they grow many.

@@ -17,13 +17,13 @@ namespace tilecast::timing {
 class EnginePlayer {
  public:
   EnginePlayer(const Executable& executable, const Topology& topology, const ControlWords& words, Network& network,
-               Timeline& timeline)
+               ScriptCache& scripts, Timeline& timeline)
       : target_(executable.target),
         topology_(topology),
         words_(words),
         network_(network),
         timeline_(timeline),
-        scripts_(executable),
+        scripts_(scripts),
         routed_scripts_(executable) {}
 
   // Starts one of the timeline's commands, and returns the number of its teams that wait for a flow.
@@ -51,7 +51,7 @@ class EnginePlayer {
   const ControlWords& words_;
   Network& network_;
   Timeline& timeline_;
-  ScriptCache scripts_;
+  ScriptCache& scripts_;
   ScriptCache routed_scripts_;
   Pool<Team> teams_;
   std::vector<int32_t> new_teams_;  // of the command being started

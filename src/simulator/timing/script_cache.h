@@ -8,6 +8,7 @@
 
 #include "executable/executable.h"
 #include "isa/script.h"
+#include "simulator/timing.h"
 
 namespace tilecast::timing {
 
@@ -39,3 +40,11 @@ class ScriptCache {
 };
 
 }  // namespace tilecast::timing
+
+namespace tilecast {
+
+// For one who times an executable again and again, and keeps its scripts in between. The result is the same.
+Timeline simulate_timing(const Executable& executable, std::span<const RecordedCall* const> calls, int64_t in_flight,
+                         timing::ScriptCache& scripts);
+
+}  // namespace tilecast

@@ -25,7 +25,7 @@ constexpr int32_t kNoStage = -1;
 
 class Simulation {
  public:
-  Simulation(const Executable& executable, const Itinerary& itinerary, Timeline& timeline)
+  Simulation(const Executable& executable, const Itinerary& itinerary, ScriptCache& scripts, Timeline& timeline)
       : executable_(executable),
         target_(executable.target),
         itinerary_(itinerary),
@@ -34,7 +34,7 @@ class Simulation {
         words_(executable),
         network_(topology_.links(), timeline.dram_gb_per_s),
         transfers_(target_, topology_, words_, network_, timeline),
-        engines_(executable, topology_, words_, network_, timeline),
+        engines_(executable, topology_, words_, network_, scripts, timeline),
         commands_(timeline.commands.size()),
         calls_(timeline.calls.size()),
         replicas_(executable.replicas),
@@ -375,9 +375,15 @@ std::string_view name_of(Limit limit) {
 }
 
 Timeline simulate_timing(const Executable& executable, std::span<const RecordedCall* const> calls, int64_t in_flight) {
+  timing::ScriptCache scripts(executable);
+  return simulate_timing(executable, calls, in_flight, scripts);
+}
+
+Timeline simulate_timing(const Executable& executable, std::span<const RecordedCall* const> calls, int64_t in_flight,
+                         timing::ScriptCache& scripts) {
   Timeline timeline;
   const timing::Itinerary itinerary = timing::lay_out_calls(executable, calls, in_flight, timeline);
-  timing::Simulation(executable, itinerary, timeline).run();
+  timing::Simulation(executable, itinerary, scripts, timeline).run();
   return timeline;
 }
 
