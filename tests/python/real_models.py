@@ -202,6 +202,7 @@ SCHEDULES = (
     ("ResNet-50, 1536 x 2048", _large_resnet50(1536, 2048), "atom", 1.4, 2.5),
     ("ResNet-50, 64 KiB scratchpads, 512 KiB shared", resnet50(), _TINY_SRAM, 4, None),
     ("Stable Diffusion 1.5's UNet", diffusion_unet(), "atom", 1.25, 1.05),
+    ("EfficientNet-B0", _torchvision_workload("efficientnet_b0"), "atom", 3.3, 1.05),
     ("MobileNetV3-Large", _torchvision_workload("mobilenet_v3_large"), "atom", 2.2, 1.05),
     ("BERT-base, 384 tokens, batch 8", bert_base(384, batch=8), "rebel100", 1.8, None),
 )

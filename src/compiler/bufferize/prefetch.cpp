@@ -13,7 +13,7 @@ constexpr int64_t kWeightsReachTicks = 256;
 // Arriving one piece early matters most, and may take nearly all of a memory.
 constexpr double kNextPieceShare = 0.95;
 // The rest of a scratchpad is left to the allocator, which fills it with earlier fetches where they fit.
-constexpr double kFarAheadShare = 0.6;
+constexpr double kFarAheadShare = 0.8;
 
 void stretch(const std::vector<Buffer*>& pool, int64_t budget_bytes, int64_t weights_reach_ticks) {
   int64_t end = 0;

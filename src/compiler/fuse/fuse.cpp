@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/fuse/channel_scales.h"
 #include "compiler/fuse/lower.h"
 #include "compiler/fuse/merge.h"
 #include "compiler/fuse/narrow_sums.h"
@@ -208,7 +209,9 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     note_formats(fused, op, precision, fused.layers[op.layer]);
     fused.ops.push_back(std::move(op));
   }
-  return widen_narrow_sums(order_depth_first(std::move(fused)), library.target());
+  fused = widen_narrow_sums(order_depth_first(std::move(fused)), library.target());
+  if (merge) fused = move_channel_scales(std::move(fused));
+  return fused;
 }
 
 }  // namespace tilecast

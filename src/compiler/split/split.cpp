@@ -74,7 +74,7 @@ class Splitter {
       for (size_t at = 0; std::holds_alternative<Exchange>(op.work) && at < op.inputs.size(); ++at) {
         const TensorId from = op.inputs[at];
         const TensorId to = op.outputs[at];
-        if (std::min(source_[from].bytes(), source_[to].bytes()) < 2 * kLeastInstalmentBytes) continue;
+        if (std::min(source_[from].bytes(), source_[to].bytes()) <= 2 * kLeastInstalmentBytes) continue;
         if (source_[from].chiplet == kHost) unread.insert(to);
         if (source_[to].chiplet == kHost && writers.contains(from)) host_tensors_.emplace(from, writers.at(from));
       }

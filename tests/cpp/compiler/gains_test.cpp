@@ -25,10 +25,10 @@ Comparison compare(const Graph& graph, const Target& target, bool Optimisations:
 
 double engine_commands(const Summary& summary) { return summary.commands.at("Neural Engine Clusters"); }
 
-// Four layers with about as much vector work as tensor work. Its input and output each cross the host link at once.
+// Four layers with about as much vector work as tensor work.
 Graph gated_layers() {
   ModelBuilder model;
-  Value x = model.input({4032, 64});
+  Value x = model.input({4096, 64});
   for (int layer = 0; layer < 4; ++layer) {
     const Value y = model.matmul(x, model.weights({64, 64})) + model.weights({1, 64});
     x = y * y.apply(Arithmetic::Sigmoid) + x;

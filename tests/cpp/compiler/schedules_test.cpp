@@ -142,5 +142,17 @@ TEST(Schedules, AProductOfFewColumnsFillsTheArray) {
   EXPECT_LT(summary.per_chiplet[0].tensor_us, 2 * full_us);
 }
 
+TEST(Schedules, ScalingChannelsBeforeAProductCostsNoPassOverThem) {
+  const auto vector_us = [](bool is_scaled, int64_t taps) {
+    ModelBuilder model;
+    Value x = model.input({1, 64, 64, 24});
+    if (is_scaled) x = x * model.input({1, 1, 1, 24});
+    return checked(model.finish(model.conv(x, taps, 8)), load_target("atom")).per_chiplet[0].vector_us;
+  };
+  for (const int64_t taps : {1, 3}) {
+    EXPECT_LT(vector_us(true, taps), 1.4 * vector_us(false, taps));
+  }
+}
+
 }  // namespace
 }  // namespace tilecast
