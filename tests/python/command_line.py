@@ -10,7 +10,9 @@ from pathlib import Path
 import tilecast
 
 # What the extras and the tests install. Importing a name that is None in sys.modules fails.
-_OPTIONAL = "dask distributed huggingface_hub jinja2 onnxruntime safetensors sympy tokenizers torch transformers"
+_OPTIONAL = (
+    "dask distributed huggingface_hub jinja2 onnxruntime safetensors sympy tokenizers torch transformers uvicorn"
+)
 
 
 def environment():

@@ -29,6 +29,7 @@ def folder(tmp_path_factory):
         ("profile model.pt2", "torch"),
         ("sweep model.onnx --scheduler unused", "cluster"),
         ("estimate some/name", "llm"),
+        ("serve . --timing-only", "serve"),
         ("generate . hi --max-len 80", "llm"),
         ("generate . hi --max-len 80 --chat", "llm"),
     ],

@@ -18,6 +18,8 @@ from tilecast._cli.language_models import estimate, generate
 from tilecast._cli.model_flags import KvPrecision
 from tilecast._cli.options import Entry, Inputs, Model, Overrides, Report, Source, Trace, chosen_target
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
+from tilecast._cli.plan import plan
+from tilecast._cli.serve import serve
 from tilecast._cli.simulate import simulate
 from tilecast._cli.summary import print_summary, print_target
 from tilecast._cli.sweep import sweep
@@ -160,6 +162,8 @@ def verify(model: Model, *, flags: CompileFlags) -> None:
 app.command()(generate)
 app.command()(estimate)
 app.command()(simulate)
+app.command()(plan)
+app.command()(serve)
 app.command()(fit)
 
 

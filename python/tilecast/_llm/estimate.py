@@ -139,7 +139,7 @@ class Run:
         executable, model = self.executable, self.model
         prefill_ms, decode_ms = self.prefill.ms_by_limit(), self.decode.ms_by_limit()
         step_ms = self._step_ms(self.decode_sequences)
-        memory = _memory(executable)
+        memory = device_memory(executable)
         return {
             "target": executable.target.name,
             "calibrated": executable.target.calibrated,
@@ -225,7 +225,7 @@ def _shares(times: dict[str, float]) -> dict[str, float]:
     return {limit: time / total for limit, time in sorted(times.items(), key=lambda item: -item[1]) if time > 0}
 
 
-def _memory(executable: _core.Executable) -> list[dict[str, int]]:
+def device_memory(executable: _core.Executable) -> list[dict[str, int]]:
     mesh = executable.mesh
     per_device = len(executable.chiplets) // (mesh.tensor * mesh.pipeline)
     layouts = executable.chiplets * mesh.data
