@@ -49,7 +49,7 @@ def refit(chip: str) -> None:
     tables = "\n\n".join([*parts, page.markdown(*page.comparison(found.results, found))])
     print(tables)
     pattern = rf"(?s)(?<=<!-- {chip} -->\n).*?(?=\n<!-- end -->)"
-    PAGE.write_text(re.sub(pattern, lambda _old: f"\n{tables}\n", PAGE.read_text()))
+    PAGE.write_text(re.sub(pattern, lambda _old: f"\n{tables}\n", PAGE.read_text(), count=1))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from tilecast._compile import compile_graph, import_model
 from tilecast._demo.data import seeded_images
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilecast" / "models"
+# Goals for schedules are on this description, so that a new fit does not move them.
+REBEL100 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
@@ -204,5 +206,5 @@ SCHEDULES = (
     ("Stable Diffusion 1.5's UNet", diffusion_unet(), "atom", 1.25, 1.05),
     ("EfficientNet-B0", _torchvision_workload("efficientnet_b0"), "atom", 3.3, 1.05),
     ("MobileNetV3-Large", _torchvision_workload("mobilenet_v3_large"), "atom", 2.2, 1.05),
-    ("BERT-base, 384 tokens, batch 8", bert_base(384, batch=8), "rebel100", 1.8, None),
+    ("BERT-base, 384 tokens, batch 8", bert_base(384, batch=8), REBEL100, 1.8, None),
 )

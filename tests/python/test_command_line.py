@@ -75,8 +75,11 @@ def test_compile_flags_reach_the_compiler(files, tmp_path):
 
 def test_the_summary_says_what_was_simulated(files):
     printed = run_tilecast("profile", "model.onnx", "--target", "rebel100", "--devices", "2", cwd=files)
+    changed = run_tilecast("profile", "model.onnx", "--target", "rebel100", "--set", "clusters=1", cwd=files)
+    assert changed.startswith("Simulated times on rebel100 in dlf16 (uncalibrated")
     latency_us = tilecast.profile(tilecast.compile(files / "model.onnx", "rebel100", devices=2)).summary()["latency_us"]
-    assert printed.startswith("Simulated times on 2 x rebel100 in dlf16 (uncalibrated")
+    assert printed.startswith("Simulated times on 2 x rebel100")
+    assert "uncalibrated" not in printed
     for part in (f"{latency_us:,.1f} us", "Roofline", "DRAM traffic", "Limited by", "product", "Device.chiplet", "1.3"):
         assert part in printed
 

@@ -4,6 +4,7 @@ import pytest
 
 import real_models
 import tilecast
+from real_models import REBEL100
 from reference import SMALL_SRAM, assert_matches, reference_outputs
 from tilecast._compile import compile_without
 from traces import DecodedTrace, assert_holds_every_command
@@ -76,11 +77,11 @@ def test_small_sram_costs_traffic_and_time(workload):
 def test_four_chiplets_speed_up_bert(batch, gain):
     bert = real_models.bert_base(384, batch)
     assert (
-        summary_of(bert, "rebel100", {"chiplets": 1})["device_us"] >= gain * summary_of(bert, "rebel100")["device_us"]
+        summary_of(bert, REBEL100, {"chiplets": 1})["device_us"] >= gain * summary_of(bert, REBEL100)["device_us"]
     )
 
 
-@pytest.mark.parametrize(("chip", "devices", "key"), [("rebel100", 1, "die_link"), ("atom", 4, "device_link")])
+@pytest.mark.parametrize(("chip", "devices", "key"), [(REBEL100, 1, "die_link"), ("atom", 4, "device_link")])
 def test_a_link_of_a_quarter_the_rate_slows_bert(chip, devices, key):
     def device_us(overrides):
         executable = real_models.bert_base(384).compile(tilecast.target(chip, overrides), devices=devices)
