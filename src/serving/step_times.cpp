@@ -27,6 +27,8 @@ constexpr size_t kMostKept = 2048;
 constexpr double kTolerance = 0.003;
 constexpr size_t kFewestChecks = 4, kMostChecks = 48;
 constexpr int64_t kFewestCommands = 10'000;
+// Once this many have been timed, twice the tolerance will do.
+constexpr int64_t kManyCommands = 150'000;
 
 // Four cells to each doubling of a coordinate.
 uint64_t cell_key(const Point& point) {
@@ -165,7 +167,8 @@ void StepTimes::refine_with(std::vector<Step> steps) {
     errors.push_back(estimate_s / timed.cost.latency_s - 1);
     commands += timed.commands;
     const double standard_error = root_mean_square(errors) / std::sqrt(static_cast<double>(errors.size()));
-    if (errors.size() >= kFewestChecks && commands >= kFewestCommands && standard_error < kTolerance) break;
+    const double tolerance = commands < kManyCommands ? kTolerance : 2 * kTolerance;
+    if (errors.size() >= kFewestChecks && commands >= kFewestCommands && standard_error < tolerance) break;
   }
   errors_.insert(errors_.end(), errors.begin(), errors.end());
 }

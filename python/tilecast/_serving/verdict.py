@@ -104,7 +104,7 @@ def _limit(summary: Record) -> str:
             "or choose smaller blocks."
         )
     if limit == "scheduler":
-        return f"The stack's scheduler limits it, with {summary['time_split'][limit]:.0%} of the time, on the host."
+        return "The host limits it."
     remedy = " Add devices, narrow the precision, or try a longer chunk." if limit == "prefill" else ""
     return f"{limit.title()} limits it.{remedy if summary['overloaded'] else ''}"
 
@@ -116,6 +116,8 @@ def _steps(summary: Record) -> Iterator[str]:
                 f"{kind.title()} takes {summary['time_split'][kind]:.0%} of the busy time: on average "
                 f"{steps['mean_ms']:,.3g} ms for {what.format(steps['mean_tokens'])}, limited by {steps['limit']}."
             )
+    if share := summary["time_split"].get("scheduler"):
+        yield f"The stack's scheduler takes {share:.0%}, on the host."
 
 
 def _waste(summary: Record) -> Iterator[str]:
