@@ -40,6 +40,12 @@ PEER_ESTIMATE = (
     "cli estimate --model-path meta-llama/Meta-Llama-3.1-70B --system h200_sxm --tp-size 8 "
     "--isl 128 --osl 128 --batch-size 1"
 )
+SERVICES = (
+    {"target": "rebel100", "batch": 32, "max_len": 16384},
+    {"target": "rebel100", "batch": 32, "max_len": 16384, "stack": "vllm-rbln"},
+    {"target": "atom", "devices": 4, "batch": 32, "max_len": 16384, "cache_blocks": "auto"},
+)
+SIMULATION_GOAL, SIMULATION_GOAL_MB = 3, 1000
 SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
 
 
@@ -188,6 +194,22 @@ def large_estimate_rows() -> Iterator[Row]:
         yield f"{devices} x rebel100", f"{whole_s:.1f}", *against(peak_mb, 2000, ",.0f")
 
 
+def simulation_rows(trace: str, repeats: int, peer: str | None) -> Iterator[Row]:
+    peer_s = peer_estimate_s(peer, repeats) if peer else None
+    for arguments in SERVICES:
+        (once_s, once_mb), (tenfold_s, _) = (
+            min(in_new_process("simulate.py", json.dumps([LLAMA_8B, arguments, trace, times])) for _ in range(repeats))
+            for times in (1, 10)
+        )
+        yield (
+            f"{arguments.get('devices', 1)} x {arguments['target']}, {arguments.get('stack', 'no stack')}",
+            f"{once_s:.1f}",
+            *(against(once_s / peer_s, SIMULATION_GOAL) if peer_s else ("", "")),
+            *against(once_mb, SIMULATION_GOAL_MB, ",.0f"),
+            *against(tenfold_s / once_s, GROWTH_GOAL, ".1f"),
+        )
+
+
 def growth_rows(repeats: int) -> Iterator[Row]:
     turns = [[in_new_process("growth.py", nodes) for nodes in GROWTH_NODES] for _ in range(repeats)]
     for job in turns[0][0]:
@@ -206,12 +228,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
     parser.add_argument(
-        "--only", choices=("schedules", "times", "generation", "memory", "growth", "estimates", "tiles")
+        "--only", choices=("schedules", "times", "generation", "memory", "growth", "estimates", "simulation", "tiles")
     )
     parser.add_argument(
         "--aiconfigurator", metavar="PROGRAM", help="the peer for estimates, from an environment of its own"
     )
+    parser.add_argument("--azure", metavar="FILE", help="Azure's conversation trace of 2023, for the simulation")
     arguments = parser.parse_args()
+    if arguments.only == "simulation" and not arguments.azure:
+        parser.error("the simulation needs --azure FILE")
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
 
@@ -243,6 +268,10 @@ def main() -> None:
             f"Estimates from a config (best of {repeats})", columns, estimate_rows(repeats, arguments.aiconfigurator)
         )
         print_table("Estimating DeepSeek-V3", ("System", "CPU s", "Peak MB", "Goal"), large_estimate_rows())
+    if arguments.only in (None, "simulation") and arguments.azure:
+        columns = ("Service", "CPU s", "/ aiconfigurator", "Goal", "Peak MB", "Goal", "Ten times the requests", "Goal")
+        rows = simulation_rows(arguments.azure, max(repeats // 5, 1), arguments.aiconfigurator)
+        print_table("Simulating Azure's conversations on Llama-3.1-8B", columns, rows)
     if arguments.only in (None, "tiles"):
         print("\n### Tile instructions\n", flush=True)
         subprocess.run([Path(__file__).parents[1] / "build/dev/benchmarks/tile_math_benchmark"], check=True)
