@@ -190,6 +190,7 @@ def test_replicas_share_the_load(config, llm, capacity_per_s):
     assert run.summary()["request_throughput"] == pytest.approx(3 * capacity_per_s, rel=0.01)
     three = tilecast.LLM(config, devices=3, parallel={"data": 3}, batch=12, max_len=1024, chunk=32).simulate(traffic)
     assert three.requests == run.requests
+    assert "3 x atom as data=3" in three._repr_html_()
     assert [three.summary()[key] for key in ("devices", "energy_j")] == pytest.approx([3, run.summary()["energy_j"]])
     short_ones_pass = llm._simulate(requests_of((0, 10, 900), *[(0.002 * n, 10, 2) for n in (1, 2, 3)]), replicas=2)
     assert column(short_ones_pass, "replica").tolist() == [0, 1, 1, 1]

@@ -13,6 +13,7 @@ from tilecast._errors import InputError
 from tilecast._futures import raise_if_exiting
 from tilecast._llm.estimate import cards
 from tilecast._llm.pool import spare_blocks
+from tilecast._parallel import parallel_of
 from tilecast._profile import Profile
 from tilecast._report.language_model import step_page
 from tilecast._report.page import framed
@@ -83,6 +84,7 @@ class ServingRun:
             "precision": executable.precision,
             "stack": self._timer.stack,
             "cards": -(-figures["devices"] // cards(executable)["devices_per_card"]),
+            "parallel": parallel_of(executable.mesh) | {"data": self._replicas},
             "replicas": self._replicas,
             **{key: sizes[key] for key in ("batch", "max_len", "chunk")},
             "goals_ms": dict(self._goals),
