@@ -42,7 +42,6 @@ PEER_ESTIMATE = (
 )
 SERVICES = (
     {"target": "rebel100", "batch": 32, "max_len": 16384},
-    {"target": "rebel100", "batch": 32, "max_len": 16384, "stack": "vllm-rbln"},
     {"target": "atom", "devices": 4, "batch": 32, "max_len": 16384, "cache_blocks": "auto"},
 )
 SIMULATION_GOAL, SIMULATION_GOAL_MB = 3, 1000
