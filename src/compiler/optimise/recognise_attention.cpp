@@ -44,6 +44,9 @@ class Matcher {
     const ValueId probabilities = skip_neutral(skip_guard(skip_neutral(graph_[product].inputs[0])));
     const std::optional<ValueId> logits = match_softmax(probabilities);
     if (!logits || !match_steps(*logits, kMaxSteps) || !is_private()) return std::nullopt;
+    // Two dense layers around a softmax are better spread over the engines by their columns.
+    const auto has_weights = [&](ValueId layer) { return constant_of(graph_[graph_[layer].inputs[1]]) != nullptr; };
+    if (has_weights(match_.scores) && has_weights(product)) return std::nullopt;
     match_.format = graph_[probabilities].type.format;
     return std::move(match_);
   }
