@@ -15,6 +15,7 @@ from typing import Any
 import onnxruntime
 
 import real_models
+import small_op_models
 import tilecast
 from language_models import LLAMA_8B, LLAMA_70B, SMOLLM2
 from real_models import Workload
@@ -70,6 +71,13 @@ def schedule_rows() -> Iterator[Row]:
             *against(summary["dram_bytes"] / summary["compulsory_bytes"], traffic_goal),
             f"{summary['dma_hidden']:.0%}",
         )
+
+
+def small_op_rows() -> Iterator[Row]:
+    for name, figure, measure, goal in small_op_models.CASES:
+        summary, value = measure()
+        times = (f"{summary[key]:,.0f}" for key in ("device_us", "floor_us"))
+        yield name, summary["target"], *times, figure, *against(value, goal)
 
 
 def best_ms(jobs: Sequence[Callable[[], object]], repeats: int) -> list[float]:
@@ -243,6 +251,11 @@ def main() -> None:
     if arguments.only in (None, "schedules"):
         columns = ("Workload", "Target", "Device us", "/ reference", "Goal", "DRAM / compulsory", "Goal", "DMA hidden")
         print_table("Schedules (simulated, 16 bits)", columns, schedule_rows())
+        print_table(
+            "Small ops (simulated, 16 bits)",
+            ("Workload", "Target", "Device us", "Lower bound us", "Figure", "Value", "Goal"),
+            small_op_rows(),
+        )
     if arguments.only in (None, "times"):
         print_table(
             f"Wall time (best of {repeats}, {threads} threads of {processor_name()})",

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import tilecast
-from real_models import Workload, _example_images, _exported, _image_workload, _tokens, minilm
+from real_models import Workload, _example_images, _exported, _image_workload, _tokens, minilm, resnet50
 
 REBEL100_0_1 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
 
@@ -63,6 +63,17 @@ def _start_ups(workload):
     return summary, summary["split"]["sync_us"] / summary["device_us"]
 
 
+def _more_lanes():
+    """On one engine with a large array, as a TPU has."""
+    array = {"clusters": 1, "engines_per_cluster": 1, "engine.mac_depth": 128, "engine.mac_columns": 256}
+    rates = {"dram.gb_per_s": 820, "engine.port_gb_per_s": 4000, "engine.scratchpad_kib": 1024}
+    few, many = (
+        _summary(resnet50(batch=8), tilecast.target("atom", {**array, **rates, "engine.vector_lanes": lanes}))
+        for lanes in (1024, 4096)
+    )
+    return many, many["device_us"] / few["device_us"]
+
+
 # Name, what is measured, the function that gives a summary and that figure, and its goal.
 CASES = (
     ("LSTM of 2 x 512, 100 steps", "DRAM / compulsory", lambda: _traffic(LSTM), 1.1),
@@ -70,4 +81,5 @@ CASES = (
     ("MiniLM, 128 tokens", "Start-up and sync / time", lambda: _start_ups(minilm()), 1 / 3),
     ("DINOv2-small", "Start-up and sync / time", lambda: _start_ups(DINOV2_SMALL), 1 / 3),
     ("Swin-T", "Start-up and sync / time", lambda: _start_ups(SWIN_T), 1 / 3),
+    ("ResNet-50, batch 8, one wide engine", "Time with 4,096 lanes / 1,024", _more_lanes, 1.03),
 )
