@@ -14,6 +14,8 @@ using enum Arithmetic;
 constexpr int64_t kMaxInvertedElements = 1 << 16;
 // A divisor within this factor of 1 has a reciprocal that every precision holds as a normal number.
 constexpr double kMaxInvertedMagnitude = 1 << 14;
+constexpr int64_t kLeastSpreadElements = 1 << 15;
+constexpr int64_t kLeastRowElements = 32;
 
 bool is_step(const Node& node, Arithmetic op) {
   return op == Floor || op == Round || op == Rem || op == Sin || op == Cos || is_comparison(op) ||
@@ -76,7 +78,17 @@ Shape needed_shape(const std::vector<Value>& operands) {
   return shape;
 }
 
+// The largest of a whole tensor would keep one engine busy. All can find the largest of each row first.
+std::optional<Value> extreme_by_rows(const Value& x, const Node& node, const primitive::Reduce& reduce) {
+  const int64_t elements = element_count(x.shape());
+  if ((reduce.op != Max && reduce.op != Min) || element_count(node.type.shape) > 1 || elements < kLeastSpreadElements)
+    return std::nullopt;
+  if (x.extent(-1) < kLeastRowElements || x.extent(-1) == elements) return std::nullopt;
+  return x.reduce(reduce.op, {x.rank() - 1}).reduce(reduce.op, reduce.axes);
+}
+
 std::optional<Value> simplify(Rewriter& rewriter, const Node& node, bool before_step) {
+  if (const auto* reduce = as<primitive::Reduce>(node)) return extreme_by_rows(rewriter[node.inputs[0]], node, *reduce);
   const auto* elementwise = as<primitive::Elementwise>(node);
   if (elementwise == nullptr) return std::nullopt;
   const Arithmetic op = elementwise->op;
