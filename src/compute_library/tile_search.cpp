@@ -177,7 +177,11 @@ std::vector<Spread> rank_spreads(const TileCostModel& model) {
   std::vector<Spread> spreads;
   add_spreads(model, 0, {.share = model.kernel().extents}, spreads);
   const int64_t most_engines = std::ranges::max(spreads, {}, &Spread::engines).engines;
-  std::erase_if(spreads, [&](const Spread& spread) { return spread.engines * 4 <= most_engines; });
+  // Few engines can be the best only if they already take all of shared memory's rate.
+  std::erase_if(spreads, [&](const Spread& spread) {
+    return spread.engines * 4 <= most_engines &&
+           port_bytes_per_ns(target, spread.engines) >= target.engine.port_gb_per_s;
+  });
   std::vector<std::tuple<int64_t, double, size_t>> ranks;
   for (Spread& spread : spreads) {
     spread.preloaded_bytes = preloaded_bytes(model.kernel(), spread.share);
