@@ -73,7 +73,7 @@ def build(
         chunk = software.chunk if chunk is None else chunk
         block_size = software.block_size(max_len) if block_size is None else block_size
         decode_batches = decode_batches or software.decode_batches(batch if mesh is None else -(-batch // mesh.data))
-    chunk = _default_chunk(chip) if chunk is None else checked_integer("chunk", chunk, 1, _MAX_CHUNK)
+    chunk = default_chunk(chip) if chunk is None else checked_integer("chunk", chunk, 1, _MAX_CHUNK)
     block_size = min(_DEFAULT_BLOCK_SIZE, max_len) if block_size is None else block_size
     block_size = checked_integer("block_size", block_size, 1, _MAX_LEN)
     smaller_batches = tuple(
@@ -169,7 +169,7 @@ def _for_calibration(tokenizer: Tokenizer | None) -> Tokenizer:
     return tokenizer
 
 
-def _default_chunk(chip: _target.Target) -> int:
+def default_chunk(chip: _target.Target) -> int:
     """A power of two: enough tokens that computing hides the fetch of 16-bit weights, and that no engine is starved."""
 
     def product(*keys: str) -> float:

@@ -9,6 +9,7 @@ from tilecast._serving.planning.question import PERCENTILE, Question
 
 _US_PER_MS, _US_PER_S = 1e3, 1e6
 _BUSY_STEPS = 3  # under load, a token takes about so many lone decode steps
+_LEAST_SHARE, _MUCH_LESS = 0.05, 0.7
 _WINDOW_SLACKS, _MOST_WINDOWS = 10, 50
 
 
@@ -18,6 +19,7 @@ class Pace:
 
     step_us: float  # a decode step
     chunk_us: float  # how long a chunk holds the slowest stage
+    step_stage_us: float  # and a decode step
     chunk: int
     least_token_us: float  # a prompt token's MACs at the replica's peak rate
     cache_tokens: float  # that its DRAM has room for
@@ -68,7 +70,7 @@ class Guess:
 
     replicas: float
     sequences: float  # that run at once, in all
-    is_short_of_cache: bool
+    wants_stages: bool  # for a larger cache, or a sooner first token
 
 
 def _peak_rate(question: Question, amounts: np.ndarray, least_us: float) -> float:
@@ -92,9 +94,14 @@ def guess(question: Question, pace: Pace) -> Guess:
         _peak_rate(question, each, token_us) for each in (np.ceil(prompts / pace.chunk), replies)
     )
     sequences = min(tokens_per_us * token_us, len(replies))
-    # Decode must get one step in each gap between tokens, and prefill has the rest of the time.
-    for_time = chunks_per_us * pace.chunk_us / (1 - pace.step_us / gap_us)
+    # The share of time that prefill may take. Decode needs a step in each gap between tokens, and a busy replica has
+    # a queue, for which a long prompt must leave time.
+    beside_decode = 1 - pace.step_us / gap_us
+    long_prompt_us = np.ceil(np.percentile(prompts, PERCENTILE) / pace.chunk) * (pace.chunk_us + pace.step_stage_us)
+    before_queue = max(1 - float(long_prompt_us) / (_first_token_ms(question) * _US_PER_MS), _LEAST_SHARE)
+    for_time = chunks_per_us * pace.chunk_us / min(beside_decode, before_queue)
     context = float(np.average(question.prompts + replies / 2, weights=replies))
     share = min((question.max_concurrency or math.inf) / sequences, 1)
     for_cache = sequences * context / pace.cache_tokens
-    return Guess(share * max(for_time, for_cache), share * sequences, for_cache > for_time)
+    wants_stages = for_cache > for_time or before_queue < _MUCH_LESS * beside_decode
+    return Guess(share * max(for_time, for_cache), share * sequences, wants_stages)

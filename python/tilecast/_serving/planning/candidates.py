@@ -46,6 +46,12 @@ class Candidate:
         return self.strain <= 1
 
     @property
+    def overload(self) -> float:
+        """The requests sent over those served, each a second; 1 if they all came at once."""
+        sent, served = self.summary["request_rate"], self.summary["request_throughput"]
+        return float(sent / served) if self.summary["overloaded"] and sent and served else 1
+
+    @property
     def is_mostly_padding(self) -> bool:
         """Whether the mean prompt fills less than two chunks."""
         return bool(self.summary["total_input_tokens"] < 2 * self.replica.chunk * self.summary["completed"])

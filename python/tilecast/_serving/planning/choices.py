@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilecast import _core, _target
-from tilecast._llm.build import _default_chunk as default_chunk
+from tilecast._llm.build import default_chunk
 from tilecast._serving.planning.question import Choices, Platform, Question
 from tilecast._serving.planning.vendor import LEAST_BLOCK, runs_through_optimum
 from tilecast._serving.request import Request

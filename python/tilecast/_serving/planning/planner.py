@@ -1,5 +1,6 @@
 """Runs the searches of all platforms side by side, and ranks what they find."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -57,6 +58,7 @@ class Trials:
 def make_plan(question: Question, searches: Sequence[Search], trials: Trials, *, by_cost: bool) -> Plan:
     asked: dict[Steps[None], Sequence[Trial] | None] = {search.run(): None for search in searches}
     while asked:
+        _tell_of_rivals(searches, by_cost=by_cost)
         records = trials.records([trial for wanted in asked.values() for trial in wanted or ()])
         answers = {
             steps: None if wanted is None else [records[each] for each in wanted] for steps, wanted in asked.items()
@@ -75,11 +77,25 @@ def make_plan(question: Question, searches: Sequence[Search], trials: Trials, *,
     return Plan(question, by_cost, candidates, pruned)
 
 
+def _tell_of_rivals(searches: Sequence[Search], *, by_cost: bool) -> None:
+    def price(search: Search) -> float:
+        return search.platform.price_per_hour if by_cost else 1
+
+    costs = (each.devices * price(search) for search in searches for each in search.candidates() if each.meets)
+    least = min(costs, default=math.inf)
+    for search in searches:
+        search.rival_devices, search.has_rivals = least / price(search), len(searches) > 1
+
+
 def _resumed(steps: Steps[None], records: Sequence[Record] | None) -> Sequence[Trial] | None:
+    """The next trials that a search needs, or None when it has ended."""
     try:
-        return next(steps) if records is None else steps.send(records)
+        trials = next(steps) if records is None else steps.send(records)
+        while not trials:
+            trials = steps.send([])
     except StopIteration:
         return None
+    return trials
 
 
 def _raise_unless_memory(pruned: Sequence[Pruned]) -> None:

@@ -28,6 +28,7 @@ _SIZES = ("stage_batch", "chunk", "has_small_batches", "block_size", "expert")
 _TUNED_LAYOUTS = 2
 _TUNING_TRIALS = 8  # after so many, no further round of tuning starts
 _WORTH_SIZING = 1.15  # a layout is tried if it is guessed to need at most so many times the best one's devices
+_MOST_TUNING_GAIN = 1.5  # no search goes on where it would have to gain more
 _LEAST_GAIN = 0.97
 _SPARE_BATCH = 1.5  # over the mean number of sequences
 _FULL = 0.9
@@ -55,6 +56,13 @@ def _rank(candidate: Candidate) -> tuple[float, float]:
     return candidate.devices if candidate.meets else math.inf, candidate.strain
 
 
+def _is_past_best(layouts: Sequence[_Layout]) -> bool:
+    """Whether wider tensor parallelism has begun to need more devices."""
+    widest = max((each.replica.tensor for each in layouts), default=0)
+    guesses = [each.guessed_devices for each in layouts if each.replica.tensor == widest]
+    return bool(guesses) and min(guesses) > _WORTH_SIZING * min(each.guessed_devices for each in layouts)
+
+
 def _promising_moves(missed: Candidate) -> Iterator[Move]:
     """What could help, judged by what the run was short of."""
     summary, replica = missed.summary, missed.replica
@@ -68,8 +76,10 @@ def _promising_moves(missed: Candidate) -> Iterator[Move]:
         yield from [("stage_batch", -1), ("has_small_batches", 1)]
     if are_tokens_slow or missed.is_mostly_padding:
         yield "chunk", -1
+    if is_cache_full or (missed.ratios.get("ttft", 0) > 1 and not summary["overloaded"]):
+        yield "pipeline", 1
     if is_cache_full:
-        yield from [("block_size", -1), ("pipeline", 1)]
+        yield "block_size", -1
     elif replica.platform.stack_toml is not None:  # which pays for each block
         yield "block_size", 1
 
@@ -77,7 +87,10 @@ def _promising_moves(missed: Candidate) -> Iterator[Move]:
 class Search:
     def __init__(self, question: Question, platform: Platform, choices: Choices, *, is_exhaustive: bool) -> None:
         self.pruned: list[Pruned] = []
-        self._question, self._platform, self._choices = question, platform, choices
+        self.platform = platform
+        self.rival_devices = math.inf  # with more than so many, it loses to the best candidate of any platform
+        self.has_rivals = False
+        self._question, self._choices = question, choices
         self._is_exhaustive = is_exhaustive
         self._runs: dict[tuple[Replica, int], Candidate] = {}  # by their replicas
         self._out_of_bounds: list[tuple[float, _Layout]] = []  # with how far
@@ -93,13 +106,13 @@ class Search:
             layout = min(self._out_of_bounds, key=lambda pair: pair[0])[1]
             self.pruned = [each for each in self.pruned if each.replica != layout.replica]
             yield from self._size_first(layout)
-        if self._is_exhaustive:
+        if self._is_exhaustive or self._is_outdone:
             return
         tuned = []
         for first in firsts[:_TUNED_LAYOUTS]:
             replica = yield from self._tune(first.replica)
             tuned.append(replica)
-        if self._has_answer:  # so that the runner-up is one that meets the goals too
+        if self._has_answer and not self.has_rivals:  # so that there is a runner-up that meets the goals too
             layouts = {each.replica.devices for each in self.candidates() if each.meets}
             others = [each for each in tuned if each.devices not in layouts]
             yield from self._size(
@@ -111,21 +124,30 @@ class Search:
         return any(each.meets for each in self.candidates())
 
     @property
+    def _is_outdone(self) -> bool:
+        """It has a runner-up to show, and will hardly do better than that."""
+        return self._has_answer and self._ceiling > _MOST_TUNING_GAIN * self.rival_devices and not self._is_exhaustive
+
+    @property
     def _ceiling(self) -> int:
         """The devices of the best candidate so far."""
         return min((each.devices for each in self.candidates() if each.meets), default=self._question.max_devices)
 
     def _size_layouts(self) -> Steps[list[Candidate]]:
         tensors = [each for each in self._choices.tensor if each <= self._choices.most_devices]
+        probed: list[_Layout] = []
         waiting: list[_Layout] = []
         firsts: list[Candidate] = []
         while True:
             waiting = sorted(filter(self._is_worth_sizing, waiting), key=lambda each: each.guessed_devices)
             likely = min([self._ceiling, *(each.guessed_devices for each in waiting)])
-            if tensors and tensors[0] <= likely:
-                next_ones = [each for each in tensors if each <= min(2 * tensors[0], likely)]
+            is_wide_enough = not self._is_exhaustive and _is_past_best(probed) and (waiting or self._has_answer)
+            if tensors and tensors[0] <= likely and not is_wide_enough and not self._is_outdone:
+                next_ones = [each for each in tensors if each < 2 * tensors[0] and each <= likely]
                 tensors = tensors[len(next_ones) :]
-                waiting += yield from self._probe(next_ones)
+                layouts = yield from self._probe(next_ones)
+                probed += layouts
+                waiting += layouts
             elif waiting:
                 firsts += yield from self._size_first(waiting.pop(0))
             else:
@@ -136,7 +158,7 @@ class Search:
         choices, layouts = self._choices, []
         for stages in choices.pipeline:
             replicas = [
-                Replica(self._platform, tensor, stages, 1, choices.first_chunk, choices.first_block_size)
+                Replica(self.platform, tensor, stages, 1, choices.first_chunk, choices.first_block_size)
                 for tensor in tensors
                 if tensor * stages <= min(choices.most_devices, self._ceiling)
             ]
@@ -153,7 +175,7 @@ class Search:
                 is_within_bounds = self._is_within_bounds(layout)
                 layouts += [layout] * is_within_bounds
                 steps_in_time = pace.step_us <= 1000 * self._question.goals_ms.get("tpot", math.inf)
-                if steps_in_time and (layout.guess.is_short_of_cache or not is_within_bounds or self._is_exhaustive):
+                if steps_in_time and (layout.guess.wants_stages or not is_within_bounds or self._is_exhaustive):
                     tensors.append(replica.tensor)
         return layouts
 
@@ -173,9 +195,10 @@ class Search:
 
     def _is_worth_sizing(self, layout: _Layout) -> bool:
         least, guessed = self._least_devices(layout), layout.guessed_devices
-        if least > self._ceiling:
+        to_beat = min(self._ceiling, self.rival_devices)
+        if least > (to_beat if self._has_answer else self._ceiling):
             self.pruned.append(Pruned(layout.replica, "bound", f"it needs {least} devices or more"))
-        elif self._has_answer and guessed > _WORTH_SIZING * self._ceiling and not self._is_exhaustive:
+        elif self._has_answer and guessed > _WORTH_SIZING * to_beat and not self._is_exhaustive:
             self.pruned.append(Pruned(layout.replica, "guess", f"its steps suggest {guessed:,.0f} devices"))
         else:
             return True
@@ -249,6 +272,8 @@ class Search:
         while self._tuning_trials < _TUNING_TRIALS and (runs := (yield from self._try_to_win([replica]))):
             if (current := runs[0]).meets:
                 continue
+            if self._has_answer and current.overload > _MOST_TUNING_GAIN:
+                break
             moves = (move for move in _promising_moves(current) if move not in useless)
             tried = {moved: move for move in moves if (moved := self._moved(replica, move))}
             self._tuning_trials += len(tried)

@@ -80,6 +80,7 @@ def _pace(llm: LLM, question: Question) -> Pace:
     return Pace(
         step["latency_us"],
         max(chunk["stage_us"]),
+        max(step["stage_us"]),
         model.chunk,
         chunk["macs"] / model.chunk / chunk["peak_macs_per_us"],
         copies * model.batch * model.max_len,
