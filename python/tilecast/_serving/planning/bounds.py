@@ -84,6 +84,12 @@ def _peak_rate(question: Question, amounts: np.ndarray, least_us: float) -> floa
     return float(within.max()) / (window_us + slack_us)
 
 
+def surge(question: Question) -> float:
+    """The peak rate of requests over their mean rate."""
+    count = len(question.requests)
+    return _peak_rate(question, np.ones(count), 1) * question.span_s * _US_PER_S / count
+
+
 def guess(question: Question, pace: Pace) -> Guess:
     goals_us = {goal: limit * _US_PER_MS for goal, limit in question.goals_ms.items()}
     prompts, replies = _uncached_prompts(question), question.replies

@@ -47,9 +47,15 @@ class Candidate:
 
     @property
     def overload(self) -> float:
-        """The requests sent over those served, each a second; 1 if they all came at once."""
+        """The requests sent over those served, each a second; 0 unless it is overloaded by a stream of them."""
         sent, served = self.summary["request_rate"], self.summary["request_throughput"]
-        return float(sent / served) if self.summary["overloaded"] and sent and served else 1
+        return float(sent / served) if self.summary["overloaded"] and sent and served else 0
+
+    @property
+    def is_mostly_decode(self) -> bool:
+        phases = (self.summary[name] for name in ("decode", "prefill"))
+        decode_ms, prefill_ms = (each["steps"] * each["mean_ms"] if each else 0 for each in phases)
+        return decode_ms > prefill_ms
 
     @property
     def is_mostly_padding(self) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tilecast._serving.planning.bounds import Guess, Pace, guess, least_replicas, lone_misses
+from tilecast._serving.planning.bounds import Guess, Pace, guess, least_replicas, lone_misses, surge
 from tilecast._serving.planning.candidates import Candidate
 from tilecast._serving.planning.choices import nearest
 from tilecast._serving.planning.question import Choices, Platform, Question, Replica
@@ -140,7 +140,8 @@ class Search:
         firsts: list[Candidate] = []
         while True:
             waiting = sorted(filter(self._is_worth_sizing, waiting), key=lambda each: each.guessed_devices)
-            likely = min([self._ceiling, *(each.guessed_devices for each in waiting)])
+            to_tie = self._ceiling - (self._has_answer and self.has_rivals)  # a tie is worth it only as a runner-up
+            likely = min([to_tie, *(each.guessed_devices for each in waiting)])
             is_wide_enough = not self._is_exhaustive and _is_past_best(probed) and (waiting or self._has_answer)
             if tensors and tensors[0] <= likely and not is_wide_enough and not self._is_outdone:
                 next_ones = [each for each in tensors if each < 2 * tensors[0] and each <= likely]
@@ -272,9 +273,9 @@ class Search:
         while self._tuning_trials < _TUNING_TRIALS and (runs := (yield from self._try_to_win([replica]))):
             if (current := runs[0]).meets:
                 continue
-            if self._has_answer and current.overload > _MOST_TUNING_GAIN:
-                break
-            moves = (move for move in _promising_moves(current) if move not in useless)
+            moves = [move for move in _promising_moves(current) if move not in useless]
+            if self._has_answer and current.overload * surge(self._question) > _MOST_TUNING_GAIN:
+                moves = [move for move in moves if move[0] == "stage_batch" and current.is_mostly_decode]
             tried = {moved: move for move in moves if (moved := self._moved(replica, move))}
             self._tuning_trials += len(tried)
             results = yield from self._try_to_win(list(tried))
