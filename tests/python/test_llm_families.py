@@ -160,7 +160,17 @@ def test_logits_are_those_of_transformers(tmp_path, case, devices):
 def test_logits_on_chiplets(tmp_path, case):
     peer = seeded_peer(config_of(case))
     peer.save_pretrained(tmp_path)
-    llm = tilecast.LLM(tmp_path, "rebel100", 2, **SIZES, decode_batches=[1])
+    llm = tilecast.LLM(tmp_path, "rebel100", 2, **SIZES, parallel={"tensor": 2}, decode_batches=[1])
+    tilecast.verify(llm.executable)
+    assert_same_logits(llm, peer)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("case", ["deepseek_v3", "gpt_oss", "gemma4_text experts", "llama4_text"])
+def test_logits_in_stages_with_whole_experts(tmp_path, case):
+    peer = seeded_peer(config_of(case))
+    peer.save_pretrained(tmp_path)
+    llm = tilecast.LLM(tmp_path, devices=4, **SIZES, parallel={"tensor": 2, "pipeline": 2, "expert": True})
     tilecast.verify(llm.executable)
     assert_same_logits(llm, peer)
 

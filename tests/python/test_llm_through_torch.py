@@ -168,3 +168,12 @@ def test_without_pytorch_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(tilecast.UnsupportedError, match=r"'olmo2' is not built in.*tilecast\[torch\]"):
         tilecast.LLM(write_config(tmp_path, config_of("olmo2")))
+
+
+@pytest.mark.models
+def test_logits_match_in_stages_with_whole_experts(tmp_path):
+    peer = seeded_peer(config_of("glm4_moe"))
+    peer.save_pretrained(tmp_path)
+    llm = tilecast.LLM(tmp_path, devices=4, parallel={"tensor": 2, "pipeline": 2, "expert": True}, **SIZES)
+    tilecast.verify(llm.executable)
+    assert_same_logits(llm, peer)

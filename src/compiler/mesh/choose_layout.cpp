@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
+#include <utility>
 
 #include "compiler/flow/marks.h"
 #include "compiler/mesh/layouts.h"
@@ -73,9 +75,15 @@ class Estimator {
       const double latency_ns = call_ns + passage_ns(mesh, chunk_elements_);
       return latency_ns + (sequences * chunks - 1) * std::max(call_ns * slowest_stage, latency_ns / mesh.pipeline);
     };
-    const double step_elements = sequences * chunk_elements_ / real(chunk_);
+    // As one call, or as a part of the batch in each stage.
+    const auto step_ns = [&](double parts) {
+      const double rows = std::ceil(sequences / parts);
+      const double elements = rows * chunk_elements_ / real(chunk_);
+      const double call_ns = busy_ns(decode_, mesh, rows / real(workload_.batch), 1, elements);
+      return std::max(call_ns + passage_ns(mesh, elements), std::ceil(sequences / rows) * call_ns * slowest_stage);
+    };
     return {prefill_ns(real(ceil_div(workload_.max_len - reply_tokens(), chunk_)), 0.5), prefill_ns(1, 0),
-            busy_ns(decode_, mesh, share(mesh), 1, step_elements) + passage_ns(mesh, step_elements)};
+            mesh.pipeline == 1 ? step_ns(1) : std::min(step_ns(1), step_ns(mesh.pipeline))};
   }
 
   double total_ns(const Times& times) const { return times.front() + real(reply_tokens()) * times.back(); }
@@ -174,7 +182,11 @@ Mesh choose_layout(const Module& module, const Target& target, const CompileOpti
       if (estimator.device_bytes(mesh) > room_bytes) continue;
       const Estimator::Times times_ns = estimator.times_ns(mesh);
       if (least_ns && !std::ranges::equal(times_ns, *least_ns, is_no_slower)) continue;
-      if (best && estimator.total_ns(times_ns) >= estimator.total_ns(best_ns)) continue;
+      // A tie goes to more devices, since another replica serves more requests.
+      const auto rank = [&](const Estimator::Times& times, const Mesh& of) {
+        return std::pair(estimator.total_ns(times), -of.devices());
+      };
+      if (best && rank(times_ns, mesh) >= rank(best_ns, *best)) continue;
       best = mesh;
       best_ns = times_ns;
     }

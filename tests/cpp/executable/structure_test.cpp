@@ -37,6 +37,14 @@ struct Fields : testing::Test {
   EngineWork& engines = std::get<EngineWork>(block.commands[3].work);
 };
 
+TEST_F(Fields, TheLayoutMustAddUpAndStagesMeetOnlyInSlots) {
+  expect_refused(executable.stages, 0, "of 0 stages");
+  expect_refused(executable.stages, 3, "of 3 stages");
+  expect_refused(executable.replicas, 2, "2 DRAM layouts for 1 chiplets");
+  expect_refused(executable.idle_devices, 2, "with 2 idle");
+  expect_refused(executable.stages, 2, "writes to another stage");
+}
+
 TEST_F(Fields, EveryIndexMustExist) {
   expect_refused(block.next, 3, "no block 3");
   expect_refused(block.branch->block, -2, "no block -2");
