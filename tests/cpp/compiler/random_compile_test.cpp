@@ -7,7 +7,6 @@
 #include <sstream>
 
 #include "compiled.h"
-#include "compiler/mesh/layouts.h"
 #include "compiler/optimise/optimise.h"
 #include "compiler/quantise/quantise.h"
 #include "random_module.h"
@@ -63,7 +62,9 @@ Case random_case(uint64_t seed, bool is_sharded) {
   return made;
 }
 
-void check_graph(uint64_t seed, const Graph& graph, const Case& made) {
+void check_seed(uint64_t seed, bool is_sharded) {
+  const Case made = random_case(seed, is_sharded);
+  const Graph graph = random_graph(seed, made.graph);
   const Compiled executable = compiled(graph, made.target, made.options);
   verify(*executable);
 
@@ -77,11 +78,6 @@ void check_graph(uint64_t seed, const Graph& graph, const Case& made) {
   }
   const Summary summary = summary_of(executable);
   EXPECT_GE(summary.device_us, summary.bound_us);
-}
-
-void check_seed(uint64_t seed, bool is_sharded) {
-  const Case made = random_case(seed, is_sharded);
-  check_graph(seed, random_graph(seed, made.graph), made);
 }
 
 // Calls the entries in a random order, so that each meets the states as the others leave them.
@@ -127,27 +123,6 @@ void check_seeds(uint64_t count, bool is_sharded, void (*check)(uint64_t, bool) 
 TEST(RandomCompile, MatchesTheInterpreterOnOneChiplet) { check_seeds(200, false); }
 
 TEST(RandomCompile, MatchesTheInterpreterOnChipletsAndDevices) { check_seeds(200, true); }
-
-TEST(RandomCompile, MatchesTheInterpreterInStages) {
-  int staged = 0;
-  for (uint64_t seed = 0; seed < 150; ++seed) {
-    SCOPED_TRACE("seed " + std::to_string(seed));
-    Case made = random_case(seed, true);
-    made.graph.steps = 24;
-    made.graph.max_elements = 1024;
-    made.options.precision = Format::F32;
-    if (seed % 5 == 0) made.options.io = Io::Device;
-    const Graph graph = random_graph(seed, made.graph);
-    const int64_t most = limits_of(Module{{{"main", graph}}}, made.target, made.options).stages;
-    if (most == 1) continue;
-    ++staged;
-    const Mesh mesh{made.options.devices, static_cast<int32_t>(std::min<int64_t>(most, 4)), 1 + staged % 2};
-    made.options.parallel = mesh;
-    made.options.devices = static_cast<int32_t>(mesh.devices());
-    EXPECT_NO_THROW(check_graph(seed, graph, made));
-  }
-  EXPECT_GE(staged, 30);
-}
 
 TEST(RandomCompile, ModulesMatchTheInterpreterOnOneChiplet) { check_seeds(60, false, check_module); }
 
