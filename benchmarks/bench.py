@@ -17,6 +17,8 @@ import onnxruntime
 import real_models
 import small_op_models
 import tilecast
+from devices import COLUMNS as DEVICE_COLUMNS
+from devices import DEEPSEEK_V3, device_rows
 from language_models import LLAMA_8B, LLAMA_70B, SMOLLM2
 from real_models import Workload
 
@@ -32,11 +34,6 @@ VALUES_GOAL, COMPILE_GOAL = 1.5, 5
 STORY, NEW_TOKENS = "Once upon a time", 64
 GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
 DEPLOYMENTS = (("atom", 16), ("rebel100", 2))
-# transformers' defaults are DeepSeek-V3's sizes.
-DEEPSEEK_V3 = {
-    "model_type": "deepseek_v3",
-    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
-}
 PEER_ESTIMATE = (
     "cli estimate --model-path meta-llama/Meta-Llama-3.1-70B --system h200_sxm --tp-size 8 "
     "--isl 128 --osl 128 --batch-size 1"
@@ -236,7 +233,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
     parser.add_argument(
-        "--only", choices=("schedules", "times", "generation", "memory", "growth", "estimates", "simulation", "tiles")
+        "--only",
+        choices=("schedules", "devices", "times", "generation", "memory", "growth", "estimates", "simulation", "tiles"),
     )
     parser.add_argument(
         "--aiconfigurator", metavar="PROGRAM", help="the peer for estimates, from an environment of its own"
@@ -256,6 +254,8 @@ def main() -> None:
             ("Workload", "Target", "Device us", "Lower bound us", "Figure", "Value", "Goal"),
             small_op_rows(),
         )
+    if arguments.only in (None, "devices"):
+        print_table("Several devices (simulated)", DEVICE_COLUMNS, device_rows())
     if arguments.only in (None, "times"):
         print_table(
             f"Wall time (best of {repeats}, {threads} threads of {processor_name()})",

@@ -163,14 +163,27 @@ class _Entry:
         return mixed.reshape([1, tokens, heads, v.extent(-1)])
 
     def _mix_experts(self, node: Node, x: Value, indices: Value, weights: Value, experts: int) -> Value:
+        banks = self._blocks.expert_banks
+
         def expert(rows: Value, linear: Linear) -> Value:
-            self._scope[node], self._expert_linear = rows, linear
+            def by_bank(flat: Value) -> Value:
+                return (
+                    flat if flat.extent(0) == rows.extent(0) else flat.reshape([rows.extent(0), banks, flat.extent(1)])
+                )
+
+            def flat_linear(
+                rows: Value, weight: Value, bias: Value | None = None, scales: Value | None = None
+            ) -> Value:
+                """The traced ops take matrices, so each bank's rows pass for further rows."""
+                product = linear(by_bank(rows), weight, bias, scales)
+                return product.reshape([math.prod(product.shape[:-1]), product.extent(-1)])
+
+            self._scope[node], self._expert_linear = rows, flat_linear
             self._run_waiting()
             self._blocks.builder.set_layer(layer_of(node))
-            results: Value = self._operand(self._experts_end.args[0])
-            return results
+            return by_bank(self._operand(self._experts_end.args[0]))
 
-        mixed = mix_experts(x, indices, weights, experts, expert, banks=self._blocks.expert_banks)
+        mixed = mix_experts(x, indices, weights, experts, expert, banks=banks)
         self._scope[self._experts_end] = mixed
         return mixed
 
