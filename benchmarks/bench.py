@@ -227,6 +227,19 @@ def processor_name() -> str:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
 
 
+def print_simulated(only: str | None) -> None:
+    if only in (None, "schedules"):
+        columns = ("Workload", "Target", "Device us", "/ reference", "Goal", "DRAM / compulsory", "Goal", "DMA hidden")
+        print_table("Schedules (simulated, 16 bits)", columns, schedule_rows())
+        print_table(
+            "Small ops (simulated, 16 bits)",
+            ("Workload", "Target", "Device us", "Lower bound us", "Figure", "Value", "Goal"),
+            small_op_rows(),
+        )
+    if only in (None, "devices"):
+        print_table("Several devices (simulated)", DEVICE_COLUMNS, device_rows())
+
+
 def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
@@ -246,16 +259,7 @@ def main() -> None:
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
 
-    if arguments.only in (None, "schedules"):
-        columns = ("Workload", "Target", "Device us", "/ reference", "Goal", "DRAM / compulsory", "Goal", "DMA hidden")
-        print_table("Schedules (simulated, 16 bits)", columns, schedule_rows())
-        print_table(
-            "Small ops (simulated, 16 bits)",
-            ("Workload", "Target", "Device us", "Lower bound us", "Figure", "Value", "Goal"),
-            small_op_rows(),
-        )
-    if arguments.only in (None, "devices"):
-        print_table("Several devices (simulated)", DEVICE_COLUMNS, device_rows())
+    print_simulated(arguments.only)
     if arguments.only in (None, "times"):
         print_table(
             f"Wall time (best of {repeats}, {threads} threads of {processor_name()})",
