@@ -41,6 +41,11 @@ class Cutter {
   // Cuts one axis at a time, until a piece fits and a finer one is no faster.
   Trial descend(Trial current) {
     const TileCostModel model(target_, kernel_);
+    // A cut that brings the piece no nearer to fitting comes last, however little it costs.
+    const auto rank = [&](const Trial& tried) {
+      const bool is_idle = !kernel_.paging && current.excess > 1 && tried.excess >= current.excess;
+      return std::pair(tried.cut.part.empty() || is_idle, tried.merit());
+    };
     while (true) {
       Trial best;
       for (int axis = 0; axis < kernel_.rank(); ++axis) {
@@ -52,14 +57,28 @@ class Cutter {
         const bool is_wide = axis < kernel_.parallel_axes && size > all_engines;
         for (int64_t finer : finer_sizes(kernel_.extents[axis], size, is_wide ? all_engines : model.alignment(axis))) {
           part[axis] = finer;
-          if (Trial tried = trial(part); tried.merit() < best.merit()) best = std::move(tried);
+          if (Trial tried = trial(part); rank(tried) < rank(best)) best = std::move(tried);
         }
       }
       if (best.cut.part.empty() || (current.excess <= 1 && best.merit() >= current.merit() * kWorthwhileGain)) {
-        return current;
+        return kernel_.paging ? current : undo_needless_cuts(std::move(current), model);
       }
       current = std::move(best);
     }
+  }
+
+  // A later cut may have made room enough by itself.
+  Trial undo_needless_cuts(Trial current, const TileCostModel& model) {
+    for (int axis = 0; axis < kernel_.rank() && current.excess <= 1; ++axis) {
+      Shape part = current.cut.part;
+      const int64_t finest = part[axis];
+      for (part[axis] = kernel_.extents[axis]; part[axis] > finest;) {
+        Trial tried = trial(part);
+        if (tried.excess <= 1 && tried.time_ns < kWorthwhileGain * current.time_ns) current = std::move(tried);
+        part[axis] = finer_sizes(kernel_.extents[axis], part[axis], model.alignment(axis)).front();
+      }
+    }
+    return current;
   }
 
   // Most sequences are far shorter than they may be. Cut along the keys, they fill a few pieces and skip the rest.
