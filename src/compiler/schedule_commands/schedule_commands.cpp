@@ -16,7 +16,7 @@ template <typename T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
 
 // Plays the commands out in estimated time. Whenever a queue is free, it takes the ready command with the longest path
-// still ahead of it.
+// still ahead of it. Its own time does not count, or a long fetch would overtake the short ones that are needed first.
 class ListScheduler {
  public:
   ListScheduler(const CommandList& list, const Dependencies& dependencies, const Target& target)
@@ -51,7 +51,7 @@ class ListScheduler {
       events_.pop();
       if (kind == kReady) {
         const Node& node = nodes_[subject];
-        queues_[node.queue].ready.emplace(-node.path_ns, subject);
+        queues_[node.queue].ready.emplace(node.time_ns - node.path_ns, subject);
         events_.emplace(std::max(now_ns, queues_[node.queue].free_ns), kTurn, node.queue);
       } else if (queues_[subject].free_ns <= now_ns && !queues_[subject].ready.empty()) {
         start_next(subject, now_ns);
