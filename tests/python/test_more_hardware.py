@@ -1,4 +1,4 @@
-"""More engines, lanes or bandwidth never cost over 3%, and no schedule beats the floor."""
+"""More engines, lanes, SRAM or bandwidth never cost over 3%, and no schedule beats the floor."""
 
 import pytest
 
@@ -9,6 +9,9 @@ MORE = [
     ("engines_per_cluster", lambda count: count + 1),
     ("engines_per_cluster", lambda count: 2 * count),
     ("engine.vector_lanes", lambda lanes: 4 * lanes),
+    ("engine.scratchpad_kib", lambda size: size * 5 // 4),
+    ("engine.scratchpad_kib", lambda size: 2 * size),
+    ("shared_memory.size_kib", lambda size: 2 * size),
     *(
         (key, lambda rate: 2 * rate)
         for key in ("engine.port_gb_per_s", "engine.scratchpad_gb_per_s", "shared_memory.gb_per_s", "dram.gb_per_s")

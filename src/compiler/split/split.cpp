@@ -12,6 +12,7 @@
 #include "compiler/ir/reduction.h"
 #include "compiler/split/cut.h"
 #include "compiler/split/forms.h"
+#include "compiler/split/late_weights.h"
 #include "compiler/split/pass_tracer.h"
 #include "graph/value.h"
 #include "support/error.h"
@@ -35,6 +36,7 @@ class Splitter {
   PieceGraph run(const GroupingLimits& limits) {
     std::vector<Group> groups(source_.ops.size());
     for (const auto& [number, chiplet] : ops_by_chiplet()) {
+      find_late_weights(source_, chiplet, library_, late_);
       for (Group& group : choose_groups(source_, chiplet, limits, library_, chooser_, result_.resident)) {
         const size_t last = group.ops.back();
         groups[last] = std::move(group);
@@ -176,6 +178,7 @@ class Splitter {
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(staging_bytes, 8)))) / 8;
     limits.staging_bytes = staging_bytes / step * step;
     limits.weights_are_late = kernel.macs() > 0 && started_.insert(result_.graph[op.outputs[0]].chiplet).second;
+    limits.weights_are_late |= late_.contains(op.outputs[0]);
 
     std::vector<int64_t> key = signature_of(kernel, false);
     key.insert(key.end(), limits.staged.begin(), limits.staged.end());
@@ -325,6 +328,7 @@ class Splitter {
   PieceGraph result_;
   std::map<std::vector<int64_t>, Cut> cuts_;
   std::set<int32_t> started_;
+  std::set<TensorId> late_;  // the results of ops that would wait for their weights
   std::set<std::pair<TensorId, int32_t>> host_tensors_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "compiled.h"
 #include "compiler/fuse/fuse.h"
+#include "compiler/split/forms.h"
 #include "compute_library/tile_cost.h"
 #include "isa/cost.h"
 #include "model_builder.h"
@@ -53,7 +54,8 @@ TEST_P(CostModel, EngineEstimatesHoldToSimulatedTimes) {
     if (charged_ns.size() > 1) continue;  // it was cut into pieces
     ComputeLibrary library(target);
     const OpGraph fused = fuse(graph, target.float16, library, true);
-    const Kernel kernel = coalesced(*fused.ops[fused.inputs.size()].kernel());
+    const PieceGraph formed = choose_forms({.graph = fused}, library);
+    const Kernel kernel = coalesced(*formed.graph.ops[fused.inputs.size()].kernel());
     const std::shared_ptr<const Tiling> tiling = library.tiling(kernel);
     const double formula_ns = TileCostModel(target, kernel).cost(tiling->spread, tiling->tile).time_ns;
     EXPECT_NEAR(tiling->spread.time_ns / charged_ns[0], 1, 0.05) << "seed " << seed;
