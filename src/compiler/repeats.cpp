@@ -40,7 +40,8 @@ class Substitution {
   }
 
   Constant operator()(Constant constant) const {
-    constant.source = sources_.at(constant.source.get());
+    // Those that planning itself made serve every section.
+    if (sources_.contains(constant.source.get())) constant.source = sources_.at(constant.source.get());
     if (constant.scale) constant.scale = std::make_shared<const Constant>((*this)(*constant.scale));
     return constant;
   }

@@ -91,3 +91,37 @@ def test_prefill_takes_little_longer_than_its_engines_or_its_link(tmp_path, devi
     rate = target.settings["device_link.gb_per_s"].value * target.settings["device_link.sustained"].value
     link_us = sum(each["bytes"] for each in commands_of(profile, "Device HDMA", range(4))) / rate / 1000
     assert profile.summary()["device_us"] < limit * max(engines_us, link_us) < engines_us + link_us
+
+
+@pytest.mark.parametrize(("chip", "devices"), [("atom", 4), (REBEL100, 1), (REBEL100, 3)])
+@pytest.mark.parametrize(("batch", "kv_precision", "tolerance"), [(1, None, 1e-4), (1, "int8", 0.05), (4, None, 1e-4)])
+def test_chiplets_that_hold_one_head_read_its_cache_once(tmp_path, chip, devices, batch, kv_precision, tolerance):
+    config = FAMILIES["llama"]
+    llm = tensor_parallel(
+        write_checkpoint(tmp_path, config),
+        tilecast.target(chip, {"dram.gb_per_s": 0.5}),
+        devices,
+        batch=batch,
+        max_len=400,
+        block_size=4,
+        precision="f32",
+        kv_precision=kv_precision,
+    )
+    near, far = (llm.profile_step([context] * batch).summary()["dram_bytes"] for context in (0, 384))
+    row_bytes = 4 * config["head_dim"] if kv_precision is None else config["head_dim"] + 4
+    cache_bytes = batch * 384 * config["num_hidden_layers"] * 2 * config["num_key_value_heads"] * row_bytes
+    assert 1 <= (far - near) / cache_bytes < 1.25
+    tilecast.verify(llm.executable)
+    logits_of = partial(reference_logits, config, seeded_weights(config))
+    assert_generates_like(llm, logits_of, seeded_prompts(301, 2, 63, 130), 3, tolerance)
+
+
+def test_a_long_context_gains_from_more_chiplets_than_heads(tmp_path):
+    config = LLAMA_70B | {"num_hidden_layers": 1, "vocab_size": 1024, "max_position_embeddings": 1 << 17}
+
+    def reading_us(devices):
+        llm = tensor_parallel(write_config(tmp_path, config), REBEL100, devices, max_len=1 << 16, chunk=16)
+        near, far = (llm.profile_step([context]).summary()["latency_us"] for context in (0, 65000))
+        return far - near
+
+    assert reading_us(8) < 0.35 * reading_us(2)

@@ -47,9 +47,9 @@ std::vector<ShardingChoice> with_given_shardings(std::vector<ShardingChoice> fou
                                                  ComputeLibrary& library, int32_t devices, Chooser& chooser) {
   chooser.restart(Search::Sharding);
   std::vector<ShardingOptions> lists;
-  lists.reserve(2);
-  lists.emplace_back(graph, library, devices);
-  if (!has_spread_state(graph)) lists.emplace_back(graph, library, 1);
+  const std::vector<int32_t> counts = chiplet_counts(graph, library.target(), devices);
+  lists.reserve(counts.size());
+  for (const int32_t chiplets : counts) lists.emplace_back(graph, library, chiplets);
   for (size_t index = 0; index < graph.ops.size(); ++index) {
     const Op& op = graph.ops[index];
     if (op.kernel() == nullptr) continue;

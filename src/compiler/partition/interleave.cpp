@@ -70,7 +70,7 @@ std::vector<GraphStep> steps_of(const ShardedGraph& sharded, ComputeLibrary& lib
     if (is_kernel) {
       const ShardCost cost = cost_of_shard(graph, op, library);
       step.time_ns = cost.engine_ns;
-      step.dram_ns = link_ns(library.target(), LinkKind::Dram, real(cost.weight_bytes));
+      step.dram_ns = cost.fetch_ns;
     } else if (std::holds_alternative<Exchange>(op.work)) {
       price_exchange(graph, op, library.target(), step);
     }
@@ -184,6 +184,9 @@ class Player {
       if (step.device_ns > 0) {
         start_ns = std::max(start_ns, link_free_ns_);
         link_free_ns_ = start_ns + step.device_ns;
+      } else if (step.die_ns > 0 && start_ns <= std::max(engines_free_ns_, die_free_ns_)) {
+        start_ns = std::max(start_ns, die_free_ns_);
+        die_free_ns_ = start_ns + step.time_ns;
       }
       under_way_.push_back(number);
       end(number, start_ns + step.time_ns);
@@ -240,6 +243,7 @@ class Player {
   double engines_free_ns_ = 0;
   double dram_free_ns_ = 0;
   double link_free_ns_ = 0;
+  double die_free_ns_ = 0;  // not counting exchanges that are still far off
   Interleaving result_;
 };
 
@@ -258,6 +262,7 @@ Interleaving interleave(const ShardedGraph& sharded, ComputeLibrary& library) {
   double die_ns = 0;
   for (const GraphStep& step : steps) {
     result.load.engine_ns += step.is_kernel ? step.time_ns : 0;
+    result.load.kernels += step.is_kernel ? 1 : 0;
     result.load.dram_ns += step.dram_ns;
     result.load.link_ns += step.device_ns;
     die_ns += step.die_ns;

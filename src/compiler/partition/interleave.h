@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
+#include "compiler/partition/paged_attention.h"
 #include "compute_library/library.h"
 
 namespace tilecast {
@@ -12,6 +13,7 @@ namespace tilecast {
 struct ShardedGraph {
   OpGraph graph;
   std::vector<int32_t> waves;  // for each op
+  ContextParts context_parts;
 };
 
 // How long the busiest of each is busy.
@@ -19,6 +21,7 @@ struct Load {
   double engine_ns = 0;
   double dram_ns = 0;  // with weights
   double link_ns = 0;
+  int64_t kernels = 0;  // that each chiplet runs
 };
 
 struct Interleaving {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/partition/paged_attention.h"
+#include "compiler/partition/split_context.h"
 #include "compute_library/programs.h"
 #include "isa/cost.h"
 
@@ -24,13 +25,12 @@ int64_t held_volume(const Box& box, std::span<const Box> held) {
   return std::min(total, volume(box));
 }
 
-// It runs where its pools live. Chiplets that hold the same heads share out their queries, as far as those divide.
-Sharding by_heads(const Kernel& kernel, int32_t chiplets) {
-  Sharding sharding = spread_along(kernel.extents, attention::kHeads, chiplets);
-  const int64_t group = kernel.extents[attention::kGroup];
+// The copies share out an axis, as far as that divides among them.
+Sharding shared_along(Sharding sharding, int axis) {
+  const int64_t extent = sharding.part[axis];
   int32_t parts = sharding.copies;
-  while (sharding.copies % parts != 0 || ceil_div(group, ceil_div(group, parts)) != parts) --parts;
-  sharding.part[attention::kGroup] = ceil_div(group, parts);
+  while (sharding.copies % parts != 0 || ceil_div(extent, ceil_div(extent, parts)) != parts) --parts;
+  sharding.part[axis] = ceil_div(extent, parts);
   sharding.copies /= parts;
   return sharding;
 }
@@ -41,17 +41,19 @@ ShardCost cost_of_shard(const OpGraph& graph, const Op& shard, ComputeLibrary& l
   const Kernel& kernel = *shard.kernel();
   const Target& target = library.target();
   ShardCost cost;
+  int64_t weight_bytes = 0;
   for (size_t input = 0; input < kernel.inputs.size(); ++input) {
     const bool is_table = kernel.core == Core::Gather && input == 0;
     if (!kernel.inputs[input].preloaded && !(is_table && graph[shard.inputs[input]].constant)) continue;
     cost.stored_bytes += kernel.inputs[input].patch_bytes(kernel.extents);
     const int64_t bytes = (is_table ? kernel.output : kernel.inputs[input]).patch_bytes(kernel.extents);
     const Dim* experts = kernel.expert_dim(input);
-    cost.weight_bytes += experts != nullptr ? bytes / experts->size * kernel.most_groups() : bytes;
+    weight_bytes += experts != nullptr ? bytes / experts->size * kernel.most_groups() : bytes;
   }
   cost.engine_ns = !kernel.runs_on_engines() ? gather_program_ns(target, kernel.inputs[1].dims[0].size) +
-                                                   link_ns(target, LinkKind::Dram, real(cost.weight_bytes))
+                                                   link_ns(target, LinkKind::Dram, real(weight_bytes))
                                              : library.spread(kernel.paging ? over_new_keys(kernel) : kernel).time_ns;
+  if (weight_bytes > 0) cost.fetch_ns = transfer_ns(target, CommandKind::NeuralDma, LinkKind::Dram, real(weight_bytes));
   return cost;
 }
 
@@ -59,12 +61,13 @@ double prefetch_lead_ns(const Target& target) {
   return link_ns(target, LinkKind::Dram, real(target.scratchpad_bytes() * target.engines()) / 2);
 }
 
-ShardingOptions::ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices)
+ShardingOptions::ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t chiplets)
     : graph_(graph),
       library_(library),
       target_(library.target()),
-      devices_(devices),
-      chiplets_(devices * static_cast<int32_t>(target_.chiplets)) {}
+      chiplets_(chiplets),
+      width_(std::min(chiplets, static_cast<int32_t>(target_.chiplets))),
+      devices_(chiplets / width_) {}
 
 DistributionId ShardingOptions::intern(Distribution distribution) {
   const auto [entry, is_new] =
@@ -80,7 +83,6 @@ DistributionId ShardingOptions::home(const DenseTensor& state) {
 }
 
 std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few) const {
-  if (kernel.paging) return {by_heads(kernel, chiplets_)};
   std::set<std::pair<Shape, int32_t>> found = {{kernel.extents, 1}, {kernel.extents, chiplets_}};
   const auto cut = [](Shape part, int axis, int64_t parts) {
     part[axis] = ceil_div(part[axis], parts);
@@ -99,12 +101,12 @@ std::vector<Sharding> ShardingOptions::shardings(const Kernel& kernel, bool few)
   for (size_t at = 0; at < axes.size(); ++at) {
     const int axis = axes[at];
     found.emplace(cut(kernel.extents, axis, chiplets_), 1);
-    for (const int64_t parts : {int64_t{2}, int64_t{devices_}, target_.chiplets, kernel.extents[axis]}) {
+    for (const int64_t parts : {int64_t{2}, int64_t{devices_}, int64_t{width_}, kernel.extents[axis]}) {
       if (parts == 1 || parts >= chiplets_ || chiplets_ % parts != 0) continue;
       const Shape part = cut(kernel.extents, axis, parts);
       const auto rest = static_cast<int32_t>(chiplets_ / parts);
       if (axis < kernel.parallel_axes) found.emplace(part, rest);
-      if (parts == target_.chiplets) found.emplace(part, 1);
+      if (parts == width_) found.emplace(part, 1);
       for (size_t next = at + 1; next < axes.size(); ++next) found.emplace(cut(part, axes[next], rest), 1);
     }
   }
@@ -123,24 +125,58 @@ std::vector<Shape> ShardingOptions::operand_shapes(const Op& op) const {
   return shapes;
 }
 
+DistributionId ShardingOptions::distribution(const std::vector<Shard>& shards, size_t operand, const Shape& shape) {
+  Distribution boxes(chiplets_, empty_box(shape.size()));
+  for (const Shard& shard : shards) boxes[shard.chiplet] = footprint(shard.op.kernel()->operand(operand), shape);
+  return intern(std::move(boxes));
+}
+
 // `shapes` has the shape of each of the op's operands, and for the output that of what its shards write.
 ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
                                         Format partials) {
   const std::vector<Shard> shards = shards_of(op, sharding, {.format = partials});
-  const auto distribution = [&](size_t operand, const Shape& shape) {
-    Distribution boxes(chiplets_, empty_box(shape.size()));
-    for (const Shard& shard : shards) boxes[shard.chiplet] = footprint(shard.op.kernel()->operand(operand), shape);
-    return intern(std::move(boxes));
-  };
   const Kernel& first = *shards.front().op.kernel();
-  ShardingOption option{.choice = {sharding}, .gives = distribution(first.inputs.size(), shapes.back())};
+  ShardingOption option{.choice = {sharding}, .gives = distribution(shards, first.inputs.size(), shapes.back())};
   for (size_t input = 0; input < first.inputs.size(); ++input)
-    option.needs.push_back(distribution(input, shapes[input]));
+    option.needs.push_back(distribution(shards, input, shapes[input]));
   const ShardCost cost = cost_of_shard(graph_, shards.front().op, library_);
   option.engine_ns = cost.engine_ns;
-  option.weight_bytes = cost.weight_bytes;
+  option.fetch_ns = cost.fetch_ns;
   option.stored_bytes = cost.stored_bytes;
   return option;
+}
+
+// It runs where its pools live. Chiplets that hold the same heads share out the queries, the sequences or the context.
+// Each option is charged for the pooled keys only what they cost it more than they do the best.
+void ShardingOptions::add_paged(const Op& op, std::vector<ShardingOption>& options) {
+  const Kernel& kernel = *op.kernel();
+  const std::vector<Shape> shapes = operand_shapes(op);
+  const Sharding by_heads = spread_along(kernel.extents, attention::kHeads, chiplets_);
+  const Sharding by_groups = shared_along(by_heads, attention::kGroup);
+  options.push_back(measure(op, by_groups, shapes));
+  if (by_heads.copies == 1) return;
+
+  const Sharding by_sequences = shared_along(by_heads, attention::kSequences);
+  if (by_sequences.copies < by_heads.copies) {
+    options.push_back(measure(op, shared_along(by_sequences, attention::kGroup), shapes));
+  }
+  ShardingOption split = measure(op, by_heads, shapes);
+  const Partials carries{op.outputs[0], Format::F32, carries_shape(kernel, by_heads.copies)};
+  const auto merging = merging_shards(op, by_groups, carries, op.outputs[0]);
+  split.choice.finish = by_groups;
+  split.gives = options.front().gives;
+  split.exchange_ns = fetch(distribution(context_shards(op, by_heads, carries), op.inputs.size(), carries.shape),
+                            distribution(merging.front(), 0, carries.shape), carries.format).time_ns;
+  for (const std::vector<Shard>& shards : merging) split.engine_ns += library_.spread(*shards[0].op.kernel()).time_ns;
+  options.push_back(std::move(split));
+
+  std::vector<double> pooled_ns;
+  for (const ShardingOption& option : options) {
+    const Sharding& main = option.choice.main;
+    pooled_ns.push_back(typical_pooled_ns(graph_, restricted(op, Box::whole(main.part)),
+                                          option.choice.finish ? main.copies : 1, library_));
+  }
+  for (size_t at = 0; at < options.size(); ++at) options[at].engine_ns += pooled_ns[at] - std::ranges::min(pooled_ns);
 }
 
 void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options) {
@@ -148,8 +184,8 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   const Shape partials = partials_shape(kernel, sharding);
   std::vector<Shape> shapes = operand_shapes(op);
   shapes.back() = partials;
-  const int64_t width = target_.chiplets;
-  const Format travels = travelling_format(kernel, sharding, width);
+  const int64_t width = width_;
+  const Format travels = travelling_format(kernel, sharding, target_.chiplets);
   add_finished(op, measure(op, sharding, shapes, travels), {op.outputs[0], travels, partials}, options);
 
   const auto longest = std::max_element(partials.begin() + 1, partials.end());
@@ -185,7 +221,7 @@ void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, con
     option.choice = {main.choice.main, second, main.choice.within_devices};
     option.engine_ns += main.engine_ns;
     option.exchange_ns = main.exchange_ns + fetch(main.gives, option.needs.front(), partials.format).time_ns;
-    option.weight_bytes += main.weight_bytes;
+    option.fetch_ns += main.fetch_ns;
     option.stored_bytes += main.stored_bytes;
     option.needs.erase(option.needs.begin());
     option.needs.insert(option.needs.begin(), main.needs.begin(),
@@ -210,7 +246,8 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
     key.push_back(fixed[0].copies);
   }
   auto [entry, is_new] = options_.try_emplace(std::move(key));
-  if (!is_new) return entry->second;
+  if (is_new && kernel.paging) add_paged(op, entry->second);
+  if (!is_new || kernel.paging) return entry->second;
   for (const Sharding& sharding : fixed.empty() ? shardings(kernel, false) : fixed) {
     if (partials_shape(kernel, sharding).front() > 1) {
       add_reduced(op, sharding, entry->second);
@@ -223,35 +260,43 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
 
 // What no chiplet of a device holds crosses to that device once, and then spreads over its die links.
 double ShardingOptions::price(const Distribution* held, const Distribution& needed, Format format) const {
-  const auto width = static_cast<size_t>(target_.chiplets);
+  const auto width = static_cast<size_t>(width_);
   int64_t most_far = 0;
   int64_t all_far = 0;
   int64_t most_near = 0;
   int64_t all_near = 0;
+  int64_t most_relayed = 0;  // by one chiplet, of what came from the host
   for (size_t first = 0; first < needed.size(); first += width) {
     Box wanted = needed[first];
+    int64_t near = 0;
+    int64_t entrances = 0;
     for (size_t chiplet = first; chiplet < first + width; ++chiplet) {
+      const int64_t before = chiplet == first ? 0 : volume(wanted);
       wanted = hull(wanted, needed[chiplet]);
+      entrances += volume(wanted) > before ? 1 : 0;
       const int64_t own = held != nullptr ? volume(intersection(needed[chiplet], (*held)[chiplet])) : 0;
       most_near = std::max(most_near, volume(needed[chiplet]) - own);
-      all_near += volume(needed[chiplet]) - own;
+      near += volume(needed[chiplet]) - own;
     }
+    all_near += near;
     const int64_t far =
         volume(wanted) - (held != nullptr ? held_volume(wanted, std::span(*held).subspan(first, width)) : 0);
     most_far = std::max(most_far, std::min(far, all_near));
     all_far += far;
+    if (entrances > 0) most_relayed = std::max(most_relayed, (near - far) / entrances);
   }
   const double bytes = real(size_bytes(format));
   if (held == nullptr) {
-    return link_ns(target_, LinkKind::Host,
-                   real(std::max(most_far, all_far * target_.host_link.devices / devices_)) * bytes);
+    const int64_t crossing = std::max(most_far, all_far * target_.host_link.devices / devices_);
+    return link_ns(target_, LinkKind::Host, real(crossing) * bytes) +
+           (most_relayed > 0 ? exchange_ns(target_, LinkKind::Die, real(most_relayed) * bytes) : 0);
   }
   if (all_near == 0) return 0;
   const int64_t holders = std::ranges::count_if(*held, [](const Box& box) { return volume(box) > 0; });
   double time_ns =
       width > 1 ? exchange_ns(target_, LinkKind::Die, real(std::max(most_near, all_near / holders)) * bytes) : 0;
   if (most_far > 0) {
-    const int64_t busiest = std::max(most_far, all_far / ceil_div(holders, target_.chiplets));
+    const int64_t busiest = std::max(most_far, all_far / ceil_div(holders, int64_t{width_}));
     time_ns += exchange_ns(target_, LinkKind::Device, real(busiest) * bytes);
   }
   return time_ns;

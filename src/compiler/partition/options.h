@@ -20,13 +20,13 @@ struct ShardingOption {
   DistributionId gives{};
   double engine_ns = 0;
   double exchange_ns = 0;    // of partial sums
-  int64_t weight_bytes = 0;  // that the busiest chiplet reads
+  double fetch_ns = 0;  // of the busiest chiplet's weights
   int64_t stored_bytes = 0;  // that it holds in DRAM
 };
 
 struct ShardCost {
   double engine_ns = 0;
-  int64_t weight_bytes = 0;
+  double fetch_ns = 0;
   int64_t stored_bytes = 0;
 };
 
@@ -36,7 +36,8 @@ double prefetch_lead_ns(const Target& target);
 
 class ShardingOptions {
  public:
-  ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices);
+  // On the first so many chiplets: whole devices, or a part of one.
+  ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t chiplets);
 
   const std::vector<ShardingOption>& of(const Op& op);
   // Bringing each chiplet what it needs of a tensor.
@@ -56,6 +57,8 @@ class ShardingOptions {
   std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
   ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
                          Format partials = Format::F32);
+  DistributionId distribution(const std::vector<Shard>& shards, size_t operand, const Shape& shape);
+  void add_paged(const Op& op, std::vector<ShardingOption>& options);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
   void add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                     std::vector<ShardingOption>& options);
@@ -65,8 +68,9 @@ class ShardingOptions {
   const OpGraph& graph_;
   ComputeLibrary& library_;
   const Target& target_;
-  int32_t devices_;
   int32_t chiplets_;
+  int32_t width_;  // the chiplets in use on each device
+  int32_t devices_;
   std::map<Distribution, DistributionId> numbers_;
   std::vector<const Distribution*> distributions_;
   std::map<std::vector<int64_t>, std::vector<ShardingOption>> options_;

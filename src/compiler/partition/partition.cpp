@@ -8,6 +8,7 @@
 #include "compiler/partition/given_shardings.h"
 #include "compiler/partition/interleave.h"
 #include "compiler/partition/paged_attention.h"
+#include "compiler/partition/split_context.h"
 #include "compiler/partition/waves.h"
 #include "graph/elements.h"
 #include "isa/cost.h"
@@ -31,7 +32,6 @@ class Partitioner {
   }
 
   ShardedGraph run(const std::vector<ShardingChoice>& choices, const std::vector<int32_t>& waves) {
-    std::vector<int32_t> placed_waves;
     for (size_t index = 0; index < source_.tensors.size(); ++index) {
       if (source_.tensors[index].state) settle(static_cast<TensorId>(index));
     }
@@ -41,12 +41,12 @@ class Partitioner {
     }
     for (size_t index = 0; index < source_.ops.size(); ++index) {
       const Op& op = source_.ops[index];
+      wave_ = waves[index];
       if (op.kernel() == nullptr) {
         place_on_host(op);
       } else {
         place(op, choices[index]);
       }
-      placed_waves.resize(result_.ops.size(), waves[index]);
     }
     for (OpGraph::Port port : source_.outputs) {
       const Need need{source_[port.tensor].chiplet, Box::whole(source_[port.tensor].shape)};
@@ -54,8 +54,7 @@ class Partitioner {
       result_.outputs.push_back(std::move(port));
     }
     localise();
-    placed_waves.resize(result_.ops.size(), waves.empty() ? 0 : waves.back());
-    return {std::move(result_), std::move(placed_waves)};
+    return {std::move(result_), std::move(waves_), std::move(context_parts_)};
   }
 
  private:
@@ -66,6 +65,7 @@ class Partitioner {
   struct Part {
     TensorId copy{};
     Box box;
+    int32_t wave = 0;  // that made it
   };
   struct Holdings {
     std::map<int32_t, std::vector<TensorId>> copies;  // by chiplet
@@ -73,6 +73,7 @@ class Partitioner {
     std::vector<Part> produced;
     std::vector<Part> home;  // by chiplet
   };
+  using ExchangesByWave = std::map<int32_t, Op>;
   struct Need {
     int32_t chiplet = 0;
     Box box;
@@ -133,20 +134,33 @@ class Partitioner {
   }
 
   TensorId produce(TensorId tensor, int32_t chiplet, const Box& box) {
-    const Part part{copy_for(tensor, chiplet, box, true), box};
+    const Part part{copy_for(tensor, chiplet, box, true), box, wave_};
     holdings_[index_of(tensor)].produced.push_back(part);
     holdings_[index_of(tensor)].valid[device_of(chiplet)].push_back(part);
     return part.copy;
   }
 
+  // Its wave has done nothing since but finish it, so that it can be sent on as that wave's next step.
+  bool is_fresh(const Part& part) const {
+    const auto last = last_results_.find(part.wave);
+    return last != last_results_.end() && last->second == copies_[index_of(part.copy)].whole;
+  }
+
+  void add(Op op, int32_t wave) {
+    result_.ops.push_back(std::move(op));
+    waves_.push_back(wave);
+  }
+
   // Fills as much of `missing` as the sources hold, and returns the parts that arrived.
-  static std::vector<Part> fill(std::vector<Box>& missing, TensorId copy, const std::vector<Part>& sources, Op& op) {
+  std::vector<Part> fill(std::vector<Box>& missing, TensorId copy, const std::vector<Part>& sources, ExchangesByWave& exchanges) const {
     std::vector<Part> arrived;
     for (auto source = sources.begin(); source != sources.end() && !missing.empty(); ++source) {
       const size_t before = arrived.size();
       for (const Box& box : missing) {
         if (!overlap(box, source->box)) continue;
-        arrived.push_back({copy, intersection(box, source->box)});
+        const int32_t wave = is_fresh(*source) ? source->wave : wave_;
+        Op& op = exchanges.try_emplace(wave, Op{.work = Exchange{}}).first->second;
+        arrived.push_back({copy, intersection(box, source->box), wave});
         std::get<Exchange>(op.work).moves.push_back({arrived.back().box, arrived.back().box.begin});
         op.inputs.push_back(source->copy);
         op.outputs.push_back(copy);
@@ -169,8 +183,8 @@ class Partitioner {
   std::vector<TensorId> provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer, bool is_table = false) {
     const bool is_constant = wholes_[index_of(tensor)].constant.has_value();
     Holdings& holdings = holdings_[index_of(tensor)];
-    Op far{.work = Exchange{}, .layer = layer};
-    Op near = far;
+    ExchangesByWave far;
+    ExchangesByWave near;
     std::vector<TensorId> copies;
     std::vector<Part> spread;
     for (const Need& need : needs) {
@@ -194,11 +208,15 @@ class Partitioner {
       ensure(missing.empty(), "no chiplet holds part of an input of {}", source_.layers[layer].name);
     }
     for (Part& part : spread) holdings.valid[device_of(chiplet_of(part.copy))].push_back(std::move(part));
-    if (!far.inputs.empty() && chiplet_of(far.inputs[0]) != kHost && chiplet_of(far.outputs[0]) != kHost) {
-      std::get<Exchange>(far.work).collective = collective_name(tensor, needs, layer);
+    for (auto& [wave, op] : far) {
+      if (chiplet_of(op.inputs[0]) == kHost || chiplet_of(op.outputs[0]) == kHost) continue;
+      std::get<Exchange>(op.work).collective = collective_name(tensor, needs, layer);
     }
-    for (Op* op : {&far, &near}) {
-      if (!op->inputs.empty()) result_.ops.push_back(std::move(*op));
+    for (ExchangesByWave* exchanges : {&far, &near}) {
+      for (auto& [wave, op] : *exchanges) {
+        op.layer = layer;
+        add(std::move(op), wave);
+      }
     }
     return copies;
   }
@@ -206,7 +224,7 @@ class Partitioner {
   void place_on_host(Op op) {
     for (TensorId& input : op.inputs) input = provide(input, {{kHost, Box::whole(source_[input].shape)}}, op.layer)[0];
     for (TensorId& output : op.outputs) output = produce(output, kHost, Box::whole(source_[output].shape));
-    result_.ops.push_back(std::move(op));
+    add(std::move(op), wave_);
   }
 
   void place_shards(std::vector<Shard> shards) {
@@ -227,8 +245,9 @@ class Partitioner {
     if (!home.empty()) forget_copies(result);
     for (Shard& shard : shards) {
       shard.op.outputs[0] = produce(result, shard.chiplet, box_of(shard, first.inputs.size()));
-      result_.ops.push_back(std::move(shard.op));
+      add(std::move(shard.op), wave_);
     }
+    last_results_[wave_] = result;
     if (home.empty()) return;
     provide(result, home, first.layer);
     keep_only_home(result);
@@ -240,6 +259,7 @@ class Partitioner {
       return;
     }
     const Kernel& kernel = *op.kernel();
+    if (kernel.paging) return place_split_context(op, choice.main, *choice.finish);
     const Shape shape = partials_shape(kernel, choice.main);
     const Format travels = travelling_format(kernel, choice.main, target_.chiplets);
     Partials partials;
@@ -254,6 +274,17 @@ class Partitioner {
       place_shards(shards_of(op, choice.main, partials));
     }
     place_shards(shards_of(finishing_op(op, partials), *choice.finish));
+  }
+
+  void place_split_context(const Op& op, const Sharding& sharding, const Sharding& rows) {
+    const int32_t parts = sharding.copies;
+    const Partials carries = new_partials(Format::F32, carries_shape(*op.kernel(), parts));
+    const Partials rescaled = new_partials(Format::F32, rescaled_shape(*op.kernel(), parts));
+    place_shards(context_shards(op, sharding, carries));
+    for (const Part& part : holdings_[index_of(carries.tensor)].produced) {
+      context_parts_[part.copy] = {static_cast<int32_t>(part.box.begin.front()), parts};
+    }
+    for (std::vector<Shard>& shards : merging_shards(op, rows, carries, rescaled.tensor)) place_shards(std::move(shards));
   }
 
   Partials new_partials(Format format, const Shape& shape) {
@@ -296,35 +327,61 @@ class Partitioner {
   std::vector<DenseTensor> wholes_;  // the graph's tensors, then the partial sums
   std::vector<Holdings> holdings_;
   std::vector<Copy> copies_;  // one for each tensor of the result
+  int32_t wave_ = 0;  // of the op that is being placed
+  std::map<int32_t, TensorId> last_results_;  // by wave
+  std::vector<int32_t> waves_;  // for each op of the result
+  ContextParts context_parts_;
   OpGraph result_;
 };
 
 constexpr auto kWaveCounts = std::to_array({2, 3, 4, 6, 8});
 constexpr double kWorthwhileGain = 0.98;
-// Each wave reads the weights again, and the busier DRAM is, the more of its delays reach the engines.
-constexpr double kDramWeight = 0.1;
 
-OpGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, ComputeLibrary& library,
-                       int32_t devices) {
+// The busier DRAM is, the more of its delays reach the engines. Each command is one more to fetch a program for.
+double cost_ns(double time_ns, const Load& load, const Target& target) {
+  constexpr double kDramWeight = 0.1;
+  return time_ns + kDramWeight * load.dram_ns + real(load.kernels) * startup_ns(target, CommandKind::Engines);
+}
+
+// No waves of this kind and number cost less.
+double least_cost_ns(const Interleaving& whole, WavesOf kind, int32_t count, const Target& target) {
+  Load load = whole.load;
+  if (kind == WavesOf::Rows) {
+    load.dram_ns *= count;
+    load.kernels *= count;
+  }
+  return cost_ns(std::max({load.engine_ns, load.dram_ns, load.link_ns, whole.time_ns - 2 * load.link_ns}), load, target);
+}
+
+ShardedGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, ComputeLibrary& library,
+                            int32_t devices) {
   const Target& target = library.target();
   ShardedGraph best = Partitioner(graph, target, devices).run(choices, std::vector<int32_t>(choices.size()));
-  if (devices * target.chiplets == 1) return std::move(best.graph);
-  const auto cost_ns = [](const Interleaving& of) { return of.time_ns + kDramWeight * of.load.dram_ns; };
-  Interleaving plan = interleave(best, library);
-  const Load load = plan.load;
-  for (const int32_t count : kWaveCounts) {
-    const double dram_ns = count * load.dram_ns;
-    const double least_ns = std::max({load.engine_ns, dram_ns, load.link_ns}) + kDramWeight * dram_ns;
-    if (least_ns >= kWorthwhileGain * cost_ns(plan)) break;
-    const Waves waves = cut_into_waves(graph, choices, count);
-    ShardedGraph sharded = Partitioner(waves.graph, target, devices).run(waves.choices, waves.numbers);
-    Interleaving tried = interleave(sharded, library);
-    if (cost_ns(tried) >= cost_ns(plan) && count > kWaveCounts[1]) break;
-    if (cost_ns(tried) >= kWorthwhileGain * cost_ns(plan)) continue;
-    best = std::move(sharded);
-    plan = std::move(tried);
+  if (devices * target.chiplets == 1) return best;
+  const Interleaving whole = interleave(best, library);
+  std::vector<Interleaving::Turn> turns = whole.turns;
+  double best_ns = cost_ns(whole.time_ns, whole.load, target);
+  if (std::getenv("OV_LOG")) fmt::print(stderr, "1: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", whole.time_ns, whole.load.engine_ns, whole.load.dram_ns, whole.load.link_ns); // OV
+  const char* forced = std::getenv("OV_WAVES"); // OV
+  for (const WavesOf kind : {WavesOf::Rows, WavesOf::Columns}) {
+    for (const int32_t count : kWaveCounts) {
+      if (forced && std::atoi(forced) != (kind == WavesOf::Rows ? count : -count)) continue; // OV
+      if (forced) best_ns = 1e30; // OV
+      if (least_cost_ns(whole, kind, count, target) >= kWorthwhileGain * best_ns) break;
+      const Waves waves = cut_into_waves(graph, choices, kind, count);
+      if (waves.graph.ops.size() == graph.ops.size()) break;
+      ShardedGraph sharded = Partitioner(waves.graph, target, devices).run(waves.choices, waves.numbers);
+      Interleaving tried = interleave(sharded, library);
+      const double tried_ns = cost_ns(tried.time_ns, tried.load, target);
+      if (std::getenv("OV_LOG")) fmt::print(stderr, "{} {}: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", int(kind), count, tried.time_ns, tried.load.engine_ns, tried.load.dram_ns, tried.load.link_ns); // OV
+      if (tried_ns >= best_ns) break;
+      if (tried_ns >= kWorthwhileGain * best_ns) continue;
+      best = std::move(sharded);
+      turns = std::move(tried.turns);
+      best_ns = tried_ns;
+    }
   }
-  return in_turns(std::move(best.graph), plan.turns);
+  return {in_turns(std::move(best.graph), turns), {}, std::move(best.context_parts)};
 }
 
 }  // namespace
@@ -332,7 +389,8 @@ OpGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoice>& 
 OpGraph partition(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context, Chooser& chooser) {
   const std::vector<ShardingChoice> choices =
       with_given_shardings(choose_shardings(graph, library, context), graph, library, context.devices, chooser);
-  return expand_paged_attention(place_in_waves(graph, choices, library, context.devices));
+  ShardedGraph sharded = place_in_waves(graph, choices, library, context.devices);
+  return expand_paged_attention(std::move(sharded.graph), sharded.context_parts);
 }
 
 }  // namespace tilecast

@@ -1,7 +1,9 @@
 // A beam search over the ops in order. A state is how the live tensors are distributed, so choices that pay off later
 // survive: a matmul sharded by columns is kept because the next one, sharded by rows, then needs no exchange.
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <memory>
 
 #include "compiler/partition/options.h"
 #include "isa/cost.h"
@@ -15,6 +17,10 @@ constexpr size_t kTrackedTensors = 12;
 // A copy of a table on every chiplet costs no time, but takes room from caches: this share of the time to read it.
 constexpr double kHoldingWeight = 0.02;
 constexpr double kNsPerSparedByte = 1;
+#define kFetchWeight (getenv("OV_F") ? atof(getenv("OV_F")) : 0.2)
+#define kExchangeWeight (getenv("OV_X") ? atof(getenv("OV_X")) : 1.0)
+// Once so many chiplets are this much worse than the best, fewer still are not tried.
+#define kHopeless (getenv("OV_H") ? atof(getenv("OV_H")) : 1.1)
 
 // An option for the next op, after one of the beam's states.
 struct Trial {
@@ -38,10 +44,10 @@ bool is_table(const Op& op, size_t input) { return op.kernel()->core == Core::Ga
 
 class BeamSearch {
  public:
-  BeamSearch(const OpGraph& graph, ComputeLibrary& library, int32_t devices, ShardingContext& context)
+  BeamSearch(const OpGraph& graph, ComputeLibrary& library, int32_t chiplets, ShardingContext& context)
       : graph_(graph),
         target_(library.target()),
-        options_(graph, library, devices),
+        options_(graph, library, chiplets),
         context_(context),
         tables_(context.tables),
         last_use_(graph.tensors.size()),
@@ -139,10 +145,9 @@ class BeamSearch {
 
   Trial extended(Trial trial, const ShardingOption& option, double exchange_ns) const {
     const double rate = bytes_per_ns(target_, LinkKind::Dram);
-    const double fetch_ns = static_cast<double>(option.weight_bytes) / rate;
-    trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + fetch_ns;
+    trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + option.fetch_ns;
     trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns);
-    trial.penalty_ns += traffic_price_ns(fetch_ns + exchange_ns);
+    trial.penalty_ns += traffic_price_ns(kFetchWeight * option.fetch_ns + kExchangeWeight * exchange_ns);
     trial.penalty_ns +=
         (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);
     return trial;
@@ -210,17 +215,56 @@ class BeamSearch {
   std::vector<std::vector<std::pair<int32_t, int32_t>>> steps_;  // after each op, each state's parent and option
 };
 
+// What one chiplet would take for the MACs alone.
+double least_ns(const OpGraph& graph, const Target& target) {
+  double time_ns = 0;
+  for (const Op& op : graph.ops) {
+    if (op.kernel() == nullptr || op.kernel()->core != Core::Mac || op.kernel()->unpacks()) continue;
+    const Format format = mac_format(op.kernel()->inputs[0].format, op.kernel()->inputs[1].format);
+    const double rate = peak_macs_per_ns(target, format) * real(target.engines());
+    if (rate > 0) time_ns += real(op.macs) / rate;
+  }
+  return time_ns;
+}
+
+// Cheap early ops can lure the beam onto chiplets whose links then cost more than they gain, so it also runs on fewer.
+std::vector<ShardingChoice> search(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
+  const Target& target = library.target();
+  const double alone_ns = least_ns(graph, target);
+  std::unique_ptr<BeamSearch> best;
+  double best_ns = 0;
+  bool is_hopeless = false;
+  for (const int32_t chiplets : chiplet_counts(graph, target, context.devices)) {
+    if (best && (context.spare_dram || alone_ns / chiplets >= best_ns)) break;
+    if (is_hopeless && chiplets != target.chiplets) continue;
+    auto tried = std::make_unique<BeamSearch>(graph, library, chiplets, context);
+    const double score_ns = tried->run();
+    is_hopeless = best && score_ns > kHopeless * best_ns;
+    if (best && score_ns >= best_ns) continue;
+    best = std::move(tried);
+    best_ns = score_ns;
+  }
+  return best->commit();
+}
+
 }  // namespace
 
+std::vector<int32_t> chiplet_counts(const OpGraph& graph, const Target& target, int32_t devices) {
+  const auto width = static_cast<int32_t>(target.chiplets);
+  std::vector<int32_t> counts = {devices * width};
+  const auto add_below = [&](int32_t most, int32_t unit) {
+    for (int32_t count = most - 1; count > 0; --count) {
+      if (std::has_single_bit(static_cast<uint32_t>(count % 3 == 0 ? count / 3 : count))) counts.push_back(count * unit);
+    }
+  };
+  if (has_spread_state(graph)) return counts;
+  add_below(devices, width);
+  add_below(width, 1);
+  return counts;
+}
+
 std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context) {
-  if (context.devices * library.target().chiplets > 1) {
-    BeamSearch on_all(graph, library, context.devices, context);
-    const double score_ns = on_all.run();
-    // Cheap early ops can lure the beam onto devices whose links then cost more than they gain.
-    if (context.devices == 1 || context.spare_dram || has_spread_state(graph)) return on_all.commit();
-    BeamSearch on_one(graph, library, 1, context);
-    return (on_one.run() < score_ns ? on_one : on_all).commit();
-  }
+  if (context.devices * library.target().chiplets > 1) return search(graph, library, context);
   std::vector<ShardingChoice> choices;
   for (const Op& op : graph.ops) choices.push_back({{op.kernel() != nullptr ? op.kernel()->extents : Shape{}}});
   return choices;

@@ -61,7 +61,10 @@ std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, const Parti
   }
   std::vector<Shard> shards;
   int64_t number = 0;
-  for (const Box& box : cover(kernel.extents, sharding.part)) {
+  std::vector<Box> boxes = cover(kernel.extents, sharding.part);
+  // Paged attention runs where its heads' pools live.
+  if (kernel.paging) std::ranges::stable_sort(boxes, {}, [](const Box& box) { return box.begin[attention::kHeads]; });
+  for (const Box& box : boxes) {
     Op part = restricted(whole, box);
     part.kernel()->output.offset += number++ % parts * element_count(kernel.parallel_extents());
     shards.push_back({static_cast<int32_t>(shards.size()), std::move(part)});

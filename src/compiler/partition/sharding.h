@@ -19,6 +19,7 @@ struct Sharding {
 };
 
 // If `main` cuts a reduction axis, its shards give partial sums, and a second op, sharded as `finish`, adds them up.
+// Paged attention with a `finish` shares out the context among its copies, whose carries are then merged.
 struct ShardingChoice {
   Sharding main;
   std::optional<Sharding> finish;
@@ -66,6 +67,9 @@ struct ShardingContext {
   std::map<ConstantKey, std::set<std::vector<Box>>> weights;
   std::map<ConstantKey, std::set<std::vector<Box>>> tables;  // the same for what gathers read
 };
+
+// The numbers of chiplets that a graph may run on, from all of them downwards.
+std::vector<int32_t> chiplet_counts(const OpGraph& graph, const Target& target, int32_t devices);
 
 // One choice for each op. Adds the graph's weights to the context.
 std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context);

@@ -13,24 +13,24 @@ namespace {
 
 class WaveCutter {
  public:
-  WaveCutter(const OpGraph& graph, int32_t count) : graph_(graph), count_(count), writers_(graph.tensors.size()) {
+  WaveCutter(const OpGraph& graph, const std::vector<ShardingChoice>& choices, WavesOf kind, int32_t count) : graph_(graph), choices_(choices), kind_(kind), count_(count), writers_(graph.tensors.size()) {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
       for (const TensorId output : graph.ops[index].outputs) writers_[index_of(output)].push_back(index);
     }
     result_.graph = {graph.tensors, {}, graph.layers, graph.inputs, graph.outputs};
   }
 
-  Waves run(const std::vector<ShardingChoice>& choices) {
-    for (const Op& op : graph_.ops) parts_.push_back(waves_of(op));
+  Waves run() {
+    for (size_t index = 0; index < graph_.ops.size(); ++index) parts_.push_back(waves_of(index));
     const std::vector<std::vector<TensorId>> apart = tensors_by_wave();
     std::vector<bool> is_late(graph_.tensors.size());
     for (size_t index = 0; index < graph_.ops.size(); ++index) {
       const Op& op = graph_.ops[index];
-      const std::optional<int> axis = row_axis(op);
+      const std::optional<int> axis = axis_of(index);
       const bool waits = std::ranges::any_of(op.inputs, [&](TensorId input) { return is_late[index_of(input)]; });
       for (const TensorId output : op.outputs) is_late[index_of(output)] = axis || waits;
       if (!axis) {
-        add(op, choices[index], waits ? count_ - 1 : 0);
+        add(op, choices_[index], waits ? count_ - 1 : 0);
         continue;
       }
       for (size_t wave = 0; wave < parts_[index].size(); ++wave) {
@@ -39,7 +39,7 @@ class WaveCutter {
           const std::vector<TensorId>& own = apart[index_of(part.operand(at))];
           if (!own.empty()) part.operand(at) = own[wave];
         }
-        ShardingChoice choice = fitted(choices[index], *axis, *op.kernel(), *part.kernel());
+        ShardingChoice choice = fitted(choices_[index], *axis, *op.kernel(), *part.kernel());
         add(std::move(part), std::move(choice), static_cast<int32_t>(wave));
       }
     }
@@ -53,22 +53,40 @@ class WaveCutter {
     result_.numbers.push_back(wave);
   }
 
-  // The outermost axis, unless weights follow it: entries must agree on how those are spread. A state is written whole.
-  std::optional<int> row_axis(const Op& op) const {
+  // A state is written whole.
+  std::optional<int> axis_of(size_t index) const {
+    const Op& op = graph_.ops[index];
+    if (op.kernel() == nullptr || graph_[op.outputs[0]].state || element_count(op.kernel()->extents) == 0) return {};
+    return kind_ == WavesOf::Rows ? row_axis(index) : column_axis(index);
+  }
+
+  // The last axis, if each shard has all of it, and so keeps its weights.
+  std::optional<int> column_axis(size_t index) const {
+    const Kernel& kernel = *graph_.ops[index].kernel();
+    const int axis = kernel.parallel_axes - 1;
+    const ShardingChoice& choice = choices_[index];
+    if (kernel.core != Core::Mac || !choice.finish || axis < 0 || !kernel.can_cut(axis)) return {};
+    return choice.main.part[axis] == kernel.extents[axis] ? std::optional(axis) : std::nullopt;
+  }
+
+  // The outermost axis, unless weights follow it: entries must agree on how those are spread.
+  std::optional<int> row_axis(size_t index) const {
+    const Op& op = graph_.ops[index];
     const Kernel* kernel = op.kernel();
-    if (kernel == nullptr || graph_[op.outputs[0]].state) return {};
     int axis = 0;
     while (axis < kernel->parallel_axes && kernel->extents[axis] == 1) ++axis;
-    if (axis == kernel->parallel_axes || !kernel->can_cut(axis) || element_count(kernel->extents) == 0) return {};
-    if (kernel->paging && axis > attention::kQueries) return {};
+    if (axis == kernel->parallel_axes || !kernel->can_cut(axis)) return {};
+    // Paged attention must keep all its shards, since they lie with the pools.
+    if (kernel->paging && (axis > attention::kQueries || choices_[index].main.part[axis] < kernel->extents[axis])) return {};
     for (size_t at = 0; at < kernel->core_inputs && kernel->core != Core::Attention; ++at) {
       if (graph_[op.inputs[at]].constant && kernel->inputs[at].uses(axis)) return {};
     }
     return axis;
   }
 
-  std::vector<Op> waves_of(const Op& op) {
-    const std::optional<int> axis = row_axis(op);
+  std::vector<Op> waves_of(size_t index) {
+    const Op& op = graph_.ops[index];
+    const std::optional<int> axis = axis_of(index);
     if (!axis) return {};
     Shape part = op.kernel()->extents;
     part[*axis] = ceil_div(part[*axis], count_);
@@ -141,6 +159,8 @@ class WaveCutter {
   }
 
   const OpGraph& graph_;
+  const std::vector<ShardingChoice>& choices_;
+  WavesOf kind_;
   int32_t count_;
   std::vector<std::vector<size_t>> writers_;  // of each tensor
   std::vector<std::vector<Op>> parts_;        // of each op; none if it stays whole
@@ -150,8 +170,8 @@ class WaveCutter {
 
 }  // namespace
 
-Waves cut_into_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, int32_t count) {
-  return WaveCutter(graph, count).run(choices);
+Waves cut_into_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, WavesOf kind, int32_t count) {
+  return WaveCutter(graph, choices, kind, count).run();
 }
 
 }  // namespace tilecast

@@ -1,5 +1,5 @@
-// Cuts a graph into *waves*: parts of its rows that go through the ops apart, so that one wave's exchanges can overlap
-// another's compute. Each wave reads the weights again.
+// Cuts a graph into *waves*: parts of its work that go on apart, so that one wave's exchanges can overlap another's
+// compute.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,11 @@
 
 namespace tilecast {
 
+enum class WavesOf : uint8_t {
+  Rows,     // of all ops. They can hide any exchange, but each wave reads the weights again
+  Columns,  // of the products that give partial sums. They hide exchanges only behind that product
+};
+
 // An op's waves follow each other, and are sharded as it was. An op that cannot be cut joins the first wave, or the
 // last if it has to wait for others.
 struct Waves {
@@ -17,6 +22,6 @@ struct Waves {
   std::vector<int32_t> numbers;         // for each op, its wave
 };
 
-Waves cut_into_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, int32_t count);
+Waves cut_into_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, WavesOf kind, int32_t count);
 
 }  // namespace tilecast
