@@ -53,7 +53,9 @@ ShardCost cost_of_shard(const OpGraph& graph, const Op& shard, ComputeLibrary& l
   cost.engine_ns = !kernel.runs_on_engines() ? gather_program_ns(target, kernel.inputs[1].dims[0].size) +
                                                    link_ns(target, LinkKind::Dram, real(weight_bytes))
                                              : library.spread(kernel.paging ? over_new_keys(kernel) : kernel).time_ns;
-  if (weight_bytes > 0) cost.fetch_ns = transfer_ns(target, CommandKind::NeuralDma, LinkKind::Dram, real(weight_bytes));
+  if (weight_bytes == 0) return cost;
+  cost.fetch_ns = transfer_ns(target, CommandKind::NeuralDma, LinkKind::Dram, real(weight_bytes));
+  cost.tail_ns = cost.engine_ns / real(ceil_div(weight_bytes, preload_limit_bytes(target) * target.engines()));
   return cost;
 }
 
@@ -142,6 +144,7 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
   const ShardCost cost = cost_of_shard(graph_, shards.front().op, library_);
   option.engine_ns = cost.engine_ns;
   option.fetch_ns = cost.fetch_ns;
+  option.tail_ns = cost.tail_ns;
   option.stored_bytes = cost.stored_bytes;
   return option;
 }
@@ -203,6 +206,7 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   const ShardingOption local = measure(summing, within, {grouped, sums});
   main.choice.within_devices = within;
   main.engine_ns += local.engine_ns;
+  main.tail_ns += local.engine_ns;
   main.exchange_ns = fetch(main.gives, local.needs.front(), kernel.accumulator).time_ns;
   main.gives = local.gives;
   add_finished(op, main, by_device, options);
@@ -219,8 +223,9 @@ void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, con
   for (const Sharding& second : shardings(*finish.kernel(), true)) {
     ShardingOption option = measure(finish, second, finish_shapes);
     option.choice = {main.choice.main, second, main.choice.within_devices};
-    option.engine_ns += main.engine_ns;
     option.exchange_ns = main.exchange_ns + fetch(main.gives, option.needs.front(), partials.format).time_ns;
+    option.tail_ns = main.tail_ns + option.exchange_ns + option.engine_ns - option.fetch_ns;
+    option.engine_ns += main.engine_ns;
     option.fetch_ns += main.fetch_ns;
     option.stored_bytes += main.stored_bytes;
     option.needs.erase(option.needs.begin());

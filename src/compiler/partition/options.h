@@ -21,12 +21,14 @@ struct ShardingOption {
   double engine_ns = 0;
   double exchange_ns = 0;    // of partial sums
   double fetch_ns = 0;  // of the busiest chiplet's weights
+  double tail_ns = 0;  // the part of the first two that must follow the weights' last byte
   int64_t stored_bytes = 0;  // that it holds in DRAM
 };
 
 struct ShardCost {
   double engine_ns = 0;
   double fetch_ns = 0;
+  double tail_ns = 0;
   int64_t stored_bytes = 0;
 };
 

@@ -262,6 +262,11 @@ class Partitioner {
     if (kernel.paging) return place_split_context(op, choice.main, *choice.finish);
     const Shape shape = partials_shape(kernel, choice.main);
     const Format travels = travelling_format(kernel, choice.main, target_.chiplets);
+    if (choice.slices > 1) {
+      auto [main, finishing] = sliced_shards(op, choice, new_partials(travels, shape));
+      place_shards(std::move(main));
+      return place_shards(std::move(finishing));
+    }
     Partials partials;
     if (choice.within_devices) {
       const auto [grouped, sums] = shapes_by_device(shape, target_.chiplets);
@@ -339,8 +344,9 @@ constexpr double kWorthwhileGain = 0.98;
 
 // The busier DRAM is, the more of its delays reach the engines. Each command is one more to fetch a program for.
 double cost_ns(double time_ns, const Load& load, const Target& target) {
-  constexpr double kDramWeight = 0.1;
-  return time_ns + kDramWeight * load.dram_ns + real(load.kernels) * startup_ns(target, CommandKind::Engines);
+  constexpr double kDelayOfBusyDram = 0.2;
+  const double busy = time_ns > 0 ? std::min(load.dram_ns / time_ns, 1.0) : 0;
+  return time_ns + kDelayOfBusyDram * busy * load.dram_ns + real(load.kernels) * startup_ns(target, CommandKind::Engines);
 }
 
 // No waves of this kind and number cost less.

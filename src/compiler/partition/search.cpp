@@ -17,6 +17,7 @@ constexpr size_t kTrackedTensors = 12;
 // A copy of a table on every chiplet costs no time, but takes room from caches: this share of the time to read it.
 constexpr double kHoldingWeight = 0.02;
 constexpr double kNsPerSparedByte = 1;
+#define kTail (getenv("OV_T") ? atof(getenv("OV_T")) : 1.0)
 #define kFetchWeight (getenv("OV_F") ? atof(getenv("OV_F")) : 0.2)
 #define kExchangeWeight (getenv("OV_X") ? atof(getenv("OV_X")) : 1.0)
 // Once so many chiplets are this much worse than the best, fewer still are not tried.
@@ -146,7 +147,7 @@ class BeamSearch {
   Trial extended(Trial trial, const ShardingOption& option, double exchange_ns) const {
     const double rate = bytes_per_ns(target_, LinkKind::Dram);
     trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + option.fetch_ns;
-    trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns);
+    trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns + kTail * option.tail_ns);
     trial.penalty_ns += traffic_price_ns(kFetchWeight * option.fetch_ns + kExchangeWeight * exchange_ns);
     trial.penalty_ns +=
         (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);

@@ -98,6 +98,33 @@ Op finishing_op(const Op& op, const Partials& partials) {
   return finish;
 }
 
+std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice, const Partials& partials) {
+  const int columns = op.kernel()->parallel_axes - 1;
+  const auto sliced = [&](Box box) {
+    const int64_t begin = box.extents[columns] * choice.slice / choice.slices;
+    box.extents[columns] = box.extents[columns] * (choice.slice + 1) / choice.slices - begin;
+    box.begin[columns] += begin;
+    return box;
+  };
+  std::vector<Shard> main = shards_of(op, choice.main, partials);
+  for (Shard& shard : main) shard.op = restricted(shard.op, sliced(Box::whole(shard.op.kernel()->extents)));
+
+  const Op finish = finishing_op(op, partials);
+  const auto parts = static_cast<int32_t>(partials.shape.front());
+  Shape part = finish.kernel()->extents;
+  std::copy_n(choice.main.part.begin(), columns + 1, part.begin());
+  std::vector<Shard> finishing;
+  int32_t first = 0;
+  for (const Box& box : cover(finish.kernel()->extents, part)) {
+    const Op slice = restricted(finish, sliced(box));
+    for (Shard& shard : shards_of(slice, {spread_along(slice.kernel()->extents, columns, parts).part})) {
+      finishing.push_back({first + shard.chiplet, std::move(shard.op)});
+    }
+    first += parts;
+  }
+  return {std::move(main), std::move(finishing)};
+}
+
 Op device_summing_op(const Op& op, const Partials& partials, const Partials& sums) {
   const Shape& shape = partials.shape;
   const Format format = op.kernel()->accumulator;

@@ -25,6 +25,9 @@ struct ShardingChoice {
   std::optional<Sharding> finish;
   // If given, each device first adds up its own chiplets' partial sums, so that fewer cross the slow links.
   std::optional<Sharding> within_devices;
+  // Only one of so many slices of each shard's columns is done. The chiplets that make a slice also finish it.
+  int32_t slice = 0;
+  int32_t slices = 1;
 };
 
 struct Shard {
@@ -55,6 +58,8 @@ std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, const Parti
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
 // Folds `partials` along its first axis, then runs the op's body.
 Op finishing_op(const Op& op, const Partials& partials);
+// The shards of the op, and of its finishing op, for the choice's slice.
+std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice, const Partials& partials);
 // Folds `partials` [devices, chiplets, rest...] into `sums` [devices, rest...].
 Op device_summing_op(const Op& op, const Partials& partials, const Partials& sums);
 // The shapes of those two, given the usual one: [all chiplets, rest...].

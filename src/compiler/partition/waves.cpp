@@ -26,9 +26,15 @@ class WaveCutter {
     std::vector<bool> is_late(graph_.tensors.size());
     for (size_t index = 0; index < graph_.ops.size(); ++index) {
       const Op& op = graph_.ops[index];
-      const std::optional<int> axis = axis_of(index);
+      const std::optional<int> axis = row_axis(index);
       const bool waits = std::ranges::any_of(op.inputs, [&](TensorId input) { return is_late[index_of(input)]; });
       for (const TensorId output : op.outputs) is_late[index_of(output)] = axis || waits;
+      if (is_sliced(index)) {
+        ShardingChoice choice = choices_[index];
+        for (choice.slices = count_; choice.slice < count_; ++choice.slice) add(op, choice, choice.slice);
+        is_late[index_of(op.outputs[0])] = true;
+        continue;
+      }
       if (!axis) {
         add(op, choices_[index], waits ? count_ - 1 : 0);
         continue;
@@ -53,26 +59,22 @@ class WaveCutter {
     result_.numbers.push_back(wave);
   }
 
-  // A state is written whole.
-  std::optional<int> axis_of(size_t index) const {
+  // Columns are cut within each shard, which so keeps its weights.
+  bool is_sliced(size_t index) const {
     const Op& op = graph_.ops[index];
-    if (op.kernel() == nullptr || graph_[op.outputs[0]].state || element_count(op.kernel()->extents) == 0) return {};
-    return kind_ == WavesOf::Rows ? row_axis(index) : column_axis(index);
-  }
-
-  // The last axis, if each shard has all of it, and so keeps its weights.
-  std::optional<int> column_axis(size_t index) const {
-    const Kernel& kernel = *graph_.ops[index].kernel();
-    const int axis = kernel.parallel_axes - 1;
     const ShardingChoice& choice = choices_[index];
-    if (kernel.core != Core::Mac || !choice.finish || axis < 0 || !kernel.can_cut(axis)) return {};
-    return choice.main.part[axis] == kernel.extents[axis] ? std::optional(axis) : std::nullopt;
+    if (kind_ != WavesOf::Columns || !choice.finish || choice.within_devices || graph_[op.outputs[0]].state) return false;
+    const Kernel& kernel = *op.kernel();
+    const int axis = kernel.parallel_axes - 1;
+    if (kernel.core != Core::Mac || kernel.routing || axis < 0 || !kernel.can_cut(axis)) return false;
+    return (kernel.extents[axis] - 1) % choice.main.part[axis] + 1 >= count_;
   }
 
-  // The outermost axis, unless weights follow it: entries must agree on how those are spread.
+  // The outermost axis, unless weights follow it: entries must agree on how those are spread. A state is written whole.
   std::optional<int> row_axis(size_t index) const {
     const Op& op = graph_.ops[index];
     const Kernel* kernel = op.kernel();
+    if (kind_ != WavesOf::Rows || kernel == nullptr || graph_[op.outputs[0]].state || element_count(kernel->extents) == 0) return {};
     int axis = 0;
     while (axis < kernel->parallel_axes && kernel->extents[axis] == 1) ++axis;
     if (axis == kernel->parallel_axes || !kernel->can_cut(axis)) return {};
@@ -86,7 +88,7 @@ class WaveCutter {
 
   std::vector<Op> waves_of(size_t index) {
     const Op& op = graph_.ops[index];
-    const std::optional<int> axis = axis_of(index);
+    const std::optional<int> axis = row_axis(index);
     if (!axis) return {};
     Shape part = op.kernel()->extents;
     part[*axis] = ceil_div(part[*axis], count_);
