@@ -99,7 +99,7 @@ def test_chiplets_that_hold_one_head_read_its_cache_once(tmp_path, chip, devices
     config = FAMILIES["llama"]
     llm = tensor_parallel(
         write_checkpoint(tmp_path, config),
-        tilecast.target(chip, {"dram.gb_per_s": 0.5}),
+        tilecast.target(chip, {"dram.gb_per_s": 0.05}),
         devices,
         batch=batch,
         max_len=400,

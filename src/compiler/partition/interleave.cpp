@@ -24,7 +24,6 @@ struct GraphStep {
   bool is_kernel = false;
   double time_ns = 0;
   double dram_ns = 0;
-  double tail_ns = 0;
   double die_ns = 0;     // that it keeps the busiest die link busy
   double device_ns = 0;  // likewise
   double lead_ns = 0;    // from its start until its wave next needs the slowest kind of link
@@ -72,7 +71,6 @@ std::vector<GraphStep> steps_of(const ShardedGraph& sharded, ComputeLibrary& lib
       const ShardCost cost = cost_of_shard(graph, op, library);
       step.time_ns = cost.engine_ns;
       step.dram_ns = cost.fetch_ns;
-      step.tail_ns = cost.tail_ns;
     } else if (std::holds_alternative<Exchange>(op.work)) {
       price_exchange(graph, op, library.target(), step);
     }
@@ -216,7 +214,7 @@ class Player {
     const double begin_ns = start_ns(number);
     kernels_.erase(number);
     dram_free_ns_ = std::max(dram_free_ns_, begin_ns - prefetch_lead_ns(target_)) + step.dram_ns;
-    engines_free_ns_ = std::max(begin_ns + step.time_ns, dram_free_ns_ + step.tail_ns);
+    engines_free_ns_ = std::max(begin_ns + step.time_ns, dram_free_ns_);
 
     std::vector<size_t> unfinished;
     for (const size_t transfer : under_way_) {

@@ -55,7 +55,6 @@ ShardCost cost_of_shard(const OpGraph& graph, const Op& shard, ComputeLibrary& l
                                              : library.spread(kernel.paging ? over_new_keys(kernel) : kernel).time_ns;
   if (weight_bytes == 0) return cost;
   cost.fetch_ns = transfer_ns(target, CommandKind::NeuralDma, LinkKind::Dram, real(weight_bytes));
-  cost.tail_ns = cost.engine_ns / real(ceil_div(weight_bytes, preload_limit_bytes(target) * target.engines()));
   return cost;
 }
 
@@ -144,7 +143,6 @@ ShardingOption ShardingOptions::measure(const Op& op, const Sharding& sharding, 
   const ShardCost cost = cost_of_shard(graph_, shards.front().op, library_);
   option.engine_ns = cost.engine_ns;
   option.fetch_ns = cost.fetch_ns;
-  option.tail_ns = cost.tail_ns;
   option.stored_bytes = cost.stored_bytes;
   return option;
 }
@@ -168,8 +166,9 @@ void ShardingOptions::add_paged(const Op& op, std::vector<ShardingOption>& optio
   const auto merging = merging_shards(op, by_groups, carries, op.outputs[0]);
   split.choice.finish = by_groups;
   split.gives = options.front().gives;
-  split.exchange_ns = fetch(distribution(context_shards(op, by_heads, carries), op.inputs.size(), carries.shape),
-                            distribution(merging.front(), 0, carries.shape), carries.format).time_ns;
+  split.exchange = fetch(distribution(context_shards(op, by_heads, carries), op.inputs.size(), carries.shape),
+                         distribution(merging.front(), 0, carries.shape), carries.format)
+                       .cost;
   for (const std::vector<Shard>& shards : merging) split.engine_ns += library_.spread(*shards[0].op.kernel()).time_ns;
   options.push_back(std::move(split));
 
@@ -206,8 +205,7 @@ void ShardingOptions::add_reduced(const Op& op, const Sharding& sharding, std::v
   const ShardingOption local = measure(summing, within, {grouped, sums});
   main.choice.within_devices = within;
   main.engine_ns += local.engine_ns;
-  main.tail_ns += local.engine_ns;
-  main.exchange_ns = fetch(main.gives, local.needs.front(), kernel.accumulator).time_ns;
+  main.exchange = fetch(main.gives, local.needs.front(), kernel.accumulator).cost;
   main.gives = local.gives;
   add_finished(op, main, by_device, options);
 }
@@ -223,8 +221,8 @@ void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, con
   for (const Sharding& second : shardings(*finish.kernel(), true)) {
     ShardingOption option = measure(finish, second, finish_shapes);
     option.choice = {main.choice.main, second, main.choice.within_devices};
-    option.exchange_ns = main.exchange_ns + fetch(main.gives, option.needs.front(), partials.format).time_ns;
-    option.tail_ns = main.tail_ns + option.exchange_ns + option.engine_ns - option.fetch_ns;
+    option.exchange = main.exchange;
+    option.exchange += fetch(main.gives, option.needs.front(), partials.format).cost;
     option.engine_ns += main.engine_ns;
     option.fetch_ns += main.fetch_ns;
     option.stored_bytes += main.stored_bytes;
@@ -264,7 +262,7 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
 }
 
 // What no chiplet of a device holds crosses to that device once, and then spreads over its die links.
-double ShardingOptions::price(const Distribution* held, const Distribution& needed, Format format) const {
+ExchangeCost ShardingOptions::price(const Distribution* held, const Distribution& needed, Format format) const {
   const auto width = static_cast<size_t>(width_);
   int64_t most_far = 0;
   int64_t all_far = 0;
@@ -293,22 +291,20 @@ double ShardingOptions::price(const Distribution* held, const Distribution& need
   const double bytes = real(size_bytes(format));
   if (held == nullptr) {
     const int64_t crossing = std::max(most_far, all_far * target_.host_link.devices / devices_);
-    return link_ns(target_, LinkKind::Host, real(crossing) * bytes) +
-           (most_relayed > 0 ? exchange_ns(target_, LinkKind::Die, real(most_relayed) * bytes) : 0);
+    return {link_ns(target_, LinkKind::Host, real(crossing) * bytes) +
+            (most_relayed > 0 ? exchange_ns(target_, LinkKind::Die, real(most_relayed) * bytes) : 0)};
   }
-  if (all_near == 0) return 0;
+  if (all_near == 0) return {};
   const int64_t holders = std::ranges::count_if(*held, [](const Box& box) { return volume(box) > 0; });
-  double time_ns =
+  const double near_ns =
       width > 1 ? exchange_ns(target_, LinkKind::Die, real(std::max(most_near, all_near / holders)) * bytes) : 0;
-  if (most_far > 0) {
-    const int64_t busiest = std::max(most_far, all_far / ceil_div(holders, int64_t{width_}));
-    time_ns += exchange_ns(target_, LinkKind::Device, real(busiest) * bytes);
-  }
-  return time_ns;
+  if (most_far == 0) return {near_ns};
+  const double busiest = real(std::max(most_far, all_far / ceil_div(holders, int64_t{width_}))) * bytes;
+  return {near_ns + exchange_ns(target_, LinkKind::Device, busiest), link_ns(target_, LinkKind::Device, busiest)};
 }
 
 ShardingOptions::Fetch ShardingOptions::fetch(DistributionId held, DistributionId needed, Format format) {
-  if (held == needed) return {0, held};
+  if (held == needed) return {{}, held};
   auto [entry, is_new] = fetches_.try_emplace(pair_key(held, needed) * kFormatCount + static_cast<uint64_t>(format));
   if (is_new) {
     // An op that reads only padding has brought nothing from the host.

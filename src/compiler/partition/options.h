@@ -14,21 +14,30 @@ namespace tilecast {
 using Distribution = std::vector<Box>;
 enum class DistributionId : int32_t { OnHost = -1 };
 
+struct ExchangeCost {
+  double time_ns = 0;
+  double device_link_ns = 0;  // that the busiest is busy
+
+  ExchangeCost& operator+=(const ExchangeCost& more) {
+    time_ns += more.time_ns;
+    device_link_ns += more.device_link_ns;
+    return *this;
+  }
+};
+
 struct ShardingOption {
   ShardingChoice choice;
   std::vector<DistributionId> needs;  // for each input
   DistributionId gives{};
   double engine_ns = 0;
-  double exchange_ns = 0;    // of partial sums
-  double fetch_ns = 0;  // of the busiest chiplet's weights
-  double tail_ns = 0;  // the part of the first two that must follow the weights' last byte
+  ExchangeCost exchange;     // of partial sums
+  double fetch_ns = 0;       // of the busiest chiplet's weights
   int64_t stored_bytes = 0;  // that it holds in DRAM
 };
 
 struct ShardCost {
   double engine_ns = 0;
   double fetch_ns = 0;
-  double tail_ns = 0;
   int64_t stored_bytes = 0;
 };
 
@@ -44,7 +53,7 @@ class ShardingOptions {
   const std::vector<ShardingOption>& of(const Op& op);
   // Bringing each chiplet what it needs of a tensor.
   struct Fetch {
-    double time_ns = 0;
+    ExchangeCost cost;
     DistributionId held_after{};
   };
   Fetch fetch(DistributionId held, DistributionId needed, Format format);
@@ -65,7 +74,7 @@ class ShardingOptions {
   void add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                     std::vector<ShardingOption>& options);
   std::vector<Shape> operand_shapes(const Op& op) const;
-  double price(const Distribution* held, const Distribution& needed, Format format) const;
+  ExchangeCost price(const Distribution* held, const Distribution& needed, Format format) const;
 
   const OpGraph& graph_;
   ComputeLibrary& library_;

@@ -152,7 +152,8 @@ class Partitioner {
   }
 
   // Fills as much of `missing` as the sources hold, and returns the parts that arrived.
-  std::vector<Part> fill(std::vector<Box>& missing, TensorId copy, const std::vector<Part>& sources, ExchangesByWave& exchanges) const {
+  std::vector<Part> fill(std::vector<Box>& missing, TensorId copy, const std::vector<Part>& sources,
+                         ExchangesByWave& exchanges) const {
     std::vector<Part> arrived;
     for (auto source = sources.begin(); source != sources.end() && !missing.empty(); ++source) {
       const size_t before = arrived.size();
@@ -289,7 +290,8 @@ class Partitioner {
     for (const Part& part : holdings_[index_of(carries.tensor)].produced) {
       context_parts_[part.copy] = {static_cast<int32_t>(part.box.begin.front()), parts};
     }
-    for (std::vector<Shard>& shards : merging_shards(op, rows, carries, rescaled.tensor)) place_shards(std::move(shards));
+    for (std::vector<Shard>& shards : merging_shards(op, rows, carries, rescaled.tensor))
+      place_shards(std::move(shards));
   }
 
   Partials new_partials(Format format, const Shape& shape) {
@@ -331,10 +333,10 @@ class Partitioner {
   int32_t chiplets_;
   std::vector<DenseTensor> wholes_;  // the graph's tensors, then the partial sums
   std::vector<Holdings> holdings_;
-  std::vector<Copy> copies_;  // one for each tensor of the result
-  int32_t wave_ = 0;  // of the op that is being placed
+  std::vector<Copy> copies_;                  // one for each tensor of the result
+  int32_t wave_ = 0;                          // of the op that is being placed
   std::map<int32_t, TensorId> last_results_;  // by wave
-  std::vector<int32_t> waves_;  // for each op of the result
+  std::vector<int32_t> waves_;                // for each op of the result
   ContextParts context_parts_;
   OpGraph result_;
 };
@@ -346,7 +348,8 @@ constexpr double kWorthwhileGain = 0.98;
 double cost_ns(double time_ns, const Load& load, const Target& target) {
   constexpr double kDelayOfBusyDram = 0.2;
   const double busy = time_ns > 0 ? std::min(load.dram_ns / time_ns, 1.0) : 0;
-  return time_ns + kDelayOfBusyDram * busy * load.dram_ns + real(load.kernels) * startup_ns(target, CommandKind::Engines);
+  return time_ns + kDelayOfBusyDram * busy * load.dram_ns +
+         real(load.kernels) * startup_ns(target, CommandKind::Engines);
 }
 
 // No waves of this kind and number cost less.
@@ -356,7 +359,8 @@ double least_cost_ns(const Interleaving& whole, WavesOf kind, int32_t count, con
     load.dram_ns *= count;
     load.kernels *= count;
   }
-  return cost_ns(std::max({load.engine_ns, load.dram_ns, load.link_ns, whole.time_ns - 2 * load.link_ns}), load, target);
+  return cost_ns(std::max({load.engine_ns, load.dram_ns, load.link_ns, whole.time_ns - 2 * load.link_ns}), load,
+                 target);
 }
 
 ShardedGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoice>& choices, ComputeLibrary& library,
@@ -367,19 +371,14 @@ ShardedGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoi
   const Interleaving whole = interleave(best, library);
   std::vector<Interleaving::Turn> turns = whole.turns;
   double best_ns = cost_ns(whole.time_ns, whole.load, target);
-  if (std::getenv("OV_LOG")) fmt::print(stderr, "1: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", whole.time_ns, whole.load.engine_ns, whole.load.dram_ns, whole.load.link_ns); // OV
-  const char* forced = std::getenv("OV_WAVES"); // OV
   for (const WavesOf kind : {WavesOf::Rows, WavesOf::Columns}) {
     for (const int32_t count : kWaveCounts) {
-      if (forced && std::atoi(forced) != (kind == WavesOf::Rows ? count : -count)) continue; // OV
-      if (forced) best_ns = 1e30; // OV
       if (least_cost_ns(whole, kind, count, target) >= kWorthwhileGain * best_ns) break;
       const Waves waves = cut_into_waves(graph, choices, kind, count);
       if (waves.graph.ops.size() == graph.ops.size()) break;
       ShardedGraph sharded = Partitioner(waves.graph, target, devices).run(waves.choices, waves.numbers);
       Interleaving tried = interleave(sharded, library);
       const double tried_ns = cost_ns(tried.time_ns, tried.load, target);
-      if (std::getenv("OV_LOG")) fmt::print(stderr, "{} {}: {:.0f} E {:.0f} D {:.0f} L {:.0f}\n", int(kind), count, tried.time_ns, tried.load.engine_ns, tried.load.dram_ns, tried.load.link_ns); // OV
       if (tried_ns >= best_ns) break;
       if (tried_ns >= kWorthwhileGain * best_ns) continue;
       best = std::move(sharded);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "compiler/partition/options.h"
 #include "isa/cost.h"
@@ -17,11 +18,10 @@ constexpr size_t kTrackedTensors = 12;
 // A copy of a table on every chiplet costs no time, but takes room from caches: this share of the time to read it.
 constexpr double kHoldingWeight = 0.02;
 constexpr double kNsPerSparedByte = 1;
-#define kTail (getenv("OV_T") ? atof(getenv("OV_T")) : 1.0)
-#define kFetchWeight (getenv("OV_F") ? atof(getenv("OV_F")) : 0.2)
-#define kExchangeWeight (getenv("OV_X") ? atof(getenv("OV_X")) : 1.0)
+// An exchange is charged in full as time, so as traffic it counts little.
+constexpr double kExchangeWeight = 0.2;
 // Once so many chiplets are this much worse than the best, fewer still are not tried.
-#define kHopeless (getenv("OV_H") ? atof(getenv("OV_H")) : 1.1)
+constexpr double kHopeless = 1.1;
 
 // An option for the next op, after one of the beam's states.
 struct Trial {
@@ -43,6 +43,26 @@ using Spreads = decltype(ShardingContext::weights);
 
 bool is_table(const Op& op, size_t input) { return op.kernel()->core == Core::Gather && input == 0; }
 
+// Entries that share states keep to the first one's spread of the weights. It could hide behind DRAM an exchange that an
+// entry with more rows cannot, so it also pays for sending so many more rows between devices.
+double link_weight(const OpGraph& graph) {
+  constexpr double kMoreRows = 12;
+  double macs = 0;
+  double weights = 0;
+  for (const Op& op : graph.ops) {
+    const Kernel* kernel = op.kernel();
+    if (kernel == nullptr || kernel->core != Core::Mac || kernel->routing || !graph[op.inputs[1]].constant) continue;
+    const double turns = real(element_count(kernel->extents));
+    double rows = 1;
+    for (int axis = 0; axis < kernel->parallel_axes; ++axis) {
+      if (!kernel->inputs[1].uses(axis)) rows *= real(kernel->extents[axis]);
+    }
+    macs += turns;
+    weights += turns / std::max(rows, 1.0);
+  }
+  return has_spread_state(graph) && macs > 0 ? kMoreRows * weights / macs : 0;
+}
+
 class BeamSearch {
  public:
   BeamSearch(const OpGraph& graph, ComputeLibrary& library, int32_t chiplets, ShardingContext& context)
@@ -50,6 +70,7 @@ class BeamSearch {
         target_(library.target()),
         options_(graph, library, chiplets),
         context_(context),
+        link_weight_(link_weight(graph)),
         tables_(context.tables),
         last_use_(graph.tensors.size()),
         settled_(graph.tensors.size(), DistributionId::OnHost) {
@@ -125,30 +146,37 @@ class BeamSearch {
     return prices;
   }
 
-  // Updates `held` for the op, and returns the time of the exchanges that it needs.
-  double place(const Op& op, const std::vector<size_t>& slots, const ShardingOption& option,
-               std::vector<DistributionId>& held) {
-    double exchange_ns = option.exchange_ns;
+  // Updates `held` for the op, and returns the cost of the exchanges that it needs.
+  ExchangeCost place(const Op& op, const std::vector<size_t>& slots, const ShardingOption& option,
+                     std::vector<DistributionId>& held) {
+    ExchangeCost cost = option.exchange;
+    bool has_started = false;
     for (size_t input = 0; input < op.inputs.size(); ++input) {
       const DenseTensor& tensor = graph_[op.inputs[input]];
       if (tensor.constant) continue;
       const ShardingOptions::Fetch fetch = options_.fetch(held[slots[input]], option.needs[input], tensor.format);
-      exchange_ns += fetch.time_ns;
+      cost += fetch.cost;
+      // What one op needs of other chiplets comes in one transfer.
+      const bool is_near =
+          fetch.cost.time_ns > 0 && fetch.cost.device_link_ns == 0 && held[slots[input]] != DistributionId::OnHost;
+      if (is_near && std::exchange(has_started, true)) cost.time_ns -= exchange_ns(target_, LinkKind::Die, 0);
       held[slots[input]] = fetch.held_after;
     }
     if (const auto home = homes_.find(op.outputs[0]); home != homes_.end()) {
       held[slots.back()] = home->second;
-      return exchange_ns + options_.fetch(option.gives, home->second, graph_[op.outputs[0]].format).time_ns;
+      return cost += options_.fetch(option.gives, home->second, graph_[op.outputs[0]].format).cost;
     }
     held[slots.back()] = options_.joined(held[slots.back()], option.gives);
-    return exchange_ns;
+    return cost;
   }
 
-  Trial extended(Trial trial, const ShardingOption& option, double exchange_ns) const {
+  Trial extended(Trial trial, const ShardingOption& option, const ExchangeCost& exchange) const {
     const double rate = bytes_per_ns(target_, LinkKind::Dram);
     trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + option.fetch_ns;
-    trial.engine_ns = std::max(trial.engine_ns + exchange_ns + option.engine_ns, trial.dram_ns + kTail * option.tail_ns);
-    trial.penalty_ns += traffic_price_ns(kFetchWeight * option.fetch_ns + kExchangeWeight * exchange_ns);
+    trial.engine_ns =
+        std::max(trial.engine_ns + exchange.time_ns + option.engine_ns, trial.dram_ns);
+    trial.penalty_ns += traffic_price_ns(option.fetch_ns + kExchangeWeight * exchange.time_ns) +
+                        link_weight_ * exchange.device_link_ns;
     trial.penalty_ns +=
         (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);
     return trial;
@@ -174,9 +202,9 @@ class BeamSearch {
     for (size_t parent = 0; parent < beam_.size(); ++parent) {
       for (size_t option = 0; option < options.size(); ++option) {
         held = beam_[parent].held;
-        const double exchange_ns = place(op, slots, options[option], held);
+        const ExchangeCost exchange = place(op, slots, options[option], held);
         helds.insert(helds.end(), held.begin(), held.end());
-        Trial& trial = trials.emplace_back(extended(beam_[parent].last, options[option], exchange_ns));
+        Trial& trial = trials.emplace_back(extended(beam_[parent].last, options[option], exchange));
         trial.penalty_ns += surcharges_ns[option];
         trial.parent = static_cast<int32_t>(parent);
         trial.option = static_cast<int32_t>(option);
@@ -207,6 +235,7 @@ class BeamSearch {
   const Target& target_;
   ShardingOptions options_;
   ShardingContext& context_;
+  double link_weight_;
   Spreads tables_;  // the context's, and this graph's so far
   std::vector<size_t> last_use_;
   std::vector<DistributionId> settled_;
@@ -255,7 +284,8 @@ std::vector<int32_t> chiplet_counts(const OpGraph& graph, const Target& target, 
   std::vector<int32_t> counts = {devices * width};
   const auto add_below = [&](int32_t most, int32_t unit) {
     for (int32_t count = most - 1; count > 0; --count) {
-      if (std::has_single_bit(static_cast<uint32_t>(count % 3 == 0 ? count / 3 : count))) counts.push_back(count * unit);
+      if (std::has_single_bit(static_cast<uint32_t>(count % 3 == 0 ? count / 3 : count)))
+        counts.push_back(count * unit);
     }
   };
   if (has_spread_state(graph)) return counts;

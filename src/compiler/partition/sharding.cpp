@@ -98,7 +98,8 @@ Op finishing_op(const Op& op, const Partials& partials) {
   return finish;
 }
 
-std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice, const Partials& partials) {
+std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice,
+                                                                const Partials& partials) {
   const int columns = op.kernel()->parallel_axes - 1;
   const auto sliced = [&](Box box) {
     const int64_t begin = box.extents[columns] * choice.slice / choice.slices;

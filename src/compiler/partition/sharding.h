@@ -59,7 +59,8 @@ Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
 // Folds `partials` along its first axis, then runs the op's body.
 Op finishing_op(const Op& op, const Partials& partials);
 // The shards of the op, and of its finishing op, for the choice's slice.
-std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice, const Partials& partials);
+std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice,
+                                                                const Partials& partials);
 // Folds `partials` [devices, chiplets, rest...] into `sums` [devices, rest...].
 Op device_summing_op(const Op& op, const Partials& partials, const Partials& sums);
 // The shapes of those two, given the usual one: [all chiplets, rest...].

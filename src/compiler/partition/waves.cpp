@@ -13,7 +13,8 @@ namespace {
 
 class WaveCutter {
  public:
-  WaveCutter(const OpGraph& graph, const std::vector<ShardingChoice>& choices, WavesOf kind, int32_t count) : graph_(graph), choices_(choices), kind_(kind), count_(count), writers_(graph.tensors.size()) {
+  WaveCutter(const OpGraph& graph, const std::vector<ShardingChoice>& choices, WavesOf kind, int32_t count)
+      : graph_(graph), choices_(choices), kind_(kind), count_(count), writers_(graph.tensors.size()) {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
       for (const TensorId output : graph.ops[index].outputs) writers_[index_of(output)].push_back(index);
     }
@@ -63,7 +64,8 @@ class WaveCutter {
   bool is_sliced(size_t index) const {
     const Op& op = graph_.ops[index];
     const ShardingChoice& choice = choices_[index];
-    if (kind_ != WavesOf::Columns || !choice.finish || choice.within_devices || graph_[op.outputs[0]].state) return false;
+    if (kind_ != WavesOf::Columns || !choice.finish || choice.within_devices || graph_[op.outputs[0]].state)
+      return false;
     const Kernel& kernel = *op.kernel();
     const int axis = kernel.parallel_axes - 1;
     if (kernel.core != Core::Mac || kernel.routing || axis < 0 || !kernel.can_cut(axis)) return false;
@@ -74,12 +76,15 @@ class WaveCutter {
   std::optional<int> row_axis(size_t index) const {
     const Op& op = graph_.ops[index];
     const Kernel* kernel = op.kernel();
-    if (kind_ != WavesOf::Rows || kernel == nullptr || graph_[op.outputs[0]].state || element_count(kernel->extents) == 0) return {};
+    if (kind_ != WavesOf::Rows || kernel == nullptr || graph_[op.outputs[0]].state ||
+        element_count(kernel->extents) == 0)
+      return {};
     int axis = 0;
     while (axis < kernel->parallel_axes && kernel->extents[axis] == 1) ++axis;
     if (axis == kernel->parallel_axes || !kernel->can_cut(axis)) return {};
     // Paged attention must keep all its shards, since they lie with the pools.
-    if (kernel->paging && (axis > attention::kQueries || choices_[index].main.part[axis] < kernel->extents[axis])) return {};
+    if (kernel->paging && (axis > attention::kQueries || choices_[index].main.part[axis] < kernel->extents[axis]))
+      return {};
     for (size_t at = 0; at < kernel->core_inputs && kernel->core != Core::Attention; ++at) {
       if (graph_[op.inputs[at]].constant && kernel->inputs[at].uses(axis)) return {};
     }
