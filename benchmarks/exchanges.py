@@ -36,8 +36,12 @@ def prefill_rows() -> Iterator[Sequence[str]]:
         for devices in counts:
             profile = cut_model(config, chip, devices, LAYERS, chunk=chunk).profile_step([0], chunk)
             first = [each for each in profile.commands() if each["chiplet"] < chiplets]
-            engines_us = sum(each["duration_us"] for each in first if each["kind"].startswith("Neural Engine")) / chiplets
-            link_us = sum(each["bytes"] for each in first if each["kind"] == "Device HDMA") / gb_per_s / sustained / 1000
+            engines_us = (
+                sum(each["duration_us"] for each in first if each["kind"].startswith("Neural Engine")) / chiplets
+            )
+            link_us = (
+                sum(each["bytes"] for each in first if each["kind"] == "Device HDMA") / gb_per_s / sustained / 1000
+            )
             time_us = profile.summary()["device_us"]
             yield (
                 name,

@@ -5,16 +5,10 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
-#include "compiler/partition/paged_attention.h"
+#include "compiler/partition/place.h"
 #include "compute_library/library.h"
 
 namespace tilecast {
-
-struct ShardedGraph {
-  OpGraph graph;
-  std::vector<int32_t> waves;  // for each op
-  ContextParts context_parts;
-};
 
 // How long the busiest of each is busy.
 struct Load {

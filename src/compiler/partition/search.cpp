@@ -43,8 +43,8 @@ using Spreads = decltype(ShardingContext::weights);
 
 bool is_table(const Op& op, size_t input) { return op.kernel()->core == Core::Gather && input == 0; }
 
-// Entries that share states keep to the first one's spread of the weights. It could hide behind DRAM an exchange that an
-// entry with more rows cannot, so it also pays for sending so many more rows between devices.
+// Entries that share states keep to the first one's spread of the weights. It could hide behind DRAM an exchange that
+// an entry with more rows cannot, so it also pays for sending so many more rows between devices.
 double link_weight(const OpGraph& graph) {
   constexpr double kMoreRows = 12;
   double macs = 0;
@@ -173,10 +173,9 @@ class BeamSearch {
   Trial extended(Trial trial, const ShardingOption& option, const ExchangeCost& exchange) const {
     const double rate = bytes_per_ns(target_, LinkKind::Dram);
     trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + option.fetch_ns;
-    trial.engine_ns =
-        std::max(trial.engine_ns + exchange.time_ns + option.engine_ns, trial.dram_ns);
-    trial.penalty_ns += traffic_price_ns(option.fetch_ns + kExchangeWeight * exchange.time_ns) +
-                        link_weight_ * exchange.device_link_ns;
+    trial.engine_ns = std::max(trial.engine_ns + exchange.time_ns + option.engine_ns, trial.dram_ns);
+    trial.penalty_ns +=
+        traffic_price_ns(option.fetch_ns + kExchangeWeight * exchange.time_ns) + link_weight_ * exchange.device_link_ns;
     trial.penalty_ns +=
         (context_.spare_dram ? kNsPerSparedByte : kHoldingWeight / rate) * static_cast<double>(option.stored_bytes);
     return trial;

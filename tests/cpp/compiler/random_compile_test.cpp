@@ -47,6 +47,10 @@ Case random_case(uint64_t seed, bool is_sharded) {
   made.target = load_target(pick({0, 1}) == 0 ? "atom" : "rebel100", overrides);
   made.options.precision = pick({0, 0, 1}) == 0 ? Format::F32 : Format::Dlf16;
   made.options.optimisations.fusion = pick({0, 1, 1, 1, 1}) == 1;
+  // Slow links make it worth cutting graphs into waves.
+  if (is_sharded && seed % 3 == 1) {
+    made.target = with_overrides(made.target, {{"device_link.gb_per_s", 2.0}, {"die_link.gb_per_s", 1.0}});
+  }
   if (const char* dump = std::getenv("TILECAST_DUMP")) made.options.dump = dump;
   return made;
 }
