@@ -26,7 +26,7 @@ StackName = Annotated[
     typer.Option("--stack", metavar="NAME", help="The serving software: vllm-rbln, optimum-rbln or a TOML file."),
 ]
 RoutingSkew = Annotated[float, typer.Option(metavar="S", help="How unevenly tokens choose experts; 0 is uniformly.")]
-COMPILE_FLAGS = ("target", "overrides", "precision", "weights", "calibration", "devices")
+COMPILE_FLAGS = ("target", "overrides", "precision", "weights", "calibration", "devices", "parallel")
 
 
 def _flag(metavar: str, description: str) -> Any:
