@@ -40,7 +40,7 @@ double tensor_ns(const Target& target, const Kernel& kernel) {
 double attention_vector_ns(const Target& target, const Kernel& kernel) {
   const auto turn_ns = [&](const std::vector<VectorPass>& passes) {
     double total_ns = 0;
-    for (const auto& [op, axes] : passes) {
+    for (const auto& [op, axes, folds] : passes) {
       int64_t elements = 1;
       for (const int axis : axes) elements *= kernel.extents[axis];
       total_ns += pass_ns(target, elements, op, true);
