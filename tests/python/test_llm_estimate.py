@@ -128,8 +128,10 @@ def test_a_terminal_shows_progress_and_then_erases_it(tmp_path, monkeypatch):
 def test_prefill_over_two_devices_does_not_wait_for_their_link(tmp_path):
     """Decode chooses the shardings, and must not hide behind DRAM an exchange that is 128 times larger in prefill."""
     config = write_config(tmp_path, LLAMA_70B | {"num_hidden_layers": 4})
-    for target, devices in ((REBEL100, 2), ("atom", 8)):
-        assert tilecast.LLM(config, target, devices).estimate(128, 1)["prefill_limits"].get("device link", 0) < 0.35
+    for target, devices in ((REBEL100, 2), (REBEL100.with_name("atom-0.1.0.toml"), 8)):
+        for parallel in (None, {"tensor": devices}):
+            limits = tilecast.LLM(config, target, devices, parallel=parallel).estimate(128, 1)["prefill_limits"]
+            assert limits.get("device link", 0) < 0.35
 
 
 @pytest.mark.parametrize(("chip", "devices"), [("atom", 1), ("atom", 4), (REBEL100, 1)])

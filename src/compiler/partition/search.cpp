@@ -74,6 +74,11 @@ class BeamSearch {
         tables_(context.tables),
         last_use_(graph.tensors.size()),
         settled_(graph.tensors.size(), DistributionId::OnHost) {
+    // The first weights are fetched while the inputs come.
+    if (std::ranges::any_of(graph.inputs, [&](const auto& port) { return graph[port.tensor].chiplet == kHost; })) {
+      beam_.front().last.engine_ns =
+          startup_ns(target_, CommandKind::ExternalHdma) + startup_ns(target_, CommandKind::TaskDma);
+    }
     for (size_t index = 0; index < graph.ops.size(); ++index) {
       for (TensorId input : graph.ops[index].inputs) last_use_[index_of(input)] = index;
     }
