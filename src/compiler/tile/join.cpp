@@ -19,6 +19,7 @@ namespace tilecast {
 namespace {
 
 constexpr size_t kMostJoined = 16;
+constexpr size_t kMostCounts = 4;
 // Longer pieces, counted in start-ups, have little to gain.
 constexpr double kLongestPiece = 12;
 constexpr double kLongestOnOneEngine = 2;
@@ -128,7 +129,20 @@ std::vector<Survey> survey(const PieceGraph& pieces, const Target& target) {
 // Tilings with other shares than the library's own choice.
 class OtherShares {
  public:
-  explicit OtherShares(ComputeLibrary& library) : library_(library) {}
+  OtherShares(const OpGraph& graph, ComputeLibrary& library)
+      : graph_(graph), library_(library), read_bytes_(graph.tensors.size()) {
+    for (const Op& op : graph.ops) {
+      for (size_t at = 0; op.kernel() != nullptr && at < op.kernel()->core_inputs; ++at) {
+        const Access& input = op.kernel()->inputs[at];
+        if (input.preloaded) read_bytes_[index_of(op.inputs[at])] += input.patch_bytes(op.kernel()->extents);
+      }
+    }
+  }
+
+  // Weights that several pieces read can stay in the scratchpads only if all spread them alike.
+  bool are_open_to(const Op& op) const {
+    return std::ranges::all_of(op.inputs, [&](TensorId id) { return read_bytes_[index_of(id)] <= graph_[id].bytes(); });
+  }
 
   // Null if the share does not fit an engine.
   std::shared_ptr<const Tiling> find(const Kernel& kernel, const Tiling& own, const Shape& share) {
@@ -139,7 +153,9 @@ class OtherShares {
   }
 
  private:
+  const OpGraph& graph_;
   ComputeLibrary& library_;
+  std::vector<int64_t> read_bytes_;  // of each tensor of weights, by all pieces
   std::map<std::pair<const Tiling*, Shape>, std::shared_ptr<const Tiling>> known_;
 };
 
@@ -153,14 +169,15 @@ class RunPlanner {
 
   RunPlanner(const PieceGraph& pieces, const Run& run, const Target& target, OtherShares* others)
       : graph_(pieces.graph), run_(run), target_(target), startup_ns_(startup_ns(target_, CommandKind::Engines)) {
+    const std::vector<int64_t> counts = engine_counts();
     for (const size_t index : run.pieces) {
       const Op& op = graph_.ops[index];
       const Kernel& kernel = *op.kernel();
       const std::shared_ptr<const Tiling>& own = pieces.pieces[index].tiling;
       options_.emplace_back();
       add_option(op, own);
-      if (others == nullptr || run.pieces.size() == 1) continue;
-      add_option(op, others->find(kernel, *own, by_rows(kernel)));
+      if (others == nullptr || run.pieces.size() == 1 || !others->are_open_to(op)) continue;
+      for (const int64_t engines : counts) add_option(op, others->find(kernel, *own, by_rows(kernel, engines)));
       if (own->spread.time_ns <= kLongestOnOneEngine * startup_ns_) {
         add_option(op, others->find(kernel, *own, kernel.extents));
       }
@@ -210,12 +227,29 @@ class RunPlanner {
     int64_t result_bytes = 0;
   };
 
-  Shape by_rows(const Kernel& kernel) const {
-    Shape share = kernel.extents;
+  static int row_axis(const Kernel& kernel) {
     int axis = 0;
-    while (axis + 1 < kernel.parallel_axes && share[axis] == 1) ++axis;
-    if (kernel.can_cut(axis)) share[axis] = ceil_div(share[axis], target_.engines());
+    while (axis + 1 < kernel.parallel_axes && kernel.extents[axis] == 1) ++axis;
+    return axis;
+  }
+
+  static Shape by_rows(const Kernel& kernel, int64_t engines) {
+    Shape share = kernel.extents;
+    if (const int axis = row_axis(kernel); kernel.can_cut(axis)) share[axis] = ceil_div(share[axis], engines);
     return share;
+  }
+
+  // Among how many engines to deal out rows: all, or as few as some piece has rows, so that the others' match its own.
+  std::vector<int64_t> engine_counts() const {
+    std::vector<int64_t> counts = {target_.engines()};
+    for (const size_t index : run_.pieces) {
+      const Kernel& kernel = *graph_.ops[index].kernel();
+      const int64_t rows = kernel.extents[row_axis(kernel)];
+      const int64_t engines = ceil_div(rows, ceil_div(rows, target_.engines()));
+      if (4 * engines >= target_.engines() && counts.size() < kMostCounts && std::ranges::count(counts, engines) == 0)
+        counts.push_back(engines);
+    }
+    return counts;
   }
 
   void add_option(const Op& op, std::shared_ptr<const Tiling> tiling) {
@@ -312,7 +346,7 @@ Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_r
       static_cast<double>(followers) * startup_ns(target, CommandKind::Engines) <= wanted_ns) {
     return {};
   }
-  OtherShares others(library);
+  OtherShares others(pieces.graph, library);
   Plan plan;
   for (const Survey& chiplet : chiplets) {
     Clocks clocks;
