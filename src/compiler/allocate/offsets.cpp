@@ -146,18 +146,81 @@ bool pack(std::span<const Lifetime> lifetimes, std::span<const size_t> order, in
   return fits;
 }
 
-// The largest go first, by their size or else with their length. Only if neither fits do all give up their stretch.
+// Packs again and again. Each time, the buffers around those that did not fit give up their stretch, ever further out.
+bool pack_giving_way(std::vector<Lifetime> lifetimes, std::span<const size_t> order, int64_t ticks,
+                     int64_t capacity_bytes, std::vector<int64_t>& offsets) {
+  constexpr int64_t kWidestMarginTicks = 32;
+  for (int64_t margin = 1; !pack(lifetimes, order, ticks, capacity_bytes, 1, offsets); margin *= 2) {
+    if (margin > kWidestMarginTicks) return false;
+    std::vector<int64_t> crowded(ticks + 1);  // then how many ticks before each are
+    for (const size_t index : order) {
+      const Lifetime life = shortened(lifetimes[index], 0);
+      if (offsets[index] + life.size_bytes <= capacity_bytes) continue;
+      std::fill(crowded.begin() + std::max<int64_t>(life.first_tick - margin, 0) + 1,
+                crowded.begin() + std::min(life.last_tick + margin + 1, ticks) + 1, 1);
+    }
+    std::partial_sum(crowded.begin(), crowded.end(), crowded.begin());
+    for (Lifetime& whole : lifetimes) {
+      const Lifetime life = shortened(whole, 0);
+      if (crowded[life.last_tick + 1] > crowded[life.first_tick]) whole = life;
+    }
+  }
+  return true;
+}
+
+// Of the buffers that must wait for the one before them to end, though their lifetimes meet.
+int64_t stalled_bytes(std::span<const Lifetime> lifetimes, std::span<const int64_t> offsets, int64_t ticks) {
+  std::vector<std::vector<size_t>> ending(ticks);
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    ending[shortened(lifetimes[index], 0).last_tick].push_back(index);
+  }
+  int64_t bytes = 0;
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    const Lifetime& life = lifetimes[index];
+    const auto is_in_the_way = [&](size_t other) {
+      return offsets[other] < offsets[index] + life.size_bytes &&
+             offsets[index] < offsets[other] + lifetimes[other].size_bytes;
+    };
+    if (life.early_ticks > 0 && std::ranges::any_of(ending[life.first_tick + life.early_ticks - 1], is_in_the_way)) {
+      bytes += life.size_bytes;
+    }
+  }
+  return bytes;
+}
+
+// The largest go first, by their size or else with their length. One small buffer in a bad place can stall many, so it
+// tries less and less stretch until few are stalled, and keeps the best. Only if nothing fits do all give up theirs.
 void pack_tightly(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t capacity_bytes, int64_t reach_ticks,
                   std::vector<int64_t>& offsets) {
+  constexpr int64_t kFewStalledOneIn = 16;
   const std::vector<size_t> by_size = sorted_by(lifetimes, [](const Lifetime& life) { return -life.size_bytes; });
   const std::vector<size_t> by_area = sorted_by(lifetimes, [](const Lifetime& whole) {
     const Lifetime life = shortened(whole, 0);
     return -static_cast<double>(life.size_bytes) * static_cast<double>(life.last_tick - life.first_tick + 1);
   });
-  for (int64_t reach = reach_ticks; reach >= 0; reach = reach > 1 ? 1 : reach - 1) {
-    if (pack(lifetimes, by_size, ticks, capacity_bytes, reach, offsets)) return;
-    if (pack(lifetimes, by_area, ticks, capacity_bytes, reach, offsets)) return;
+  int64_t all_bytes = 0;
+  for (const Lifetime& life : lifetimes) all_bytes += life.size_bytes;
+  std::vector<int64_t> tried(offsets.size());
+  std::optional<int64_t> least_stalled;
+  const auto will_do = [&](bool fits) {
+    if (!fits) return false;
+    const int64_t stalled = stalled_bytes(lifetimes, tried, ticks);
+    if (!least_stalled || stalled < *least_stalled) {
+      least_stalled = stalled;
+      offsets = tried;
+    }
+    return stalled * kFewStalledOneIn <= all_bytes;
+  };
+  if (reach_ticks > 1 && (will_do(pack(lifetimes, by_size, ticks, capacity_bytes, reach_ticks, tried)) ||
+                          will_do(pack(lifetimes, by_area, ticks, capacity_bytes, reach_ticks, tried)))) {
+    return;
   }
+  for (const std::span<const size_t> order : {std::span(by_size), std::span(by_area)}) {
+    if (reach_ticks == 0) break;
+    if (will_do(pack_giving_way({lifetimes.begin(), lifetimes.end()}, order, ticks, capacity_bytes, tried))) return;
+  }
+  if (least_stalled || pack(lifetimes, by_size, ticks, capacity_bytes, 0, offsets)) return;
+  pack(lifetimes, by_area, ticks, capacity_bytes, 0, offsets);
 }
 
 }  // namespace
