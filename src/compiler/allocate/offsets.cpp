@@ -193,6 +193,7 @@ int64_t stalled_bytes(std::span<const Lifetime> lifetimes, std::span<const int64
 void pack_tightly(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t capacity_bytes, int64_t reach_ticks,
                   std::vector<int64_t>& offsets) {
   constexpr int64_t kFewStalledOneIn = 16;
+  constexpr int64_t kSmallOneIn = 32;
   const std::vector<size_t> by_size = sorted_by(lifetimes, [](const Lifetime& life) { return -life.size_bytes; });
   const std::vector<size_t> by_area = sorted_by(lifetimes, [](const Lifetime& whole) {
     const Lifetime life = shortened(whole, 0);
@@ -211,9 +212,13 @@ void pack_tightly(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t ca
     }
     return stalled * kFewStalledOneIn <= all_bytes;
   };
-  if (reach_ticks > 1 && (will_do(pack(lifetimes, by_size, ticks, capacity_bytes, reach_ticks, tried)) ||
-                          will_do(pack(lifetimes, by_area, ticks, capacity_bytes, reach_ticks, tried)))) {
-    return;
+  // Packed among themselves, small buffers leave the rest of the memory in one piece.
+  std::vector<size_t> small_first = by_area;
+  std::ranges::stable_partition(small_first,
+                                [&](size_t at) { return lifetimes[at].size_bytes * kSmallOneIn < capacity_bytes; });
+  for (const std::span<const size_t> order :
+       {std::span(by_size), std::span(by_area), std::span(std::as_const(small_first))}) {
+    if (reach_ticks > 1 && will_do(pack(lifetimes, order, ticks, capacity_bytes, reach_ticks, tried))) return;
   }
   for (const std::span<const size_t> order : {std::span(by_size), std::span(by_area)}) {
     if (reach_ticks == 0) break;
