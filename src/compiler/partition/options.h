@@ -14,19 +14,30 @@ namespace tilecast {
 using Distribution = std::vector<Box>;
 enum class DistributionId : int32_t { OnHost = -1 };
 
+struct ExchangeCost {
+  double time_ns = 0;
+  double device_link_ns = 0;  // that the busiest is busy
+
+  ExchangeCost& operator+=(const ExchangeCost& more) {
+    time_ns += more.time_ns;
+    device_link_ns += more.device_link_ns;
+    return *this;
+  }
+};
+
 struct ShardingOption {
   ShardingChoice choice;
   std::vector<DistributionId> needs;  // for each input
   DistributionId gives{};
   double engine_ns = 0;
-  double exchange_ns = 0;    // of partial sums
-  int64_t weight_bytes = 0;  // that the busiest chiplet reads
+  ExchangeCost exchange;     // of partial sums
+  double fetch_ns = 0;       // of the busiest chiplet's weights
   int64_t stored_bytes = 0;  // that it holds in DRAM
 };
 
 struct ShardCost {
   double engine_ns = 0;
-  int64_t weight_bytes = 0;
+  double fetch_ns = 0;
   int64_t stored_bytes = 0;
 };
 
@@ -36,12 +47,13 @@ double prefetch_lead_ns(const Target& target);
 
 class ShardingOptions {
  public:
-  ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t devices);
+  // On the first so many chiplets: whole devices, or a part of one.
+  ShardingOptions(const OpGraph& graph, ComputeLibrary& library, int32_t chiplets);
 
   const std::vector<ShardingOption>& of(const Op& op);
   // Bringing each chiplet what it needs of a tensor.
   struct Fetch {
-    double time_ns = 0;
+    ExchangeCost cost;
     DistributionId held_after{};
   };
   Fetch fetch(DistributionId held, DistributionId needed, Format format);
@@ -56,17 +68,20 @@ class ShardingOptions {
   std::vector<Sharding> shardings(const Kernel& kernel, bool few) const;
   ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
                          Format partials = Format::F32);
+  DistributionId distribution(const std::vector<Shard>& shards, size_t operand, const Shape& shape);
+  void add_paged(const Op& op, std::vector<ShardingOption>& options);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
   void add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                     std::vector<ShardingOption>& options);
   std::vector<Shape> operand_shapes(const Op& op) const;
-  double price(const Distribution* held, const Distribution& needed, Format format) const;
+  ExchangeCost price(const Distribution* held, const Distribution& needed, Format format) const;
 
   const OpGraph& graph_;
   ComputeLibrary& library_;
   const Target& target_;
-  int32_t devices_;
   int32_t chiplets_;
+  int32_t width_;  // the chiplets in use on each device
+  int32_t devices_;
   std::map<Distribution, DistributionId> numbers_;
   std::vector<const Distribution*> distributions_;
   std::map<std::vector<int64_t>, std::vector<ShardingOption>> options_;
