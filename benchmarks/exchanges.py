@@ -9,13 +9,14 @@ import tilecast
 from language_models import LLAMA_8B, LLAMA_70B, write_config
 
 REBEL100 = Path(__file__).parents[1] / "tests" / "fixtures" / "rebel100-0.1.0.toml"
+ATOM = REBEL100.with_name("atom-0.1.0.toml")
 LAYERS, LONG_CONTEXT = 4, 32_768
 PREFILL_COLUMNS = ("Model", "System", "Chunk", "Device us", "Engines us", "Link us", "/ the larger", "/ their sum")
 CONTEXT_COLUMNS = ("System", "Step us, empty cache", f"Step us, {LONG_CONTEXT:,} tokens")
 WEIGHTS_COLUMNS = ("Weights", "TTFT ms", "/ 16 bits")
 
 
-def cut_model(config: dict[str, Any], target: Path | str, devices: int, layers: int, **options: Any) -> tilecast.LLM:
+def cut_model(config: dict[str, Any], target: Path, devices: int, layers: int, **options: Any) -> tilecast.LLM:
     """A few layers, with a small vocabulary."""
     sizes = {"num_hidden_layers": layers, "vocab_size": 4096, "max_position_embeddings": 4 * LONG_CONTEXT}
     with tempfile.TemporaryDirectory() as folder:
@@ -27,7 +28,7 @@ def prefill_rows() -> Iterator[Sequence[str]]:
     for name, config, chip, chunk, counts in (
         ("Llama-3.3-70B", LLAMA_70B, REBEL100, 512, (1, 2, 4, 8)),
         ("Llama-3.1-8B", LLAMA_8B, REBEL100, 512, (1, 2, 4)),
-        ("Llama-3.3-70B", LLAMA_70B, "atom", 128, (8, 16)),
+        ("Llama-3.3-70B", LLAMA_70B, ATOM, 128, (8, 16)),
     ):
         target = tilecast.target(chip)
         gb_per_s, sustained, chiplets = (
@@ -53,7 +54,7 @@ def prefill_rows() -> Iterator[Sequence[str]]:
 
 
 def context_rows() -> Iterator[Sequence[str]]:
-    for devices in (2, 4, 8, 16):
+    for devices in (2, 4, 8):
         llm = cut_model(LLAMA_70B, REBEL100, devices, LAYERS, max_len=LONG_CONTEXT + 1, chunk=16)
         times_us = (llm.profile_step([context]).summary()["device_us"] for context in (0, LONG_CONTEXT))
         yield f"{devices} x rebel100", *(f"{each:,.0f}" for each in times_us)
