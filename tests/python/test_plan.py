@@ -1,16 +1,19 @@
 """`tilecast plan`: its answers against simulating by hand, and against trying everything."""
 
+import io
 import json
 import shlex
+from contextlib import redirect_stdout
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilecast
-from command_line import run_python, run_tilecast
+from command_line import run_tilecast
 from language_models import FAMILIES, write_config
 from tilecast import _core
+from tilecast._cli.commands import app
 from tilecast._serving.planning.bounds import least_replicas
 from tilecast._serving.planning.question import Platform, Question, Replica
 from tilecast._serving.planning.trials import fewest_enough
@@ -31,8 +34,15 @@ def folder(tmp_path_factory):
     return write_config(tmp_path_factory.mktemp("plan"), MODEL).parent
 
 
+def printed(folder, *flags):
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
+        patch.chdir(folder)
+        app(["plan", "config.json", *TRAFFIC, *flags], standalone_mode=False)
+    return output.getvalue()
+
+
 def plan(folder, *flags, jobs=1):
-    return json.loads(run_tilecast("plan", "config.json", *TRAFFIC, *flags, "--json", f"--jobs={jobs}", cwd=folder))
+    return json.loads(printed(folder, *flags, "--json", f"--jobs={jobs}"))
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +77,7 @@ def test_it_resumes_from_a_cut_record_on_any_number_of_workers(folder, found):
     (folder / "cut.jsonl").write_text("".join(lines[:4]) + lines[4][:50])
     assert plan(folder, *GOODPUT, *SPACE, "-o", "cut.jsonl", jobs=2) == found
 
-    text = run_tilecast("plan", "config.json", *TRAFFIC, *GOODPUT, *SPACE, "-o", "cut.jsonl", cwd=folder)
+    text = printed(folder, *GOODPUT, *SPACE, "-o", "cut.jsonl")
     progress = [line for line in text.splitlines() if line.startswith("[")]
     assert progress
     assert all("resumed]" in line for line in progress)
@@ -111,6 +121,17 @@ def test_what_does_not_fit_is_pruned_by_memory(folder):
     assert small["best"]["options"]["parallel"]["tensor"] == 2
 
 
+def test_under_the_vendors_stack_it_tries_only_what_that_runs(folder):
+    text = printed(folder, "--goodput=ttft:200", "--stack=vllm-rbln", "--tensor=1", "--chunk=128", "--jobs=1")
+    best = plan(folder, "--goodput=ttft:200", "--stack=vllm-rbln", "--tensor=1", "--chunk=128")["best"]
+    options = best["options"]
+    assert best["vllm_command"] in text
+    assert f"--max-num-seqs {options['batch'] // best['replicas']} " in best["vllm_command"]
+    assert options["block_size"] == options["max_len"] == 256
+    again = tilecast.LLM(folder, "atom", best["devices"], **options).simulate(tilecast.traffic(**DRAWN)).summary()
+    assert (again["stack"], again["p99_ttft_ms"]) == ("vllm-rbln", best["summary"]["p99_ttft_ms"])
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -123,9 +144,8 @@ def test_what_does_not_fit_is_pruned_by_memory(folder):
 )
 def test_mistakes(folder, flags, words):
     (folder / "notes.txt").write_text("mine")
-    result = run_python("-m", "tilecast", "plan", "config.json", *TRAFFIC, *flags, cwd=folder)
-    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
-    assert words in result.stderr
+    with pytest.raises(tilecast.Error, match=words):
+        printed(folder, *flags)
     assert (folder / "notes.txt").read_text() == "mine"
 
 

@@ -84,6 +84,13 @@ def _promising_moves(missed: Candidate) -> Iterator[Move]:
         yield "block_size", 1
 
 
+def _can_gain_much(move: Move, missed: Candidate) -> bool:
+    """These read the weights less often, or spread them otherwise."""
+    if move == ("chunk", 1):
+        return bool(missed.summary["prefill"]["limit"] == "DRAM")
+    return move == ("expert", 1) or (move == ("stage_batch", 1) and missed.is_mostly_decode)
+
+
 class Search:
     def __init__(self, question: Question, platform: Platform, choices: Choices, *, is_exhaustive: bool) -> None:
         self.pruned: list[Pruned] = []
@@ -275,7 +282,7 @@ class Search:
                 continue
             moves = [move for move in _promising_moves(current) if move not in useless]
             if self._has_answer and current.overload * surge(self._question) > _MOST_TUNING_GAIN:
-                moves = [move for move in moves if move[0] == "stage_batch" and current.is_mostly_decode]
+                moves = [move for move in moves if _can_gain_much(move, current)]
             tried = {moved: move for move in moves if (moved := self._moved(replica, move))}
             self._tuning_trials += len(tried)
             results = yield from self._try_to_win(list(tried))
