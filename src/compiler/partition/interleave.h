@@ -5,20 +5,17 @@
 #include <vector>
 
 #include "compiler/ir/op_graph.h"
+#include "compiler/partition/place.h"
 #include "compute_library/library.h"
 
 namespace tilecast {
-
-struct ShardedGraph {
-  OpGraph graph;
-  std::vector<int32_t> waves;  // for each op
-};
 
 // How long the busiest of each is busy.
 struct Load {
   double engine_ns = 0;
   double dram_ns = 0;  // with weights
   double link_ns = 0;
+  int64_t kernels = 0;  // that each chiplet runs
 };
 
 struct Interleaving {
