@@ -42,9 +42,9 @@ def rows_of(
 
 
 def device_rows() -> Iterator[Sequence[str]]:
-    layouts: list[Parallel] = [{"pipeline": 4}, {"data": 4}, {"tensor": 4}]
+    layouts: list[Parallel] = [{"pipeline": 4}, {"tensor": 4}]
     yield from rows_of("Llama-3.1-8B, 8 x 1,024 tokens", LLAMA_8B, 1024, [1, 2, 3, 4, 6, *layouts], batch=8)
     name = "Llama-3.3-70B, fp8 weights, 32,768 tokens"
-    yield from rows_of(name, LLAMA_70B, 32768, [1, 2, 4, 8, 16, {"pipeline": 8}], weights="fp8", max_len=32770)
+    yield from rows_of(name, LLAMA_70B, 32768, [1, 8], weights="fp8", max_len=32770)
     layouts = [{"tensor": 8}, {"tensor": 8, "expert": True}]
-    yield from rows_of("DeepSeek-V3, 512 tokens", DEEPSEEK_V3, 512, [*layouts, 8])
+    yield from rows_of("DeepSeek-V3, 512 tokens", DEEPSEEK_V3, 512, layouts)

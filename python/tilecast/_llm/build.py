@@ -4,7 +4,7 @@ import json
 import math
 import reprlib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from tilecast import _core, _target
 from tilecast._arguments import PathLike, check_choice, checked_integer, checked_path
+from tilecast._calibration import StandIn
 from tilecast._compile import compile_graph
 from tilecast._errors import InputError, UnsupportedError
 from tilecast._executable import Executable
@@ -23,7 +24,7 @@ from tilecast._llm.checkpoint import read_weights
 from tilecast._llm.decoder import build_decoder
 from tilecast._llm.families import describe
 from tilecast._llm.generation_config import TokenRules, read_generation_settings, token_list
-from tilecast._llm.layout import count_layers, default_layout
+from tilecast._llm.layout import count_layers, default_layouts, first_that_fits
 from tilecast._llm.pool import AUTO, compile_to_fit, with_cache_blocks
 from tilecast._llm.progress import progress_bar
 from tilecast._llm.quantised.schemes import read_quantisation
@@ -126,24 +127,17 @@ def build(
         module, _ = build_decoder(description, one, tensors, None, quantisation, keeps_all_tokens=True)
         return module.graph([name for name, _, _ in one.entries].index("prefill"))
 
-    stand_in = None
-    if calibration is not None:
-        texts = read_texts("calibration", calibration, _for_calibration(tokenizer), description.vocabulary)
-        stand_in = stand_in_for(texts, max_len, prefill_of)
-
+    stand_in = _stand_in(calibration, tokenizer, description.vocabulary, max_len, prefill_of)
     workload = _core.Workload(batch, max_len, count_layers(settings))
-    for_whole_batch = partial(module_for, replace(sizes, cache_blocks=None))
-    mesh = mesh or default_layout(for_whole_batch, chip, devices, workload, precision, weights, software)
-    sizes = sizes.on(mesh)
 
-    def compile_for(own: Sizes) -> Executable:
+    def compile_for(layout: _core.Mesh, own: Sizes) -> Executable:
         executable = compile_graph(
             lambda: module_for(own),
             chip,
             precision=precision,
             weights=weights,
             devices=devices,
-            parallel=mesh,
+            parallel=layout,
             workload=workload,
             stand_in=stand_in,
             int4=_INT4,
@@ -151,9 +145,17 @@ def build(
         executable._core.metadata = json.dumps({"llm": metadata | {"sizes": asdict(own)}})
         return executable
 
-    with progress_bar("Compiling"):
+    def compile_on(layout: _core.Mesh) -> Executable:
         fits_pool = cache_blocks == AUTO or (cache_blocks is None and software is not None)
-        executable = compile_to_fit(compile_for, sizes, software) if fits_pool else compile_for(sizes)
+        for_sizes, own = partial(compile_for, layout), sizes.on(layout)
+        return compile_to_fit(for_sizes, own, software) if fits_pool else for_sizes(own)
+
+    with progress_bar("Compiling"):
+        for_whole_batch = partial(module_for, replace(sizes, cache_blocks=None))
+        layouts = (
+            [mesh] if mesh else default_layouts(for_whole_batch, chip, devices, workload, precision, weights, software)
+        )
+        executable = first_that_fits(compile_on, layouts)
     if software is not None:
         software.charge_worker(executable._core)
     return executable
@@ -163,10 +165,18 @@ def open_stack(stack: PathLike | _core.Stack, chip: _target.Target) -> _core.Sta
     return stack if isinstance(stack, _core.Stack) else _core.load_stack(checked_path("stack", stack), chip._core)
 
 
-def _for_calibration(tokenizer: Tokenizer | None) -> Tokenizer:
+def _stand_in(
+    calibration: Iterable[Any] | None,
+    tokenizer: Tokenizer | None,
+    vocabulary: int,
+    max_len: int,
+    prefill_of: Callable[[int], _core.Graph],
+) -> StandIn | None:
+    if calibration is None:
+        return None
     if tokenizer is None:
         raise InputError("calibration runs the model, so it needs weights. Leave it out to time a config alone")
-    return tokenizer
+    return stand_in_for(read_texts("calibration", calibration, tokenizer, vocabulary), max_len, prefill_of)
 
 
 def _default_chunk(chip: _target.Target) -> int:

@@ -1,11 +1,14 @@
-"""What the choice of a language model's layout over devices needs to be told."""
+"""A language model's layout over devices, where the user gives none."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from tilecast import _core
 from tilecast._arguments import check_choice
 from tilecast._compile import PRECISIONS, WEIGHT_FORMATS
+from tilecast._errors import CapacityError
+from tilecast._executable import Executable
 from tilecast._target import Target
 
 
@@ -18,7 +21,7 @@ def count_layers(settings: dict[str, Any]) -> int:
     return 1
 
 
-def default_layout(
+def default_layouts(
     make_module: Callable[[], _core.Module],
     chip: Target,
     devices: int,
@@ -26,10 +29,20 @@ def default_layout(
     precision: str | None,
     weights: str | None,
     stack: _core.Stack | None,
-) -> _core.Mesh:
+) -> list[_core.Mesh]:
     """The module is for the whole batch. Serving software keeps to the tensor axis unless it is told otherwise."""
+    all_tensor = _core.Mesh(devices, 1, 1, False)
     if devices == 1 or stack is not None:
-        return _core.Mesh(devices, 1, 1, False)
+        return [all_tensor]
     check_choice("precision", precision, PRECISIONS)
     check_choice("weights", weights, WEIGHT_FORMATS)
-    return _core.choose_layout(make_module(), chip._core, devices, workload, precision, weights)
+    chosen = _core.choose_layout(make_module(), chip._core, devices, workload, precision, weights)
+    # The choice rests on a rough count of memory, and the tensor axis spreads weights most thinly.
+    return [chosen] if chosen.tensor == devices else [chosen, all_tensor]
+
+
+def first_that_fits(compile_on: Callable[[_core.Mesh], Executable], layouts: list[_core.Mesh]) -> Executable:
+    for layout in layouts[:-1]:
+        with suppress(CapacityError):
+            return compile_on(layout)
+    return compile_on(layouts[-1])
