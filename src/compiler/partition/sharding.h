@@ -19,11 +19,15 @@ struct Sharding {
 };
 
 // If `main` cuts a reduction axis, its shards give partial sums, and a second op, sharded as `finish`, adds them up.
+// Paged attention with a `finish` shares out the context among its copies, whose carries are then merged.
 struct ShardingChoice {
   Sharding main;
   std::optional<Sharding> finish;
   // If given, each device first adds up its own chiplets' partial sums, so that fewer cross the slow links.
   std::optional<Sharding> within_devices;
+  // Only one of so many slices of each shard's columns is done. The chiplets that make a slice also finish it.
+  int32_t slice = 0;
+  int32_t slices = 1;
 };
 
 struct Shard {
@@ -54,6 +58,9 @@ std::vector<Shard> shards_of(const Op& op, const Sharding& sharding, const Parti
 Shape partials_shape(const Kernel& kernel, const Sharding& sharding);
 // Folds `partials` along its first axis, then runs the op's body.
 Op finishing_op(const Op& op, const Partials& partials);
+// The shards of the op, and of its finishing op, for the choice's slice.
+std::pair<std::vector<Shard>, std::vector<Shard>> sliced_shards(const Op& op, const ShardingChoice& choice,
+                                                                const Partials& partials);
 // Folds `partials` [devices, chiplets, rest...] into `sums` [devices, rest...].
 Op device_summing_op(const Op& op, const Partials& partials, const Partials& sums);
 // The shapes of those two, given the usual one: [all chiplets, rest...].
@@ -66,6 +73,9 @@ struct ShardingContext {
   std::map<ConstantKey, std::set<std::vector<Box>>> weights;
   std::map<ConstantKey, std::set<std::vector<Box>>> tables;  // the same for what gathers read
 };
+
+// The numbers of chiplets that a graph may run on, from all of them downwards.
+std::vector<int32_t> chiplet_counts(const OpGraph& graph, const Target& target, int32_t devices);
 
 // One choice for each op. Adds the graph's weights to the context.
 std::vector<ShardingChoice> choose_shardings(const OpGraph& graph, ComputeLibrary& library, ShardingContext& context);
