@@ -22,6 +22,7 @@ from language_models import (
     write_config,
 )
 from reference import assert_matches
+from tilecast import _core
 from tilecast._parallel import count_devices
 from traces import DecodedTrace
 
@@ -187,6 +188,14 @@ def test_a_layout_that_does_not_fit_is_refused_with_those_that_would(tmp_path, c
 def test_replicas_that_overflow_are_told_what_would_fit(tmp_path):
     with pytest.raises(tilecast.CapacityError, match=r"does not fit DRAM.*tensor=4; tensor=2,data=2$"):
         language_model(write_config(tmp_path, LLAMA_8B | {"num_hidden_layers": 40}), {"data": 4}, batch=4)
+
+
+def test_a_choice_that_overflows_gives_way_to_the_tensor_axis(tmp_path, monkeypatch):
+    monkeypatch.setattr(_core, "choose_layout", lambda *_: _core.Mesh(1, 1, 2, False))
+    config = write_config(tmp_path, FAMILIES["llama"] | {"intermediate_size": 8192})
+    for size_gib, layout in ((1, whole(data=2)), (0.0055, whole(tensor=2))):
+        target = tilecast.target("atom", {"dram.size_gib": size_gib})
+        assert tilecast.LLM(config, target, devices=2, batch=2, max_len=64).executable.parallel == layout
 
 
 def test_a_model_too_short_for_its_stages_is_refused():
