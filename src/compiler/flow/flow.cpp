@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/flow/image_outputs.h"
 #include "compiler/flow/sections.h"
 #include "compiler/flow/stages.h"
 #include "graph/builder.h"
@@ -171,7 +172,8 @@ class FlowWriter {
   }
 
   // The model works from variables to variables. Steps before and after it, which are not timed, reach the host.
-  Flow write_between_variables(const Graph& model, const Cuts& cuts) {
+  Flow write_between_variables(const Graph& given, const Cuts& cuts) {
+    const auto [model, orders] = leave_channels_last(given);
     GraphBuilder before;
     GraphBuilder after;
     Names inputs;
@@ -182,8 +184,10 @@ class FlowWriter {
       before.update(variable(before, inputs.back(), model[value].type), before.input(name, model[value].type));
     }
     for (const auto& [name, value] : model.outputs) {
+      const std::optional<Shape>& order = orders[outputs.size()];
       outputs.push_back(fmt::format("{}{}.out{}", kPortPrefix, prefix_, outputs.size()));
-      after.output(name, variable(after, outputs.back(), model[value].type));
+      const ValueId held = variable(after, outputs.back(), model[value].type);
+      after.output(name, order ? after.transpose(held, *order) : held);
     }
     add_step(before.finish(), 0);
     cuts.nodes.empty() ? add_graph(model, &inputs, &outputs, 0) : add_sections(model, cuts, &inputs, &outputs);
