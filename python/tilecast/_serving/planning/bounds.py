@@ -103,6 +103,9 @@ def guess(question: Question, pace: Pace) -> Guess:
     # The share of time that prefill may take. Decode needs a step in each gap between tokens, and a busy replica has
     # a queue, for which a long prompt must leave time.
     beside_decode = 1 - pace.step_us / gap_us
+    # If a step that waits for a chunk in each stage is too late, chunks must be rare for the p99's sake.
+    chunks_in_gap = (gap_us - pace.step_us) / (pace.chunk_us * pace.step_us / pace.step_stage_us)
+    beside_decode *= min(chunks_in_gap, 1) ** 2
     long_prompt_us = np.ceil(np.percentile(prompts, PERCENTILE) / pace.chunk) * (pace.chunk_us + pace.step_stage_us)
     before_queue = max(1 - float(long_prompt_us) / (_first_token_ms(question) * _US_PER_MS), _LEAST_SHARE)
     for_time = chunks_per_us * pace.chunk_us / min(beside_decode, before_queue)

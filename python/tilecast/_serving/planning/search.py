@@ -30,7 +30,7 @@ _TUNING_TRIALS = 8  # after so many, no further round of tuning starts
 _WORTH_SIZING = 1.15  # a layout is tried if it is guessed to need at most so many times the best one's devices
 _MOST_TUNING_GAIN = 1.5  # no search goes on where it would have to gain more
 _LEAST_GAIN = 0.97
-_SPARE_BATCH = 1.5  # over the mean number of sequences
+_SPARE_BATCH, _SPARE_DEVIATIONS = 1.5, 3  # over the mean number of sequences
 _FULL = 0.9
 
 
@@ -132,8 +132,9 @@ class Search:
 
     @property
     def _is_outdone(self) -> bool:
-        """It has a runner-up to show, and will hardly do better than that."""
-        return self._has_answer and self._ceiling > _MOST_TUNING_GAIN * self.rival_devices and not self._is_exhaustive
+        """It has a runner-up or its likeliest misses to show, and will hardly beat another platform."""
+        has_tried = self._has_answer or len({replica for replica, _ in self._runs}) >= _TUNED_LAYOUTS
+        return has_tried and self._ceiling > _MOST_TUNING_GAIN * self.rival_devices and not self._is_exhaustive
 
     @property
     def _ceiling(self) -> int:
@@ -204,9 +205,10 @@ class Search:
     def _is_worth_sizing(self, layout: _Layout) -> bool:
         least, guessed = self._least_devices(layout), layout.guessed_devices
         to_beat = min(self._ceiling, self.rival_devices)
-        if least > (to_beat if self._has_answer else self._ceiling):
+        can_spare = self._has_answer or self._is_outdone
+        if least > (to_beat if can_spare else self._ceiling):
             self.pruned.append(Pruned(layout.replica, "bound", f"it needs {least} devices or more"))
-        elif self._has_answer and guessed > _WORTH_SIZING * to_beat and not self._is_exhaustive:
+        elif can_spare and guessed > _WORTH_SIZING * to_beat and not self._is_exhaustive:
             self.pruned.append(Pruned(layout.replica, "guess", f"its steps suggest {guessed:,.0f} devices"))
         else:
             return True
@@ -216,7 +218,8 @@ class Search:
         """At the batch that Little's law suggests, or a smaller one that fits."""
         ceiling, group = self._ceiling, layout.replica.devices
         first = ceiling if self._has_answer else min(math.ceil(layout.guess.replicas) * group, ceiling)
-        wanted = _SPARE_BATCH * layout.guess.sequences / max(first // group, 1) / layout.replica.pipeline
+        mean = layout.guess.sequences / max(first // group, 1) / layout.replica.pipeline
+        wanted = max(_SPARE_BATCH * mean, mean + _SPARE_DEVIATIONS * math.sqrt(mean))
         replica: Replica | None = replace(layout.replica, stage_batch=nearest(self._choices.stage_batch, wanted))
         if self._is_exhaustive:
             return (
