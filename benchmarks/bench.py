@@ -14,6 +14,7 @@ from typing import Any
 
 import onnxruntime
 
+import exchanges
 import real_models
 import small_op_models
 import tilecast
@@ -237,6 +238,9 @@ def print_simulated(only: str | None) -> None:
         )
     if only in (None, "devices"):
         print_table("Several devices (simulated)", DEVICE_COLUMNS, device_rows())
+        print_table("Exchanges in prefill (simulated)", exchanges.PREFILL_COLUMNS, exchanges.prefill_rows())
+        print_table("A long context (simulated)", exchanges.CONTEXT_COLUMNS, exchanges.context_rows())
+        print_table("Narrow weights and a long prompt (simulated)", exchanges.WEIGHTS_COLUMNS, exchanges.weights_rows())
 
 
 def main() -> None:
