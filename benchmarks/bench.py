@@ -14,8 +14,12 @@ from typing import Any
 
 import onnxruntime
 
+import exchanges
 import real_models
+import small_op_models
 import tilecast
+from devices import COLUMNS as DEVICE_COLUMNS
+from devices import DEEPSEEK_V3, device_rows
 from language_models import LLAMA_8B, LLAMA_70B, SMOLLM2
 from real_models import Workload
 
@@ -31,15 +35,15 @@ VALUES_GOAL, COMPILE_GOAL = 1.5, 5
 STORY, NEW_TOKENS = "Once upon a time", 64
 GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
 DEPLOYMENTS = (("atom", 16), ("rebel100", 2))
-# transformers' defaults are DeepSeek-V3's sizes.
-DEEPSEEK_V3 = {
-    "model_type": "deepseek_v3",
-    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
-}
 PEER_ESTIMATE = (
     "cli estimate --model-path meta-llama/Meta-Llama-3.1-70B --system h200_sxm --tp-size 8 "
     "--isl 128 --osl 128 --batch-size 1"
 )
+SERVICES = (
+    {"target": "rebel100", "batch": 32, "max_len": 16384},
+    {"target": "atom", "devices": 4, "batch": 32, "max_len": 16384, "cache_blocks": "auto"},
+)
+SIMULATION_GOAL, SIMULATION_GOAL_MB = 3, 1000
 SETTLE_S = 0.05  # lets the threads of one tool go to sleep before the other starts
 
 
@@ -64,6 +68,13 @@ def schedule_rows() -> Iterator[Row]:
             *against(summary["dram_bytes"] / summary["compulsory_bytes"], traffic_goal),
             f"{summary['dma_hidden']:.0%}",
         )
+
+
+def small_op_rows() -> Iterator[Row]:
+    for name, figure, measure, goal in small_op_models.CASES:
+        summary, value = measure()
+        times = (f"{summary[key]:,.0f}" for key in ("device_us", "floor_us"))
+        yield name, summary["target"], *times, figure, *against(value, goal)
 
 
 def best_ms(jobs: Sequence[Callable[[], object]], repeats: int) -> list[float]:
@@ -188,6 +199,22 @@ def large_estimate_rows() -> Iterator[Row]:
         yield f"{devices} x rebel100", f"{whole_s:.1f}", *against(peak_mb, 2000, ",.0f")
 
 
+def simulation_rows(trace: str, repeats: int, peer: str | None) -> Iterator[Row]:
+    peer_s = peer_estimate_s(peer, repeats) if peer else None
+    for arguments in SERVICES:
+        (once_s, once_mb), (tenfold_s, _) = (
+            min(in_new_process("simulate.py", json.dumps([LLAMA_8B, arguments, trace, times])) for _ in range(repeats))
+            for times in (1, 10)
+        )
+        yield (
+            f"{arguments.get('devices', 1)} x {arguments['target']}, {arguments.get('stack', 'no stack')}",
+            f"{once_s:.1f}",
+            *(against(once_s / peer_s, SIMULATION_GOAL) if peer_s else ("", "")),
+            *against(once_mb, SIMULATION_GOAL_MB, ",.0f"),
+            *against(tenfold_s / once_s, GROWTH_GOAL, ".1f"),
+        )
+
+
 def growth_rows(repeats: int) -> Iterator[Row]:
     turns = [[in_new_process("growth.py", nodes) for nodes in GROWTH_NODES] for _ in range(repeats)]
     for job in turns[0][0]:
@@ -200,24 +227,42 @@ def processor_name() -> str:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
 
 
+def print_simulated(only: str | None) -> None:
+    if only in (None, "schedules"):
+        columns = ("Workload", "Target", "Device us", "/ reference", "Goal", "DRAM / compulsory", "Goal", "DMA hidden")
+        print_table("Schedules (simulated, 16 bits)", columns, schedule_rows())
+        print_table(
+            "Small ops (simulated, 16 bits)",
+            ("Workload", "Target", "Device us", "Lower bound us", "Figure", "Value", "Goal"),
+            small_op_rows(),
+        )
+    if only in (None, "devices"):
+        print_table("Several devices (simulated)", DEVICE_COLUMNS, device_rows())
+        print_table("Exchanges in prefill (simulated)", exchanges.PREFILL_COLUMNS, exchanges.prefill_rows())
+        print_table("A long context (simulated)", exchanges.CONTEXT_COLUMNS, exchanges.context_rows())
+        print_table("Narrow weights and a long prompt (simulated)", exchanges.WEIGHTS_COLUMNS, exchanges.weights_rows())
+
+
 def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N")
     parser.add_argument("--repeats", type=int, default=10, choices=range(1, 1001), metavar="N")
     parser.add_argument(
-        "--only", choices=("schedules", "times", "generation", "memory", "growth", "estimates", "tiles")
+        "--only",
+        choices=("schedules", "devices", "times", "generation", "memory", "growth", "estimates", "simulation", "tiles"),
     )
     parser.add_argument(
         "--aiconfigurator", metavar="PROGRAM", help="the peer for estimates, from an environment of its own"
     )
+    parser.add_argument("--azure", metavar="FILE", help="Azure's conversation trace of 2023, for the simulation")
     arguments = parser.parse_args()
+    if arguments.only == "simulation" and not arguments.azure:
+        parser.error("the simulation needs --azure FILE")
     threads, repeats = arguments.threads, arguments.repeats
     os.sched_setaffinity(0, cores[:threads])  # the compiler uses every core that it may
 
-    if arguments.only in (None, "schedules"):
-        columns = ("Workload", "Target", "Device us", "/ reference", "Goal", "DRAM / compulsory", "Goal", "DMA hidden")
-        print_table("Schedules (simulated, 16 bits)", columns, schedule_rows())
+    print_simulated(arguments.only)
     if arguments.only in (None, "times"):
         print_table(
             f"Wall time (best of {repeats}, {threads} threads of {processor_name()})",
@@ -243,6 +288,10 @@ def main() -> None:
             f"Estimates from a config (best of {repeats})", columns, estimate_rows(repeats, arguments.aiconfigurator)
         )
         print_table("Estimating DeepSeek-V3", ("System", "CPU s", "Peak MB", "Goal"), large_estimate_rows())
+    if arguments.only in (None, "simulation") and arguments.azure:
+        columns = ("Service", "CPU s", "/ aiconfigurator", "Goal", "Peak MB", "Goal", "Ten times the requests", "Goal")
+        rows = simulation_rows(arguments.azure, max(repeats // 5, 1), arguments.aiconfigurator)
+        print_table("Simulating Azure's conversations on Llama-3.1-8B", columns, rows)
     if arguments.only in (None, "tiles"):
         print("\n### Tile instructions\n", flush=True)
         subprocess.run([Path(__file__).parents[1] / "build/dev/benchmarks/tile_math_benchmark"], check=True)
