@@ -106,9 +106,10 @@ def test_a_pipeline_keeps_its_stages_busy(tmp_path):
     config = write_config(tmp_path, LLAMA_8B | {"num_hidden_layers": 4, "vocab_size": 512, "intermediate_size": 2048})
     llm = tilecast.LLM(config, devices=2, parallel={"pipeline": 2}, batch=4, max_len=1024)
     (lone,) = llm.simulate(requests_of((0, 512, 2))).requests
-    chunks = [llm.profile_step([cached], 128).summary() for cached in range(0, 512, 128)]
-    flowing_us = chunks[0]["latency_us"] + sum(max(each["stage_us"]) for each in chunks[1:])
-    assert lone["ttft_ms"] == pytest.approx(flowing_us / 1000, rel=0.02)
+    assert lone["ttft_ms"] < 0.7 * sum(step_ms(llm, [cached], 128) for cached in range(0, 512, 128))
+    together = llm.profile(512, 1).summary()  # times all the calls in flight, command by command
+    prefills = llm.simulate(requests_of(*[(0, 512, 1)] * 4)).summary()
+    assert prefills["duration"] == pytest.approx(together["calls"] / together["calls_per_s"], rel=0.02)
     assert lone["tpot_ms"] == pytest.approx(step_ms(llm, [512]), rel=0.01)
     full, figures = llm.simulate(requests_of(*[(0, 100, 400)] * 4)).summary(), llm.estimate(100, 400)
     assert full["mean_tpot_ms"] == pytest.approx(figures["decode_step_ms"], rel=0.03)

@@ -4,6 +4,7 @@ const GUIDE = { color: "#9aa5b1", width: 1, dash: "dash" };
 
 function drawDistribution(key, nth) {
   const goal = data.goals_ms[key];
+  const hasLongTail = data.latencies_ms[key].at(-1) > 20 * data.latencies_ms[key][50];
   const curve = {
     x: data.latencies_ms[key],
     y: data.percents,
@@ -15,10 +16,10 @@ function drawDistribution(key, nth) {
     ...PLOT_LAYOUT,
     height: 250,
     margin: { ...PLOT_LAYOUT.margin, l: 50 },
-    xaxis: { title: { text: `${data.titles[key]} (ms)` }, rangemode: "tozero" },
+    xaxis: { title: { text: `${data.titles[key]} (ms)` }, rangemode: "tozero", type: hasLongTail ? "log" : "linear" },
     yaxis: { ticksuffix: "%", range: [0, 103] },
     shapes: goal ? [{ type: "line", x0: goal, x1: goal, y0: 0, y1: 100, line: GUIDE }] : [],
-    annotations: goal ? [{ x: goal, y: 8, text: "goal", showarrow: false, xanchor: "right" }] : [],
+    annotations: goal ? [{ x: hasLongTail ? Math.log10(goal) : goal, y: 8, text: "goal", showarrow: false, xanchor: "right" }] : [],
   };
   Plotly.newPlot(byId("distributions").children[nth], [curve], layout, { ...PLOT_CONFIG, displayModeBar: false });
 }
