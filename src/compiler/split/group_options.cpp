@@ -15,6 +15,7 @@ namespace {
 constexpr auto kPassCounts = std::to_array<int64_t>({2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512});
 constexpr double kMostRecomputation = 3;
 constexpr int64_t kTypicalProgramBytes = 1536;
+constexpr double kLongOp = 320;  // in start-ups
 // Thinner strips of an image are mostly halo.
 constexpr int64_t kLeastStripRows = 8;
 // Of a convolution's or a pool's axes.
@@ -33,6 +34,7 @@ class TwoPasses {
       const int64_t count = ceil_div(extents[axis], band[axis]);
       box.begin[axis] *= (count - 1) / 2;
       passes_ *= real(count);
+      full_passes_ *= real(extents[axis]) / real(band[axis]);
       if (count > 1) fastest = axis;
     }
     strips_ = passes_ / real(ceil_div(extents[fastest], band[fastest]));
@@ -51,7 +53,7 @@ class TwoPasses {
     first_.trace(op);
     const std::optional<Op> part = second_.trace(op);
     const double done = part ? real(element_count(part->kernel()->extents)) : 0;
-    return std::max(passes_ * done / real(element_count(op.kernel()->extents)), 1.0);
+    return std::max(full_passes_ * done / real(element_count(op.kernel()->extents)), 1.0);
   }
 
   int64_t band_bytes(TensorId tensor) const { return std::max(bytes_in(first_, tensor), bytes_in(second_, tensor)); }
@@ -75,6 +77,7 @@ class TwoPasses {
   PassTracer first_;
   PassTracer second_;
   double passes_ = 1;
+  double full_passes_ = 1;  // a short one at the end of an axis counts in part
   double strips_ = 1;
 };
 
@@ -199,7 +202,10 @@ bool GroupOptions::offer(size_t last, const Shape& band, const Offer& offer) {
   size_t earliest_writer = last;
   const auto starts_ns = [&](size_t position) {
     const int64_t pieces = std::max<int64_t>(ceil_div(weights_at(position).held_bytes, preload_limit_bytes(target)), 1);
-    return (option.passes - 1) * real(pieces) * 4 * startup_ns(target, CommandKind::Engines);
+    const double startup = startup_ns(target, CommandKind::Engines);
+    // Low traffic is an aim of its own, and worth the little that a long op on an image loses.
+    const bool is_long = end.parallel_axes > kChannels && weights_at(position).time_ns > kLongOp * startup;
+    return (option.passes - 1) * real(pieces) * (is_long ? 1.5 : 4) * startup;
   };
   double engine_ns = starts_ns(last);
   int64_t most_partial_bytes = partial_bytes(last);
