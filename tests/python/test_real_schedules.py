@@ -76,9 +76,7 @@ def test_small_sram_costs_traffic_and_time(workload):
 @pytest.mark.parametrize(("batch", "gain"), [(8, 2.8), (1, 1.8)])
 def test_four_chiplets_speed_up_bert(batch, gain):
     bert = real_models.bert_base(384, batch)
-    assert (
-        summary_of(bert, REBEL100, {"chiplets": 1})["device_us"] >= gain * summary_of(bert, REBEL100)["device_us"]
-    )
+    assert summary_of(bert, REBEL100, {"chiplets": 1})["device_us"] >= gain * summary_of(bert, REBEL100)["device_us"]
 
 
 @pytest.mark.parametrize(("chip", "devices", "key"), [(REBEL100, 1, "die_link"), ("atom", 4, "device_link")])

@@ -7,6 +7,7 @@ import pytest
 
 import small_models
 import tilecast
+from real_models import REBEL100
 from reference import assert_matches, reference_outputs
 from small_models import seeded_inputs
 
@@ -49,14 +50,14 @@ def test_four_atoms_speed_up_a_chain(chain):
     assert device_us(chain, "atom") / device_us(chain, "atom", devices=4) >= 3
 
 
-@pytest.mark.parametrize(("chip", "devices", "key"), [("rebel100", 1, "die_link"), ("atom", 4, "device_link")])
+@pytest.mark.parametrize(("chip", "devices", "key"), [(REBEL100, 1, "die_link"), ("atom", 4, "device_link")])
 def test_a_slower_link_slows_a_sharded_model(chain, chip, devices, key):
     # At ten times this rate, the exchanges can still hide behind the stream of weights.
     assert device_us(chain, chip, {f"{key}.gb_per_s": 0.02}, devices) > 1.2 * device_us(chain, chip, devices=devices)
 
 
 def test_the_summary_divides_work_among_chiplets_and_devices(chain):
-    summary = tilecast.profile(tilecast.compile(chain, "rebel100", devices=2)).summary()
+    summary = tilecast.profile(tilecast.compile(chain, REBEL100, devices=2)).summary()
     for key, count in [("per_chiplet", 8), ("per_device", 2)]:
         assert [record["macs"] for record in summary[key]] == pytest.approx([summary["macs"] / count] * count, rel=0.1)
         assert sum(record["dram_bytes"] for record in summary[key]) == summary["dram_bytes"]

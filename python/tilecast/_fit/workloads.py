@@ -57,7 +57,9 @@ class Compiled:
         self._trial = trial
         self._made: dict[str, Any] = {}
 
-    def figures(self, points: Sequence[Measurement], trial: Trial | None = None, *, roughly: bool = False) -> list[float]:
+    def figures(
+        self, points: Sequence[Measurement], trial: Trial | None = None, *, roughly: bool = False
+    ) -> list[float]:
         """`roughly` extrapolates a deep model's step from a few layers, which is enough to tell what it depends on."""
         llms: dict[int, tilecast.LLM] = {}
         trial = trial or self._trial
