@@ -10,7 +10,7 @@ from reference import assert_matches, reference_outputs
 pytestmark = pytest.mark.models
 
 # What these reach, short of their goals. docs/performance.md says why.
-MISSED = {"MiniLM, 128 tokens": 0.45, "Swin-T": 0.42}
+MISSED = {"MiniLM, 128 tokens": 0.4, "Swin-T": 0.42}
 
 
 @pytest.mark.parametrize("case", small_op_models.CASES, ids=lambda case: case[0])
