@@ -42,6 +42,7 @@ struct Part {
   std::string name;
   int32_t stage = 0;
   size_t entry = 0;
+  bool opens_entry = false;
   Chooser chooser;
   OpGraph fused;
   double floor_ns = 0;
@@ -57,6 +58,7 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions&
   std::vector<Part> parts;
   for (const Flow& flow : flows) {
     const StageRunner run = flows.size() == 1 ? runner : runner.within(flow.name);
+    const size_t earlier = parts.size();
     for (size_t at = 0; at < flow.steps.size(); ++at) {
       const Graph* graph = std::get_if<Graph>(&flow.steps[at].work);
       if (graph == nullptr) continue;
@@ -64,7 +66,7 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions&
       parts.push_back({*graph, flow.is_straight() ? run : run.within(block),
                        fmt::format("{}/{}", without_sizes(flow.name), block),
                        flow.is_straight() ? flow.name : fmt::format("{}/{}", flow.name, block), flow.steps[at].stage,
-                       static_cast<size_t>(&flow - flows.data())});
+                       static_cast<size_t>(&flow - flows.data()), parts.size() == earlier});
     }
   }
   for (const auto& [name, given] : options.decisions) {
@@ -89,6 +91,27 @@ std::vector<std::vector<const OpGraph*>> fused_by_stage(const std::vector<Part>&
   std::vector<std::vector<const OpGraph*>> stages(parts.back().stage + 1);
   for (const Part& part : parts) stages[part.stage].push_back(&part.fused);
   return stages;
+}
+
+// Makes the part's entry as one graph, if it was cut into several.
+std::function<Graph()> whole_entry(const Module& module, const std::vector<Flow>& flows, const Part& part) {
+  if (flows[part.entry].is_straight()) return {};
+  return [&graph = module.entries[part.entry].graph, run = part.run.without_dump()] { return optimise(graph, run); };
+}
+
+// The next part takes the plan of an earlier one that does the same work, unless the user has decided for it.
+bool add_repeated_plan(std::vector<Part>& parts, const std::vector<const OpGraph*>& fused, ShardingContext& shardings,
+                       std::vector<MemoryPlan>& plans) {
+  Part& part = parts[plans.size()];
+  auto repeat = part.chooser.given().ops.empty() ? repeat_plan(fused, plans, shardings) : std::nullopt;
+  if (!repeat) return false;
+  part.floor_ns = parts[repeat->repeats.value()].floor_ns;
+  plans.push_back(std::move(*repeat));
+  return true;
+}
+
+void move_to_stages(const std::vector<Part>& parts, int32_t chiplets_of_stage, std::vector<MemoryPlan>& plans) {
+  for (size_t at = 0; at < parts.size(); ++at) plans[at].first_chiplet = parts[at].stage * chiplets_of_stage;
 }
 
 void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
@@ -148,10 +171,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
 
   for (Part& part : parts) {
     const StageRunner& run = part.run;
-    if (&part == parts.data() || (&part - 1)->entry != part.entry) {
-      const auto whole = [&] { return optimise(module.entries[part.entry].graph, runner.without_dump()); };
-      quantiser.begin_entry(flows[part.entry].is_straight() ? std::function<Graph()>() : whole);
-    }
+    if (part.opens_entry) quantiser.begin_entry(whole_entry(module, flows, part));
     Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
     if (flows.size() > 1) graph = constants.share(std::move(graph), part.role);
     graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), precise); });
@@ -172,11 +192,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     plans.clear();
     for (Part& part : parts) {
       if (dram_retry.is_refusing()) part.work_in_silence();
-      if (auto repeat = part.chooser.given().ops.empty() ? repeat_plan(fused, plans, shardings) : std::nullopt) {
-        part.floor_ns = parts[repeat->repeats.value()].floor_ns;
-        plans.push_back(std::move(*repeat));
-        continue;
-      }
+      if (add_repeated_plan(parts, fused, shardings, plans)) continue;
       const StageRunner& run = part.run;
       const OpGraph sharded =
           run("1c-partition", [&] { return partition(part.fused, library, shardings, part.chooser); });
@@ -195,8 +211,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
       part.floor_ns = floor_ns(part.fused, pieces, target, shardings.devices);
     }
     pin_for_loops(flows, plans, target);
-    for (size_t at = 0; at < parts.size(); ++at)
-      plans[at].first_chiplet = parts[at].stage * mesh.tensor * static_cast<int32_t>(target.chiplets);
+    move_to_stages(parts, mesh.tensor * static_cast<int32_t>(target.chiplets), plans);
     dram = lay_out_dram(plans, decision_programs(flows));
     hand_overs = write_hand_overs(flows, mesh, dram);
   } while (dram_retry.is_needed(dram));

@@ -49,7 +49,7 @@ def test_idle_power_flows_on_every_device_all_the_time():
     assert overlapped["energy_j"] == pytest.approx(2 / overlapped["calls_per_s"])
     assert (alone["power_w"], overlapped["power_w"]) == pytest.approx((2, 2))
     busy = summary_of(cnn(), only("busy_w"))
-    assert 0.8 * busy["device_us"] < busy["energy_j"] * 1e6 <= busy["device_us"]
+    assert 0.8 * busy["device_us"] < round(busy["energy_j"] * 1e6, 6) <= round(busy["device_us"], 6)
 
 
 def test_the_split_the_layers_and_the_trace_add_up(tmp_path):

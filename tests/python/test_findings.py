@@ -1,10 +1,15 @@
 """Findings name what limits a model, and their gains are real."""
 
+from pathlib import Path
+
 import pytest
 
 import tilecast
 from command_line import run_tilecast
 from small_models import convolution, matmul_chain, save_matvec_chain
+
+# Fixed numbers: the host's conversions take nearly as long as the arithmetic, so a new fit could swap the two.
+ATOM = Path(__file__).parents[1] / "fixtures" / "atom-0.1.0.toml"
 
 
 def test_streaming_weights_waits_for_dram(tmp_path):
@@ -21,7 +26,7 @@ def test_streaming_weights_waits_for_dram(tmp_path):
 
 
 def test_a_wide_convolution_waits_for_arithmetic():
-    profile = tilecast.profile(tilecast.compile(convolution(28, 512, 512)))
+    profile = tilecast.profile(tilecast.compile(convolution(28, 512, 512), ATOM))
     findings = profile.findings()
     assert (list(findings[0]["overrides"]), findings[0]["layer"]) == (["clock_ghz"], "conv0")
     gains = [finding["gain"] for finding in findings]
