@@ -10,7 +10,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "compiler/expose_layers.h"
-#include "compiler/mesh/choose_layout.h"
+#include "compiler/flow/choose_layout.h"
 #include "compiler/pipeline.h"
 #include "signal_poller.h"
 

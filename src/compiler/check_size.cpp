@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/mesh/layouts.h"
+#include "compiler/flow/layouts.h"
 #include "compiler/partition/sharding.h"
 #include "support/error.h"
 

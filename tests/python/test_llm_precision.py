@@ -98,7 +98,7 @@ def test_four_bits_keep_weights_that_lie_on_a_grid_for_each_32_inputs(tmp_path):
 
 def test_four_bits_spare_the_router(tmp_path):
     llm = tilecast.LLM(write_config(tmp_path, MIXTURE), weights="int4", **SIZES)
-    assert (format_of(llm, "mlp.gate"), format_of(llm, "experts")) == ("int8", "int4")
+    assert (format_of(llm, "mlp.gate"), format_of(llm, "experts.")) == ("int8", "int4")
 
 
 def test_check_gives_the_divergence_from_the_reference(tmp_path, folder):

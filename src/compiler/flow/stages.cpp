@@ -8,7 +8,7 @@
 #include <string>
 
 #include "compiler/flow/sections.h"
-#include "compiler/mesh/work.h"
+#include "compiler/flow/work.h"
 #include "graph/queries.h"
 #include "isa/cost.h"
 #include "support/error.h"

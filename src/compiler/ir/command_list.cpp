@@ -16,9 +16,9 @@ void add_joined_layer(CommandList& list, const std::vector<int32_t>& parts) {
     const bool is_fused = part.name.starts_with(kFused) && part.name.ends_with(')');
     joined.name += joined.name.empty() ? kFused : "+";
     joined.name += is_fused ? part.name.substr(kFused.size(), part.name.size() - kFused.size() - 1) : part.name;
-    const bool is_faster =
-        part.precision && (!joined.precision || size_bytes(*part.precision) < size_bytes(*joined.precision));
-    if (joined.kind.empty() || is_faster) joined = {joined.name, part.kind, part.precision, part.weights};
+    if (joined.kind.empty() || (part.precision && !joined.precision)) joined.kind = part.kind;
+    if (part.precision) joined.precision = part.precision;
+    if (part.weights) joined.weights = part.weights;
   }
   joined.name += ')';
   list.layers.push_back(std::move(joined));

@@ -269,11 +269,21 @@ class RunPlanner {
     command.result_bytes += kernel.output.patch_bytes(kernel.extents);
   }
 
+  // A profile gives a joined layer one precision and one format of weights, which must be true of all its products.
+  bool differ_in_format(const Op& one, const Op& other) const {
+    const Layer& a = graph_.layers[one.layer];
+    const Layer& b = graph_.layers[other.layer];
+    return (a.precision && b.precision && a.precision != b.precision) ||
+           (a.weights && b.weights && a.weights != b.weights);
+  }
+
   Option* cheapest_follower(const Chain& command, std::vector<Option>& options) {
     if (command.parts.size() == kMostJoined || command.result_bytes > tensor_room_bytes(target_) / kSharedMemoryParts ||
         command.program_bytes > engine_room_bytes(target_) / kProgramParts) {
       return nullptr;
     }
+    const auto is_unlike = [&](const Option* part) { return differ_in_format(*part->op, *options.front().op); };
+    if (std::ranges::any_of(command.parts, is_unlike)) return nullptr;
     Option* best = nullptr;
     for (Option& option : options) {
       if (best != nullptr && option.cost_ns >= best->cost_ns) continue;

@@ -1,4 +1,4 @@
-#include "compiler/mesh/work.h"
+#include "compiler/flow/work.h"
 
 #include <algorithm>
 #include <cmath>

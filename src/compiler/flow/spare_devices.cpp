@@ -1,4 +1,4 @@
-#include "compiler/mesh/spare_devices.h"
+#include "compiler/flow/spare_devices.h"
 
 #include <algorithm>
 

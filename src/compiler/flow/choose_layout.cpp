@@ -1,6 +1,6 @@
 // Devices are added one at a time. Each time the layout that serves a full batch soonest is taken, among those that are
 // no slower in prefill or in decode than any taken before. If there is none, the new device stays idle.
-#include "compiler/mesh/choose_layout.h"
+#include "compiler/flow/choose_layout.h"
 
 #include <algorithm>
 #include <array>
@@ -8,9 +8,9 @@
 #include <optional>
 #include <utility>
 
+#include "compiler/flow/layouts.h"
 #include "compiler/flow/marks.h"
-#include "compiler/mesh/layouts.h"
-#include "compiler/mesh/work.h"
+#include "compiler/flow/work.h"
 #include "graph/queries.h"
 #include "isa/cost.h"
 

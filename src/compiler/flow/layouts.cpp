@@ -1,4 +1,4 @@
-#include "compiler/mesh/layouts.h"
+#include "compiler/flow/layouts.h"
 
 #include <fmt/ranges.h>
 
