@@ -138,7 +138,7 @@ class ReadTrace {
 
 TEST(Trace, OneChipletHasNoGroups) {
   const ReadTrace trace(profile_of(pipeline(), 2, 2));
-  EXPECT_EQ(trace.tracks.size(), 1 + 8 + 3);
+  EXPECT_EQ(trace.tracks.size(), 2 + 8 + 3);
   EXPECT_EQ(trace.slices.size(), 2 * (7 + 2));
   EXPECT_THAT(trace.slices, Contains("/Device 0/Neural Engine Clusters: 1_layer3_0 4742-6094"));
   EXPECT_THAT(trace.slices, Contains("/Device 0/Host: Device Workload_0 900-5022"));
@@ -153,7 +153,7 @@ TEST(Trace, OneChipletHasNoGroups) {
 TEST(Trace, ChipletsHaveGroupsAndStackedWindows) {
   const Profile profile = profile_of(pipeline(4), 2, 2);
   const ReadTrace trace(profile);
-  EXPECT_EQ(trace.tracks.size(), 3 + 4 * (1 + 7 + 3));
+  EXPECT_EQ(trace.tracks.size(), 4 + 4 * (1 + 7 + 3));
   EXPECT_THAT(trace.slices, Contains("/Device 0/Chiplet 0/Task DMA: 1_W1_layer2_0 4212-4732"));
   EXPECT_THAT(trace.slices, Contains("/Device 0/Host: 1_layer0_0 700-1400"));
   EXPECT_THAT(trace.slices, Contains("/Device 0/Device Workload: Device Workload_1 1800-7424"));
