@@ -31,7 +31,7 @@ TIMED = (
     ("BERT-base, 128 tokens", real_models.bert_base(128), None),
     ("BERT-base, 384 tokens", real_models.bert_base(384), None),
 )
-VALUES_GOAL, COMPILE_GOAL = 1.5, 5
+VALUES_GOAL, COMPILE_GOAL = 1.5, 0.6
 STORY, NEW_TOKENS = "Once upon a time", 64
 GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
 DEPLOYMENTS = (("atom", 16), ("rebel100", 2))

@@ -95,7 +95,7 @@ def test_each_expert_has_its_own_scales(tmp_path, name, target):
     llm, logits = logits_of(folder, target)
     tilecast.verify(llm.executable)
     np.testing.assert_allclose(logits, logits_of(write_checkpoint(tmp_path / "wide", MIXTURE, worth))[1], atol=1e-4)
-    assert format_of(llm, "experts") == FORMATS[name][1]
+    assert format_of(llm, "experts.") == FORMATS[name][1]
 
 
 def test_mxfp4_experts_are_read_from_their_fused_blocks(tmp_path):
@@ -111,7 +111,7 @@ def test_mxfp4_experts_are_read_from_their_fused_blocks(tmp_path):
     config = {**MIXTURE, "quantization_config": {"quant_method": "mxfp4"}}
     llm, logits = logits_of(write_checkpoint(tmp_path / "narrow", config, tensors))
     np.testing.assert_allclose(logits, logits_of(write_checkpoint(tmp_path / "wide", MIXTURE, worth))[1], atol=1e-4)
-    assert (format_of(llm, "experts"), format_of(llm, "q_proj")) == ("fp4", "f32")
+    assert (format_of(llm, "experts."), format_of(llm, "q_proj")) == ("fp4", "f32")
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def assert_like_transformers(tmp_path, config, settings, tensors, worth):
         write_checkpoint(tmp_path / "wide", config, {name: np.float32(each) for name, each in worth.items()})
     )
     assert_generates_like(llm, peer_logits_of(peer), seeded_prompts(11), 3)
-    assert format_of(llm, "experts") == settings["quant_method"].removeprefix("mx")
+    assert format_of(llm, "experts.") == settings["quant_method"].removeprefix("mx")
 
 
 @pytest.mark.models

@@ -8,7 +8,7 @@ from tilecast._frontends.files import map_file, unchanged_files
 
 MODEL_FIGURES = ("latency_us", "samples_per_s", "device_us", "host_us", "bound_us", "macs", "dram_bytes")
 LLM_FIGURES = ("ttft_ms", "decode_step_ms", "tokens_per_s", "device_bytes")
-# Empty unless the target has energy figures, or a price.
+# A file has these only if some row's target has energy figures, or a price.
 MODEL_COSTS = ("energy_j", "power_w", "cost_per_million_samples")
 LLM_COSTS = ("energy_j", "power_w", "joules_per_token", "cost_per_million_tokens")
 _DIGEST_LENGTH = 16

@@ -157,10 +157,13 @@ class Table:
 
     def save(self) -> None:
         """Whole or not at all, so a kill at any moment leaves a file to resume from."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows([*self._titles, [*self._columns, *self._own_header]])
         blank = [""] * len(self._own_header)
         rows = [(self._rows[each], self._own_cells.get(each, blank)) for each in self._identities if each in self._rows]
-        writer.writerows([*(row.get(name, "") for name in self._columns), *own] for row, own in rows + self._notes)
+        rows += self._notes
+        costs = set(self._subject.figures) - set(self._subject.needed_figures)
+        columns = [name for name in self._columns if name not in costs or any(row.get(name) for row, _ in rows)]
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows([*self._titles, [*columns, *self._own_header]])
+        writer.writerows([*(row.get(name, "") for name in columns), *own] for row, own in rows)
         _core.write_file(self._path, text.getvalue().encode())
