@@ -37,11 +37,21 @@ class _Group:
         return [printable(title), str(len(self.names)), time_ms, share, bytes_text(self.dram_bytes), limit]
 
 
+def _block(name: str) -> str:
+    numbered = _NUMBERED.match(name)
+    return numbered[0].rstrip(".") if numbered else ""
+
+
 def _role(name: str) -> str:
-    """What the layers of every block share: "model.layers.3.mlp.up_proj" is an "mlp.up_proj"."""
+    """What the layers of every block share: "model.layers.3.mlp.up_proj" is an "mlp.up_proj".
+
+    A joined layer that runs on past its block's end goes by the parts in its own, so that the last block's is like the
+    others'.
+    """
     fused = _FUSED.fullmatch(name)
-    parts = (_NUMBERED.sub("", part) or "block" for part in (fused[1].split("+") if fused else [name]))
-    return " + ".join(dict.fromkeys(parts))
+    parts = fused[1].split("+") if fused else [name]
+    own = [part for part in parts if _block(part) == _block(parts[0])] if _block(parts[0]) else parts
+    return " + ".join(dict.fromkeys(_NUMBERED.sub("", part) or "block" for part in own))
 
 
 def _kinds(weighted: Iterable[tuple[float, Record]]) -> list[Record]:
