@@ -214,8 +214,8 @@ void pack_tightly(std::span<const Lifetime> lifetimes, int64_t ticks, int64_t ca
   };
   // Packed among themselves, small buffers leave the rest of the memory in one piece.
   std::vector<size_t> small_first = by_area;
-  std::ranges::stable_partition(small_first,
-                                [&](size_t at) { return lifetimes[at].size_bytes * kSmallOneIn < capacity_bytes; });
+  std::stable_partition(small_first.begin(), small_first.end(),
+                        [&](size_t at) { return lifetimes[at].size_bytes * kSmallOneIn < capacity_bytes; });
   for (const std::span<const size_t> order :
        {std::span(by_size), std::span(by_area), std::span(std::as_const(small_first))}) {
     if (reach_ticks > 1 && will_do(pack(lifetimes, order, ticks, capacity_bytes, reach_ticks, tried))) return;
