@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,7 @@ using testing::HasSubstr;
 
 std::vector<int64_t> ends_ns(const Rig& rig) {
   std::vector<int64_t> ends;
-  for (const TimedCommand& timed : rig.time().commands) ends.push_back(static_cast<int64_t>(timed.end_ns + 0.5));
+  for (const TimedCommand& timed : rig.time().commands) ends.push_back(std::llround(timed.end_ns));
   return ends;
 }
 
