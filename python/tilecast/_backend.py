@@ -1,6 +1,7 @@
 """The machinery of tilecast.onnx_backend, apart from how a graph is run."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from tilecast import _core
 from tilecast._errors import InputError, UnsupportedError
-from tilecast._frontends.onnx import NeedsConstantError, import_onnx
+from tilecast._frontends.onnx import NeedsConstantError, import_with_constants
+from tilecast._frontends.onnx.containers import Container, Items, Nothing, as_ports, regrouped
+from tilecast._frontends.onnx.inputs import is_sequence
 from tilecast._inputs import arguments_of
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
@@ -23,36 +26,61 @@ class PreparedModel(BackendRep):
         self._load = load
         initialised = {tensor.name for tensor in model.graph.initializer}
         self._names = [info.name for info in model.graph.input if info.name not in initialised]
-        self._fixed: set[str] = set()
-        self._loaded: tuple[object, Run] | None = None
+        self._sequences = {info.name for info in model.graph.input if is_sequence(info)}
+        self._deciding: set[str] = set()  # the tensors that decide a shape
+        self._loaded: tuple[object, Run, list[Any]] | None = None
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
-        """Takes arrays in the model's order, or by name. The results can be indexed by position or by name."""
+        """Takes arrays in the model's order, or by name. The results can be indexed by position or by name.
+
+        A sequence is a list of arrays, and an empty optional is None.
+        """
         if options:
             raise InputError(f"run takes no options, but got {sorted(options)}; give them to prepare")
-        arrays = arrays_by_name(self._names, inputs)
-        if self._loaded is None or self._loaded[0] != self._signature(arrays):
-            run = self._load(self._import(arrays))
-            self._loaded = self._signature(arrays), run
-        outputs = self._loaded[1]([array for name, array in arrays.items() if name not in self._fixed])
+        given = arrays_by_name(self._names, inputs, self._sequences)
+        if self._loaded is None or self._loaded[0] != self._signature(given):
+            graph, structure = self._import(given)
+            self._loaded = self._signature(given), self._load(graph), structure
+        _, run, structure = self._loaded
+        outputs = map(_plain, regrouped(run(list(self._fed(given).values())), structure))
         results: tuple[Any, ...] = namedtupledict("Outputs", [info.name for info in self._model.graph.output])(*outputs)
         return results
 
-    def _signature(self, arrays: Mapping[str, Any]) -> object:
-        return [(array.shape, array.tobytes() if name in self._fixed else None) for name, array in arrays.items()]
+    def _fixed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        ports = {name: as_ports(name, each).keys() for name, each in given.items()}
+        return {name: each for name, each in given.items() if not ports[name] or ports[name] & self._deciding}
 
-    def _import(self, arrays: Mapping[str, Any]) -> _core.Graph:
+    def _fed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        fixed = self._fixed(given)
+        return {
+            port: x for name, each in given.items() if name not in fixed for port, x in as_ports(name, each).items()
+        }
+
+    def _signature(self, given: Mapping[str, Any]) -> object:
+        fed = self._fed(given)
+        return [
+            (type(each), [(x.shape, None if port in fed else x.tobytes()) for port, x in as_ports(name, each).items()])
+            for name, each in given.items()
+        ]
+
+    def _import(self, given: Mapping[str, Any]) -> tuple[_core.Graph, list[Any]]:
         while True:
-            shapes = {name: array.shape for name, array in arrays.items() if name not in self._fixed}
+            shapes = {port: array.shape for port, array in self._fed(given).items()}
             try:
-                return import_onnx(self._model, shapes, constants={name: arrays[name].copy() for name in self._fixed})
+                return import_with_constants(self._model, shapes, copy.deepcopy(self._fixed(given)))
             except NeedsConstantError as error:
-                if not error.inputs:
+                if self._deciding.issuperset(error.inputs):
                     raise UnsupportedError(str(error)) from None
-                self._fixed.update(error.inputs)
+                self._deciding.update(error.inputs)
 
 
-def arrays_by_name(names: list[str], inputs: Any) -> dict[str, Any]:
+def _plain(output: Any) -> Any:
+    if isinstance(output, Container):
+        return list(output.tensors) if isinstance(output, Items) else None
+    return output
+
+
+def arrays_by_name(names: list[str], inputs: Any, sequences: Collection[str] = ()) -> dict[str, Any]:
     if not isinstance(inputs, Mapping):
         listed = arguments_of(inputs)
         if len(listed) != len(names):
@@ -60,11 +88,19 @@ def arrays_by_name(names: list[str], inputs: Any) -> dict[str, Any]:
         inputs = dict(zip(names, listed, strict=True))
     if set(inputs) != set(names):
         raise InputError(f"the model takes the inputs {names}, but got {list(inputs)}")
-    return {name: _as_array(name, inputs[name]) for name in names}
+    return {name: _as_operand(name, inputs[name], is_list=name in sequences) for name in names}
+
+
+def _as_operand(name: str, given: Any, *, is_list: bool) -> Any:
+    if given is None:
+        return Nothing()
+    if is_list and not isinstance(given, list | tuple):
+        raise InputError(f"input '{name}' is a sequence, so it takes a list of arrays")
+    return Items(tuple(_as_array(name, each) for each in given)) if is_list else _as_array(name, given)
 
 
 def _as_array(name: str, given: Any) -> Any:
     try:
         return onnx.numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else np.asarray(given)
     except ValueError:
-        raise InputError(f"input '{name}' is not an array; only tensors are supported") from None
+        raise InputError(f"input '{name}' is not an array") from None

@@ -1,4 +1,4 @@
-"""Runs the node tests that ship with the onnx package, and sorts them into passed, refused and wrong.
+"""Runs the node tests that ship with the onnx package, and sorts them into those that pass, are refused or differ.
 
 For counts and reasons: python tests/python/node_cases.py [interpreter|optimised|chip|device] [REGEX]
 """
@@ -18,6 +18,13 @@ from tilecast._backend import PreparedModel
 from tilecast._errors import Error, InternalError
 
 LIGHT_MODELS = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
+# These expect what no right answer need match, and never count as passed. Bernoulli's expect the numbers that NumPy
+# happened to draw. The inverse transforms expect NumPy's rounding error, 1.9e-7 to within 1e-7, in place of 0.
+UNMATCHABLE = {
+    *(f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")),
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+}
 
 
 def _on_chip(model, host="needed"):
@@ -42,19 +49,21 @@ ENGINES = {
 
 @functools.cache
 def cases():
-    """Those that have only tensors as inputs and outputs, and are not random."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        every = load_model_tests(kind="node")
-    return [
-        case
-        for case in every
-        if all(info.type.HasField("tensor_type") for info in [*case.model.graph.input, *case.model.graph.output])
-        and not re.search("bernoulli|random|training_dropout(?!_zero)", case.name)
-    ]
+        return load_model_tests(kind="node")
+
+
+def is_on_tensors(case):
+    return all(info.type.HasField("tensor_type") for info in [*case.model.graph.input, *case.model.graph.output])
 
 
 def _compare(actual, expected, case):
+    if expected is None or isinstance(expected, list):
+        assert (type(actual), len(actual or [])) == (type(expected), len(expected or []))
+        for pair in zip(actual or [], expected or [], strict=True):
+            _compare(*pair, case)
+        return
     expected = onnx.numpy_helper.to_array(expected) if isinstance(expected, onnx.TensorProto) else np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if actual.dtype.kind in "iub":
@@ -77,7 +86,7 @@ def run_case(case, engine):
     except Error as error:
         return "refused", str(error)
     except AssertionError as error:
-        return "wrong", str(error)
+        return "differs", str(error)
     return "passed", ""
 
 
@@ -91,3 +100,5 @@ if __name__ == "__main__":
         if outcome != "passed":
             print(outcome, name, " ".join(reason.split())[:300])
     print(dict(Counter(outcome for outcome, _ in results.values())), "of", len(results))
+    on_tensors = [results[case.name][0] for case in cases() if case.name in results and is_on_tensors(case)]
+    print(dict(Counter(on_tensors)), "of the", len(on_tensors), "whose inputs and outputs are all tensors")

@@ -92,8 +92,10 @@ def test_the_batch_of_a_sweep_is_set_on_every_axis_of_its_name():
 
 
 def test_one_error_lists_every_unsupported_op():
-    model = parse("g(float[2] x) => (float[] y) { [first] a = Bernoulli(x) \n b = Bernoulli(a) \n y = local.Mine(b) }")
-    with pytest.raises(tilecast.UnsupportedError, match=r"(?s)Bernoulli, in layer 'first' and 1 more.*local\.Mine"):
+    model = parse(
+        "g(float[2] x) => (float[] y) { [first] a = ImageDecoder(x) \n b = ImageDecoder(a) \n y = local.Mine(b) }"
+    )
+    with pytest.raises(tilecast.UnsupportedError, match=r"(?s)ImageDecoder, in layer 'first' and 1 more.*local\.Mine"):
         import_onnx(model)
 
 

@@ -14,9 +14,12 @@ from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
+from tilecast._frontends.draws import Draws
 from tilecast._frontends.onnx import support
+from tilecast._frontends.onnx.carried import with_containers
+from tilecast._frontends.onnx.containers import Container, Items, as_ports, with_each_tensor
 from tilecast._frontends.onnx.files import ModelFile
-from tilecast._frontends.onnx.inputs import declared_shape
+from tilecast._frontends.onnx.inputs import declared_shape, is_sequence, tensors_of
 from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand, value_of
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.squeezed import SqueezedValues
@@ -76,6 +79,8 @@ class _Importer:
         self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in file.proto.functions}
         self.nodes_run = 0
         self.squeezed = SqueezedValues()
+        self.draws = Draws(self.builder)
+        self.results: list[Value | Container] = []
         self.bodies: list[_core.Body] = []  # those being built, outermost first
 
     def run_model(self, shapes: Shapes, constants: Mapping[str, Any]) -> _core.Graph:
@@ -88,20 +93,33 @@ class _Importer:
         support.check_size(nodes, self.functions)
         support.check_support(nodes, opsets, self.functions)
         scope = _Scope(ChainMap(self._initialisers(graph, self.file.weights)), opsets)
-        scope.values.update({name: self.builder.constant(array) for name, array in constants.items()})
+        scope.values.update({name: self._constant(given) for name, given in constants.items()})
         self._add_inputs([info for info in graph.input if info.name not in scope.values], shapes, scope)
         self._run_nodes(nodes, scope)
-        for output in graph.output:
-            self.builder.output(str(output.name), self.squeezed.as_output(self._value(scope.find(output.name))))
+        self.results = [self._loaded(scope.find(output.name)) for output in graph.output]
+        for output, result in zip(graph.output, self.results, strict=True):
+            for name, x in as_ports(str(output.name), result).items():
+                self.builder.output(name, self.squeezed.as_output(x))
+        self.draws.finish()
         return self.builder.finish()
 
+    def _constant(self, given: Any) -> Operand:
+        if isinstance(given, Items):
+            return Items(tuple(map(self.builder.constant, given.tensors)))
+        return given if isinstance(given, Container) else self.builder.constant(given)
+
     def _add_inputs(self, inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes, scope: _Scope) -> None:
-        resolved = resolve_shapes({info.name: declared_shape(info) for info in inputs}, shapes)
-        for info in inputs:
-            if info.name in scope.values:
-                raise ModelError(f"the model has two inputs named '{info.name}'")
-            dtype = dtype_of(info.type.tensor_type.elem_type, f"input '{info.name}'")
-            scope.values[info.name] = self.builder.input(str(info.name), dtype, resolved[info.name])
+        groups = [tensors_of(info, shapes if isinstance(shapes, Mapping) else {}) for info in inputs]
+        resolved = resolve_shapes({each.name: declared_shape(each) for group in groups for each in group}, shapes)
+        added: dict[str, Value] = {}
+        for info, group in zip(inputs, groups, strict=True):
+            for each in group:
+                if each.name in added:
+                    raise ModelError(f"the model has two inputs named '{each.name}'")
+                dtype = dtype_of(each.type.tensor_type.elem_type, f"input '{each.name}'")
+                added[each.name] = self.builder.input(str(each.name), dtype, resolved[each.name])
+            tensors = tuple(added[each.name] for each in group)
+            scope.values[info.name] = Items(tensors) if is_sequence(info) else tensors[0]
 
     def _initialisers(self, graph: onnx.GraphProto, weights: Mapping[int, memoryview]) -> dict[str, Operand]:
         if graph.sparse_initializer:
@@ -112,8 +130,13 @@ class _Importer:
             for position, tensor in enumerate(graph.initializer)
         }
 
-    def _value(self, operand: Operand) -> Value:
+    def _loaded(self, operand: Operand) -> Value | Container:
         return operand.value(self.builder) if isinstance(operand, StoredTensor) else operand
+
+    def _value(self, operand: Operand) -> Value:
+        if isinstance(value := self._loaded(operand), Value):
+            return value
+        raise UnsupportedError("it is supported on tensors, but not on sequences or empty optionals")
 
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
         self.nodes_run += len(nodes)
@@ -157,7 +180,7 @@ class _Importer:
             node.accept(*attributes)
             return self._expand(proto, schema, operands, replace(inner, arguments=attributes, standard=True))
 
-        def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+        def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Any]) -> list[Any]:
             results = self._run_subgraph(graph, arguments, inner)
             self.builder.set_layer(inner.caller)
             return results
@@ -174,27 +197,27 @@ class _Importer:
             lambda body, graph, arguments: self._run_body(body, graph, arguments, inner),
             inner.caller,
             expand,
+            self.draws,
         )
-        results = self.squeezed.translate(node) if support.is_translated(proto) else expand()
+        results = with_containers(node, self.squeezed.translate) if support.is_translated(proto) else expand()
         if unread := sorted(attributes.keys() - node.read):
             raise UnsupportedError(f"the attributes {unread} are not supported")
         return results
 
-    def _run_subgraph(self, graph: onnx.GraphProto, arguments: Sequence[Value], scope: _Scope) -> list[Value]:
+    def _run_subgraph(self, graph: onnx.GraphProto, arguments: Sequence[Any], scope: _Scope) -> list[Any]:
         values = self._initialisers(graph, {})
         values.update(zip((info.name for info in graph.input), arguments, strict=True))
         scope = replace(scope, values=scope.values.new_child(values))
         outputs = [output.name for output in graph.output]
         self._run_nodes(needed_nodes(graph.node, outputs), scope)
-        return [self._value(self._find(scope, name)) for name in outputs]
+        return [self._loaded(self._find(scope, name)) for name in outputs]
 
-    def _run_body(
-        self, body: _core.Body, graph: onnx.GraphProto, arguments: Sequence[Value], scope: _Scope
-    ) -> list[Value]:
+    def _run_body(self, body: _core.Body, graph: onnx.GraphProto, arguments: Sequence[Any], scope: _Scope) -> list[Any]:
         outer, self.builder = self.builder, body.builder
         self.bodies.append(body)
         try:
-            return self._run_subgraph(graph, arguments, scope)
+            with self.draws.inside(body, trip=arguments[0] if arguments else None):
+                return self._run_subgraph(graph, arguments, scope)
         except NeedsConstantError as error:
             inputs = sorted(
                 {name for position in error.inputs for name in body.operands[int(position)].inputs_behind()}
@@ -209,7 +232,7 @@ class _Importer:
     def _find(self, scope: _Scope, name: str) -> Operand:
         operand = scope.find(name)
         for body in self.bodies:
-            operand = body.capture(operand) if isinstance(operand, Value) else operand
+            operand = with_each_tensor(operand, body.capture)
         return operand
 
     def _call(
@@ -257,17 +280,20 @@ class _Importer:
         return onnx.helper.make_tensor_type_proto(element_type_of(value), value.shape)
 
 
-def import_onnx(
-    model: str | os.PathLike[str] | onnx.ModelProto,
-    shapes: Shapes | None = None,
-    *,
-    constants: Mapping[str, Any] | None = None,
-) -> _core.Graph:
+def import_with_constants(
+    model: onnx.ModelProto, shapes: Shapes, constants: Mapping[str, Any]
+) -> tuple[_core.Graph, list[Value | Container]]:
+    """Fixes some inputs to these arrays, or containers of them. Also gives the structure of the outputs."""
+    importer = _Importer(ModelFile(model))
+    return importer.run_model(shapes, constants), importer.results
+
+
+def import_onnx(model: str | os.PathLike[str] | onnx.ModelProto, shapes: Shapes | None = None) -> _core.Graph:
     """Translates a model. Its weights are borrowed from the mapped file, and not copied.
 
-    `shapes` gives sizes for inputs or for named dimensions. `constants` fixes some inputs to these arrays.
+    `shapes` gives sizes for inputs or for named dimensions.
     """
     if not isinstance(model, onnx.ModelProto | str | os.PathLike):
         raise InputError(f"an ONNX model is a path or an onnx.ModelProto, not a {type(model).__name__}")
     file = ModelFile(model) if isinstance(model, onnx.ModelProto) else ModelFile.read(Path(model))
-    return _Importer(file).run_model({} if shapes is None else shapes, constants or {})
+    return _Importer(file).run_model({} if shapes is None else shapes, {})

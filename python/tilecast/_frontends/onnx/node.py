@@ -9,12 +9,14 @@ import onnx
 from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import ModelError, UnsupportedError
+from tilecast._frontends.draws import Draws
+from tilecast._frontends.onnx.containers import Container, structure_of
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.tensors import StoredTensor
 from tilecast._frontends.values import flat
 
 T = TypeVar("T")
-Operand = Value | StoredTensor
+Operand = Value | StoredTensor | Container
 
 
 class NeedsConstantError(UnsupportedError):
@@ -43,10 +45,11 @@ class Node:
     operands: Sequence[Operand | None]
     attributes: Mapping[str, onnx.AttributeProto]
     output_count: int
-    run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
-    run_body: Callable[[_core.Body, onnx.GraphProto, Sequence[Value]], list[Value]]
+    run_subgraph: Callable[[onnx.GraphProto, Sequence[Any]], list[Any]]  # on Values and containers
+    run_body: Callable[[_core.Body, onnx.GraphProto, Sequence[Any]], list[Any]]
     layer: str
     expand: Callable[[], Sequence[Operand | None]]  # translates the node by its function body in the standard
+    draws: Draws
     read: set[str] = field(default_factory=set)
 
     @property
@@ -56,6 +59,8 @@ class Node:
 
     def optional(self, index: int, *, widen: bool = False) -> Value | None:
         operand = self.operands[index] if index < len(self.operands) else None
+        if isinstance(operand, Container):
+            raise ModelError(f"input {index} must be a tensor, but is {structure_of(operand)}")
         return operand.value(self.builder, widen=widen) if isinstance(operand, StoredTensor) else operand
 
     def input(self, index: int = 0, *, widen: bool = False) -> Value:

@@ -20,18 +20,6 @@ MAX_NESTING = 32  # of subgraphs and function calls
 Opsets = Mapping[str, int]
 FunctionKey = tuple[str, str, str]
 
-_REASONS = {
-    "it is random": {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    },
-    "it works on sequences": {"SequenceMap"},
-}
-
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
@@ -86,9 +74,8 @@ def why_unsupported(node: onnx.NodeProto, opsets: Opsets) -> str | None:
         return f"it is in a form from before opset {OLDEST_OPSET}, which onnx.version_converter can bring up to date"
     if is_translated(node):
         return None
-    reason = next((reason for reason, names in _REASONS.items() if node.op_type in names), None)
     has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-    return reason or (None if has_body else "it is not implemented")
+    return None if has_body else "it is not implemented"
 
 
 def check_limits(nodes: int, depth: int) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 from tilecast._core import Arithmetic, Value
-from tilecast._errors import UnsupportedError
 from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, Operand, op
 from tilecast._frontends.onnx.tensors import dtype_of
@@ -129,13 +128,3 @@ def cast(node: Node) -> Value:
 @op("Identity")
 def identity(node: Node) -> Operand:
     return node.operands[0] or node.input()
-
-
-@op("Dropout")
-def dropout(node: Node) -> list[Value]:
-    node.accept("ratio", "seed")
-    if node.static("training_mode", [False])[0] and node.static("ratio", [0.5])[0] != 0:
-        raise UnsupportedError("it is in training mode, which is random; export the model in evaluation mode")
-    x = node.input()
-    kept = x.scalar(1).convert(np.bool_ if node.version >= 10 else x.dtype)
-    return [x, bounded.spread(node.builder, kept, bounded.sizes_of(x))]
