@@ -6,6 +6,17 @@ if(TILECAST_SANITIZE)
   add_link_options(-fsanitize=${TILECAST_SANITIZE})
 endif()
 
+# Most of a file's time goes to the headers and templates that its neighbours share. So the files of one folder must
+# not use one name for two things, even in an anonymous namespace.
+function(tilecast_join_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILECAST_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # tilecast_library(<folder> [USES <folder>...] [LINKS <outside library>...])
 #
 # Builds the current folder as one library. Its include path holds links to its own folder and to those it uses,
@@ -14,6 +25,7 @@ function(tilecast_library folder)
   cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(tilecast_${folder} STATIC ${sources})
+  tilecast_join_by_folder(tilecast_${folder} ${sources})
   set(include_root ${PROJECT_BINARY_DIR}/include/${folder})
   file(MAKE_DIRECTORY ${include_root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${folder} SYMBOLIC)
