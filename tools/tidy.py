@@ -13,33 +13,42 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ("src", "python", "tests", "benchmarks", "examples")
+# GoogleTest's and RapidCheck's macros expand to code that these two checks misread.
+NOT_FOR_TESTS = "--checks=-bugprone-throw-keyword-missing,-misc-redundant-expression"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilecast" / "tidy"
 
 
 @cache
 def _settings() -> bytes:
     version = subprocess.run(["clang-tidy", "--version"], check=True, capture_output=True).stdout
-    return version + b"".join(path.read_bytes() for path in (ROOT / ".clang-tidy", ROOT / "tests/cpp/.clang-tidy"))
+    return version + (ROOT / ".clang-tidy").read_bytes() + NOT_FOR_TESTS.encode()
 
 
-def _fingerprint(entry: dict[str, str]) -> str:
-    """Covers the flags, the source and the project's headers that it includes, but not where the checkout lies."""
+def _files_of(entry: dict[str, str]) -> list[Path]:
+    """The project's sources and headers that a translation unit reads."""
     words = shlex.split(entry["command"])
-    flags = words[: words.index("-o")]
-    rule = subprocess.run(
-        [*flags, "-MM", entry["file"]], cwd=entry["directory"], capture_output=True, text=True, check=False
-    )
-    digest = hashlib.sha256(_settings() + entry["command"].replace(str(ROOT), "").encode())
-    for name in [entry["file"], *shlex.split(rule.stdout.replace("\\\n", " "))[1:]]:
-        digest.update(Path(entry["directory"], name).read_bytes())
-    return digest.hexdigest()
+    command = [*words[: words.index("-o")], "-MM", entry["file"]]
+    rule = subprocess.run(command, cwd=entry["directory"], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return [Path(entry["directory"], name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]]
 
 
-def _passes(entry: dict[str, str], build: Path) -> bool:
-    stamp = PASSED / _fingerprint(entry)
+def _stamp(entry: dict[str, str], files: list[Path]) -> Path:
+    """Its name covers the flags and the files' contents, but not where the checkout lies."""
+    contents = b"".join([_settings(), entry["command"].encode(), *(file.read_bytes() for file in files)])
+    return PASSED / hashlib.sha256(contents.replace(bytes(ROOT), b"")).hexdigest()
+
+
+def _passes(entry: dict[str, str], build: Path, wanted: list[Path]) -> bool | None:
+    """None, if the unit has no file under the wanted paths."""
+    files = _files_of(entry)
+    if not any(file.is_relative_to(path) for file in files for path in wanted):
+        return None
+    stamp = _stamp(entry, files)
     if stamp.exists():
         return True
     command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-Wno-error", entry["file"]]
+    if any(file.is_relative_to(ROOT / "tests") for file in files):
+        command.append(NOT_FOR_TESTS)
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         stamp.touch()
@@ -55,16 +64,14 @@ def main() -> None:
     parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
 
-    entries = [
-        entry
-        for entry in json.loads((arguments.build / "compile_commands.json").read_text())
-        if any(Path(entry["file"]).resolve().is_relative_to(path.resolve()) for path in arguments.paths)
-    ]
+    entries = json.loads((arguments.build / "compile_commands.json").read_text())
+    wanted = [path.resolve() for path in arguments.paths]
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        passed = sum(pool.map(lambda entry: _passes(entry, arguments.build), entries))
-    print(f"clang-tidy: {passed} of {len(entries)} files are clean")
-    sys.exit(0 if entries and passed == len(entries) else 1)
+        outcomes = pool.map(lambda entry: _passes(entry, arguments.build, wanted), entries)
+        checked = [outcome for outcome in outcomes if outcome is not None]
+    print(f"clang-tidy: {sum(checked)} of {len(checked)} translation units are clean")
+    sys.exit(0 if checked and all(checked) else 1)
 
 
 if __name__ == "__main__":

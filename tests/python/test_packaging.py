@@ -56,27 +56,38 @@ def dist(run, tmp_path_factory):
     """An sdist, and a wheel built from it, by the oldest build tools. Installing from source uses the newest."""
     folder = tmp_path_factory.mktemp("dist")
     (folder / "pins.txt").write_text("\n".join(lowest("requires")))
-    run("env", f"PIP_CONSTRAINT={folder / 'pins.txt'}", sys.executable, "-m", "build", "--outdir", folder, ROOT)
-    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+    path = f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    run("env", f"PIP_CONSTRAINT={folder / 'pins.txt'}", path, ROOT / "tools/build-wheel", folder)
+    (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
+    return {"wheel": wheel, "sdist": sdist}
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_an_installed_copy_runs_the_demo(source, run, dist, tmp_path):
+def test_the_wheel_runs_the_demo_with_no_compiler_and_no_library_of_the_system(run, dist, tmp_path):
     programs = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--no-cache-dir", "--no-compile", dist.get(source, f"git+{ROOT.as_uri()}"))
-    assert "The output matches the reference" in run(programs / "tilecast", "demo", cwd=tmp_path)
+    alone = ("env", f"PATH={programs}", "CC=false", "CXX=false")
+    run(*alone, "pip", "install", "--no-compile", "--only-binary", ":all:", dist["wheel"])
+    assert "The output matches the reference" in run(*alone, "tilecast", "demo", cwd=tmp_path)
     assert (tmp_path / "trace.pb").stat().st_size > 0
 
-    (extension,) = programs.parent.rglob("tilecast/_core*.so")
-    found = dict(re.findall(r"(lib[^.\s]+)\S* => (\S+)", run("ldd", extension)))
-    from_system = {name for name, path in found.items() if not Path(path).is_relative_to(extension.parent)}
+    (extension,) = programs.parent.rglob("tilecast/_core.abi3.so")
+    found = dict(re.findall(r"(lib[^-.\s]+)\S* => (\S+)", run("ldd", extension)))
+    from_system = {name for name, path in found.items() if not Path(path).is_relative_to(programs.parent)}
     assert "libhwy" in found
     assert from_system <= {"libc", "libm", "libgcc_s", "libstdc++"}
 
     (tmp_path / "model.pt2").touch()
     message = run(programs / "tilecast", "profile", "model.pt2", cwd=tmp_path, status=1)
     assert re.search(r"venv/bin/python\S* -m pip install 'torch>=", message)
+
+
+@pytest.mark.parametrize("source", ["sdist", "git"])
+def test_a_copy_built_from_source_runs_the_demo(source, run, dist, tmp_path):
+    programs = tmp_path / "venv/bin"
+    run(sys.executable, "-m", "venv", programs.parent)
+    run(programs / "pip", "install", "--no-cache-dir", "--no-compile", dist.get(source, f"git+{ROOT.as_uri()}"))
+    assert "The output matches the reference" in run(programs / "tilecast", "demo", cwd=tmp_path)
+    assert (tmp_path / "trace.pb").stat().st_size > 0
 
 
 def test_the_lowest_declared_versions_work(run, tmp_path):
@@ -88,10 +99,11 @@ def test_the_lowest_declared_versions_work(run, tmp_path):
 
 
 def test_what_the_wheel_and_the_sdist_hold(dist):
+    assert re.fullmatch(r"tilecast-[\d.]+-cp310-abi3-manylinux_\w+\.whl", dist["wheel"].name)
     names = set(zipfile.ZipFile(dist["wheel"]).namelist())
     targets = {f"tilecast/targets/{path.name}" for path in (ROOT / "targets").iterdir()}
     assert names >= {"tilecast/py.typed", "tilecast/_core.pyi", "tilecast/_report/profile.js", *targets}
-    assert "tilecast/_libs/notices/libfmt-dev" in names
+    assert "tilecast/notices/libfmt-dev" in names
     assert all(name.startswith("tilecast") for name in names)
     with tarfile.open(dist["sdist"]) as archive:
         assert not [name for name in archive.getnames() if re.search(r"\.so$|/(build|\.venv)/", name)]
