@@ -96,6 +96,10 @@ void bind_runtime(nb::module_& module) {
       .def(
           "wait", [](PythonRuntime& self) { self.runtime.wait(SignalPoller()); }, WithoutGil())
       .def(
+          "take_states",
+          [](PythonRuntime& self, PythonRuntime& other) { self.runtime.take_states(other.runtime, SignalPoller()); },
+          WithoutGil())
+      .def(
           "reset", [](PythonRuntime& self) { self.runtime.reset_state(SignalPoller()); }, WithoutGil());
   module.def(
       "wait_for_all_calls", [] { CallQueue::wait_for_all(SignalPoller()); }, WithoutGil());
@@ -110,6 +114,7 @@ void bind_runtime(nb::module_& module) {
           },
           "only"_a.none())
       .def("stop", &Recording::stop)
+      .def("add", &Recording::add)
       .def_prop_ro("call_count", &Recording::call_count)
       .def_prop_ro("has_submitted_call", &Recording::has_submitted_call);
 }

@@ -5,7 +5,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings.h"
+#include "executable/entries.h"
 
 namespace nb = nanobind;
 
@@ -32,6 +35,16 @@ void bind_stack(nb::module_& module) {
     return serving::load_stack(name.string(), target);
   });
   module.def("parse_stack", [](const std::string& toml) { return serving::parse_stack(toml, "the stack"); });
+  module.def("led_by", [](Executable executable, const std::string& entry) {
+    std::stable_partition(executable.entries.begin(), executable.entries.end(),
+                          [&](const Entry& each) { return without_sizes(each.name) == entry; });
+    return executable;
+  });
+  module.def("without_weights", [](Executable executable, const std::string& reason) {
+    executable.timing_only = reason;
+    for (DramLayout& dram : executable.chiplets) dram.weights = {};
+    return executable;
+  });
   module.def(
       "moved_to",
       [](Executable executable, const Target& target) {

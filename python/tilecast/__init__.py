@@ -1,6 +1,6 @@
 """A compiler, runtime, simulator and profiler for scratchpad NPUs."""
 
-from tilecast import graph
+from tilecast import graph, rbln
 from tilecast._check import check
 from tilecast._compile import compile
 from tilecast._core import version as __version__
@@ -47,6 +47,7 @@ __all__ = [
     "graph",
     "load",
     "profile",
+    "rbln",
     "record",
     "target",
     "traffic",

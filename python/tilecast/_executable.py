@@ -2,6 +2,7 @@
 
 import reprlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -9,9 +10,13 @@ import numpy as np
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_instance, checked_path
 from tilecast._decisions import decisions_text
-from tilecast._errors import InputError
+from tilecast._errors import FileError, InputError
+from tilecast._files import reading
 from tilecast._parallel import parallel_of
 from tilecast._target import Target
+
+RBLN_SUFFIX = ".rbln"
+_MAGIC = b"TILECAST"
 
 
 @dataclass(frozen=True)
@@ -111,9 +116,27 @@ def core_of(executable: object) -> _core.Executable:
     return checked_instance(executable, Executable, "tilecast.compile or tilecast.load")._core
 
 
+def starts_as_executable(path: Path) -> bool:
+    with reading(path), path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def refuse_vendors_file(path: Path) -> None:
+    """For a file that should be a .rbln of ours. The loader explains one that is missing, empty or cut short."""
+    if path.is_file() and path.stat().st_size >= len(_MAGIC) and not starts_as_executable(path):
+        raise FileError(
+            f"'{path}' is not one of Tilecast's .rbln files, so it is probably a real one, from Rebellions' compiler. "
+            "That format is closed, and runs only on a card. Compile the model again from its source, under "
+            "`python -m tilecast.rbln`; in optimum-rbln, with export=True"
+        )
+
+
 def load(path: PathLike) -> Executable:
     """Opens a .tcast file. It is read whole, so the file may then be changed or removed."""
-    return Executable(_core.load_executable(checked_path("path", path)))
+    file = checked_path("path", path)
+    if Path(file).suffix.lower() == RBLN_SUFFIX:
+        refuse_vendors_file(Path(file))
+    return Executable(_core.load_executable(file))
 
 
 def verify(executable: Executable) -> None:

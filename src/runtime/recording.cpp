@@ -45,6 +45,13 @@ void Recording::stop() {
   std::erase(process_wide<Registry>().recordings, this);
 }
 
+void Recording::add(const Recording& other) {
+  const std::scoped_lock lock(mutex());
+  if (&other == this) return;
+  places_.insert(places_.end(), other.places_.begin(), other.places_.end());
+  has_submitted_call_ |= other.has_submitted_call_;
+}
+
 std::vector<Recording::Call> Recording::calls() const {
   const std::scoped_lock lock(mutex());
   std::vector<Call> calls;

@@ -35,6 +35,8 @@ class Recording {
 
   // Calls that were submitted before this still arrive.
   void stop();
+  // Appends the calls of another recording.
+  void add(const Recording& other);
 
   // Those that have ended, in the order in which they were made.
   std::vector<Call> calls() const;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "runtime/call_queue.h"
 #include "runtime/host_ops.h"
@@ -76,6 +77,33 @@ Shape take_output(const Port& port, const std::byte* host, std::span<std::byte> 
 bool has_state(const Executable& executable) {
   return std::ranges::any_of(executable.chiplets,
                              [](const DramLayout& dram) { return dram.work_offset > dram.state_offset; });
+}
+
+struct StateMove {
+  int32_t chiplet = 0;
+  const StatePlace* from = nullptr;
+  const StatePlace* to = nullptr;
+};
+
+std::vector<StateMove> state_moves(const Executable& from, const Executable& to) {
+  std::vector<StateMove> moves;
+  for (int32_t chiplet = 0; chiplet < std::ssize(from.chiplets); ++chiplet) {
+    for (const StatePlace& state : from.chiplets[chiplet].states) {
+      if (!state.outlasts_call) continue;
+      const StatePlace* place = nullptr;
+      if (from.chiplets.size() == to.chiplets.size()) {
+        const std::vector<StatePlace>& places = to.chiplets[chiplet].states;
+        const auto found = std::ranges::find(places, state.name, &StatePlace::name);
+        if (found != places.end()) place = &*found;
+      }
+      if (place == nullptr || place->size_bytes != state.size_bytes) {
+        fail(ErrorKind::Input, "the state '{}' is in use, and cannot take another size or layout: drop its runtimes",
+             printable(state.name));
+      }
+      moves.push_back({chiplet, &state, place});
+    }
+  }
+  return moves;
 }
 
 struct Machine {
@@ -195,6 +223,18 @@ void Runtime::reset_state(const Poll& poll) {
   const Turn turn(machine, state_->queue, poll);
   machine.simulator->reset_state();
   machine.has_lost_state = false;
+}
+
+void Runtime::take_states(Runtime& other, const Poll& poll) {
+  Machine& from = other.state_->machine();
+  Machine& to = state_->machine();
+  const Turn their_turn(from, other.state_->queue, poll);
+  const Turn own_turn(to, state_->queue, poll);
+  for (const StateMove& move : state_moves(*other.state_->executable, *state_->executable)) {
+    std::ranges::copy(from.simulator->state_memory(move.chiplet, *move.from),
+                      to.simulator->state_memory(move.chiplet, *move.to).begin());
+  }
+  to.has_lost_state = from.has_lost_state;
 }
 
 }  // namespace tilecast

@@ -53,6 +53,9 @@ class Runtime {
 
   // Gives every state its initial value again, after the calls that were submitted.
   void reset_state(const Poll& poll = {});
+  // Continues from the states of a runtime of another executable, matched by name. Refuses (ErrorKind::Input), before
+  // it changes any, a state that the two spread differently.
+  void take_states(Runtime& other, const Poll& poll = {});
 
  private:
   struct State;

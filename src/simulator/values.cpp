@@ -143,4 +143,8 @@ ControlRecord ValueSimulator::run(int32_t entry, const std::function<void()>& po
 
 void ValueSimulator::reset_state() { state_->memories.reset_state(); }
 
+std::span<std::byte> ValueSimulator::state_memory(int32_t chiplet, const StatePlace& state) {
+  return state_->memories.writable({Space::Dram, chiplet}, state.address, state.address + state.size_bytes);
+}
+
 }  // namespace tilecast

@@ -39,6 +39,7 @@ class ValueSimulator {
   ControlRecord run(int32_t entry, const std::function<void()>& poll = {});
 
   void reset_state();
+  std::span<std::byte> state_memory(int32_t chiplet, const StatePlace& state);
 
  private:
   class State;

@@ -12,6 +12,7 @@ from language_models import FAMILIES, write_config
 from small_models import matmul
 from tilecast import graph, onnx_backend
 from tilecast._cli.commands import app
+from tilecast.rbln.__main__ import app as rbln_app
 
 PINNED = Path(__file__).parent.parent / "fixtures/public-surface.txt"
 
@@ -50,6 +51,8 @@ def python_surface():
     yield "graph", graph.__all__
     for name in graph.__all__:
         yield from class_surface(f"graph.{name}", getattr(graph, name))
+    yield "rbln", tilecast.rbln.__all__
+    yield "rbln.install()", parameters_of(tilecast.rbln.install)
     yield "onnx_backend", onnx_backend.__all__
     for name in ("prepare", "run_node"):  # the others are onnx's own
         yield f"onnx_backend.{name}()", parameters_of(getattr(onnx_backend, name))
@@ -64,6 +67,7 @@ def command_surface():
                 default = "!" if each.required else f"={each.default}" if each.default else ""
                 yield from (f"{flag}{'...' if each.multiple else ''}{default}" for flag in each.opts)
 
+    yield "$ python -m tilecast.rbln", words(typer.main.get_command(rbln_app))
     root = typer.main.get_command(app)
     yield "$ tilecast", [*words(root), *root.commands]
     for name, command in root.commands.items():

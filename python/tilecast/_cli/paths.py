@@ -4,19 +4,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tilecast._errors import InputError
+from tilecast._executable import RBLN_SUFFIX, starts_as_executable
 
 EXECUTABLE_SUFFIX = ".tcast"
-_EXECUTABLE_MAGIC = b"TILECAST"
 
 
 def is_executable(model: Path) -> bool:
     """By its name, so that a damaged one gets the loader's message, or else by how it starts."""
-    if model.suffix == EXECUTABLE_SUFFIX:
-        return True
-    if not model.is_file():
-        return False
-    with model.open("rb") as file:
-        return file.read(len(_EXECUTABLE_MAGIC)) == _EXECUTABLE_MAGIC
+    return model.suffix.lower() in (EXECUTABLE_SUFFIX, RBLN_SUFFIX) or (model.is_file() and starts_as_executable(model))
 
 
 def already_compiled(model: Path | str) -> InputError:

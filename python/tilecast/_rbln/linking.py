@@ -1,0 +1,133 @@
+"""Compiles a family's graphs into one executable. That waits until it is needed, since more graphs may come."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from tilecast import _core
+from tilecast._compile import compile_graph
+from tilecast._errors import InputError, UnsupportedError
+from tilecast._executable import Executable
+from tilecast._frontends.buckets import bucket_name
+from tilecast._frontends.entries import module_of
+from tilecast._frontends.torch import programs
+from tilecast._frontends.torch.states import Program
+from tilecast._frontends.torch.weights import checksum_of, identity_of
+from tilecast._rbln.family import Family
+from tilecast._rbln.importing import import_with_statics
+from tilecast._rbln.statics import Static
+from tilecast._rbln.tracing import Input, trace
+from tilecast._target import Target
+
+
+@dataclass(frozen=True)
+class Options:
+    chip: Target
+    devices: int
+    precision: str | None
+
+    def __str__(self) -> str:
+        return f"{self.devices} x {self.chip.name}" + (f" in {self.precision}" if self.precision else "")
+
+    def equals(self, other: "Options") -> bool:
+        return str(self) == str(other) and self.chip.to_toml() == other.chip.to_toml()
+
+
+@dataclass
+class _Traced:
+    program: Program
+    inputs: Sequence[Input]
+    statics: Mapping[int, str]  # their names, by their positions among the inputs
+    graph: _core.Graph | None = field(default=None)
+
+    def imported(self, known: Mapping[str, Static]) -> _core.Graph:
+        if self.graph is None:
+            names = self.program.core.graph_signature.user_inputs
+            shapes = {names[at]: list(each.shape) for at, each in enumerate(self.inputs) if at not in self.statics}
+            statics = {names[at]: known[name] for at, name in self.statics.items()}
+            with programs.exclusively():
+                self.graph = import_with_statics(self.program, shapes, statics)
+        return self.graph
+
+
+class Linker(Family):
+    """The family of graphs that this process traced. It borrows their modules' weights."""
+
+    def __init__(self, identity: str | None) -> None:
+        super().__init__(identity)
+        self.statics: dict[str, Static] = {}
+        self._options: Options | None = None
+        self._traced: dict[str, _Traced] = {}  # by the name of its entry or bucket
+        self._entries: list[str] = []
+        self._checksums: dict[Hashable, tuple[str, torch.Tensor, int]] = {}  # of the borrowed weights, with their paths
+        self._revision = 0
+        self._executable: Executable | None = None
+
+    def add(
+        self, module: torch.nn.Module, buckets: Sequence[Sequence[Input]], statics: Mapping[int, str], options: Options
+    ) -> str:
+        """Returns the name of the graph's entry. A module that cannot be translated leaves the family as it was."""
+        with self.lock:
+            if self._options is not None and not options.equals(self._options):
+                raise InputError(
+                    f"this graph is for {options}, but others of its CompileContext are for {self._options}; give all "
+                    "the same npu and num_devices, since they share the devices' memory"
+                )
+            entry = re.sub(r"\W", "_", type(module).__name__)
+            entry += f"_{len(self._entries)}" if entry in self._entries else ""
+            added = {
+                bucket_name(entry, {"bucket": at} if len(buckets) > 1 else {}): self._trace(module, inputs, statics)
+                for at, inputs in enumerate(buckets)
+            }
+            self._traced |= added
+            self._entries.append(entry)
+            self._options, self._executable = options, None
+            return entry
+
+    def _trace(self, module: torch.nn.Module, inputs: Sequence[Input], statics: Mapping[int, str]) -> _Traced:
+        traced = _Traced(trace(module, inputs), inputs, statics)
+        program = traced.program
+        if not (program.outputs or program.writes or program.changed_inputs or statics):
+            raise UnsupportedError("the model returns no tensor, and changes no static tensor")
+        traced.imported(self.statics)
+        if self.identity is not None:
+            for weight in program.held.values():
+                if isinstance(weight, torch.Tensor) and identity_of(weight) not in self._checksums:
+                    self._checksums[identity_of(weight)] = (program.path_of(weight), weight, checksum_of(weight))
+        return traced
+
+    def resize(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Gives some static tensors other shapes, in every graph."""
+        with self.lock:
+            changed = {name: tuple(shape) for name, shape in shapes.items() if tuple(shape) != self.statics[name].shape}
+            self.statics |= {name: replace(self.statics[name], shape=shape) for name, shape in changed.items()}
+            for traced in self._traced.values():
+                if changed.keys() & traced.statics.values():
+                    traced.graph = self._executable = None
+
+    def latest(self) -> tuple[int, Executable]:
+        with self.lock:
+            if self._executable is None:
+                self._check_weights()
+                self._executable = self._compile()
+                self._revision += 1
+            return self._revision, self._executable
+
+    def _check_weights(self) -> None:
+        for path, weight, checksum in self._checksums.values():
+            if checksum_of(weight) != checksum:
+                raise InputError(
+                    f"'{path}' has changed since compile_from_torch. Graphs that share a CompileContext are finished "
+                    "together, when one is first saved or run; leave their modules as they are until then"
+                )
+
+    def _compile(self) -> Executable:
+        assert self._options is not None
+        return compile_graph(
+            lambda: module_of({name: traced.imported(self.statics) for name, traced in self._traced.items()}),
+            self._options.chip,
+            precision=self._options.precision,
+            devices=self._options.devices,
+        )
