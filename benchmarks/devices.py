@@ -7,9 +7,9 @@ from typing import Any
 
 import tilecast
 from language_models import LLAMA_8B, LLAMA_70B, write_config
+from released_targets import REBEL100
 from tilecast._parallel import Parallel, count_devices, parallel_text
 
-TARGET = Path(__file__).parents[1] / "tests/fixtures/rebel100-0.1.0.toml"
 COLUMNS = ("Model and load", "Devices", "Layout", "TTFT ms", "/ first row", "Step ms")
 # transformers' defaults are DeepSeek-V3's sizes.
 DEEPSEEK_V3 = {
@@ -27,7 +27,7 @@ def rows_of(
         path = write_config(Path(folder), config)
         for system in systems:
             devices, parallel = (system, None) if isinstance(system, int) else (count_devices(system), system)
-            figures = tilecast.LLM(path, TARGET, devices, parallel=parallel, **options).estimate(prompt_tokens, 2)
+            figures = tilecast.LLM(path, REBEL100, devices, parallel=parallel, **options).estimate(prompt_tokens, 2)
             ttft_ms, idle = figures["ttft_ms"], devices - count_devices(figures["parallel"])
             layout = f"`{parallel_text(figures['parallel'])}`{f', {idle} idle' if idle else ''}"
             yield (

@@ -7,9 +7,8 @@ from typing import Any
 
 import tilecast
 from language_models import LLAMA_8B, LLAMA_70B, write_config
+from released_targets import ATOM, REBEL100
 
-REBEL100 = Path(__file__).parents[1] / "tests" / "fixtures" / "rebel100-0.1.0.toml"
-ATOM = REBEL100.with_name("atom-0.1.0.toml")
 LAYERS, LONG_CONTEXT = 4, 32_768
 PREFILL_COLUMNS = ("Model", "System", "Chunk", "Device us", "Engines us", "Link us", "/ the larger", "/ their sum")
 CONTEXT_COLUMNS = ("System", "Step us, empty cache", f"Step us, {LONG_CONTEXT:,} tokens")

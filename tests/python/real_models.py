@@ -11,12 +11,11 @@ import numpy as np
 
 import diffusion
 import tilecast
+from released_targets import REBEL100
 from tilecast._compile import compile_graph, import_model
 from tilecast._demo.data import seeded_images
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilecast" / "models"
-# Goals for schedules are on this description, so that a new fit does not move them.
-REBEL100 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 

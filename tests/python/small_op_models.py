@@ -6,8 +6,7 @@ import numpy as np
 
 import tilecast
 from real_models import Workload, _example_images, _exported, _image_workload, _tokens, minilm, resnet50
-
-REBEL100_0_1 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
+from released_targets import REBEL100
 
 
 def _build_swin_t():
@@ -59,7 +58,7 @@ def _against_floats():
 
 
 def _start_ups(workload):
-    summary = _summary(workload, REBEL100_0_1)
+    summary = _summary(workload, REBEL100)
     return summary, summary["split"]["sync_us"] / summary["device_us"]
 
 

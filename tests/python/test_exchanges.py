@@ -1,7 +1,6 @@
 """Exchanges between devices: the bytes that they move, and the compute that hides them. All times are simulated."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +17,8 @@ from language_models import (
     write_config,
 )
 from random_systems import random_model
+from released_targets import ATOM, REBEL100
 
-REBEL100 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
-ATOM = REBEL100.with_name("atom-0.1.0.toml")
 # Engines and links so slow that a tiny model is worth spreading and cutting into waves.
 SLOW = {"clock_ghz": 0.001, "device_link.gb_per_s": 0.02, "clusters": 1, "engines_per_cluster": 1}
 

@@ -1,15 +1,11 @@
 """Findings name what limits a model, and their gains are real."""
 
-from pathlib import Path
-
 import pytest
 
 import tilecast
 from command_line import run_tilecast
+from released_targets import ATOM  # host and arithmetic nearly tie, so a new fit could swap them
 from small_models import convolution, matmul_chain, save_matvec_chain
-
-# Fixed numbers: the host's conversions take nearly as long as the arithmetic, so a new fit could swap the two.
-ATOM = Path(__file__).parents[1] / "fixtures" / "atom-0.1.0.toml"
 
 
 def test_streaming_weights_waits_for_dram(tmp_path):

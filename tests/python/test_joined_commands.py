@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 
 import tilecast
+from released_targets import REBEL100
 from small_models import Builder
-from small_op_models import REBEL100_0_1
 
 TOKENS, HEADS, WIDTH, LAYERS = 64, 4, 32, 4
 SIZE = HEADS * WIDTH
@@ -65,7 +65,7 @@ def engine_commands(summary):
 
 
 @pytest.mark.parametrize("tokens", [TOKENS, 37])
-@pytest.mark.parametrize("chip", ["atom", REBEL100_0_1], ids=["atom", "rebel100"])
+@pytest.mark.parametrize("chip", ["atom", REBEL100], ids=["atom", "rebel100"])
 def test_an_encoder_keeps_its_values(chip, tokens):
     model = encoder(tokens)
     assert_right(model, tilecast.compile(model, chip, precision="f32"))
@@ -74,13 +74,13 @@ def test_an_encoder_keeps_its_values(chip, tokens):
 @pytest.mark.parametrize("seed", range(8))
 def test_no_engine_reads_what_another_is_writing(seed):
     model = shuffles(seed)
-    executable = tilecast.compile(model, ["atom", REBEL100_0_1][seed % 2], precision="f32")
+    executable = tilecast.compile(model, ["atom", REBEL100][seed % 2], precision="f32")
     assert_right(model, executable)
     assert engine_commands(tilecast.profile(executable).summary()) < 40
 
 
 def test_an_encoders_layer_takes_few_commands():
-    target = tilecast.target(REBEL100_0_1, {"chiplets": 1})
+    target = tilecast.target(REBEL100, {"chiplets": 1})
     summary = tilecast.profile(tilecast.compile(encoder(), target)).summary()
     assert engine_commands(summary) <= 2 * LAYERS
     assert summary["macs"] == LAYERS * TOKENS * SIZE * (12 * SIZE + 2 * TOKENS)

@@ -6,7 +6,7 @@ import pytest
 
 import tilecast
 from onnx_text import parse, single_node
-from small_op_models import REBEL100_0_1
+from released_targets import REBEL100
 
 STEPS, SIZE = 40, 256
 RNG = np.random.default_rng(0)
@@ -76,7 +76,7 @@ def test_traffic_is_near_the_compulsory(name):
     assert summary["compulsory_bytes"] <= summary["dram_bytes"] <= 1.1 * summary["compulsory_bytes"]
 
 
-@pytest.mark.parametrize(("name", "chip"), [("lstm", "tpu-v5e"), ("loop", "tpu-v5e"), ("loop", REBEL100_0_1)])
+@pytest.mark.parametrize(("name", "chip"), [("lstm", "tpu-v5e"), ("loop", "tpu-v5e"), ("loop", REBEL100)])
 def test_other_chips_keep_weights_too(name, chip):
     target = tilecast.target(chip, {"engine.f32_as_bf16": False})
     summary = profiled(MODELS[name](), target)

@@ -1,16 +1,15 @@
 """Sizing a deployment from a config alone. All times are simulated."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 import tilecast
 from command_line import run_on_terminal, run_python, run_tilecast
 from language_models import FAMILIES, LLAMA_8B, LLAMA_70B, tensor_shapes, write_checkpoint, write_config
+from released_targets import ATOM, REBEL100
 
 SMALL = FAMILIES["llama"]
-REBEL100 = Path(__file__).parents[1] / "fixtures" / "rebel100-0.1.0.toml"
 
 
 def weights_bytes(config):
@@ -128,7 +127,7 @@ def test_a_terminal_shows_progress_and_then_erases_it(tmp_path, monkeypatch):
 def test_prefill_over_two_devices_does_not_wait_for_their_link(tmp_path):
     """Decode chooses the shardings, and must not hide behind DRAM an exchange that is 128 times larger in prefill."""
     config = write_config(tmp_path, LLAMA_70B | {"num_hidden_layers": 4})
-    for target, devices in ((REBEL100, 2), (REBEL100.with_name("atom-0.1.0.toml"), 8)):
+    for target, devices in ((REBEL100, 2), (ATOM, 8)):
         for parallel in (None, {"tensor": devices}):
             limits = tilecast.LLM(config, target, devices, parallel=parallel).estimate(128, 1)["prefill_limits"]
             assert limits.get("device link", 0) < 0.35

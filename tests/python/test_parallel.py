@@ -4,7 +4,6 @@ import csv
 import json
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 
@@ -22,11 +21,11 @@ from language_models import (
     write_config,
 )
 from reference import assert_matches
+from released_targets import REBEL100
 from tilecast import _core
 from tilecast._parallel import count_devices
 from traces import DecodedTrace
 
-REBEL100 = Path(__file__).parent.parent / "fixtures/rebel100-0.1.0.toml"
 DEEP = FAMILIES["llama"] | {"num_hidden_layers": 4}
 MIXTURE = DEEP | {"model_type": "mixtral", "num_local_experts": 6, "num_experts_per_tok": 2}
 ALL_AXES = {"tensor": 2, "pipeline": 2, "data": 2}

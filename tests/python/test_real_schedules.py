@@ -4,8 +4,8 @@ import pytest
 
 import real_models
 import tilecast
-from real_models import REBEL100
 from reference import SMALL_SRAM, assert_matches, reference_outputs
+from released_targets import REBEL100
 from tilecast._compile import compile_without
 from traces import DecodedTrace, assert_holds_every_command
 

@@ -6,6 +6,7 @@ import small_op_models
 import tilecast
 from real_models import minilm
 from reference import assert_matches, reference_outputs
+from released_targets import REBEL100
 
 pytestmark = pytest.mark.models
 
@@ -23,7 +24,7 @@ def test_a_figure_holds(case):
 
 def test_joined_commands_keep_minilms_values():
     workload = minilm()
-    executable, inputs = workload.compile(small_op_models.REBEL100_0_1), [workload.inputs(seed) for seed in range(2)]
+    executable, inputs = workload.compile(REBEL100), [workload.inputs(seed) for seed in range(2)]
     tilecast.verify(executable)
     right, wrong = reference_outputs(workload.path(), *inputs)
     assert_matches(tilecast.Runtime(executable).run(inputs[0]), right, wrong, "dlf16")

@@ -7,8 +7,8 @@ import pytest
 
 import small_models
 import tilecast
-from real_models import REBEL100
 from reference import assert_matches, reference_outputs
+from released_targets import REBEL100
 from small_models import seeded_inputs
 
 
