@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -58,6 +59,8 @@ void bind_executable(nb::module_& module) {
 
   nb::class_<Executable>(module, "Executable")
       .def_rw("metadata", &Executable::metadata)
+      .def_rw("model_name", &Executable::name)
+      .def_rw("modules", &Executable::modules)
       .def_ro("timing_only", &Executable::timing_only)
       .def_ro("chiplets", &Executable::chiplets)
       .def_prop_ro(

@@ -44,8 +44,18 @@ void bind_profiler(nb::module_& module) {
       .def("summary", &figures<Record, &Profile::summary>)
       .def("commands", &figures<Records, &Profile::commands>)
       .def("sram_blocks", &figures<Records, &Profile::sram_blocks>)
+      .def("engines", &figures<Records, &Profile::engines>)
+      .def("entries", &figures<Records, &Profile::entries>)
       .def("findings", &figures<Records, &Profile::findings>)
       .def_prop_ro("target", &Profile::target, nb::rv_policy::copy)
+      .def("trace",
+           [](const Profile& profile) {
+             const std::string trace = [&] {
+               const nb::gil_scoped_release release;
+               return profile.trace();
+             }();
+             return nb::bytes(trace.data(), trace.size());
+           })
       .def("save_trace", &Profile::save_trace, WithoutGil());
 
   module.def("time_calls", &Profile::of_entry, "executable"_a, "entry"_a.none(), "calls"_a, "in_flight"_a,

@@ -8,6 +8,7 @@
 #include "compiler/bufferize/bufferize.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/dependencies/dependencies.h"
+#include "compiler/draw_diagrams.h"
 #include "compiler/floor.h"
 #include "compiler/flow/hand_overs.h"
 #include "compiler/flow/join_steps.h"
@@ -122,6 +123,12 @@ void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
   }
 }
 
+void add_diagrams(const std::vector<Part>& parts, const std::vector<MemoryPlan>& plans, std::vector<Entry>& entries) {
+  std::vector<PlannedGraph> graphs;
+  for (const Part& part : parts) graphs.push_back({&entries[part.entry], &part.fused, &plans[graphs.size()].list});
+  draw_diagrams(graphs);
+}
+
 void check_options(const Module& module, const Target& target, const CompileOptions& options) {
   const int64_t most = options.mesh().data > 1 ? kMaxDevices : target.device_link.max_devices;
   if (options.devices < 1 || options.devices > most) {
@@ -234,6 +241,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
   }
   Executable executable = empty_executable(target, options, quantiser.timing_only());
   executable.entries = join_steps(flows, blocks, hand_overs, dram, target, mesh);
+  add_diagrams(parts, plans, executable.entries);
   if (!options.parallel && !options.workload) use_spare_devices(executable, dram);
   return runner("9-codegen", [&] { return Code{link(std::move(executable), std::move(dram))}; }).executable;
 }

@@ -106,7 +106,9 @@ MemoryPlan substituted(const MemoryPlan& from, const Substitution& substitute, c
                            .layers = to.layers,
                            .collectives = list.collectives,
                            .inputs = list.inputs,
-                           .outputs = list.outputs},
+                           .outputs = list.outputs,
+                           .joined_work = list.joined_work,
+                           .homes = list.homes},
                   .allocation = from.allocation};
   for (const std::vector<int32_t>& parts : list.joined_layers) add_joined_layer(plan.list, parts);
   for (const auto& [buffer, format, constant] : list.weights)

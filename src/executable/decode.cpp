@@ -152,9 +152,35 @@ class Decoder {
     return {read(layer->name()), read(layer->kind()), format(layer->precision()), format(layer->weights())};
   }
 
+  static Diagram::Tensor read(const schema::DiagramTensor* tensor) {
+    return {read(tensor->name()), enum_of(tensor->role(), Diagram::Role::State), format_of(tensor->format()),
+            elements(tensor->shape()), tensor->places()};
+  }
+
+  static Diagram::Node read(const schema::DiagramNode* node) {
+    return {read(node->name()), read(node->kind()), list(node->sources()), elements(node->inputs()),
+            elements(node->outputs())};
+  }
+
+  static Diagram::Join::Part read(const schema::JoinPart* part) {
+    return {part->node(), part->engine_ns(), part->macs()};
+  }
+
+  static Diagram::Join read(const schema::Join* join) { return {read(join->name()), list(join->parts())}; }
+
+  static Diagram read(const schema::Diagram* diagram) {
+    if (diagram == nullptr) return {};
+    return {list(diagram->tensors()), list(diagram->nodes()), list(diagram->joins())};
+  }
+
+  static std::pair<std::string, std::string> read(const schema::LayerModule* module) {
+    return {read(module->layer()), read(module->path())};
+  }
+
   static Entry read(const schema::Entry* entry) {
-    return {read(entry->name()),        list(entry->inputs()), list(entry->outputs()), list(entry->layers()),
-            list(entry->collectives()), list(entry->blocks()), entry->host_bytes(),    entry->compulsory_bytes()};
+    return {read(entry->name()),   list(entry->inputs()),      list(entry->outputs()),
+            list(entry->layers()), list(entry->collectives()), list(entry->blocks()),
+            entry->host_bytes(),   entry->compulsory_bytes(),  read(entry->diagram())};
   }
 
   static Program read(const schema::Program* program) {
@@ -199,6 +225,8 @@ Executable decode_description(std::span<const std::byte> description, const Byte
   executable.precision = format_of(stored->precision());
   executable.timing_only = Decoder::read(stored->timing_only());
   executable.metadata = Decoder::read(stored->metadata());
+  executable.name = Decoder::read(stored->name());
+  for (auto& module : Decoder::list(stored->modules())) executable.modules.insert(std::move(module));
   executable.programs = Decoder::list(stored->programs());
   executable.chiplets = layouts_of(stored, weights);
   executable.entries = Decoder::list(stored->entries());

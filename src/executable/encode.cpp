@@ -7,6 +7,7 @@ namespace tilecast {
 namespace {
 
 using flatbuffers::Offset;
+using LayerModule = std::pair<std::string, std::string>;
 
 template <typename Enum>
 uint8_t number(Enum value) {
@@ -166,14 +167,49 @@ class Encoder {
     return schema::CreateLayer(builder_, name, write(layer.kind), numbered(layer.precision), numbered(layer.weights));
   }
 
+  Offset<schema::DiagramTensor> write(const Diagram::Tensor& tensor) {
+    const auto name = write(tensor.name);
+    return schema::CreateDiagramTensor(builder_, name, number(tensor.role), number(tensor.format),
+                                       numbers(tensor.shape), tensor.places);
+  }
+
+  Offset<schema::DiagramNode> write(const Diagram::Node& node) {
+    const auto name = write(node.name);
+    const auto kind = write(node.kind);
+    const auto sources = tables(node.sources);
+    const auto inputs = numbers(node.inputs);
+    return schema::CreateDiagramNode(builder_, name, kind, sources, inputs, numbers(node.outputs));
+  }
+
+  Offset<schema::JoinPart> write(const Diagram::Join::Part& part) {
+    return schema::CreateJoinPart(builder_, part.node, part.engine_ns, part.macs);
+  }
+
+  Offset<schema::Join> write(const Diagram::Join& join) {
+    const auto name = write(join.name);
+    return schema::CreateJoin(builder_, name, tables(join.parts));
+  }
+
+  Offset<schema::Diagram> write(const Diagram& diagram) {
+    const auto tensors = tables(diagram.tensors);
+    const auto nodes = tables(diagram.nodes);
+    return schema::CreateDiagram(builder_, tensors, nodes, tables(diagram.joins));
+  }
+
+  Offset<schema::LayerModule> write(const LayerModule& module) {
+    const auto layer = write(module.first);
+    return schema::CreateLayerModule(builder_, layer, write(module.second));
+  }
+
   Offset<schema::Entry> write(const Entry& entry) {
     const auto name = write(entry.name);
     const auto inputs = tables(entry.inputs);
     const auto outputs = tables(entry.outputs);
     const auto layers = tables(entry.layers);
     const auto collectives = tables(entry.collectives);
+    const auto diagram = write(entry.diagram);
     return schema::CreateEntry(builder_, name, inputs, outputs, layers, collectives, tables(entry.blocks),
-                               entry.host_bytes, entry.compulsory_bytes);
+                               entry.host_bytes, entry.compulsory_bytes, diagram);
   }
 
   Offset<schema::Program> write(const Program& program) {
@@ -198,9 +234,12 @@ class Encoder {
     const auto programs = tables(executable.programs);
     const auto chiplets = tables(executable.chiplets);
     const auto metadata = write(executable.metadata);
+    const auto name = write(executable.name);
+    const auto modules = tables(std::vector<LayerModule>(executable.modules.begin(), executable.modules.end()));
     return schema::CreateExecutable(builder_, target, executable.devices, number(executable.precision), timing_only,
                                     programs, chiplets, tables(executable.entries), metadata, executable.stages,
-                                    executable.replicas, executable.idle_devices, executable.spreads_experts);
+                                    executable.replicas, executable.idle_devices, executable.spreads_experts, name,
+                                    modules);
   }
 
   size_t max_bytes_;

@@ -7,10 +7,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "executable/diagram.h"
 #include "executable/mesh.h"
 #include "isa/command.h"
 #include "isa/instruction.h"
@@ -75,6 +77,7 @@ struct Entry {
   std::vector<Block> blocks;             // a call starts at the first
   int64_t host_bytes = 0;
   int64_t compulsory_bytes = 0;  // the least DRAM traffic that a call could have, less its experts' weights
+  Diagram diagram;               // empty in format 1
 };
 
 // One chiplet's part of a tensor that all entries share.
@@ -111,6 +114,9 @@ struct Executable {
   int32_t replicas = 1;
   int32_t idle_devices = 0;
   bool spreads_experts = false;
+  // For reports. The model's name, and the module of each of its layers whose own name does not give that.
+  std::string name;
+  std::map<std::string, std::string> modules;
 };
 
 inline Mesh mesh_of(const Executable& executable) {

@@ -49,6 +49,21 @@ int64_t product(int64_t left, int64_t right) {
   return bounded(result);
 }
 
+void check_diagram(const Diagram& diagram) {
+  for (const Diagram::Node& node : diagram.nodes) {
+    for (const auto* tensors : {&node.inputs, &node.outputs}) {
+      for (const int32_t tensor : *tensors) check_index(tensor, diagram.tensors.size(), "tensor");
+    }
+  }
+  for (const Diagram::Join& join : diagram.joins) {
+    for (const Diagram::Join::Part& part : join.parts) {
+      check_index(part.node, diagram.nodes.size(), "node");
+      require(part.macs >= 0 && part.engine_ns >= 0 && std::isfinite(part.engine_ns),
+              "a joined layer's work is not a number from 0 up");
+    }
+  }
+}
+
 // The lowest and highest bytes of a strided access.
 class Reach {
  public:
@@ -99,6 +114,7 @@ class EntryChecker {
               "a block's least cost is not a number from 0 up");
     }
     require(!entry_.blocks.empty(), "it has no blocks");
+    check_diagram(entry_.diagram);
     for (const auto* ports : {&entry_.inputs, &entry_.outputs}) {
       for (const Port& port : *ports) {
         within([&] { return fmt::format("port '{}'", printable(port.name)); }, [&] { check_port(port); });

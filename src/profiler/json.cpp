@@ -1,5 +1,6 @@
 #include "profiler/json.h"
 
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -104,6 +105,55 @@ Json record_of(const ProfiledBlock& block) {
   return record;
 }
 
+Json record_of(const ProfiledEngines& engines) {
+  Json record;
+  record["chiplet"] = engines.chiplet;
+  record["first_engine"] = engines.first_engine;
+  record["engines"] = engines.engines;
+  record["layer"] = engines.layer;
+  record["start_us"] = engines.start_us;
+  record["duration_us"] = engines.duration_us;
+  record["tensor_us"] = engines.tensor_us;
+  record["vector_us"] = engines.vector_us;
+  return record;
+}
+
+Json record_of(const Diagram::Tensor& tensor) {
+  constexpr auto kRoles = std::to_array({"activation", "weights", "state"});
+  constexpr auto kPlaces = std::to_array({"host", "dram", "shared", "bands", "scratchpad"});
+  Json record;
+  record["name"] = tensor.name;
+  record["role"] = kRoles[static_cast<size_t>(tensor.role)];
+  record["format"] = std::string(name_of(tensor.format));
+  record["element_bytes"] = size_bytes(tensor.format);
+  record["shape"] = tensor.shape;
+  record["places"] = Json::array();
+  for (size_t place = 0; place < kPlaces.size(); ++place) {
+    if (tensor.lies_in(static_cast<Diagram::Place>(place))) record["places"].push_back(kPlaces[place]);
+  }
+  return record;
+}
+
+Json record_of(const Diagram::Node& node) {
+  Json record;
+  record["name"] = node.name;
+  record["kind"] = node.kind;
+  record["sources"] = node.sources;
+  record["inputs"] = node.inputs;
+  record["outputs"] = node.outputs;
+  return record;
+}
+
+Json record_of(const Diagram::Join& join) {
+  Json record;
+  record["name"] = join.name;
+  record["parts"] = Json::array();
+  for (const Diagram::Join::Part& part : join.parts) {
+    record["parts"].push_back({{"node", part.node}, {"engine_us", microseconds(part.engine_ns)}, {"macs", part.macs}});
+  }
+  return record;
+}
+
 Json record_of(const Finding& finding) {
   Json record;
   record["cause"] = finding.cause;
@@ -119,6 +169,20 @@ Json list_of(const auto& items) {
   Json records = Json::array();
   for (const auto& item : items) records.push_back(record_of(item));
   return records;
+}
+
+Json record_of(const ProfiledEntry& called) {
+  const Diagram& diagram = called.entry->diagram;
+  Json record;
+  record["model"] = called.executable->name;
+  record["entry"] = called.entry->name;
+  // An ordered object takes time to find each key's place, and there may be many.
+  record["modules"] = Json::array();
+  for (const auto& [layer, path] : called.executable->modules) record["modules"].push_back(Json::array({layer, path}));
+  record["tensors"] = list_of(diagram.tensors);
+  record["nodes"] = list_of(diagram.nodes);
+  record["joins"] = list_of(diagram.joins);
+  return record;
 }
 
 Json record_of(const Summary& summary) {
@@ -178,6 +242,12 @@ std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::e
 std::string to_json(const Summary& summary) { return text_of(record_of(summary)); }
 std::string to_json(std::span<const ProfiledCommand> commands) { return text_of(list_of(commands)); }
 std::string to_json(std::span<const ProfiledBlock> blocks) { return text_of(list_of(blocks)); }
+std::string to_json(std::span<const ProfiledEngines> engines) { return text_of(list_of(engines)); }
+std::string to_json(std::span<const ProfiledEntry> entries) {
+  Json records = Json::array();
+  for (const ProfiledEntry& entry : entries) records.push_back(record_of(entry));
+  return text_of(records);
+}
 std::string to_json(std::span<const Finding> findings) { return text_of(list_of(findings)); }
 
 }  // namespace tilecast

@@ -11,6 +11,8 @@ namespace tilecast {
 std::string to_json(const Summary& summary);
 std::string to_json(std::span<const ProfiledCommand> commands);
 std::string to_json(std::span<const ProfiledBlock> blocks);
+std::string to_json(std::span<const ProfiledEngines> engines);
+std::string to_json(std::span<const ProfiledEntry> entries);
 std::string to_json(std::span<const Finding> findings);
 
 }  // namespace tilecast

@@ -30,6 +30,7 @@ void append(const Timeline& from, double start_ns, Timeline& to) {
     for (double* time_ns : {&timed.start_ns, &timed.work_start_ns, &timed.end_ns}) *time_ns += start_ns;
     to.commands.push_back(timed);
   }
+  for (const TimedEngines& engines : from.engines) to.engines.emplace_back(engines).command += commands;
   for (const DramTraffic& traffic : from.dram_traffic) to.dram_traffic.emplace_back(traffic).command += commands;
   for (const LevelChange& change : from.dram_gb_per_s) to.dram_gb_per_s.emplace_back(change).time_ns += start_ns;
   to.replica_blocks.insert(to.replica_blocks.end(), from.replica_blocks.begin(), from.replica_blocks.end());

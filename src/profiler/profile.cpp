@@ -138,12 +138,41 @@ std::vector<ProfiledBlock> Profile::sram_blocks() const {
   return blocks;
 }
 
+std::vector<ProfiledEngines> Profile::engines() const {
+  std::vector<ProfiledEngines> all;
+  for (const profiler::Part& part : parts_) {
+    for (const TimedEngines& each : part.timeline.engines) {
+      const TimedCommand& timed = part.timeline.commands[each.command];
+      all.push_back({.chiplet = timed.queue.chiplet,
+                     .first_engine = each.first_engine,
+                     .engines = each.engines,
+                     .layer = profiler::layer_name(*part.executable, part.timeline, timed),
+                     .start_us = microseconds(timed.work_start_ns),
+                     .duration_us = microseconds(each.length_ns),
+                     .tensor_us = microseconds(each.unit_ns[static_cast<size_t>(Unit::Tensor)]),
+                     .vector_us = microseconds(each.unit_ns[static_cast<size_t>(Unit::Vector)])});
+    }
+  }
+  return all;
+}
+
+std::vector<ProfiledEntry> Profile::entries() const {
+  std::vector<ProfiledEntry> entries;
+  for (const auto& [executable, call] : recorded_) {
+    const Entry* entry = &executable->entries[call.entry];
+    if (std::ranges::count(entries, entry, &ProfiledEntry::entry) == 0) entries.push_back({executable.get(), entry});
+  }
+  return entries;
+}
+
 std::vector<Finding> Profile::findings() const {
   const Summary before = summary();
   // Repeats of a call that do not overlap all take the same time.
   return profiler::measure_findings(stretches(before.in_flight == 1 ? recorded_.size() : before.calls), before);
 }
 
-void Profile::save_trace(const std::filesystem::path& path) const { write_file(path, profiler::encode_trace(parts_)); }
+std::string Profile::trace() const { return profiler::encode_trace(parts_); }
+
+void Profile::save_trace(const std::filesystem::path& path) const { write_file(path, trace()); }
 
 }  // namespace tilecast

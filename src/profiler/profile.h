@@ -46,6 +46,23 @@ struct ProfiledBlock {
   double duration_us = 0;
 };
 
+// What some neighbouring engines each did in one command, after its start-up.
+struct ProfiledEngines {
+  int32_t chiplet = 0;
+  int32_t first_engine = 0;
+  int32_t engines = 0;
+  std::string layer;
+  double start_us = 0;
+  double duration_us = 0;
+  double tensor_us = 0;
+  double vector_us = 0;
+};
+
+struct ProfiledEntry {
+  const Executable* executable = nullptr;
+  const Entry* entry = nullptr;
+};
+
 // Constructors run the timing simulator. Bad arguments are ErrorKind::Input.
 class Profile {
  public:
@@ -70,10 +87,14 @@ class Profile {
   // By call, then in the executable's order. Commands that a predicate skipped are left out.
   std::vector<ProfiledCommand> commands() const;
   std::vector<ProfiledBlock> sram_blocks() const;
+  std::vector<ProfiledEngines> engines() const;
+  // Each that was called, once.
+  std::vector<ProfiledEntry> entries() const;
   // Times the calls again, about ten times.
   std::vector<Finding> findings() const;
   // The first call's.
   const Target& target() const { return recorded_[0].first->target; }
+  std::string trace() const;
   void save_trace(const std::filesystem::path& path) const;
 
  private:

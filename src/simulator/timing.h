@@ -75,6 +75,15 @@ struct TimedCommand {
   double energy_pj = 0;                      // of its activities
 };
 
+// What neighbouring engines with the same work each did in one command.
+struct TimedEngines {
+  int32_t command = 0;
+  int32_t first_engine = 0;
+  int32_t engines = 0;
+  double length_ns = 0;  // from the command's work_start_ns
+  std::array<double, kUnitCount> unit_ns{};
+};
+
 // One run of a block. Its commands follow one another in Timeline::commands, in the block's order.
 struct TimedVisit {
   int32_t call = 0;
@@ -112,6 +121,7 @@ struct Timeline {
   std::vector<TimedCall> calls;
   std::vector<TimedVisit> visits;
   std::vector<TimedCommand> commands;
+  std::vector<TimedEngines> engines;
   std::vector<DramTraffic> dram_traffic;
   std::vector<LevelChange> dram_gb_per_s;
   ActivityCounts activity;                                   // of all commands

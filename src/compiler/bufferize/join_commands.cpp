@@ -43,6 +43,15 @@ Task joined_run(const CommandList& list, const std::vector<size_t>& runs, const 
   return joined;
 }
 
+void note_work(CommandList& list, const std::vector<size_t>& runs, int32_t joined_layer, const Target& target) {
+  const size_t join = list.joined_layers.size() - (list.layers.size() - joined_layer);
+  for (const size_t run : runs) {
+    const Task& part = list.tasks[run];
+    list.joined_work.push_back(
+        {join, part.command.layer, part.program_ns - startup_ns(target, CommandKind::Engines), part.command.macs});
+  }
+}
+
 }  // namespace
 
 void CommandJoiner::note(const Piece& piece, int32_t chiplet, const CommandList& list, size_t first_task) {
@@ -72,6 +81,7 @@ void CommandJoiner::join(CommandList& list, const Target& target) const {
       const auto [entry, is_new] = layer_numbers.try_emplace(layers, static_cast<int32_t>(list.layers.size()));
       if (is_new) add_joined_layer(list, layers);
       layer = entry->second;
+      note_work(list, runs, layer, target);
     }
     list.tasks[runs.back()] = joined_run(list, runs, target);
     list.tasks[runs.back()].command.layer = layer;

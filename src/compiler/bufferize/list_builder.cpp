@@ -67,6 +67,7 @@ BufferId ListBuilder::home(TensorId id) {
     const Space in_dram = meets_host_[index_of(id)] ? Space::Slot : Space::Dram;
     home = new_buffer(pieces_.resident[index_of(id)] ? Space::Shared : in_dram, tensor.chiplet, tensor.bytes());
   }
+  if (tensor.origin) list_.homes.push_back({*tensor.origin, *home});
   return *home;
 }
 
@@ -74,8 +75,10 @@ bool ListBuilder::try_in_place(TensorId result, TensorId input) {
   const bool is_possible = !is_joined_ && !homes_[index_of(result)] && last_piece_[index_of(input)] == piece_ &&
                            pieces_.resident[index_of(result)] && pieces_.resident[index_of(input)] &&
                            graph()[result].shape == graph()[input].shape;
-  if (is_possible) homes_[index_of(result)] = home(input);
-  return is_possible;
+  if (!is_possible) return false;
+  homes_[index_of(result)] = home(input);
+  if (const std::optional<int32_t> origin = graph()[result].origin) list_.homes.push_back({*origin, home(input)});
+  return true;
 }
 
 int32_t ListBuilder::program_number(const Program& program) {

@@ -171,13 +171,19 @@ void note_formats(const OpGraph& graph, const Op& op, Format precision, Layer& l
   if (graph[op.inputs[1]].constant) layer.weights = kernel.unpacks() ? kernel.codes : second;
 }
 
-Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members) {
+std::vector<std::string> sources_of(const LoweredGraph& lowered, const std::vector<size_t>& members) {
   std::vector<std::string> names;
-  std::string kind = "copy";
   for (size_t member : members) {
     for (const std::string& name : lowered.source_layers[member]) {
       if (std::ranges::find(names, name) == names.end()) names.push_back(name);
     }
+  }
+  return names;
+}
+
+Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members, const std::vector<std::string>& names) {
+  std::string kind = "copy";
+  for (size_t member : members) {
     const std::string& own = lowered.graph.layers[lowered.graph.ops[member].layer].kind;
     if (kind == "copy" || (kind == "vector" && own != "copy")) kind = own;
   }
@@ -196,21 +202,28 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
   }
   OpGraph fused{.tensors = lowered.graph.tensors, .inputs = lowered.graph.inputs, .outputs = lowered.graph.outputs};
   std::map<std::string, int32_t> layer_numbers;
+  std::vector<std::vector<std::string>> sources;
   for (size_t index = 0; index < lowered.graph.ops.size(); ++index) {
     const std::vector<size_t>& members = regions.members(index);
     if (members.empty()) continue;
     const Op& last = lowered.graph.ops[index];
     Op op = last.kernel() == nullptr || last.kernel()->body.empty() ? last : merge_ops(lowered.graph.ops, members);
-    Layer layer = layer_of(lowered, members);
+    std::vector<std::string> names = sources_of(lowered, members);
+    Layer layer = layer_of(lowered, members, names);
 
     const auto [entry, is_new] = layer_numbers.try_emplace(layer.name, static_cast<int32_t>(fused.layers.size()));
-    if (is_new) fused.layers.push_back(std::move(layer));
+    if (is_new) {
+      fused.layers.push_back(std::move(layer));
+      sources.push_back(std::move(names));
+    }
     op.layer = entry->second;
     note_formats(fused, op, precision, fused.layers[op.layer]);
     fused.ops.push_back(std::move(op));
   }
   fused = widen_narrow_sums(order_depth_first(std::move(fused)), library.target());
   if (merge) fused = move_channel_scales(std::move(fused));
+  fused.sources = std::move(sources);
+  for (size_t at = 0; at < fused.tensors.size(); ++at) fused.tensors[at].origin = static_cast<int32_t>(at);
   return fused;
 }
 

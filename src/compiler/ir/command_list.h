@@ -92,6 +92,17 @@ struct CommandList {
     Port port;
     BufferId buffer{};
   };
+  struct Home {
+    int32_t origin = 0;  // as in a DenseTensor
+    BufferId buffer{};
+  };
+  // What one layer adds to a command of a joined layer.
+  struct JoinedWork {
+    size_t join = 0;  // in joined_layers
+    int32_t layer = 0;
+    double engine_ns = 0;
+    int64_t macs = 0;
+  };
 
   std::vector<Buffer> buffers;
   std::vector<Task> tasks;
@@ -106,6 +117,8 @@ struct CommandList {
   std::vector<BoundPort> outputs;
   std::vector<Task> ahead;                          // fetches that run once, before the loop that the tasks are in
   std::vector<std::vector<int32_t>> joined_layers;  // the parts of each of the last layers
+  std::vector<JoinedWork> joined_work;
+  std::vector<Home> homes;
 
   const Buffer& operator[](BufferId id) const { return buffers[index_of(id)]; }
   Buffer& operator[](BufferId id) { return buffers[index_of(id)]; }

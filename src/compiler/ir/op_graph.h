@@ -31,7 +31,8 @@ struct DenseTensor {
   // Set if ops update it in place, so that their order matters. It then has a fixed home in DRAM. Without a name, it is
   // this graph's alone.
   std::shared_ptr<const primitive::State> state;
-  std::optional<ValueId> value;  // the first of the graph's values that is stored in it
+  std::optional<ValueId> value;   // the first of the graph's values that is stored in it
+  std::optional<int32_t> origin;  // the number, in the fused graph, of the tensor that it is a part of
 
   int64_t bytes() const { return element_count(shape) * size_bytes(format); }
 };
@@ -77,6 +78,7 @@ struct OpGraph {
   std::vector<Layer> layers;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::vector<std::vector<std::string>> sources;  // in the fused graph: the model's layers in each layer
 
   const DenseTensor& operator[](TensorId id) const { return tensors[index_of(id)]; }
   TensorId add(DenseTensor tensor);

@@ -43,7 +43,7 @@ void EnginePlayer::form_teams(int32_t command, const EngineWork& work) {
       script = &scripts_.script_of(work.program, parameters);
     }
     macs += static_cast<double>((*script)->macs);
-    join_team(command, *script);
+    join_team(command, launch.engine, *script);
   }
   if (macs < most_macs) timed.macs = std::llround(static_cast<double>(timed.macs) * macs / most_macs);
 }
@@ -59,21 +59,34 @@ void EnginePlayer::form_teams_for_groups(int32_t command, const EngineWork& work
       parameters[parameter.parameter] = words_.parameter(timed.queue.chiplet, parameter);
     }
     parameters.insert(parameters.end(), bounds.begin(), bounds.end());
-    join_team(command, routed_scripts_.script_of(work.program, parameters));
+    join_team(command, launch.engine, routed_scripts_.script_of(work.program, parameters));
   }
   timed.macs = timed.macs / work.bounds->rows * (bounds.back() - bounds.front());
 }
 
-void EnginePlayer::join_team(int32_t command, const std::shared_ptr<const Script>& script) {
+void EnginePlayer::join_team(int32_t command, int32_t engine, const std::shared_ptr<const Script>& script) {
   for (const int32_t id : new_teams_) {
     if (teams_[id].script != script) continue;
     ++teams_[id].engines;
+    record(teams_[id], engine);
     return;
   }
   Team& team = teams_[new_teams_.emplace_back(teams_.take())];
   team.script = script;
   team.command = command;
   team.engines = 1;
+  team.records.clear();
+  record(team, engine);
+}
+
+void EnginePlayer::record(Team& team, int32_t engine) {
+  TimedEngines* last = team.records.empty() ? nullptr : &timeline_.engines[team.records.back()];
+  if (last != nullptr && last->first_engine + last->engines == engine) {
+    ++last->engines;
+    return;
+  }
+  team.records.push_back(timeline_.engines.size());
+  timeline_.engines.push_back({team.command, engine, 1});
 }
 
 std::optional<int32_t> EnginePlayer::resume(int32_t team, double now_ns) {
@@ -104,6 +117,10 @@ void EnginePlayer::halt(int32_t id) {
   const auto& busy_ns = team.player.busy_ns();
   TimedCommand& timed = timeline_.commands[team.command];
   for (size_t unit = 0; unit < kUnitCount; ++unit) timed.unit_ns[unit] += busy_ns[unit] * team.engines;
+  for (const size_t record : team.records) {
+    timeline_.engines[record].length_ns = team.player.clock_ns() - timed.work_start_ns;
+    timeline_.engines[record].unit_ns = busy_ns;
+  }
   timeline_.charge(target_, team.command, team.script->activity, team.engines);
   if (team.player.clock_ns() > timed.end_ns) {
     timed.end_ns = team.player.clock_ns();

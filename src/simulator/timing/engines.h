@@ -38,11 +38,13 @@ class EnginePlayer {
     int32_t command = 0;
     int32_t engines = 0;
     ScriptPlayer player;
+    std::vector<size_t> records;  // in the timeline's engines
   };
 
   void form_teams(int32_t command, const EngineWork& work);
   void form_teams_for_groups(int32_t command, const EngineWork& work);
-  void join_team(int32_t command, const std::shared_ptr<const Script>& script);
+  void join_team(int32_t command, int32_t engine, const std::shared_ptr<const Script>& script);
+  void record(Team& team, int32_t engine);
   bool wait_for(int32_t id, const std::optional<ScriptPlayer::Flow>& flow);
   void halt(int32_t id);
 
