@@ -20,6 +20,7 @@ from tilecast._errors import InputError
 from tilecast._executable import Port
 from tilecast._frontends.entries import module_of
 from tilecast._frontends.files import unchanged_files
+from tilecast._frontends.pretrained import examples_among
 from tilecast._inputs import Binder, arguments_of
 from tilecast._llm.agreement import is_language_model, measure_agreement
 from tilecast._runtime import Runtime
@@ -180,6 +181,8 @@ def check(
         raise InputError("reference and kv_precision are only for language models; leave them out")
     if options["decisions"] is not None:
         raise InputError("check makes every layer an output, which changes the ops that decisions name; leave them out")
+    if inputs is not None and entry is None and options["example_inputs"] is None:
+        options["example_inputs"] = examples_among(model, arguments_of(inputs))
     graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes")))
     for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
     whole = compile_graph(lambda: module_of(graphs), chip, **for_ports)

@@ -58,7 +58,8 @@ def compile(
 
     Args:
         model: The path of an .onnx or .pt2 file, an `onnx.ModelProto`, a `torch.nn.Module` or an `ExportedProgram`.
-            Or a dict of these by name, which become entries that share their weights and state.
+            Or a pretrained model's name on the Hugging Face hub, or its folder. Or a dict of these by name, which
+            become entries that share their weights and state.
         target: "atom", "rebel100", or anything that `tilecast.target` takes or returns.
         precision: "dlf16", "f16", "bf16", "f32", "int8" or "fp8". By default, the chip's own 16-bit type.
         weights: "int8", "int4" or "fp8", to store only the weights of matmuls and convolutions narrow.
@@ -70,7 +71,7 @@ def compile(
         buckets: Several sizes for a dimension, `{"batch": [1, 4, 8]}`, or shapes for an input. Each is compiled, over
             one copy of the weights, and a call's inputs choose among them.
         example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords. For a dict of
-            modules: a dict of those, by entry.
+            modules: a dict of those, by entry. For a pretrained model, optionally a dict of arrays.
         host: Which ops run on the host: "never", "needed" (those that the engines lack), or "faster" (also small
             work where the cost model favours the host).
         io: Where inputs and outputs lie when a call is timed: on the "host", or in the DRAM of the "device", as in a

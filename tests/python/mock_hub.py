@@ -19,7 +19,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if hub.failures.get(file) == "drop":
             return b""
         status = hub.failures.get(file, 200 if path.is_file() else 404)
-        self.send_response(status)
+        self.send_response(401 if status == "gated" else status)
+        if status == "gated":
+            self.send_header("X-Error-Code", "GatedRepo")
         self.send_header("X-Repo-Commit", f"{number:040x}")
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
@@ -37,7 +39,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(revisions, home, monkeypatch):
-    """New processes then use it. `failures` has a status, or "drop", by file. `main` is the newest revision."""
+    """New processes then use it. `failures` has a status, "gated" or "drop", by file. `main` is the newest."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as hub:
         hub.revisions, hub.main, hub.failures, hub.after_request = revisions, 0, {}, lambda _file: None
         threading.Thread(target=hub.serve_forever, daemon=True).start()

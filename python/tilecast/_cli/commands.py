@@ -25,6 +25,7 @@ from tilecast._cli.summary import print_summary, print_target
 from tilecast._cli.sweep import sweep
 from tilecast._cli.terminal import print_line, print_listing
 from tilecast._files import read_text
+from tilecast._frontends.pretrained import examples_among
 from tilecast._llm.agreement import is_language_model
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -102,7 +103,7 @@ def run(
     """Compute a model's outputs on the simulated chip."""
     refuse_overwriting([model, *flags.files(), *(path for _, path in input_files(inputs))], output, trace, report)
     arrays = read_inputs(inputs)
-    executable = flags.load_or_compile(model)
+    executable = flags.load_or_compile(model, None if entry else examples_among(model, in_order(arrays)))
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
         outputs = runtime.run(*in_order(arrays), entry=entry)
@@ -171,7 +172,7 @@ app.command()(fit)
 @with_compile_flags()
 def check(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a language model's name or folder.")
+        Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a model's hub name or folder.")
     ],
     inputs: Inputs = None,
     entry: Entry = None,

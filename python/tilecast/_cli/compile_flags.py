@@ -72,9 +72,9 @@ class CompileFlags:
         """Those that the flags may name for reading."""
         return [self.target, self.decisions, *(self.calibration or ())]
 
-    def load_or_compile(self, model: Path) -> tilecast.Executable:
+    def load_or_compile(self, model: Path, example_inputs: Any = None) -> tilecast.Executable:
         if not is_executable(model):
-            return tilecast.compile(model, **self.arguments())
+            return tilecast.compile(model, example_inputs=example_inputs, **self.arguments())
         if self != CompileFlags():
             raise already_compiled(model)
         return tilecast.load(model)

@@ -13,9 +13,9 @@ from tilecast._target import TargetValue
 
 DEFAULT_TARGET = "atom"
 
-Source = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")]
+Source = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a model's hub name or folder.")]
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help=f"An ONNX or .pt2 file, or a compiled {EXECUTABLE_SUFFIX} file.")
+    Path, typer.Argument(metavar="MODEL", help=f"An ONNX, .pt2 or {EXECUTABLE_SUFFIX} file, or a hub name or folder.")
 ]
 TargetName = Annotated[
     str | None,

@@ -10,6 +10,7 @@ from tilecast import _core
 from tilecast._arguments import checked_path
 from tilecast._errors import InputError, UnsupportedError
 from tilecast._frontends.files import STATE_DICT_REMEDY
+from tilecast._frontends.pretrained import Unsized
 from tilecast._frontends.shapes import Shapes
 from tilecast._frontends.source import Source
 from tilecast._tensors import is_torch
@@ -55,7 +56,7 @@ def import_models(sources: Sequence[Source]) -> list[_core.Graph]:
     graphs: dict[int, _core.Graph] = {}
     for at, given in enumerate(sources):
         with given.named_in_errors():
-            source = _checked(given)
+            source = _checked(given.model.sized(given) if isinstance(given.model, Unsized) else given)
             if _is_pytorch(source.model):
                 together[at] = source
             else:

@@ -11,6 +11,7 @@ from tilecast import _core
 from tilecast._errors import InputError
 from tilecast._frontends import import_models
 from tilecast._frontends.buckets import Bucket, Buckets, bucket_name, expand, resized_examples
+from tilecast._frontends.pretrained import Unsized, entries_of, is_pretrained
 from tilecast._frontends.shapes import FIRST_AXIS, OfferedShapes, Shapes
 from tilecast._frontends.source import Source
 from tilecast._tensors import is_torch
@@ -23,9 +24,21 @@ def _is_model(value: object) -> bool:
     return is_torch_model or isinstance(value, str | os.PathLike | _core.Graph) or type(value).__name__ == "ModelProto"
 
 
+def _opened(name: str, source: Source) -> dict[str, Source]:
+    """A pretrained model may have several entries of its own. Beside other models, their names start with its name."""
+    if not is_pretrained(source.model):
+        return {name: source}
+    with source.named_in_errors():
+        entries = entries_of(source.model, source.example_inputs)
+    if len(entries) == 1:
+        return {name: replace(source, model=entries[MAIN_ENTRY], example_inputs=None)}
+    named = {own if name == MAIN_ENTRY else f"{name}.{own}": each for own, each in entries.items()}
+    return {own: Source(each, source.shapes, None, own) for own, each in named.items()}
+
+
 def _sources(model: Any, shapes: Shapes | None, example_inputs: Any) -> dict[str, Source]:
     if not isinstance(model, Mapping) or not any(map(_is_model, model.values())):
-        return {MAIN_ENTRY: Source(model, shapes, example_inputs)}
+        return _opened(MAIN_ENTRY, Source(model, shapes, example_inputs))
     for name in model:
         # A name becomes a folder of `dump`, and a bracket starts a bucket's sizes.
         if not isinstance(name, str) or not name.strip(".") or not name.isprintable() or set(name) & set("/[]"):
@@ -34,9 +47,10 @@ def _sources(model: Any, shapes: Shapes | None, example_inputs: Any) -> dict[str
     if not isinstance(examples, Mapping) or not examples.keys() <= model.keys():
         given = list(examples) if isinstance(examples, Mapping) else f"a {type(examples).__name__}"
         raise InputError(f"example_inputs must be a dict by entry, whose names are {list(model)}, not {given}")
-    return {
-        name: Source(each, shapes, examples.get(name), name if len(model) > 1 else None) for name, each in model.items()
-    }
+    sources: dict[str, Source] = {}
+    for name, each in model.items():
+        sources |= _opened(name, Source(each, shapes, examples.get(name), name if len(model) > 1 else None))
+    return sources
 
 
 def _sized(source: Source, shapes: Shapes, bucket: Bucket) -> tuple[Source, list[str]]:
@@ -44,6 +58,9 @@ def _sized(source: Source, shapes: Shapes, bucket: Bucket) -> tuple[Source, list
     if bucket and is_torch(source.model, "nn.Module"):
         examples, known = resized_examples(source.model, source.example_inputs, bucket)
         return replace(source, shapes=OfferedShapes(shapes), example_inputs=examples), known
+    allowed = source.model.allows_buckets_of if isinstance(source.model, Unsized) else None
+    if allowed is not None and (others := [name for name in bucket if name not in allowed]):
+        raise InputError(f"this model's entries share caches, so only {allowed[0]!r} has buckets, not {others[0]!r}")
     offer = OfferedShapes({**shapes, **bucket})
     return replace(source, shapes=offer), offer.known
 

@@ -116,7 +116,16 @@ def _with_batch(declared: Mapping[str, Declared], shapes: Shapes) -> tuple[dict[
     return fixed, others
 
 
-def resolve_shapes(declared: Mapping[str, Declared], shapes: Shapes) -> dict[str, list[int]]:
+def _filled(dims: Declared, usual: list[int]) -> Declared:
+    if dims is None:
+        return [*usual] or None
+    return [dim if isinstance(dim, int) else size for dim, size in zip(dims, usual, strict=True)]
+
+
+def resolve_shapes(
+    declared: Mapping[str, Declared], shapes: Shapes, usual: Mapping[str, list[int]] | None = None
+) -> dict[str, list[int]]:
+    """The `usual` shape of an input has the sizes that nothing else gives."""
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must map names to sizes, as in {{'input': (1, 3, 224, 224)}}, but is {shapes!r}")
     offered = shapes
@@ -131,6 +140,7 @@ def resolve_shapes(declared: Mapping[str, Declared], shapes: Shapes) -> dict[str
     missing: dict[str, Declared] = {}
     for name, dims in declared.items():
         known = None if dims is None else [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+        known = known if usual is None else _filled(known, usual[name])
         if name in given:
             resolved[name] = given[name]
         elif known is not None and all(isinstance(dim, int) for dim in known):

@@ -13,6 +13,7 @@ from tilecast import _target
 from tilecast._arguments import PathLike
 from tilecast._compile import NARROW_PRECISIONS
 from tilecast._errors import InputError
+from tilecast._frontends.pretrained import is_pretrained, open_store
 from tilecast._llm.calibration import read_texts
 from tilecast._llm.model import LLM
 
@@ -40,14 +41,10 @@ class Agreement(NamedTuple):
 
 
 def is_language_model(model: object) -> bool:
-    """A checkpoint's folder, a config, or a name such as Qwen/Qwen3-4B that is no file's."""
-    if not isinstance(model, str | os.PathLike):
-        return False
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib's raises for an unknown user)
-    if path.suffix == ".json" or os.path.isfile(path / "config.json"):  # noqa: PTH113 (pathlib's may raise)
+    """A config; or a folder or a name such as Qwen/Qwen3-4B, if its config is that of a causal language model."""
+    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".json":
         return True
-    is_name = len(path.parts) == 2 and not path.is_absolute() and not os.path.lexists(path.parts[0])
-    return is_name and path.suffix not in (".onnx", ".pt2", ".tcast")
+    return is_pretrained(model) and open_store(str(model), extra="llm").is_language_model
 
 
 def measure_agreement(

@@ -6,14 +6,24 @@ from tilecast._errors import FileError
 from tilecast._extras import needs_extra
 
 
+def listed_files(name: str, *, extra: str) -> list[str]:
+    """Empty if the hub does not list them, for whatever reason. `Repository` then names the cause."""
+    with needs_extra(extra, f"{name} is not a local file or folder, and downloading it"):
+        import huggingface_hub
+    try:
+        return sorted(each.rfilename for each in huggingface_hub.model_info(name, timeout=30).siblings or [])
+    except Exception:
+        return []
+
+
 class Repository:
     """The revision is that of `first_file`. If the hub cannot be reached at all, the repository is what is cached."""
 
-    def __init__(self, name: str, first_file: str) -> None:
-        with needs_extra("llm", f"{name} is not a local folder, and downloading it"):
+    def __init__(self, name: str, first_file: str, *, extra: str = "llm") -> None:
+        with needs_extra(extra, f"{name} is not a local folder, and downloading it"):
             import huggingface_hub
         self._name = name
-        self._first_file = first_file
+        self._without_access = f". For an estimate, a copy of its {first_file} is enough" if extra == "llm" else ""
         self._revision: str | None = None
         self._is_offline = False
         try:
@@ -21,7 +31,7 @@ class Repository:
         except Exception as error:  # each version of the client has other errors for a failed connection
             self._is_offline = getattr(error, "response", None) is None
         if (first := self.find(first_file)) is not None:
-            self._revision = first.parent.name
+            self._revision = first.parents[first_file.count("/")].name
 
     def find(self, file: str) -> Path | None:
         """None only if the repository has no such file."""
@@ -35,7 +45,7 @@ class Repository:
         except errors.GatedRepoError:
             raise FileError(
                 f"{name} is gated. Accept its licence on its Hugging Face page, then run `hf auth login` or set "
-                f"HF_TOKEN. For an estimate, a copy of its {self._first_file} is enough"
+                f"HF_TOKEN{self._without_access}"
             ) from None
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise FileError(

@@ -26,7 +26,7 @@ class Checkpoint(NamedTuple):
 
 
 @contextmanager
-def _building(model_type: str) -> Iterator[None]:
+def building(model_type: str) -> Iterator[None]:
     has_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
@@ -60,10 +60,10 @@ def _as_arguments(setting: Any) -> Any:
     }
 
 
-def _config_of(settings: Mapping[str, Any]) -> Any:
+def config_of(settings: Mapping[str, Any]) -> Any:
     model_type = settings.get("model_type")
     if isinstance(model_type, str) and model_type in transformers.CONFIG_MAPPING:
-        with _building(model_type):
+        with building(model_type):
             return transformers.CONFIG_MAPPING[model_type].from_dict(_as_arguments(settings))
     unknown = f"neither Tilecast nor transformers {transformers.__version__} knows model_type {model_type!r:.80}"
     if settings.get("auto_map"):
@@ -79,7 +79,7 @@ def _class_of(config: Any) -> tuple[Any, Any]:
     causal, multimodal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if getattr(config, "is_encoder_decoder", False):
         raise UnsupportedError(f"{config.model_type} has an encoder and cross-attention; give a decoder-only model")
-    with _building(config.model_type):
+    with building(config.model_type):
         classes = [table[type(config)] for table in (causal, multimodal) if type(config) in table]
     if not classes:
         raise UnsupportedError(f"{config.model_type} is not a causal language model; try tilecast.compile")
@@ -96,16 +96,36 @@ def _class_of(config: Any) -> tuple[Any, Any]:
     return fitting[0], text if fitting[0].config_class is type(text) else config
 
 
+def read_checkpoint(model_class: Any, config: Any, folder: Path, **options: Any) -> tuple[Any, list[str]]:
+    """In float32. Also names the tensors that the checkpoint lacks, which transformers fills with random numbers."""
+    model, report = model_class.from_pretrained(
+        folder,
+        config=config,
+        dtype=torch.float32,
+        local_files_only=True,
+        trust_remote_code=False,
+        weights_only=True,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **options,
+    )
+    for name, stored, shape in sorted(report["mismatched_keys"]):
+        raise ModelError(
+            f"the checkpoint's tensor '{name}' is {list(stored)}, but its config.json calls for {list(shape)}"
+        )
+    return model.eval(), sorted(report["missing_keys"])
+
+
 def load_model(settings: Mapping[str, Any], checkpoint: Checkpoint | None) -> Any:
     """In float32. Without a checkpoint the model lies on the meta device, and takes no memory."""
-    whole = _config_of(settings)
+    whole = config_of(settings)
     model_class, config = _class_of(whole)
     if any(getattr(each, "quantization_config", None) for each in (whole, whole.get_text_config())):
         raise UnsupportedError(
             f"a quantised checkpoint (quantization_config) is not supported for {whole.model_type}, which runs through "
             "PyTorch. Give the unquantised one, and narrow it with weights="
         )
-    with _building(whole.model_type):
+    with building(whole.model_type):
         with torch.device("meta"):
             model = model_class._from_config(config, dtype=torch.float32, **_IMPLEMENTATIONS)
         if checkpoint is None:
@@ -114,22 +134,9 @@ def load_model(settings: Mapping[str, Any], checkpoint: Checkpoint | None) -> An
             raise ModelError(
                 f"the checkpoint has {checkpoint.elements} numbers, but its config.json calls for {wanted}"
             )
-        model, report = model_class.from_pretrained(
-            checkpoint.folder,
-            config=config,
-            dtype=torch.float32,
-            use_safetensors=True,
-            local_files_only=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-            **_IMPLEMENTATIONS,
+        model, missing = read_checkpoint(
+            model_class, config, checkpoint.folder, use_safetensors=True, **_IMPLEMENTATIONS
         )
-    # transformers would fill these with random numbers.
-    for name, stored, shape in sorted(report["mismatched_keys"]):
-        raise ModelError(
-            f"the checkpoint's tensor '{name}' is {list(stored)}, but its config.json calls for {list(shape)}"
-        )
-    for name in sorted(report["missing_keys"]):
+    for name in missing:
         raise ModelError(f"the checkpoint has no tensor '{name}', which its config.json calls for")
-    return model.eval()
+    return model
