@@ -13,6 +13,7 @@ from tilecast._errors import InputError, UnsupportedError
 from tilecast._frontends.onnx import NeedsConstantError, import_with_constants
 from tilecast._frontends.onnx.containers import Container, Items, Nothing, as_ports, regrouped
 from tilecast._frontends.onnx.inputs import is_sequence
+from tilecast._frontends.onnx.narrow import NARROW_TYPES, Narrow, array_of, bytes_of
 from tilecast._inputs import arguments_of
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]
@@ -27,6 +28,8 @@ class PreparedModel(BackendRep):
         initialised = {tensor.name for tensor in model.graph.initializer}
         self._names = [info.name for info in model.graph.input if info.name not in initialised]
         self._sequences = {info.name for info in model.graph.input if is_sequence(info)}
+        types = {info.name: info.type.tensor_type.elem_type for info in model.graph.input}
+        self._narrow = {name: NARROW_TYPES[number] for name, number in types.items() if number in NARROW_TYPES}
         self._deciding: set[str] = set()  # the tensors that decide a shape
         self._loaded: tuple[object, Run, list[Any]] | None = None
 
@@ -38,6 +41,7 @@ class PreparedModel(BackendRep):
         if options:
             raise InputError(f"run takes no options, but got {sorted(options)}; give them to prepare")
         given = arrays_by_name(self._names, inputs, self._sequences)
+        given |= {name: _as_narrow(name, given[name], dtype) for name, dtype in self._narrow.items() if name in given}
         if self._loaded is None or self._loaded[0] != self._signature(given):
             graph, structure = self._import(given)
             self._loaded = self._signature(given), self._load(graph), structure
@@ -74,7 +78,15 @@ class PreparedModel(BackendRep):
                 self._deciding.update(error.inputs)
 
 
+def _as_narrow(name: str, array: Any, dtype: np.dtype[Any]) -> Narrow:
+    if getattr(array, "dtype", None) != dtype:
+        raise InputError(f"input '{name}' must be an array of type ml_dtypes.{dtype.name}")
+    return Narrow(dtype, bytes_of(array))
+
+
 def _plain(output: Any) -> Any:
+    if isinstance(output, Narrow):
+        return array_of(output.stored, output.dtype)
     if isinstance(output, Container):
         return list(output.tensors) if isinstance(output, Items) else None
     return output

@@ -229,3 +229,12 @@ def test_range_in_sixteen_bits(body, x, expected, precision):
     model = parse(f"g(float[2] x) => (float[2] y) {{ {body} }}", 20, **constants)
     (y,) = tilecast.Runtime(tilecast.compile(model, precision=precision)).run(floats(*x))
     np.testing.assert_allclose(y, expected, rtol=2**-7)
+
+
+def test_a_cache_is_not_written_past_its_end():
+    cache, new = np.zeros((2, 3, 4, 2), np.float32), np.ones((2, 3, 2, 2), np.float32)
+    text = "g(float[2, 3, 4, 2] c, int64[2] at) => (float[] y) { y = TensorScatter(c, new, at) }"
+    runtime = tilecast.Runtime(tilecast.compile(parse(text, 24, new=new), host="never"))
+    assert runtime.run(cache, np.array([2, 1]))[0].mean((1, 3)).tolist() == [[0, 0, 1, 1], [0, 1, 1, 0]]
+    with pytest.raises(tilecast.RunError):
+        runtime.run(cache, np.array([3, 1]))

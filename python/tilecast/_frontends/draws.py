@@ -16,7 +16,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._frontends import bounded
 
-_STATE = "(random)"
+CALL_NUMBER = "(random)"
 # The constants of SplitMix64: Steele, Lea and Flood's step, and Stafford's mixing function.
 _STEP = 0x9E3779B97F4A7C15
 _ROUNDS = [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]
@@ -42,16 +42,16 @@ def _top(words: Value, bits: int) -> Value:
 class Draws:
     """One model's source of random numbers. Each draw is independent of all others, and fresh in each call and trip."""
 
-    def __init__(self, builder: _core.GraphBuilder, call: Value | None = None) -> None:
-        """`call` is an integer that tells calls apart. Without one, a state counts them."""
+    def __init__(self, builder: _core.GraphBuilder, *, by_input: bool = False) -> None:
+        """The first draw adds an integer that tells calls apart: a state that counts them, or else an input."""
         self._root = builder
-        self._call = call
-        self._count: Value | None = None
+        self._by_input = by_input
+        self._call: Value | None = None
         self._bodies: list[tuple[_core.Body, Value | None]] = []
         self._drawn: Counter[float] = Counter()
 
     @contextmanager
-    def inside(self, body: _core.Body, trip: Value | None) -> Iterator[None]:
+    def inside(self, body: _core.Body, trip: Value | None = None) -> Iterator[None]:
         """While a branch or a loop is built. A loop gives the number of its trip."""
         self._bodies.append((body, trip))
         try:
@@ -59,14 +59,12 @@ class Draws:
         finally:
             self._bodies.pop()
 
-    def finish(self) -> None:
-        if self._count is not None:
-            self._root.set_layer(_STATE)
-            self._root.update(self._count, self._count + 1)
-
     def _key(self, seed: float) -> tuple[_core.GraphBuilder, Value]:
-        if self._call is None:
-            self._call = self._count = self._root.state(_STATE, np.int64, [])
+        if self._call is None and self._by_input:
+            self._call = self._root.input(CALL_NUMBER, np.int64, [])
+        elif self._call is None:
+            self._call = self._root.state(CALL_NUMBER, np.int64, [])
+            self._root.update(self._call, self._call + 1)
         builder, key = self._root, self._call
         for body, trip in self._bodies:
             builder, key = body.builder, body.capture(key)

@@ -1,4 +1,4 @@
-"""Takes sequences and optionals through If and Loop, whose own translations see only tensors."""
+"""Takes containers through If and Loop, and narrow tensors through views, whose translations see only plain tensors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,11 +11,27 @@ from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends.onnx.containers import Container, flattened, regrouped, structure_of
+from tilecast._frontends.onnx.narrow import Narrow
 from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand
+from tilecast._frontends.onnx.tensors import StoredTensor
 from tilecast._frontends.values import stack
 
 _Translate = Callable[[Node], Sequence[Any]]
 _CONTROLS = 2  # a Loop's trip count and condition, and its body's
+_MOVES = {
+    "Concat",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+}
+_MEASURES = {"Shape", "Size"}
 
 
 class _StructureChangesError(Exception):
@@ -91,7 +107,19 @@ def _growing_loop(node: Node) -> Sequence[Operand | None]:
     return [*state, *(stack(column, 0) for column in zip(*rows, strict=True))]
 
 
+def _moved(node: Node, translate: _Translate) -> Sequence[Operand | None]:
+    operands = [each.loaded(node.builder) if isinstance(each, StoredTensor) else each for each in node.operands]
+    if not isinstance(first := operands[0], Narrow):
+        return translate(node)
+    results = translate(
+        replace(node, operands=[each.stored if isinstance(each, Narrow) else each for each in operands])
+    )
+    return results if node.op in _MEASURES else [Narrow(first.dtype, each) for each in results]
+
+
 def with_containers(node: Node, translate: _Translate) -> Sequence[Operand | None]:
+    if node.op in _MOVES | _MEASURES:
+        return _moved(node, translate)
     if node.op == "If":
         return _branch(node, translate)
     if node.op != "Loop" or not any(isinstance(each, Container) for each in node.operands):

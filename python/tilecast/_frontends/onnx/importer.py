@@ -17,9 +17,18 @@ from tilecast._frontends.blame import blame
 from tilecast._frontends.draws import Draws
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.carried import with_containers
-from tilecast._frontends.onnx.containers import Container, Items, as_ports, with_each_tensor
+from tilecast._frontends.onnx.containers import (
+    Container,
+    Items,
+    as_ports,
+    flattened,
+    regrouped,
+    structure_of,
+    with_each_tensor,
+)
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape, is_sequence, tensors_of
+from tilecast._frontends.onnx.narrow import NARROW_TYPES, Narrow, byte_type
 from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand, value_of
 from tilecast._frontends.onnx.ordering import needed_nodes
 from tilecast._frontends.onnx.squeezed import SqueezedValues
@@ -100,26 +109,30 @@ class _Importer:
         for output, result in zip(graph.output, self.results, strict=True):
             for name, x in as_ports(str(output.name), result).items():
                 self.builder.output(name, self.squeezed.as_output(x))
-        self.draws.finish()
         return self.builder.finish()
 
     def _constant(self, given: Any) -> Operand:
-        if isinstance(given, Items):
-            return Items(tuple(map(self.builder.constant, given.tensors)))
-        return given if isinstance(given, Container) else self.builder.constant(given)
+        constant: Operand = regrouped(map(self.builder.constant, flattened([given])), [given])[0]
+        return constant
 
     def _add_inputs(self, inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes, scope: _Scope) -> None:
         groups = [tensors_of(info, shapes if isinstance(shapes, Mapping) else {}) for info in inputs]
         resolved = resolve_shapes({each.name: declared_shape(each) for group in groups for each in group}, shapes)
-        added: dict[str, Value] = {}
+        added: dict[str, Any] = {}
         for info, group in zip(inputs, groups, strict=True):
             for each in group:
                 if each.name in added:
                     raise ModelError(f"the model has two inputs named '{each.name}'")
-                dtype = dtype_of(each.type.tensor_type.elem_type, f"input '{each.name}'")
-                added[each.name] = self.builder.input(str(each.name), dtype, resolved[each.name])
+                added[each.name] = self._add_input(each, resolved[each.name], may_be_narrow=not is_sequence(info))
             tensors = tuple(added[each.name] for each in group)
             scope.values[info.name] = Items(tensors) if is_sequence(info) else tensors[0]
+
+    def _add_input(self, info: onnx.ValueInfoProto, shape: Sequence[int], *, may_be_narrow: bool) -> Value | Narrow:
+        element_type, name = info.type.tensor_type.elem_type, str(info.name)
+        if may_be_narrow and element_type in NARROW_TYPES:
+            dtype = NARROW_TYPES[element_type]
+            return Narrow(dtype, self.builder.input(name, byte_type(dtype), shape))
+        return self.builder.input(name, dtype_of(element_type, f"input '{name}'"), shape)
 
     def _initialisers(self, graph: onnx.GraphProto, weights: Mapping[int, memoryview]) -> dict[str, Operand]:
         if graph.sparse_initializer:
@@ -131,12 +144,12 @@ class _Importer:
         }
 
     def _loaded(self, operand: Operand) -> Value | Container:
-        return operand.value(self.builder) if isinstance(operand, StoredTensor) else operand
+        return operand.loaded(self.builder) if isinstance(operand, StoredTensor) else operand
 
     def _value(self, operand: Operand) -> Value:
         if isinstance(value := self._loaded(operand), Value):
             return value
-        raise UnsupportedError("it is supported on tensors, but not on sequences or empty optionals")
+        raise UnsupportedError(f"it takes plain tensors, but an operand is {structure_of(value)}")
 
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
         self.nodes_run += len(nodes)
@@ -276,7 +289,9 @@ class _Importer:
     def _type_of(self, operand: Operand | None) -> onnx.TypeProto:
         if operand is None:
             return onnx.TypeProto()
-        value = self._value(operand)
+        if isinstance(value := self._loaded(operand), Narrow):
+            return onnx.helper.make_tensor_type_proto(element_type_of(value), value.stored.shape)
+        value = self._value(value)
         return onnx.helper.make_tensor_type_proto(element_type_of(value), value.shape)
 
 

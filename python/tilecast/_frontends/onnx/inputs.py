@@ -1,5 +1,6 @@
 """The tensors that a model's inputs hold, and the shapes that it declares for them."""
 
+import copy
 import itertools
 from collections.abc import Container
 
@@ -21,7 +22,9 @@ def is_sequence(info: onnx.ValueInfoProto) -> bool:
 def tensors_of(info: onnx.ValueInfoProto, given: Container[str]) -> list[onnx.ValueInfoProto]:
     """An optional holds its element. A sequence holds as many tensors as are given shapes."""
     if not is_sequence(info):
-        return [onnx.ValueInfoProto(name=info.name, type=_held(info.type))]
+        plain = copy.copy(info)
+        plain.type.CopyFrom(_held(info.type))
+        return [plain]
     numbered = (item_name(info.name, position) for position in itertools.count())
     names = list(itertools.takewhile(given.__contains__, numbered))
     if not names:

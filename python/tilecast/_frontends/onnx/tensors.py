@@ -1,6 +1,8 @@
 """ONNX's element types and stored tensors."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from onnx import TensorProto, numpy_helper
 from tilecast import _core
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends.onnx.files import ModelFile
+from tilecast._frontends.onnx.narrow import NARROW_TYPES, Narrow, bits_of, bytes_of, is_integer
 
 _DTYPES: dict[int, Any] = {
     TensorProto.FLOAT: np.float32,
@@ -29,29 +32,27 @@ _DTYPES: dict[int, Any] = {
     TensorProto.BOOL: np.bool_,
 }
 
-# Types that only quantised weights may have. They are decoded here, since onnx before 1.19 gives only their bits.
-_NIBBLES: dict[int, Any] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
-_FLOAT8: dict[int, Any] = {
-    TensorProto.FLOAT8E4M3FN: ml_dtypes.float8_e4m3fn,
-    TensorProto.FLOAT8E4M3FNUZ: ml_dtypes.float8_e4m3fnuz,
-    TensorProto.FLOAT8E5M2: ml_dtypes.float8_e5m2,
-    TensorProto.FLOAT8E5M2FNUZ: ml_dtypes.float8_e5m2fnuz,
-}
-
 
 def dtype_of(element_type: int, what: str) -> np.dtype[Any]:
     if element_type not in _DTYPES:
         known = element_type in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(element_type).lower() if known else f"number {element_type}"
+        if element_type in NARROW_TYPES:
+            raise UnsupportedError(f"{what} is of type {name}, which can only be cast, dequantised or moved")
         raise UnsupportedError(
-            f"{what} is of type {name}; the supported types are floats of 16 to 64 bits, integers of 8 to 64, and bool"
+            f"{what} is of type {name}; the supported types are floats of 4 or 8 to 64 bits, integers, and bool"
         )
     dtype: np.dtype[Any] = np.dtype(_DTYPES[element_type])
     return dtype
 
 
-def element_type_of(value: _core.Value) -> int:
-    return next(element_type for element_type, dtype in _DTYPES.items() if value.dtype == dtype)
+def any_dtype_of(element_type: int, what: str) -> np.dtype[Any]:
+    """Narrow types too."""
+    return NARROW_TYPES[element_type] if element_type in NARROW_TYPES else dtype_of(element_type, what)
+
+
+def element_type_of(value: _core.Value | Narrow) -> int:
+    return next(element_type for element_type, dtype in (_DTYPES | NARROW_TYPES).items() if value.dtype == dtype)
 
 
 @dataclass
@@ -65,16 +66,34 @@ class StoredTensor:
 
     def value(self, builder: _core.GraphBuilder, *, widen: bool = False) -> _core.Value:
         """With `widen`, types narrower than the graph has are unpacked rather than refused."""
-        try:
-            if widen and self.proto.data_type in _NIBBLES | _FLOAT8:
-                return builder.constant(self._widened())
+        with self._reading():
+            if widen and self.is_narrow:
+                array = self._unpacked()
+                wide = np.float32 if "e8m0" in array.dtype.name else np.float16
+                return builder.constant(bytes_of(array) if is_integer(array.dtype) else array.astype(wide))
             if self._value is None:
                 self._value = self._load(_core.GraphBuilder())  # its own, since a body's builder is emptied
+        return _core.adopt(builder, self._value)
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.proto.data_type in NARROW_TYPES
+
+    def loaded(self, builder: _core.GraphBuilder) -> _core.Value | Narrow:
+        if not self.is_narrow:
+            return self.value(builder)
+        with self._reading():
+            array = self._unpacked()
+        return Narrow(array.dtype, builder.constant(bytes_of(array)))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except ValueError as error:
             raise ModelError(
                 f"tensor '{self.proto.name}' of shape {list(self.proto.dims)} is damaged: {error}"
             ) from None
-        return _core.adopt(builder, self._value)
 
     def _bytes(self, bits: int) -> memoryview | None:
         if min(self.proto.dims, default=0) < 0:
@@ -98,11 +117,10 @@ class StoredTensor:
         array = np.frombuffer(data, np.uint8)
         return builder.raw_constant(dtype, list(self.proto.dims), array != 0 if dtype == np.bool_ else array)
 
-    def _widened(self) -> Any:
-        element_type, count = self.proto.data_type, math.prod(self.proto.dims)
-        data = self._bytes(8 if element_type in _FLOAT8 else 4)
+    def _unpacked(self) -> Any:
+        dtype, count = NARROW_TYPES[self.proto.data_type], math.prod(self.proto.dims)
+        bits = bits_of(dtype)
+        data = self._bytes(bits)
         packed = np.array(self.proto.int32_data).astype(np.uint8) if data is None else np.frombuffer(data, np.uint8)
-        if element_type in _FLOAT8:
-            return packed.view(_FLOAT8[element_type]).astype(np.float16).reshape(self.proto.dims)
-        at_top = np.stack([packed << 4, packed], axis=1).view(_NIBBLES[element_type])
-        return (at_top >> 4).reshape(-1)[:count].reshape(self.proto.dims)
+        codes = (packed[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
+        return codes.reshape(-1)[:count].view(dtype).reshape(self.proto.dims)

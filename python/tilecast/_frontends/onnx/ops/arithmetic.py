@@ -7,9 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tilecast._core import Arithmetic, Value
+from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends import bounded
+from tilecast._frontends.onnx.narrow import NARROW_TYPES, Narrow
+from tilecast._frontends.onnx.narrow_operands import numbers, type_of
 from tilecast._frontends.onnx.node import Node, Operand, op
-from tilecast._frontends.onnx.tensors import dtype_of
+from tilecast._frontends.onnx.tensors import any_dtype_of
 
 _UNARY = {
     name: Arithmetic[name.upper()]
@@ -34,6 +37,7 @@ _COMPOSED: dict[str, Callable[[Value], Value]] = {
     "Acosh": Value.acosh,
     "Atanh": Value.atanh,
 }
+_ROUNDINGS = {name: name for name in ["up", "down", "nearest"]}
 _CHAINED = {
     **{name: Arithmetic[name.upper()] for name in ["Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor"]},
     "Sum": Arithmetic.ADD,
@@ -120,9 +124,25 @@ def clip(node: Node) -> Value:
 
 
 @op("Cast", "CastLike")
-def cast(node: Node) -> Value:
-    node.accept("saturate", "round_mode")  # they concern only 8-bit floats, which are refused
-    return node.input().convert(dtype_of(node.get("to"), "the result") if node.op == "Cast" else node.input(1).dtype)
+def cast(node: Node) -> Value | Narrow:
+    x, saturate = numbers(node, 0) or node.input(), bool(node.get("saturate", 1))
+    rounding = node.choice("round_mode", _ROUNDINGS, "up")
+    dtype = any_dtype_of(node.get("to"), "the result") if node.op == "Cast" else type_of(node, 1)
+    if dtype in NARROW_TYPES.values():
+        return Narrow.cast(x, dtype, saturate=saturate, rounding=rounding)
+    return x.convert(dtype)
+
+
+@op("BitCast")
+def bit_cast(node: Node) -> Value:
+    source, dtype = type_of(node, 0), any_dtype_of(node.get("to"), "the result")
+    if source.kind not in "iub" or dtype.kind not in "iub":
+        raise UnsupportedError(
+            "it takes only integers of 8 to 64 bits and bool, since floats are stored in the chosen precision"
+        )
+    if source.itemsize != dtype.itemsize:
+        raise ModelError(f"{source.name} and {dtype.name} differ in width")
+    return node.input().convert(dtype)
 
 
 @op("Identity")

@@ -3,32 +3,45 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
 from tilecast._core import Value
+from tilecast._frontends.onnx.narrow import NARROW_TYPES, Narrow, byte_type, is_integer
+from tilecast._frontends.onnx.narrow_operands import numbers, type_of
 from tilecast._frontends.onnx.node import Node, op
 from tilecast._frontends.onnx.ops.windows import sliding_of
-from tilecast._frontends.onnx.tensors import dtype_of
+from tilecast._frontends.onnx.tensors import any_dtype_of, dtype_of
 
 
 def _spread(node: Node, parameter: Value, x: Value) -> Value:
     return parameter.spread_parameter(x, node.get("axis", 1), node.get("block_size", 0))
 
 
+def _numbers(node: Node, index: int) -> Value:
+    return numbers(node, index) or node.input(index)
+
+
 @op("QuantizeLinear")
-def quantize_linear(node: Node) -> Value:
-    node.accept("saturate")  # it concerns only 8-bit floats, which are refused
-    x, scale, element_type, precision = node.input(0), node.input(1), node.get("output_dtype"), node.get("precision")
-    dtype = dtype_of(element_type, "the result") if element_type else np.dtype(np.uint8)
-    zero_point = node.optional(2) or x.scalar(0).convert(dtype)
-    if precision:
-        scale = scale.convert(dtype_of(precision, "precision"))
-    return x.quantise(_spread(node, scale, x), _spread(node, zero_point, x))
+def quantize_linear(node: Node) -> Value | Narrow:
+    x, scale, zero_point = node.input(0), _numbers(node, 1), numbers(node, 2)
+    element_type, precision, saturate = node.get("output_dtype"), node.get("precision"), bool(node.get("saturate", 1))
+    dtype = type_of(node, 2) if zero_point else any_dtype_of(element_type or TensorProto.UINT8, "the result")
+    scale = _spread(node, scale.convert(dtype_of(precision, "precision")) if precision else scale, x)
+    if dtype not in NARROW_TYPES.values():
+        return x.quantise(scale, _spread(node, zero_point or x.scalar(0).convert(dtype), x))
+    if is_integer(dtype):
+        zero_point = zero_point or x.scalar(0).convert(byte_type(dtype))
+        return Narrow.clipped(x.quantise(scale, _spread(node, zero_point, x)), dtype)
+    steps = (x.convert(scale.dtype) / scale).convert(np.float32)
+    if zero_point:
+        steps += _spread(node, zero_point, x).convert(np.float32)
+    return Narrow.cast(steps, dtype, saturate=saturate)
 
 
 @op("DequantizeLinear")
 def dequantize_linear(node: Node) -> Value:
-    x, scale, element_type = node.input(0, widen=True), node.input(1), node.get("output_dtype")
-    zero_point = node.optional(2, widen=True) or x.scalar(0)
+    x, scale, element_type = _numbers(node, 0), _numbers(node, 1), node.get("output_dtype")
+    zero_point = numbers(node, 2) or x.scalar(0)
     if element_type:
         scale = scale.convert(dtype_of(element_type, "the result"))
     return x.dequantise(_spread(node, scale, x), _spread(node, zero_point, x))
