@@ -18,12 +18,16 @@ from tilecast._tensors import array_of, tensor_of
 
 
 def _in_order(names: Sequence[str], positional: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    """optimum-rbln passes None for an input that the model was compiled without."""
+    keywords = {name: each for name, each in keywords.items() if each is not None}
+    if len(positional) > len(names):
+        positional = [each for each in positional if each is not None]
     takes = f"the model takes {', '.join(map(repr, names)) or 'none'}, and its static tensors stay on the device"
     if unknown := [name for name in keywords if name not in names]:
         raise InputError(f"there is no input named {', '.join(map(repr, unknown))}; {takes}")
     if len(positional) > len(names):
         raise InputError(f"got {len(positional)} inputs, but {takes}")
-    given = dict(zip(names, positional, strict=False))
+    given = {name: each for name, each in zip(names, positional, strict=False) if each is not None}
     if twice := [name for name in keywords if name in given]:
         raise InputError(f"input {twice[0]!r} is given both by position and by name; {takes}")
     given |= keywords

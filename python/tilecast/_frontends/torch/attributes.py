@@ -80,6 +80,9 @@ class Snapshot:
         if isinstance(value, dict | list | deque):
             yield from ((f"{path}[{key!r}]", Place(value, key), each) for key, each in self._enter(value))
         elif is_module or (is_record(value) and hasattr(value, "__dict__")):
+            # A hook that forward installs must go with the flag that says so, or the next call installs it again.
+            for hooks in [value._forward_pre_hooks, value._forward_hooks] if is_module else []:
+                self._enter(hooks)
             for holder in [vars(value), *([value._buffers, value._modules] if is_module else [])]:
                 for key, each in self._enter(holder) if isinstance(holder, dict) else []:
                     if not (is_module and holder is vars(value) and key in _MODULE_INTERNALS):
