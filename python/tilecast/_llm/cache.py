@@ -30,6 +30,15 @@ class _Pages:
     pool_bias: Value | None = None
 
 
+def mixed_values(carry: Value, sinks: Value | None) -> Value:
+    """Normalises the result of paged attention."""
+    width = carry.extent(-1) - 2
+    total = carry.slice(-1, width + 1, 1)
+    if sinks is not None:
+        total = total + (sinks - carry.slice(-1, width, 1)).apply(Arithmetic.EXP)
+    return carry.slice(-1, 0, width) / total
+
+
 class Cache:
     """`window` is how many tokens a token sees in a sliding layer, itself included."""
 
@@ -106,12 +115,8 @@ class Cache:
         for pool, rows in (pair for each in stored for pair in each if home is None):
             self._builder.update(pool, pool.scatter(pages.slots, rows))
 
-        width = values.extent(-1)
-        total = carry.slice(-1, width + 1, 1)
-        if sinks is not None:
-            total = total + (sinks - carry.slice(-1, width, 1)).apply(Arithmetic.EXP)
-        mixed = carry.slice(-1, 0, width) / total
-        return mixed.reshape([self._blocks.tokens, queries.extent(1) * queries.extent(2) * width])
+        width = queries.extent(1) * queries.extent(2) * values.extent(-1)
+        return mixed_values(carry, sinks).reshape([self._blocks.tokens, width])
 
     def _stored(self, name: str, rows: Value, capacity: int) -> list[tuple[Value, Value]]:
         """The pool and its new rows. In int8, also the pool of each head's factor, and the new factors."""

@@ -53,6 +53,10 @@ class _ClippedExperts(Experts):
     limit: float
 
     def open(self, gate: Value, up: Value) -> Value:
-        gate = gate.apply(Arithmetic.MIN, self.limit)
-        up = up.apply(Arithmetic.MIN, self.limit).apply(Arithmetic.MAX, -self.limit)
-        return gate * (gate * self.steepness).apply(Arithmetic.SIGMOID) * (up + 1)
+        return clipped_gate(gate, up, self.steepness, self.limit)
+
+
+def clipped_gate(gate: Value, up: Value, steepness: float, limit: float) -> Value:
+    gate = gate.apply(Arithmetic.MIN, limit)
+    up = up.apply(Arithmetic.MIN, limit).apply(Arithmetic.MAX, -limit)
+    return gate * (gate * steepness).apply(Arithmetic.SIGMOID) * (up + 1)

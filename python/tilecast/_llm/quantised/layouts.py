@@ -80,7 +80,7 @@ def _as_floats(scales: Array) -> Array:
     return (scales.view(ml_dtypes.float8_e8m0fnu) if scales.dtype == np.uint8 else scales).astype(np.float32)
 
 
-def _fields(words: Array, bits: int) -> Array:
+def bit_fields(words: Array, bits: int) -> Array:
     """Along the last axis, as uint8."""
     octets = np.ascontiguousarray(words).view(np.uint8)
     return octets if bits == 8 else np.stack([octets & 15, octets >> 4], -1).reshape(*octets.shape[:-1], -1)
@@ -109,7 +109,7 @@ def _in_groups(codes: Array, groups: StoredTensor | None, group: int) -> tuple[A
 def _read_mxfp4(layer: Layer, scheme: Scheme, shape: Sequence[int]) -> Codes:
     groups = [*shape[:-1], _parts(shape[-1], scheme.group)]
     blocks = layer.need("weight_blocks").array(("U8",), [*groups, scheme.group // 2])
-    codes = _fields(blocks.reshape(*shape[:-1], -1), 4)[..., : shape[-1]]
+    codes = bit_fields(blocks.reshape(*shape[:-1], -1), 4)[..., : shape[-1]]
     return Codes(scheme, codes, layer.need("weight_scales").array(_E8M0, groups), scheme.group)
 
 
@@ -120,7 +120,7 @@ def _read_by_input(layer: Layer, scheme: Scheme, shape: Sequence[int]) -> Codes:
     groups, per_word = _parts(inputs, group), _WORD_BITS // bits
 
     def by_output(tensor: StoredTensor, rows: int) -> Array:
-        fields = _fields(tensor.array(("I32",), [rows, _parts(outputs, per_word)]), bits)
+        fields = bit_fields(tensor.array(("I32",), [rows, _parts(outputs, per_word)]), bits)
         if scheme.layout == "awq":
             fields = fields.reshape(rows, -1, per_word).take(_AWQ_PLACES, -1).reshape(rows, -1)
         return fields[:, :outputs].T
@@ -128,7 +128,7 @@ def _read_by_input(layer: Layer, scheme: Scheme, shape: Sequence[int]) -> Codes:
     if scheme.layout == "awq":
         fields = by_output(layer.need("qweight"), inputs)
     else:
-        fields = _fields(layer.need("qweight").array(("I32",), [_parts(inputs, per_word), outputs]).T, bits)[:, :inputs]
+        fields = bit_fields(layer.need("qweight").array(("I32",), [_parts(inputs, per_word), outputs]).T, bits)[:, :inputs]
     zero_points = None
     if scheme.has_zero_points or layer.get("qzeros"):
         # GPTQ's first format stores each less one.
@@ -157,7 +157,7 @@ def _read_by_output(layer: Layer, scheme: Scheme, shape: Sequence[int]) -> Codes
         points = layer.need("weight_zero_point")
         if points.stored_as == "I32":
             words = points.array(("I32",), [*leading, _parts(grid[-2] * scheme.bits, _WORD_BITS), grid[-1]])
-            fields = _fields(words.swapaxes(-1, -2), scheme.bits).swapaxes(-1, -2)[..., : grid[-2], :]
+            fields = bit_fields(words.swapaxes(-1, -2), scheme.bits).swapaxes(-1, -2)[..., : grid[-2], :]
             zero_points = for_each_output(_centred(fields, scheme.bits))
         else:
             zero_points = for_each_output(points.array(("I8",), grid, is_exact=group < inputs))
@@ -184,10 +184,10 @@ def _scale_block(scales: StoredTensor, scheme: Scheme, shape: Sequence[int]) -> 
 def _codes_by_output(layer: Layer, scheme: Scheme, shape: Sequence[int]) -> Array:
     *leading, inputs = shape
     if scheme.codes == "fp4":
-        return _fields(layer.need("weight_packed").array(("U8",), [*leading, _parts(inputs, 2)]), 4)[..., :inputs]
+        return bit_fields(layer.need("weight_packed").array(("U8",), [*leading, _parts(inputs, 2)]), 4)[..., :inputs]
     if scheme.layout == "packed":
         words = layer.need("weight_packed").array(("I32",), [*leading, _parts(inputs * scheme.bits, _WORD_BITS)])
-        return _centred(_fields(words, scheme.bits)[..., :inputs], scheme.bits)
+        return _centred(bit_fields(words, scheme.bits)[..., :inputs], scheme.bits)
     tensor = layer.need("weight")
     codes = tensor.array(("F8_E4M3",) if scheme.codes == "fp8" else ("I8",), shape)
     if scheme.bits == 4 and (codes.min() < -8 or codes.max() > 7):

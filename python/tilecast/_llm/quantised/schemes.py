@@ -32,6 +32,9 @@ class Scheme:
         return int(self.codes[-1])
 
 
+MXFP4 = Scheme("mxfp4", "fp4", _MX_GROUP, has_exponents=True)
+
+
 @dataclass(frozen=True)
 class Quantisation:
     """Patterns match from the start of a layer's name."""
@@ -114,7 +117,7 @@ def _fp8(settings: Settings, own_name: Callable[[str], str]) -> Quantisation:
 
 
 def _mxfp4(settings: Settings, own_name: Callable[[str], str]) -> Quantisation:
-    return _everywhere_but_listed(Scheme("mxfp4", "fp4", _MX_GROUP, has_exponents=True), settings, own_name, _EXPERTS)
+    return _everywhere_but_listed(MXFP4, settings, own_name, _EXPERTS)
 
 
 def _awq(settings: Settings, own_name: Callable[[str], str]) -> Quantisation:
