@@ -109,9 +109,23 @@ def _arguments_named(module: torch.nn.Module, names: Sequence[str]) -> Iterator[
             vars(module)["forward"] = own
 
 
+@contextlib.contextmanager
+def _frozen(module: torch.nn.Module) -> Iterator[None]:
+    """optimum-rbln makes some parameters in inference mode, and PyTorch cannot trace those that want gradients."""
+    thawed = [each for each in module.parameters() if each.requires_grad and each.is_inference()]
+    for each in thawed:
+        each.requires_grad_(False)
+    try:
+        yield
+    finally:
+        with torch.inference_mode():
+            for each in thawed:
+                each.requires_grad_(True)
+
+
 def trace(module: torch.nn.Module, inputs: Sequence[Input]) -> Program:
     """Static tensors are traced as plain inputs. Nothing touches these examples' memory, so large ones cost nothing."""
-    with programs.exclusively(), torch.inference_mode(False):
+    with programs.exclusively(), torch.inference_mode(False), _frozen(module):
         examples = tuple(torch.empty(each.shape, dtype=each.dtype) for each in inputs)
         with _arguments_named(programs.unwrapped(module), [each.name for each in inputs]):
             (program,) = trace_together([Source(module, None, examples)])

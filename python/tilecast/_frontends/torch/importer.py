@@ -36,7 +36,7 @@ _Scope = dict[torch.fx.Node, Any]
 
 
 @contextmanager
-def _blaming(node: torch.fx.Node, layer: str) -> Iterator[None]:
+def blaming(node: torch.fx.Node, layer: str) -> Iterator[None]:
     """Makes errors name the innermost layer, its op and the user's line."""
     try:
         yield
@@ -86,7 +86,7 @@ class Importer:
         self.builder = builder or _core.GraphBuilder()
         self.weights = Weights(self.builder)
         self.effects = Effects()
-        self._translations = translations or {}
+        self.translations = dict(translations or {})
 
     def run(self, nodes: Sequence[torch.fx.Node], scope: _Scope) -> None:
         for node in nodes:
@@ -94,7 +94,7 @@ class Importer:
                 scope[node] = operator.attrgetter(str(node.target))(node.graph.owning_module)
             elif node.op == "call_function":
                 layer = layer_of(node)
-                with _blaming(node, layer):
+                with blaming(node, layer):
                     self.builder.set_layer(layer)
                     scope[node] = _as_traced(self._call(node, scope), node.meta.get("val"))
                     _check_bound(node, scope)
@@ -109,7 +109,7 @@ class Importer:
             if positional[1] >= len(positional[0]):
                 raise UnsupportedError(f"result {positional[1]} of the op is not supported")
             return positional[0][positional[1]]
-        translation = self._translations.get(short_name(node.target)) or translation_of(node.target)
+        translation = self.translations.get(short_name(node.target)) or translation_of(node.target)
         if translation is None and not support.is_size_arithmetic(node.target):
             return self._fold(node, positional, keywords)
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
@@ -150,7 +150,7 @@ class Importer:
         return functools.reduce(lambda a, b: a.apply(Arithmetic.AND, b), held) if held else None
 
     def _run_body(self, body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
-        inner = Importer(body.builder, self._translations)
+        inner = Importer(body.builder, self.translations)
         results = [as_value(body.builder, each) for each in inner.call(module, arguments)]
         if (holds := inner.all_assertions()) is not None and results:
             results[0] = holds.select(results[0], results[0].scalar(0))  # which keeps the traps
@@ -176,6 +176,68 @@ def _placeholders(
     return scope
 
 
+class ProgramImport:
+    """One program on its way to a graph.
+
+    `constants` fixes some inputs to these tensors. `states` names the held tensors that are state, by identity.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        shapes: Mapping[str, list[int]],
+        constants: Mapping[str, Any],
+        states: Mapping[Hashable, str],
+    ) -> None:
+        self.program = program
+        self.importer = Importer()
+        self.builder = self.importer.builder
+        self.scope: _Scope = {}
+        self._shapes, self._constants, self._states = shapes, constants, states
+        self._state_of = functools.cache(self._new_state)
+
+    def graph(self, outputs: Mapping[str, Any]) -> _core.Graph:
+        program, builder = self.program, self.builder
+        writes = [write for key, write in program.writes.items() if key in self._states]
+        nodes = self.needed_nodes([*outputs.values(), *(new for _, new in writes)])
+        read = [each for each in nodes if isinstance(program.held.get(each), torch.Tensor)]
+        read = [each for each in read if identity_of(program.held[each]) in self._states]
+        self.check_ops(nodes, (self._shapes.keys() - self._constants.keys()) | {each.name for each in read})
+        self.scope = _placeholders(program, self.importer, self._shapes, self._constants)
+        self.scope |= {each: self._state_of(program.held[each]) for each in read}
+        self.importer.effects.states.update(read)
+        self.run(nodes)
+        for name, output in outputs.items():
+            builder.output(name, self.value_of(output))
+        for write, new in writes:
+            state = self._state_of(write.tensor)
+            builder.set_layer(write.path)
+            builder.update(state, self.value_of(new).convert(state.dtype).broadcast(state.shape))
+        if (holds := self.importer.all_assertions()) is not None:
+            # Nothing reads this state, but its update keeps the traps without touching any output.
+            builder.set_layer("assertions")
+            builder.update(builder.state("(assertions)", np.bool_, []), holds)
+        return builder.finish()
+
+    def needed_nodes(self, results: Sequence[Any]) -> list[torch.fx.Node]:
+        return support.needed_nodes(self.program.core.graph, results)
+
+    def check_ops(self, nodes: Sequence[torch.fx.Node], varying: set[str]) -> None:
+        support.check_ops(nodes, varying)
+
+    def run(self, nodes: Sequence[torch.fx.Node]) -> None:
+        self.importer.run(nodes, self.scope)
+
+    def value_of(self, argument: Any) -> Value:
+        is_node = isinstance(argument, torch.fx.Node)
+        return as_value(self.builder, self.importer.value(self.scope[argument]) if is_node else argument)
+
+    def _new_state(self, tensor: torch.Tensor) -> Value:
+        name = self._states[identity_of(tensor)]
+        self.builder.set_layer(name)
+        return self.importer.weights.state_of(tensor, name)
+
+
 def import_program(
     program: Program,
     outputs: Mapping[str, Any],
@@ -184,35 +246,4 @@ def import_program(
     constants: Mapping[str, Any] | None = None,
     states: Mapping[Hashable, str] | None = None,
 ) -> _core.Graph:
-    """`constants` fixes some inputs to these tensors. `states` names the held tensors that are state, by identity."""
-    constants, states = constants or {}, states or {}
-    writes = {key: write for key, write in program.writes.items() if key in states}
-    nodes = support.needed_nodes(program.core.graph, [*outputs.values(), *(new for _, new in writes.values())])
-    read = [each for each in nodes if isinstance(program.held.get(each), torch.Tensor)]
-    read = [each for each in read if identity_of(program.held[each]) in states]
-    support.check_ops(nodes, (shapes.keys() - constants.keys()) | {each.name for each in read})
-    importer = Importer()
-    builder, scope = importer.builder, _placeholders(program, importer, shapes, constants)
-
-    @functools.cache
-    def state_of(tensor: torch.Tensor) -> Value:
-        builder.set_layer(states[identity_of(tensor)])
-        return importer.weights.state_of(tensor, states[identity_of(tensor)])
-
-    def result_of(node: Any) -> Value:
-        return as_value(builder, importer.value(scope[node]) if isinstance(node, torch.fx.Node) else node)
-
-    scope |= {each: state_of(program.held[each]) for each in read}
-    importer.effects.states.update(read)
-    importer.run(nodes, scope)
-    for name, output in outputs.items():
-        builder.output(name, result_of(output))
-    for write, new in writes.values():
-        state = state_of(write.tensor)
-        builder.set_layer(write.path)
-        builder.update(state, result_of(new).convert(state.dtype).broadcast(state.shape))
-    if (holds := importer.all_assertions()) is not None:
-        # Nothing reads this state, but its update keeps the traps without touching any output.
-        builder.set_layer("assertions")
-        builder.update(builder.state("(assertions)", np.bool_, []), holds)
-    return builder.finish()
+    return ProgramImport(program, shapes, constants or {}, states or {}).graph(outputs)

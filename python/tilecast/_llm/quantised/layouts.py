@@ -128,7 +128,9 @@ def _read_by_input(layer: Layer, scheme: Scheme, shape: Sequence[int]) -> Codes:
     if scheme.layout == "awq":
         fields = by_output(layer.need("qweight"), inputs)
     else:
-        fields = bit_fields(layer.need("qweight").array(("I32",), [_parts(inputs, per_word), outputs]).T, bits)[:, :inputs]
+        fields = bit_fields(layer.need("qweight").array(("I32",), [_parts(inputs, per_word), outputs]).T, bits)[
+            :, :inputs
+        ]
     zero_points = None
     if scheme.has_zero_points or layer.get("qzeros"):
         # GPTQ's first format stores each less one.

@@ -91,6 +91,6 @@ def name_of(node: torch.fx.Node) -> str | None:
 
 def arguments_of(node: torch.fx.Node) -> dict[str, Any]:
     """By name, with the defaults."""
-    declared = node.target._schema.arguments  # type: ignore[union-attr]
+    declared = node.target._schema.arguments
     given = dict(zip((each.name for each in declared), node.args, strict=False)) | dict(node.kwargs)
     return {each.name: given.get(each.name, each.default_value) for each in declared}

@@ -19,8 +19,8 @@ from tilecast._frontends.torch.node import known
 from tilecast._frontends.torch.origins import layer_of
 from tilecast._llm.cache import mixed_values
 from tilecast._llm.sizes import GRANULE_ROWS
-from tilecast._rbln_ops import schemas
-from tilecast._rbln_ops.statics import PagedCache, Statics
+from tilecast._rbln.custom_ops import schemas
+from tilecast._rbln.custom_ops.caches import Caches, PagedCache
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class _Pages:
 class Attention:
     """Lowers the attention of one graph. `value_of` gives the value of an argument."""
 
-    def __init__(self, builder: GraphBuilder, statics: Statics, value_of: Callable[[Node], Value]) -> None:
+    def __init__(self, builder: GraphBuilder, caches: Caches, value_of: Callable[[Node], Value]) -> None:
         self._builder = builder
-        self._statics = statics
+        self._caches = caches
         self._value_of = value_of
         self._pages: dict[Hashable, _Pages] = {}
 
@@ -52,7 +52,7 @@ class Attention:
         shape, block_size = queries.shape, given["block_size"]
         if given.get("partition", block_size) != block_size:
             raise UnsupportedError(f"its partition must be one block, of {block_size} tokens")
-        caches = [self._statics.paged(given[each], shape[2], block_size) for each in ("kcache", "vcache")]
+        caches = [self._caches.paged(given[each], shape[2], block_size) for each in ("kcache", "vcache")]
         pages = self._pages_for(name, given, queries, caches[0])
 
         self._builder.set_layer(layer_of(node))
@@ -63,12 +63,12 @@ class Attention:
             caches = [PagedCache(each.name, each.blocks * shape[2], each.is_fp8) for each in caches]
         scale, key_scale, value_scale = (self._number(given, each) for each in ("scale", "k_scale", "v_scale"))
         fresh = [x if factor == 1 else x / factor for x, factor in ((keys, key_scale), (values, value_scale))]
-        pools = [self._statics.pool(cache, pages.block_rows, rows) for cache, rows in zip(caches, fresh, strict=True)]
+        pools = [self._caches.pool(cache, pages.block_rows, rows) for cache, rows in zip(caches, fresh, strict=True)]
         operands = [queries, *fresh, pages.new_bias, *pools, pages.tables, pages.lengths]
         operands += [] if pages.pool_bias is None else [pages.pool_bias]
         carry = _core.paged_attention(operands, scale * key_scale, 0, pages.block_rows, by_blocks=True)
         for cache, pool, rows in zip(caches, pools, fresh, strict=True):
-            self._statics.write(cache.name, pool, pages.slots, rows.reshape([pages.slots.extent(0), *pool.shape[1:]]))
+            self._caches.write(cache.name, pool, pages.slots, rows.reshape([pages.slots.extent(0), *pool.shape[1:]]))
 
         sinks = given.get("s_aux") and self._value_of(given["s_aux"]).convert(carry.dtype).reshape([*shape[2:4], 1])
         mixed = mixed_values(carry, sinks)
@@ -108,7 +108,9 @@ class Attention:
             new_bias = new_bias + self._columns(bias, positions)
             pool_bias = bias.slice(2, 0, capacity).broadcast([sequences, count, capacity])
         slots = self._slots(tables, positions, block_size)
-        return _Pages(block_size, tables, lengths.squeeze(1), slots, new_bias.broadcast([sequences, count, count]), pool_bias)
+        return _Pages(
+            block_size, tables, lengths.squeeze(1), slots, new_bias.broadcast([sequences, count, count]), pool_bias
+        )
 
     def _by_head(self, given: dict[str, Any], queries: Value, cache: PagedCache) -> _Pages:
         """For one new token. The mask is added to the scores."""
@@ -141,11 +143,11 @@ class Attention:
             self._whole_numbers(given[each], sequences) for each in ("block_table", "cache_seq_len", "cache_offset")
         )
         name = f"{cache.name}.ring"
-        counters = self._statics.counters(name, cache.blocks)
+        counters = self._caches.counters(name, cache.blocks)
         start = seen.apply(Arithmetic.LESS, window).select(seen, counters.gather(blocks))
         real, steps = end - seen, self._whole(np.arange(count))
         following = (start + real).apply(Arithmetic.REM, ring_rows)
-        self._statics.write(name, counters, blocks.squeeze(1), following.squeeze(1))
+        self._caches.write(name, counters, blocks.squeeze(1), following.squeeze(1))
 
         is_real = steps.apply(Arithmetic.LESS, real)
         rows = (start + steps).apply(Arithmetic.REM, ring_rows)

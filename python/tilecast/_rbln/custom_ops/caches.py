@@ -1,7 +1,7 @@
 """Static tensors, which stay in the device's DRAM between calls, as the states of one graph."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -12,17 +12,10 @@ from torch.fx import Node
 from tilecast._core import GraphBuilder, Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch.node import short_name
-from tilecast._frontends.torch.weights import dtype_of
+from tilecast._frontends.torch.weights import Weights, dtype_of
+from tilecast._rbln.statics import Static
 
 _RESHAPES = ("view", "_unsafe_view", "alias", "squeeze", "unsqueeze")
-
-
-@dataclass(frozen=True)
-class Static:
-    """Graphs that give one name share one buffer. A paged cache may have more blocks than it was traced with."""
-
-    name: str
-    shape: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -34,24 +27,20 @@ class PagedCache:
     is_fp8: bool
 
 
-class Statics:
-    def __init__(self, builder: GraphBuilder, statics: Mapping[str, Static]) -> None:
+class Caches:
+    def __init__(self, builder: GraphBuilder, weights: Weights, statics: Mapping[str, Static]) -> None:
         self._builder = builder
+        self._weights = weights
         self._statics = statics
         self._written: dict[str, tuple[Value, Value]] = {}
-
-    def behind(self, node: Node) -> Node | None:
-        """The static input that a node is all of, in any shape."""
-        while short_name(node.target) in _RESHAPES and node.op == "call_function":
-            node = node.all_input_nodes[0]
-        return node if node.op == "placeholder" and node.name in self._statics else None
 
     def plain(self, node: Node) -> Value:
         """In the shape that the model gives it."""
         static, example = self._statics[node.name], node.meta["val"]
         if list(static.shape) != list(example.shape):
             raise UnsupportedError(f"'{static.name}' cannot be resized, since it is not a paged cache of attention")
-        return self._builder.state(static.name, dtype_of(example.dtype), static.shape)
+        initial = None if static.initial is None else self._weights.value_of(static.initial)
+        return self._builder.state(static.name, dtype_of(static.dtype), static.shape, initial)
 
     def paged(self, operand: Node, heads: int, block_size: int) -> PagedCache:
         node, example = self._own(operand), operand.meta["val"]
@@ -60,6 +49,8 @@ class Statics:
                 f"its cache must be [blocks, {heads}, 1, {block_size}, width], not {list(example.shape)}"
             )
         static = self._statics[node.name]
+        if static.initial is not None:
+            raise UnsupportedError(f"its cache '{static.name}' must start as zeros, or be a meta tensor")
         blocks = math.prod(static.shape) // math.prod(example.shape[1:])
         return PagedCache(static.name, blocks, example.dtype == torch.float8_e4m3fn)
 
@@ -92,7 +83,10 @@ class Statics:
         for state, value in self._written.values():
             self._builder.update(state, value)
 
-    def _own(self, operand: Node) -> Node:
-        if (node := self.behind(operand)) is None:
+    def _own(self, node: Node) -> Node:
+        """The static input that a node is all of, in any shape."""
+        while node.op == "call_function" and short_name(node.target) in _RESHAPES:
+            node = node.all_input_nodes[0]
+        if node.name not in self._statics:
             raise UnsupportedError("its cache must be an input that CompileContext.mark_static_address has marked")
         return node

@@ -21,7 +21,7 @@ from tilecast._llm.families.layers import silu
 from tilecast._llm.quantised.layouts import Codes, bit_fields
 from tilecast._llm.quantised.packed import pack
 from tilecast._llm.quantised.schemes import MXFP4
-from tilecast._rbln_ops import schemas
+from tilecast._rbln.custom_ops import schemas
 
 # Gemma 4, the one model that asks for "gelu", is defined with the approximation by tanh.
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {"silu": silu, "gelu": lambda x: x.tanh_gelu()}
