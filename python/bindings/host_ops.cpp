@@ -1,19 +1,24 @@
 // Host ops, and values whose size depends on data.
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "compositions.h"
 #include "graph/bounded.h"
+#include "graph/compositions/live_axes.h"
 #include "graph/compositions/on_host.h"
 #include "support/counts.h"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace tilecast {
 
 void bind_host_ops(nb::module_& module, nb::class_<Value>& value) {
   module.attr("SQUEEZED_COUNT") = kSqueezedCount;
+  module.attr("MAX_BOUND") = kMaxBound;
   using namespace compose;
   nb::enum_<GridInterpolation>(module, "GridInterpolation")
       .value("NEAREST", GridInterpolation::Nearest)
@@ -23,10 +28,6 @@ void bind_host_ops(nb::module_& module, nb::class_<Value>& value) {
       .value("ZEROS", GridPadding::Zeros)
       .value("BORDER", GridPadding::Border)
       .value("REFLECTION", GridPadding::Reflection);
-  nb::class_<SizeRange>(module, "SizeRange")
-      .def_ro("at_bounds", &SizeRange::at_bounds)
-      .def_ro("at_zero", &SizeRange::at_zero)
-      .def_ro("varies", &SizeRange::varies);
   value.def("top_k", top_k)
       .def("non_zero", non_zero)
       .def("compress", compress)
@@ -37,15 +38,31 @@ void bind_host_ops(nb::module_& module, nb::class_<Value>& value) {
       .def("roi_align", roi_align)
       .def("grid_sample", grid_sample)
       .def("determinant", determinant)
-      .def("bounded", bounded)
-      .def("is_same", [](const Value& a, const Value& b) { return ValueId{a} == ValueId{b}; })
+      .def("bounded", nb::overload_cast<const Value&, int64_t, const Value&>(bounded))
+      .def("bounded", nb::overload_cast<const Value&, const Counts&>(bounded))
+      .def("refitted", refitted)
+      .def("with_extent", with_extent)
       .def("padded", nb::overload_cast<const Value&>(padded))
       .def("padded", nb::overload_cast<const Value&, const Value&>(padded))
+      .def("padded_along", nb::overload_cast<const Value&, const Shape&>(padded_along))
+      .def("padded_along", nb::overload_cast<const Value&, const Shape&, const Value&>(padded_along))
+      .def_prop_ro("counts", counts_of)
       .def_prop_ro("bounded_axis", bounded_axis)
-      .def("neutrally_padded", neutrally_padded)
+      .def("is_bounded", is_bounded)
       .def("shape_of", shape_of)
       .def("size_along", size_along)
-      .def("size_range", range_of);
+      .def("as_size", as_size)
+      .def("known_size", known_size)
+      .def("ends", [](const Value& x) { return std::pair(ends_of(x).least, ends_of(x).most); })
+      .def("is_equal", are_equal)
+      .def("checked_size", checked_size)
+      .def("agreed_size", agreed_size)
+      .def("limited_size", limited_size)
+      .def("count_to", count_to)
+      .def("pick", pick)
+      .def("slice_live", slice_live)
+      .def("reshape_live", reshape_live)
+      .def("resize_live", resize_live, "axis"_a, "scale"_a.none(), "size"_a.none(), "how"_a);
 }
 
 }  // namespace tilecast

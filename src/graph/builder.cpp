@@ -8,6 +8,7 @@
 #include "graph/folding.h"
 #include "graph/queries.h"
 #include "graph/rules.h"
+#include "graph/size_table.h"
 #include "support/scalar_arithmetic.h"
 #include "support/text.h"
 
@@ -115,34 +116,45 @@ void GraphBuilder::update(ValueId state, ValueId value) {
           printable(as<primitive::State>(node(state))->name));
 }
 
-// A bounded value needs a number of its own, so it gets a node that changes nothing and that no other node reads.
-ValueId GraphBuilder::with_bound(const Bound& bound, int64_t largest_count) {
-  largest_counts_.try_emplace(bound.count, largest_count);
-  return bounds_.emplace(append({primitive::Reshape{}, {bound.whole}, type(bound.whole)}), bound).first->first;
-}
+ValueId GraphBuilder::alias(ValueId value) { return append({primitive::Reshape{}, {value}, type(value)}); }
+
+// No node reads a bounded value itself.
+ValueId GraphBuilder::with_bound(const Bound& bound) { return bounds_.emplace(alias(bound.whole), bound).first->first; }
 
 const GraphBuilder::Bound* GraphBuilder::bound_of(ValueId value) const {
   const auto found = bounds_.find(value);
   return found == bounds_.end() ? nullptr : &found->second;
 }
 
-std::optional<int64_t> GraphBuilder::largest_count(ValueId value) const {
-  const auto found = largest_counts_.find(value);
-  return found == largest_counts_.end() ? std::nullopt : std::optional(found->second);
+void GraphBuilder::note_live_part(const Graph::LivePart& part, int64_t bound) {
+  graph_.live_parts.push_back(part);
+  const auto is_same = [&](const Graph::Size& size) { return size.value == part.size; };
+  if (std::none_of(graph_.sizes.rbegin(), graph_.sizes.rend(), is_same)) {
+    graph_.sizes.push_back({layer_name(), part.size, bound});
+  }
+}
+
+SizeTable& GraphBuilder::sizes() {
+  if (!sizes_) sizes_ = std::make_shared<SizeTable>(*this);
+  return *sizes_;
 }
 
 Graph GraphBuilder::finish() {
   for (size_t at = 0, own = graph_.outputs.size(); at < own; ++at) {
     const Bound* bound = bound_of(graph_.outputs[at].value);
     if (bound == nullptr) continue;
+    if (bound->counts.size() > 1) {
+      fail(ErrorKind::Unsupported, "output '{}' has {} axes whose sizes depend on data, and the limit is 1; pad the others",
+           printable(graph_.outputs[at].name), bound->counts.size());
+    }
     graph_.outputs[at].value = bound->whole;
-    graph_.outputs.push_back({graph_.outputs[at].name, bound->count});
-    graph_.counts.push_back({at, bound->axis});
+    graph_.outputs.push_back({graph_.outputs[at].name, bound->counts.begin()->second});
+    graph_.counts.push_back({at, bound->counts.begin()->first});
   }
   states_.clear();
   updated_.clear();
   bounds_.clear();
-  largest_counts_.clear();
+  sizes_.reset();
   layers_.clear();
   layer_numbers_.clear();
   return std::exchange(graph_, {});
@@ -177,6 +189,7 @@ ValueId GraphBuilder::identity(const TensorType& type, Arithmetic op) {
 
 ValueId GraphBuilder::elementwise(Arithmetic op, std::vector<ValueId> operands) {
   require(!operands.empty(), "{} has no operands", info_of(op).name);
+  if (!bounds_.empty()) align_bounds(*this, operands);
   TensorType result{is_comparison(op) ? Format::Bool : format(operands.back()), {}};
   for (const ValueId operand : operands) result.shape = broadcast_shape(result.shape, node(operand).type.shape);
   for (ValueId& operand : operands) operand = broadcast(operand, result.shape);
@@ -298,12 +311,20 @@ ValueId GraphBuilder::conv(ValueId x, ValueId weights, SlidingWindow window, con
   const Shape filters = shape(weights);
   require(filters.size() >= 3, "the weights {} have no spatial axis", shape_text(filters));
   Shape result = slid_shape(x, Shape(filters.begin(), filters.end() - 2), window, pads_after);
+  if (bounds_.contains(x)) {
+    return slide_bounded({*this, x}, Arithmetic::Add, filters, window, pads_after,
+                         [&](ValueId whole) { return conv(whole, weights, window, pads_after, groups); });
+  }
   result.back() = filters.back();
   return add(primitive::Conv{std::move(window), groups}, {x, weights}, {format(x), std::move(result)});
 }
 
 ValueId GraphBuilder::pool(Arithmetic op, ValueId x, Shape kernel, SlidingWindow window, const Shape& pads_after) {
   Shape result = slid_shape(x, kernel, window, pads_after);
+  if (bounds_.contains(x)) {
+    return slide_bounded({*this, x}, op, kernel, window, pads_after,
+                         [&](ValueId whole) { return pool(op, whole, kernel, window, pads_after); });
+  }
   return add(primitive::Pool{op, std::move(kernel), std::move(window)}, {x}, {format(x), std::move(result)});
 }
 

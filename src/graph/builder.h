@@ -4,6 +4,7 @@
 // Operands broadcast by NumPy's rules, and a negative axis counts from the end. Limits are in graph/rules.h.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,8 @@
 
 namespace tilecast {
 
+class SizeTable;
+
 class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  public:
   GraphBuilder() = default;
@@ -25,6 +28,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   // The layer that the nodes made from now on belong to.
   void set_layer(const std::string& name);
   void set_layers(std::vector<int32_t> layers) { layers_ = std::move(layers); }
+  const std::vector<int32_t>& layers() const { return layers_; }
+  std::string layer_name() const { return layers_.empty() ? "" : graph_.layer_names[layers_.front()]; }
   // Records that an existing node also stands for these layers.
   void merge_layers(ValueId value, const std::vector<int32_t>& layers);
 
@@ -69,13 +74,14 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   // What graph/bounded.h builds on.
   struct Bound {
     ValueId whole{};
-    int64_t axis = 0;
-    ValueId count{};
+    std::map<int64_t, ValueId> counts;  // by axis
   };
-  ValueId with_bound(const Bound& bound, int64_t largest_count);
+  ValueId with_bound(const Bound& bound);
   const Bound* bound_of(ValueId value) const;
-  // Empty unless the value is some bound's count.
-  std::optional<int64_t> largest_count(ValueId value) const;
+  // The same elements under a number of their own.
+  ValueId alias(ValueId value);
+  void note_live_part(const Graph::LivePart& part, int64_t bound);
+  SizeTable& sizes();
 
   // References stay valid only until the next node is made.
   const Graph& graph() const { return graph_; }
@@ -117,7 +123,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   std::unordered_map<std::string, ValueId> states_;
   std::unordered_set<ValueId> updated_;
   std::unordered_map<ValueId, Bound> bounds_;
-  std::unordered_map<ValueId, int64_t> largest_counts_;
+  std::shared_ptr<SizeTable> sizes_;
 };
 
 }  // namespace tilecast

@@ -23,7 +23,8 @@ class Body {
   // The body's own name for a value of the outer graph. Any other value is given back as it is.
   Value capture(const Value& x);
   // For a loop: a value that starts as one of the outer graph's, and that each trip replaces.
-  Value carry(const Value& initial);
+  // Along the axes in `room`, its size may change from trip to trip, up to those extents.
+  Value carry(const Value& initial, const std::map<int64_t, int64_t>& room = {});
   // The outer values behind the body's inputs, which are named by their positions here.
   const std::vector<Value>& operands() const { return operands_; }
 
@@ -34,16 +35,20 @@ class Body {
 
  private:
   Value add_input(const Value& operand);
+  Value add_carried(const Value& initial);
+  Value capture_whole(const Value& x);
   std::shared_ptr<const Graph> finish(const std::vector<Value>& results);
 
   std::shared_ptr<GraphBuilder> outer_;
   std::shared_ptr<GraphBuilder> inner_;
   std::vector<Value> operands_;
-  std::vector<size_t> carried_;
+  std::vector<size_t> carried_;  // each value, and then its counts
+  std::vector<Value> carried_values_;
   std::map<ValueId, ValueId> captured_;
 };
 
-// The results of one of two bodies, which give the same types.
+// The results of one of two bodies, which give the same types and ranks. Where their shapes differ, a result's size
+// depends on data.
 std::vector<Value> branch(const Value& condition, Body& then, const std::vector<Value>& then_results, Body& otherwise,
                           const std::vector<Value>& other_results);
 // Runs the body while a condition holds, and at most `max_trips` times. `first` is the condition before any trip,

@@ -207,11 +207,31 @@ struct Graph {
     int64_t axis = 0;
   };
 
+  // A size that depends on data, and that does not follow from another.
+  struct Size {
+    std::string name;  // of the layer that makes it
+    ValueId value{};
+    int64_t bound = 0;
+  };
+
+  // Along an axis of a value, only the first slope * size + offset elements matter. The rest may be taken for zeros, or
+  // left out of a reduction.
+  struct LivePart {
+    ValueId value{};
+    int64_t axis = 0;
+    ValueId size{};
+    double slope = 1;
+    double offset = 0;
+  };
+
   std::vector<Node> nodes;  // node i makes ValueId{i}
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<std::string> layer_names;
   std::vector<Count> counts;  // the last outputs are not the model's, but one scalar of I64 for each of these
+  // Only a builder's own graph has these two. Passes leave them out.
+  std::vector<Size> sizes;
+  std::vector<LivePart> live_parts;
 
   const Node& operator[](ValueId value) const { return nodes[static_cast<size_t>(value)]; }
 };

@@ -12,6 +12,8 @@ Graph remove_dead_nodes(Graph graph) {
   for (const Graph::Port& port : graph.inputs) roots.push_back(port.value);
   const std::vector<bool> live = find_needed(graph, roots);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  graph.sizes.clear();
+  graph.live_parts.clear();
   std::vector<ValueId> renumbered(nodes.size());
   for (size_t at = 0; at < nodes.size(); ++at) {
     if (!live[at]) continue;

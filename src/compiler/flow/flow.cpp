@@ -6,6 +6,7 @@
 #include "compiler/flow/image_outputs.h"
 #include "compiler/flow/sections.h"
 #include "compiler/flow/stages.h"
+#include "compiler/flow/tiers.h"
 #include "graph/builder.h"
 #include "graph/queries.h"
 
@@ -157,6 +158,17 @@ class Stretches {
   std::map<ValueId, std::string> written_;    // those that it adds
 };
 
+// Whether a graph only gives a branch's results, which the branch can then write in its place.
+bool ends_in_branch(const Graph& graph, const Control& control) {
+  size_t result = 0;
+  const auto is_next_result = [&](ValueId value) {
+    const auto* own = as<Control>(graph[value]);
+    return own != nullptr && own->bodies == control.bodies && own->result == result++;
+  };
+  const std::vector<ValueId> results = results_of(graph);
+  return !control.is_loop() && results.size() == control.bodies[0]->outputs.size() && std::ranges::all_of(results, is_next_result);
+}
+
 class FlowWriter {
  public:
   explicit FlowWriter(std::string prefix) : prefix_(std::move(prefix)) {}
@@ -227,6 +239,8 @@ class FlowWriter {
       Names results;
       for (size_t at = 0; at < control.bodies[0]->outputs.size(); ++at)
         results.push_back(stretches.result_name(number, at));
+      const bool hands_on = outputs != nullptr && number + 1 == stretches.calls() && ends_in_branch(graph, control);
+      if (hands_on) results = *outputs;
       // A carried value starts in the variable in which it ends.
       std::vector<Graph::Port> writes;
       Names operands(call.inputs.size());
@@ -242,6 +256,7 @@ class FlowWriter {
       const std::string layer = call.layers.empty() ? "control" : graph.layer_names[call.layers.front()];
       (this->*(control.is_loop() ? &FlowWriter::add_loop : &FlowWriter::add_branch))(control, layer, operands, results,
                                                                                      depth);
+      if (hands_on) return static_cast<void>(add_step(Graph{}, depth));  // where the branches meet
     }
     std::vector<Graph::Port> writes = graph.outputs;
     for (size_t at = 0; outputs != nullptr && at < writes.size(); ++at) writes[at].name = (*outputs)[at];
@@ -283,11 +298,14 @@ class FlowWriter {
 // `cuts` are those of a pipeline, if any.
 Flow flow_of(const Module::Entry& entry, Cuts cuts, const Target& target, const CompileOptions& options) {
   FlowWriter writer(entry.name);
-  if (options.io == Io::Device || !target.has_host) return writer.write_between_variables(entry.graph, cuts);
-  if (std::ranges::any_of(entry.graph.nodes, is_any_of<Control>)) return writer.write(entry.graph);
   // Calibration runs a graph from its inputs, so it needs it whole.
-  if (cuts.nodes.empty() && !options.calibration) cuts.nodes = find_cuts(entry.graph, target, options.mesh().tensor);
-  return cuts.nodes.empty() ? Flow{{{entry.graph, 1}}} : writer.write_in_sections(entry.graph, cuts);
+  const bool may_cut = cuts.nodes.empty() && !options.calibration;
+  const std::optional<Graph> in_tiers = may_cut ? split_into_tiers(entry.graph, target) : std::nullopt;
+  const Graph& graph = in_tiers ? *in_tiers : entry.graph;
+  if (options.io == Io::Device || !target.has_host) return writer.write_between_variables(graph, cuts);
+  if (std::ranges::any_of(graph.nodes, is_any_of<Control>)) return writer.write(graph);
+  if (may_cut) cuts.nodes = find_cuts(graph, target, options.mesh().tensor);
+  return cuts.nodes.empty() ? Flow{{{graph, 1}}} : writer.write_in_sections(graph, cuts);
 }
 
 }  // namespace
@@ -299,6 +317,7 @@ std::vector<Flow> lay_out_flows(const Module& module, const Target& target, cons
     Flow& flow = flows.emplace_back(flow_of(entry, stages[flows.size()], target, options));
     flow.name = entry.name;
     flow.counts = entry.graph.counts;
+    flow.sizes = entry.graph.sizes;
   }
   return flows;
 }

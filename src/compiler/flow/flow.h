@@ -50,6 +50,7 @@ struct Flow {
   std::vector<Step> steps;
   std::string name;  // its entry's
   std::vector<Graph::Count> counts;
+  std::vector<Graph::Size> sizes;
 
   bool is_straight() const { return steps.size() == 1; }
 };

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "graph/bounded.h"
+#include "graph/compositions/live_axes.h"
 #include "graph/compositions/movement.h"
 
 namespace tilecast::compose {
@@ -63,10 +64,11 @@ Value gather_elements(const Value& x, const Value& indices, int64_t axis) {
     if (other == x.axis(axis)) {
       flat.add_index(indices, x, other);
     } else {
-      flat.add_position(positions_along(indices, other), x.extent(other));
+      const Value positions = positions_along(indices, other);
+      is_bounded(x, other) ? flat.add_index(positions, x, other) : flat.add_position(positions, x.extent(other));
     }
   }
-  return x.reshape({flat.rows()}).gather(flat.row());
+  return padded(x).reshape({flat.rows()}).gather(flat.row());
 }
 
 Value gather_slices(const Value& x, const Value& indices, int64_t batch_axes) {
@@ -77,13 +79,13 @@ Value gather_slices(const Value& x, const Value& indices, int64_t batch_axes) {
           !is_float(indices.format()) && std::equal(shape.begin(), shape.begin() + batch_axes, indices.shape().begin()),
       "indices of shape {} do not fit data of shape {}", shape_text(indices.shape()), shape_text(shape));
   const auto coordinate = [&](int64_t which) { return indices.slice(-1, which, 1).squeeze(-1); };
-  if (batch_axes == 0 && coordinates == 1) return x.gather(coordinate(0));
+  if (batch_axes == 0 && coordinates == 1) return pick(x, coordinate(0), 0);
   FlatIndex flat(indices);
   for (int64_t axis = 0; axis < batch_axes; ++axis)
     flat.add_position(positions_along(coordinate(0), axis), shape[axis]);
   for (int64_t which = 0; which < coordinates; ++which) flat.add_index(coordinate(which), x, batch_axes + which);
   shape.insert(shape.erase(shape.begin(), shape.begin() + batch_axes + coordinates), flat.rows());
-  return x.reshape(shape).gather(flat.row());
+  return padded_along(x, axis_range(0, batch_axes + coordinates)).reshape(shape).gather(flat.row());
 }
 
 Value one_hot(const Value& indices, int64_t depth, int64_t axis) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/bounded.h"
+#include "graph/compositions/live_axes.h"
 #include "graph/elements.h"
 #include "graph/rules.h"
 
@@ -46,7 +47,8 @@ void check_amounts(const Value& x, const Shape& before, const Shape& after) {
 Value crop(Value x, const Shape& before, const Shape& after) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t start = std::max<int64_t>(-before[axis], 0);
-    x = x.slice(axis, start, x.extent(axis) - start + std::min<int64_t>(after[axis], 0));
+    x = is_bounded(x, axis) ? slice_between(x, axis, start, after[axis] < 0 ? after[axis] : x.extent(axis), 1)
+                            : x.slice(axis, start, x.extent(axis) - start + std::min<int64_t>(after[axis], 0));
   }
   return x;
 }
@@ -109,20 +111,17 @@ Value along_axis(const Value& vector, const Value& x, int64_t axis) {
 
 Value positions_along(const Value& x, int64_t axis) { return along_axis(iota(x.builder(), x.extent(axis)), x, axis); }
 
-Value flip(const Value& x, int64_t axis) { return x.slice(axis, x.extent(axis) - 1, x.extent(axis), -1); }
+Value flip(const Value& x, int64_t axis) {
+  if (is_bounded(x, axis)) return slice_between(x, axis, -1, -x.extent(axis) - 1, -1);
+  return x.slice(axis, x.extent(axis) - 1, x.extent(axis), -1);
+}
 
 Value slice_between(const Value& x, int64_t axis, int64_t start, int64_t stop, int64_t step) {
   x.builder().require(step != 0, "a slice's step cannot be 0");
   const int64_t extent = x.extent(axis);
   if (extent == 0) return x;
   step = std::clamp(step, -extent, extent);
-  if (bounded_axis(x) == x.axis(axis) && std::min({start, stop, step}) >= 0) {
-    const Value part = slice_between(padded(x), axis, start, stop, step);
-    const Value after_start =
-        (size_along(x, axis) - static_cast<double>(std::min(start, extent))).apply(Arithmetic::Max, 0);
-    const Value count = (after_start + static_cast<double>(step - 1)) / static_cast<double>(step);
-    return bounded(part, axis, count.apply(Arithmetic::Min, static_cast<double>(part.extent(axis))));
-  }
+  if (is_bounded(x, axis)) return slice_live(x, axis, x.indices({start}), x.indices({stop}), step);
   const int64_t highest = step > 0 ? extent : extent - 1;
   start = std::clamp<int64_t>(start < 0 ? start + extent : start, 0, highest);
   stop = std::clamp<int64_t>(stop < 0 ? stop + extent : stop, step > 0 ? 0 : -1, highest);
@@ -149,6 +148,11 @@ Value tile(const Value& x, const Shape& repeats) {
   Value result = x;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] == 1) continue;
+    if (is_bounded(x, axis) && repeats[axis] > 0) {
+      const Value size = size_along(x, axis);
+      result = pick(result, count_to(size * real(repeats[axis])).apply(Arithmetic::Rem, size), axis);
+      continue;
+    }
     const Value single = result.unsqueeze(axis);
     const Value copies = single.broadcast(single.shape_with(axis, repeats[axis]));
     result = copies.reshape(result.shape_with(axis, x.extent(axis) * repeats[axis]));
@@ -171,6 +175,10 @@ Value pad_border(const Value& x, const Shape& before, const Shape& after, Border
     if (front[axis] == 0 && back[axis] == 0) continue;
     x.builder().require(extent > 0, "an empty axis has no border to pad with");
     check_table_size(x.builder(), front[axis] + extent + back[axis]);
+    if (is_bounded(result, axis)) {
+      result = pad_border_live(result, axis, front[axis], back[axis], border);
+      continue;
+    }
     Shape indices = axis_range(-front[axis], extent + back[axis]);
     for (int64_t& index : indices) index = border_source(index, extent, border);
     result = take(result, axis, indices);

@@ -1,5 +1,6 @@
 #include "graph/compositions/norms.h"
 
+#include "graph/bounded.h"
 #include "graph/compositions/movement.h"
 #include "graph/compositions/reductions.h"
 
@@ -41,6 +42,12 @@ Value standardise_groups(const Value& x, int64_t groups, double epsilon) {
   if (element_count(x.shape()) == 0) return x;
   x.builder().require(groups > 0 && x.extent(1) % groups == 0, "{} groups do not divide {} channels", groups,
                       x.extent(1));
+  if (bounded_axis(x) && !is_bounded(x, 1)) {
+    Shape split = x.shape_with(1, x.extent(1) / groups);
+    split.insert(split.begin() + 1, groups);
+    return standardise(x.reshape(split), axis_range(2, x.rank() + 1), epsilon).value.reshape(x.shape());
+  }
+  if (is_bounded(x, 1)) refuse_bounded(x.builder(), "a norm of groups of channels");
   const Value rows = x.reshape({x.extent(0), groups, element_count(x.shape()) / x.extent(0) / groups});
   return standardise(rows, {2}, epsilon).value.reshape(x.shape());
 }

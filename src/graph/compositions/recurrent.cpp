@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/bounded.h"
 #include "graph/compositions/products.h"
+#include "graph/control_flow.h"
 
 namespace tilecast::compose {
 
@@ -74,11 +76,48 @@ class Stepper {
   int64_t size_;
 };
 
+// One step, which a sequence that has ended sits out.
+Value advance(const Stepper& stepper, const Value& projected, const Value& time, const std::optional<Value>& lengths,
+              RecurrentState& state) {
+  const RecurrentState next = stepper.step(projected, state);
+  if (!lengths) return (state = next).hidden;
+  const Value running = time.convert(lengths->format()).apply(Less, *lengths).unsqueeze(1);
+  state = {select(running, next.hidden, state.hidden), select(running, next.memory, state.memory)};
+  return select(running, next.hidden, projected.scalar(0));
+}
+
+// Where the number of steps depends on data, the Command Processor counts them.
+Unrolled loop_over_steps(const Value& projected, RecurrentLayer layer, const RecurrentState& initial,
+                         std::optional<Value> lengths) {
+  GraphBuilder& builder = projected.builder();
+  const Value steps = size_along(projected, 0);
+  Body body(builder, builder.layer_name());
+  for (Value* weights : {&layer.input_weights, &layer.hidden_weights}) *weights = body.capture(*weights);
+  for (std::optional<Value>* each : {&layer.biases, &layer.peepholes, &lengths}) {
+    if (*each) *each = body.capture(**each);
+  }
+  Shape shape = initial.hidden.shape();
+  shape.insert(shape.begin(), projected.extent(0));
+  const Value trip = body.carry(steps.scalar(0));
+  const Value outputs = body.carry(projected.scalar(0).broadcast(shape));
+  RecurrentState state{body.carry(initial.hidden), body.carry(initial.memory)};
+  const Value time = layer.reverse ? body.capture(steps) - 1 - trip : trip;
+  const Value output = advance(Stepper(layer), body.capture(padded(projected)).gather(time), time, lengths, state);
+  const Value written = outputs.with(body.builder()->scatter(outputs, time.reshape({1}), output.unsqueeze(0)));
+  const std::vector<Value> last = loop(body, steps.scalar(0).apply(Less, steps), (trip + 1).apply(Less, body.capture(steps)),
+                                       {trip + 1, written, state.hidden, state.memory}, projected.extent(0));
+  return {bounded(last[1], 0, steps), {last[2], last[3]}};
+}
+
 }  // namespace
 
 Unrolled unroll(const Value& x, const RecurrentLayer& layer, const RecurrentState& initial,
                 const std::optional<Value>& lengths) {
   const int64_t steps = x.extent(0);
+  if (is_bounded(x, 0)) {
+    if (is_bounded(x, 1)) refuse_bounded(x.builder(), "a recurrent layer with such a batch too");
+    return loop_over_steps(Stepper(layer).project(x), layer, initial, lengths);
+  }
   if (steps > kMaxUnrolledSteps) {
     x.builder().refuse(ErrorKind::Unsupported,
                        fmt::format("it has {} steps, and the limit is {}", steps, kMaxUnrolledSteps));
@@ -90,15 +129,8 @@ Unrolled unroll(const Value& x, const RecurrentLayer& layer, const RecurrentStat
   std::vector<Value> outputs;
   for (int64_t count = 0; count < steps; ++count) {
     const int64_t time = layer.reverse ? steps - 1 - count : count;
-    RecurrentState next = stepper.step(projected.slice(0, time, 1).squeeze(0), state);
-    Value output = next.hidden;
-    if (lengths) {
-      const Value running = lengths->scalar(static_cast<double>(time)).apply(Less, *lengths).unsqueeze(1);
-      output = select(running, output, x.scalar(0));
-      next = {select(running, next.hidden, state.hidden), select(running, next.memory, state.memory)};
-    }
-    outputs.push_back(output.unsqueeze(0));
-    state = next;
+    const Value row = projected.slice(0, time, 1).squeeze(0);
+    outputs.push_back(advance(stepper, row, x.indices({time}).reshape({}), lengths, state).unsqueeze(0));
   }
   if (layer.reverse) std::ranges::reverse(outputs);
   return {concat(outputs, 0), state};

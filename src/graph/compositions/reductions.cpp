@@ -1,7 +1,9 @@
 #include "graph/compositions/reductions.h"
 
 #include <limits>
+#include <optional>
 
+#include "graph/bounded.h"
 #include "graph/compositions/math.h"
 #include "graph/compositions/movement.h"
 #include "support/scalar_arithmetic.h"
@@ -14,10 +16,20 @@ Value mean(const Value& x, const Shape& axes) {
   const bool is_narrow_integer = !is_float(x.format()) && size_bytes(x.format()) < 8;
   const Value sum = (is_narrow_integer ? x.convert(Format::I64) : x).reduce(Add, axes);
   double count = 1;
+  std::optional<Value> live;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (sum.extent(axis) == 1) count *= static_cast<double>(x.extent(axis));
+    if (sum.extent(axis) != 1) continue;
+    if (is_bounded(x, axis)) {
+      live = live ? *live * size_along(x, axis) : size_along(x, axis);
+    } else {
+      count *= static_cast<double>(x.extent(axis));
+    }
   }
-  return is_float(x.format()) ? sum * (1 / count) : (sum / count).convert(x.format());
+  if (!live) return is_float(x.format()) ? sum * (1 / count) : (sum / count).convert(x.format());
+  const Value total = as_size(*live * count);
+  if (!is_float(x.format())) return (sum / total.convert(sum.format())).convert(x.format());
+  const Format wide = x.format() == Format::F64 ? Format::F64 : Format::F32;
+  return (sum.convert(wide) / total.convert(wide)).convert(x.format());
 }
 
 Value lp_norm(const Value& x, const Shape& axes, double p) {
@@ -40,11 +52,17 @@ Value position_of(const Value& x, Arithmetic extreme, int64_t axis, bool last) {
   if (is_float(x.format())) is_extreme = is_extreme.apply(Or, is_nan(x));
   const Value positions = positions_along(x, axis);
   const Value fallback = positions.scalar(last ? 0 : static_cast<double>(x.extent(axis) - 1));
-  return select(is_extreme, positions, fallback).reduce(last ? Max : Min, {axis});
+  const Value found = select(is_extreme, positions, fallback).reduce(last ? Max : Min, {axis});
+  if (!is_bounded(x, axis)) return found;
+  return found + checked_size(found.scalar(0), found.scalar(0).apply(Less, size_along(x, axis)));
 }
 
 // Each round doubles how far back the totals reach.
 Value cumulate(const Value& x, Arithmetic op, int64_t axis, bool exclusive, bool reverse) {
+  if (is_bounded(x, axis)) {
+    const Value whole = reverse ? neutrally_padded(x, {axis}, op) : padded_along(x, {axis});
+    return bounded(cumulate(whole, op, axis, exclusive, reverse), axis, size_along(x, axis));
+  }
   const int64_t length = x.extent(axis);
   const auto delayed = [&](const Value& value, int64_t by) {
     return value.slice(axis, reverse ? by : 0, length - by)

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "graph/bounded.h"
 #include "graph/compositions/movement.h"
 
 namespace tilecast::compose {
@@ -175,6 +176,7 @@ Value sample(const Value& x, int64_t axis, const std::vector<double>& positions,
 Value resize(const Value& x, int64_t axis, int64_t extent, double scale, const Resampling& how) {
   GraphBuilder& builder = x.builder();
   if (extent == 0) return x.slice(axis, 0, 0);
+  if (is_bounded(x, axis)) refuse_bounded(builder, "this resize");
   const auto from = static_cast<double>(x.extent(axis));
   builder.require(
       extent > 0 && std::isfinite(scale) && scale * from >= 0.5 && std::isfinite(how.crop_end - how.crop_start),

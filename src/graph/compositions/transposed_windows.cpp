@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "graph/bounded.h"
 #include "graph/compositions/movement.h"
 #include "graph/rules.h"
 
@@ -148,11 +149,20 @@ Value conv_transpose(const Value& x, const Value& weights, const std::optional<V
   const Value filters =
       pad_with(weights, Shape(spare.size()), spare, weights.scalar(0)).reshape(split).transpose(order);
 
-  Value result = convolve_by_length(x.move_axis(1, -1), filters, axes, 0);
+  if (is_bounded(x, 1)) refuse_bounded(x.builder(), "a convolution of so many channels");
+  const Value image = hidden_padding(x.move_axis(1, -1), axis_range(1, spatial + 1), Arithmetic::Add);
+  Value result = convolve_by_length(image, filters, axes, 0);
   for (int64_t axis = 0; axis < spatial; ++axis) result = interleave(result, axis + 1, axes[axis]);
   result = merge_with_next(result, spatial + 1);
   for (int64_t axis = 0; axis < spatial; ++axis) result = trim(result, axis + 1, sliding, axis, x.extent(axis + 2));
-  return (bias ? result + along_axis(*bias, result, -1) : result).move_axis(-1, 1);
+  result = (bias ? result + along_axis(*bias, result, -1) : result).move_axis(-1, 1);
+  Counts counts = counts_of(x);
+  for (auto& [axis, count] : counts) {
+    if (axis == 0) continue;
+    const int64_t stride = sliding.strides[axis - 2];
+    count = (count * real(stride) + real(result.extent(axis) - x.extent(axis) * stride)).apply(Arithmetic::Max, 0);
+  }
+  return bounded(result, counts);
 }
 
 Value overlap_add(const Value& blocks, const Sliding& sliding) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "graph/bounded.h"
 #include "graph/compositions/indexing.h"
 #include "graph/compositions/math.h"
 #include "graph/compositions/movement.h"
@@ -24,6 +25,7 @@ Value pool(Arithmetic op, const Value& x, const Sliding& sliding, bool round_up)
   Shape pads_after = sliding.pads_after;
   for (int64_t axis = 0; round_up && axis < std::ssize(pads_after); ++axis) {
     const int64_t stride = sliding.strides[axis];
+    if (stride > 1 && is_bounded(x, axis + 2)) refuse_bounded(x.builder(), "a pool that rounds its size up");
     const int64_t end = sliding.pads_before[axis] + x.extent(axis + 2);
     const int64_t room = end + pads_after[axis] - (sliding.kernel[axis] - 1) * sliding.dilations[axis] - 1;
     const int64_t last_start = ceil_div(room, stride) * stride;
@@ -38,6 +40,11 @@ Value pool(Arithmetic op, const Value& x, const Sliding& sliding, bool round_up)
 
 // For each window along one spatial axis, 1 over the number of its taps that count.
 Value reciprocal_counts(const Value& x, const Value& sums, const Sliding& sliding, int64_t axis, bool count_padding) {
+  if (is_bounded(x, axis + 2) && !count_padding && sliding.pads_after[axis] > 0) {
+    const Value ones = bounded(x.scalar(1).broadcast({1, 1, x.extent(axis + 2)}), 2, size_along(x, axis + 2));
+    const Sliding own{{sliding.kernel[axis]}, {sliding.strides[axis]}, {sliding.dilations[axis]}, {sliding.pads_before[axis]}, {sliding.pads_after[axis]}};
+    return along_axis(1 / padded(pool(Add, ones, own, false)).apply(Max, 1), sums, axis + 1);
+  }
   const int64_t first = count_padding ? 0 : sliding.pads_before[axis];
   const int64_t end = sliding.pads_before[axis] + x.extent(axis + 2) + (count_padding ? sliding.pads_after[axis] : 0);
   check_table_size(x.builder(), sums.extent(axis + 1));

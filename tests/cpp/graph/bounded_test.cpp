@@ -13,6 +13,7 @@ namespace tilecast {
 namespace {
 
 using testing::ElementsAre;
+using testing::FieldsAre;
 
 // Up to six elements.
 Value selection(GraphBuilder& builder) {
@@ -20,20 +21,30 @@ Value selection(GraphBuilder& builder) {
   return compose::compress(x, x, 0);
 }
 
-TEST(Bounded, ASizeHasARangeOnlyIfItStaysBetweenItsEnds) {
+TEST(Bounded, EqualSizesShareAValue) {
   GraphBuilder b;
   const Value first = selection(b);
   const Value second = selection(b);
   const Value n = size_along(first, 0);
   const Value m = size_along(second, 0);
-  EXPECT_THAT(range_of(n + m).value().at_bounds, ElementsAre(12));
-  EXPECT_THAT(range_of(9 - n).value().at_zero, ElementsAre(9));
-  EXPECT_THAT(range_of(n + (9 - n)).value().varies, ElementsAre(false));
-  EXPECT_THAT(range_of(size_along(concat({first, second}, 0), 0) - n).value().at_bounds, ElementsAre(6));
-  EXPECT_FALSE(range_of(n - m).has_value());
-  EXPECT_FALSE(range_of(n * (6 - n)).has_value());
-  // After this sum the two counts are known to be equal.
-  EXPECT_THAT(range_of(size_along(first + second, 0) - m).value().varies, ElementsAre(false));
+  EXPECT_EQ(known_size(n + (9 - n)), 9);
+  EXPECT_EQ(ValueId{as_size(size_along(concat({first, second}, 0), 0) - n)}, ValueId{m});
+  EXPECT_EQ(ValueId{as_size((n * 6 + 5) / 3)}, ValueId{as_size(n + 1 + n)});
+  EXPECT_EQ(ValueId{as_size(shape_of(first.unsqueeze(0), 0, 2).reduce(Arithmetic::Mul, {0}))}, ValueId{n});
+  EXPECT_FALSE(are_equal(n, m));
+}
+
+TEST(Bounded, ASizeStaysBetweenItsEnds) {
+  GraphBuilder b;
+  const Value n = size_along(selection(b), 0);
+  const Value m = size_along(selection(b), 0);
+  EXPECT_THAT(ends_of(n + m), FieldsAre(0, 12));
+  EXPECT_THAT(ends_of(n - m), FieldsAre(-6, 6));
+  EXPECT_THAT(ends_of(n * (6 - n)), FieldsAre(0, 36));
+  const Value x(b, b.input("z", {Format::F32, {40}}));
+  const Value gates = x.apply(Arithmetic::Sigmoid).reduce(Arithmetic::Add, {0});
+  EXPECT_THAT(ends_of(as_size(gates * 2.5)), FieldsAre(0, 100));
+  EXPECT_GT(ends_of(as_size(x.slice(0, 0, 1))).most, kMaxBound);
 }
 
 TEST(Bounded, ANegativeSizeTraps) {
