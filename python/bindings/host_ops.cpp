@@ -52,6 +52,8 @@ void bind_host_ops(nb::module_& module, nb::class_<Value>& value) {
       .def("shape_of", shape_of)
       .def("size_along", size_along)
       .def("as_size", as_size)
+      .def("indices", &Value::indices)
+      .def("is_whole", is_whole)
       .def("known_size", known_size)
       .def("ends", [](const Value& x) { return std::pair(ends_of(x).least, ends_of(x).most); })
       .def("is_equal", are_equal)

@@ -11,6 +11,7 @@
 #include "graph/interpreter.h"
 #include "graph/queries.h"
 #include "graph/value.h"
+#include "support/scalar_arithmetic.h"
 
 namespace tilecast {
 
@@ -19,6 +20,11 @@ using enum Arithmetic;
 Interval SizeTable::ends(ValueId value) {
   catch_up();
   return intervals_[index_of(value)];
+}
+
+bool SizeTable::has_formula(ValueId value) {
+  catch_up();
+  return !formulas_[index_of(value)].empty();
 }
 
 void SizeTable::assume(ValueId value, const Interval& ends) {

@@ -30,6 +30,7 @@ class SizeTable {
   explicit SizeTable(GraphBuilder& builder) : builder_(builder) {}
 
   Interval ends(ValueId value);
+  bool has_formula(ValueId value);
   // Takes it on trust that the value lies within these ends.
   void assume(ValueId value, const Interval& ends);
 

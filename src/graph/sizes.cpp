@@ -1,6 +1,7 @@
 #include "graph/sizes.h"
 
-#include <string>
+#include <cmath>
+#include <vector>
 
 #include "graph/elements.h"
 #include "graph/size_table.h"
@@ -25,6 +26,11 @@ Value as_size(const Value& x) {
 std::optional<int64_t> known_size(const Value& size) {
   const std::optional<Constant> known = size.builder().contents(as_size(size));
   return known ? std::optional(read_integers(*known)[0]) : std::nullopt;
+}
+
+bool is_whole(const Value& x) {
+  const Interval ends = ends_of(x);
+  return x.builder().sizes().has_formula(x) || (ends.least == ends.most && ends.least == std::floor(ends.least));
 }
 
 Interval ends_of(const Value& x) { return x.builder().sizes().ends(x); }

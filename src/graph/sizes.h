@@ -15,6 +15,8 @@ inline constexpr int64_t kMaxBound = int64_t{1} << 26;
 // As a scalar of I64: a constant if it is one, and otherwise the one value of all the sizes that equal it.
 Value as_size(const Value& x);
 std::optional<int64_t> known_size(const Value& size);
+// Whether one element is sure to be a whole number, as a float that was made from a size is.
+bool is_whole(const Value& x);
 // Of any value.
 Interval ends_of(const Value& x);
 bool are_equal(const Value& a, const Value& b);

@@ -9,7 +9,9 @@ import onnx
 from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import ModelError, UnsupportedError
+from tilecast._frontends import bounded
 from tilecast._frontends.draws import Draws
+from tilecast._frontends.given_bounds import has_bound
 from tilecast._frontends.onnx.containers import Container, structure_of
 from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.tensors import StoredTensor
@@ -50,6 +52,7 @@ class Node:
     layer: str
     expand: Callable[[], Sequence[Operand | None]]  # translates the node by its function body in the standard
     draws: Draws
+    prefers_constants: bool = False  # an input that decides a shape can be fixed, and then needs no bound
     read: set[str] = field(default_factory=set)
 
     @property
@@ -98,29 +101,39 @@ class Node:
         """A flat list of numbers that decide a shape: an attribute in some opsets, and a constant input in others."""
         numbers = self.sizes(name, default)
         if any(isinstance(number, Value) for number in numbers or []):
-            raise UnsupportedError(f"its input '{name}' must be known when compiling, but depends on data")
+            raise self._needs_constant(name)
         return numbers
 
-    def sizes(self, name: str, default: Any = None) -> Any:
-        """Like `static`, but a number that follows a size which depends on data is a Value."""
-        if name in self.schema.attributes:
-            value = self.get(name, default)
-            return [value] if isinstance(value, int | float) else value
+    def _named(self, name: str) -> Value | None:
         names = [parameter.name for parameter in self.schema.inputs]
-        operand = self.optional(names.index(name)) if name in names else None
-        if operand is None:
-            return default
-        if (contents := operand.contents()) is not None:
-            return contents.reshape(-1).tolist()
-        if (known := operand.size_range()) is not None:
-            sizes = flat(operand)
-            return [sizes.slice(0, at, 1) if known.varies[at] else size for at, size in enumerate(known.at_bounds)]
-        inputs = operand.inputs_behind()
-        raise NeedsConstantError(
+        return self.optional(names.index(name)) if name in names else None
+
+    def _needs_constant(self, name: str) -> NeedsConstantError:
+        operand = self._named(name)
+        inputs = operand.inputs_behind() if operand else []
+        return NeedsConstantError(
             f"its input '{name}' must be known when compiling, but depends on the values of {inputs}; "
             "export the model with it as a constant",
             inputs,
         )
+
+    def sizes(self, name: str, default: Any = None) -> Any:
+        """Like `static`, but a number that depends on data is a Value."""
+        if name in self.schema.attributes:
+            value = self.get(name, default)
+            return [value] if isinstance(value, int | float) else value
+        operand = self._named(name)
+        if operand is None:
+            return default
+        if (contents := operand.contents()) is not None:
+            return contents.reshape(-1).tolist()
+        if operand.bounded_axis is not None or flat(operand).extent(0) > 2 * _core.MAX_MODEL_RANK:
+            raise self._needs_constant(name)
+        numbers = [flat(operand).slice(0, at, 1) for at in range(flat(operand).extent(0))]
+        sizes = [bounded.simplified(each) if each.is_whole() else each for each in numbers]
+        if self.prefers_constants and any(isinstance(each, Value) and not has_bound(each) for each in sizes):
+            raise self._needs_constant(name)
+        return sizes
 
 
 Translation = Callable[[Node], Operand | Sequence[Operand | None]]

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
-from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import TRANSLATIONS, Node, Operand
 from tilecast._frontends.onnx.ops import activations, arithmetic
 
@@ -63,10 +62,10 @@ class SqueezedValues:
             return x
         count = x.size_along(x.bounded_axis)
         count = count.apply(Arithmetic.EQUAL, 1).select(count.scalar(_core.SQUEEZED_COUNT), count)
-        return x.padded().bounded(x.bounded_axis, count)
+        return x.bounded(x.bounded_axis, count)
 
 
 def _unless_single(x: Value) -> Value:
     axis = x.bounded_axis or 0
     count = x.size_along(axis)
-    return x.padded().bounded(axis, bounded.checked(count, count.apply(Arithmetic.EQUAL, 1).invert()))
+    return x.bounded(axis, count.checked_size(count.apply(Arithmetic.EQUAL, 1).invert()))

@@ -37,8 +37,7 @@ STEPS: dict[Any, Callable[..., Value]] = {
 def _ends(number: Operand) -> Sequence[float] | None:
     if not isinstance(number, Value):
         return [number]
-    known = None if number.is_float or number.dtype == np.bool_ else number.size_range()
-    return None if known is None else known.at_zero + known.at_bounds
+    return None if number.is_float or number.dtype == np.bool_ else number.ends()
 
 
 def compute(builder: _core.GraphBuilder, step: Any, operands: Sequence[Operand]) -> Operand:

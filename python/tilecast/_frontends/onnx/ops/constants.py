@@ -47,10 +47,10 @@ def size(node: Node) -> Value:
 @op("Range")
 def range_(node: Node) -> Value:
     node.accept("stash_type")  # each element is worked out on its own, in fp32 at least
-    (start,), (limit,), (delta,) = node.static("start"), node.sizes("limit"), node.static("delta")
+    (start,), (limit,), (delta,) = node.sizes("start"), node.sizes("limit"), node.static("delta")
     first = node.input(0).reshape([])
-    if isinstance(limit, Value):
-        return bounded.count_to(node.builder, limit, start, delta).convert(first.dtype)
+    if isinstance(start, Value) or isinstance(limit, Value):
+        return bounded.count_between(first, node.input(1).reshape([]), delta)
     count = math.ceil((limit - start) / delta) if first.is_float else -((start - limit) // delta)
     wide = np.float64 if first.is_float else np.int64
     steps = _core.iota(node.builder, max(count, 0)).convert(wide) * node.input(2).reshape([]).convert(wide)

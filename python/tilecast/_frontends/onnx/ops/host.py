@@ -57,7 +57,7 @@ def unique(node: Node) -> list[Value]:
 @op("Scatter", "ScatterElements", host=True)
 def scatter_elements(node: Node) -> Value:
     (x, indices, updates), reduction = node.inputs(), node.choice("reduction", _REDUCTIONS, "none")
-    return bounded.scatter_elements(x, indices, updates, node.get("axis"), reduction)
+    return x.scatter_elements(indices, updates, node.get("axis"), reduction)
 
 
 @op("ScatterND", host=True)

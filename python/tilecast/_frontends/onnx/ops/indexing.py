@@ -3,12 +3,13 @@
 import numpy as np
 
 from tilecast._core import Arithmetic, Value
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
 
 
 @op("Gather")
 def gather(node: Node) -> Value:
-    return node.input(0).gather(node.input(1), node.get("axis"))
+    return bounded.folded(node.input(0).pick(node.input(1), node.get("axis")))
 
 
 @op("GatherElements")

@@ -10,7 +10,7 @@ from tilecast._frontends.onnx.node import Node, Operand, op
 
 @op("MatMul")
 def matmul(node: Node) -> Value:
-    return Value.matmul(*bounded.matched(node.inputs(), but=[-2, -1]))
+    return Value.matmul(*bounded.factors(*node.inputs()))
 
 
 @op("Gemm")
@@ -20,6 +20,7 @@ def gemm(node: Node) -> Value:
         left = left.move_axis(-1, -2)
     if node.get("transB"):
         right = right.move_axis(-1, -2)
+    left, right = bounded.factors(left, right)
     return left.gemm(right, node.optional(2), node.get("alpha"), node.get("beta"))
 
 

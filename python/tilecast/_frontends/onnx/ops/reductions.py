@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from tilecast._core import Arithmetic, Value
-from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
 from tilecast._frontends.values import without_axes
 
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
-    "ReduceSum": lambda x, axes: bounded.reduce(x, Arithmetic.ADD, axes),
-    "ReduceProd": lambda x, axes: bounded.reduce(x, Arithmetic.MUL, axes),
-    "ReduceMax": lambda x, axes: bounded.reduce(x, Arithmetic.MAX, axes),
-    "ReduceMin": lambda x, axes: bounded.reduce(x, Arithmetic.MIN, axes),
-    "ReduceMean": bounded.mean,
+    "ReduceSum": lambda x, axes: x.reduce(Arithmetic.ADD, axes),
+    "ReduceProd": lambda x, axes: x.reduce(Arithmetic.MUL, axes),
+    "ReduceMax": lambda x, axes: x.reduce(Arithmetic.MAX, axes),
+    "ReduceMin": lambda x, axes: x.reduce(Arithmetic.MIN, axes),
+    "ReduceMean": Value.mean,
     "ReduceL1": lambda x, axes: x.lp_norm(axes, 1),
     "ReduceL2": lambda x, axes: x.lp_norm(axes, 2),
     "ReduceSumSquare": lambda x, axes: (x * x).reduce(Arithmetic.ADD, axes),
@@ -36,7 +35,7 @@ def reduce(node: Node) -> Value:
 @op("ArgMax", "ArgMin")
 def arg_extreme(node: Node) -> Value:
     extreme, axis = Arithmetic.MAX if node.op == "ArgMax" else Arithmetic.MIN, node.get("axis")
-    positions = bounded.position_of(node.input(), extreme, axis, last=bool(node.get("select_last_index")))
+    positions = node.input().position_of(extreme, axis, bool(node.get("select_last_index")))
     return _apply_keepdims(node, positions, [axis])
 
 

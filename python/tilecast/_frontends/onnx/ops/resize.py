@@ -1,12 +1,14 @@
 """Resize, Upsample before it, and the grids that GridSample reads."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tilecast import _core
 from tilecast._core import Coordinates, Sampling, Value
-from tilecast._errors import ModelError
+from tilecast._errors import ModelError, UnsupportedError
+from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
 from tilecast._frontends.values import stack
 
@@ -54,10 +56,35 @@ def _resampling(node: Node, scale: float) -> _core.Resampling:
     return how
 
 
+def _resize_live(node: Node, x: Value, axes: Sequence[int]) -> Value:
+    """Where a size depends on data."""
+    scales, sizes = node.static("scales"), node.sizes("sizes")
+    node.choice("keep_aspect_ratio_policy", {"stretch": None}, "stretch")
+    if node.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise UnsupportedError("it cannot crop where a size depends on data")
+    if bool(scales) == bool(sizes) or len(scales or sizes) != len(axes):
+        raise ModelError(f"it needs either scales or sizes, for {len(axes)} axes")
+    for at, axis in enumerate(axes):
+        size, scale = (None, scales[at]) if scales else (sizes[at], None)
+        if scale == 1 or (size is not None and bounded.as_value(x, size).is_equal(x.size_along(axis))):
+            continue
+        how = _resampling(node, scale or 1)
+        if x.is_bounded(axis) or isinstance(size, Value):
+            x = bounded.resize(x, axis, size, scale, how)
+        elif size is None:
+            x = x.resize(axis, int(np.float32(x.extent(axis) * scales[at])), scales[at], how)
+        else:
+            x = x.resize(axis, size, size / x.extent(axis), how)
+    return x
+
+
 @op("Resize", "Upsample")
 def resize(node: Node) -> Value:
     x = node.input()
     axes = node.get("axes", range(x.rank))
+    if any(map(x.is_bounded, axes)) or any(isinstance(size, Value) for size in node.sizes("sizes") or []):
+        _resampling(node, 1)  # which reads the attributes, should no axis change
+        return _resize_live(node, x, axes)
     crops = node.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     crop = (crops and node.static("roi")) or [0] * len(axes) + [1] * len(axes)
     targets = _targets(node, [x.extent(axis) for axis in axes])

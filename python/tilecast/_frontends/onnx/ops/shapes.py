@@ -3,8 +3,8 @@
 import math
 
 from tilecast import _core
-from tilecast._core import Value
-from tilecast._errors import ModelError, UnsupportedError
+from tilecast._core import Arithmetic, Value
+from tilecast._errors import ModelError
 from tilecast._frontends import bounded
 from tilecast._frontends.onnx.node import Node, op
 
@@ -12,25 +12,24 @@ from tilecast._frontends.onnx.node import Node, op
 @op("Reshape")
 def reshape(node: Node) -> Value:
     x, sizes, keep_zeros = node.input(), node.sizes("shape"), node.get("allowzero")
-    wanted = bounded.reshape_extents(sizes)
-    shape = [x.extent(axis) if size == 0 and not keep_zeros else size for axis, size in enumerate(wanted)]
+    own = bounded.sizes_of(x)
+    shape = [own[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(sizes)]
+    if not bounded.is_fixed(x, shape):
+        return bounded.reshape(x, shape)
     if shape.count(-1) == 1:
         known = -math.prod(shape)
         if known <= 0 or math.prod(x.shape) % known:
-            raise ModelError(f"the shape {x.shape} cannot be reshaped to {wanted}")
+            raise ModelError(f"the shape {x.shape} cannot be reshaped to {sizes}")
         shape[shape.index(-1)] = math.prod(x.shape) // known
-    y = x.reshape(shape)
-    varying = {axis for axis, size in enumerate(sizes) if isinstance(size, Value)}
-    follows_data = varying | {axis for axis, size in enumerate(wanted) if size <= 0}
-    if y.bounded_axis not in follows_data if y.bounded_axis is not None else varying:
-        raise UnsupportedError("it moves a size that depends on data to another axis; cut the model before this layer")
-    return y
+    return x.reshape(shape)
 
 
 @op("Flatten")
 def flatten(node: Node) -> Value:
     x, axis = node.input(), node.get("axis")
     axis = axis if axis == x.rank else x.axis(axis)
+    if x.bounded_axis is not None:
+        return x.reshape_live([bounded.element_count(x, axes) for axes in (range(axis), range(axis, x.rank))])
     return x.reshape([math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
@@ -39,7 +38,7 @@ def squeeze(node: Node) -> Value:
     x = node.input()
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     axes = {x.axis(axis) for axis in node.static("axes", ones)}
-    if not axes.issubset([*ones, x.bounded_axis]):
+    if not axes.issubset([*ones, *x.counts]):
         raise ModelError(f"the axes {sorted(axes)} of the shape {x.shape} are not all of size 1")
     return bounded.squeeze(x, axes)
 
@@ -67,13 +66,12 @@ def expand(node: Node) -> Value:
 
 @op("Tile")
 def tile(node: Node) -> Value:
-    return node.input().tile(node.static("repeats"))
+    return bounded.tile(node.input(), node.sizes("repeats"))
 
 
 @op("Concat")
 def concat(node: Node) -> Value:
-    axis = node.input().axis(node.get("axis")) - node.input().rank
-    return _core.concat(bounded.matched(node.inputs(), but=[axis], broadcasts=False), axis)
+    return bounded.concat(node.inputs(), node.get("axis"))
 
 
 @op("Split")
@@ -81,8 +79,13 @@ def split(node: Node) -> list[Value]:
     x, axis, count = node.input(), node.get("axis"), node.output_count
     if node.get("num_outputs", count) != count:
         raise ModelError(f"num_outputs is {node.get('num_outputs')}, but it has {count} outputs")
+    sizes = node.sizes("split")
+    if x.is_bounded(axis) or any(isinstance(size, Value) for size in sizes or []):
+        share = (x.size_along(axis) + (count - 1)) / count
+        sizes = sizes or [(x.size_along(axis) - share * part).relu().apply(Arithmetic.MIN, share) for part in range(count)]
+        return bounded.split(x, axis, sizes)
     total, each = x.extent(axis), -(-x.extent(axis) // count)
-    sizes = node.static("split") or [max(min(each, total - part * each), 0) for part in range(count)]
+    sizes = sizes or [max(min(each, total - part * each), 0) for part in range(count)]
     if len(sizes) != count or sum(sizes) != total:
         raise ModelError(f"the sizes {sizes} do not split {total} elements into {count} outputs")
     return [x.slice(axis, sum(sizes[:part]), size) for part, size in enumerate(sizes)]
@@ -90,11 +93,11 @@ def split(node: Node) -> list[Value]:
 
 @op("Slice")
 def slice_(node: Node) -> Value:
-    x, starts, ends = node.input(), node.static("starts"), node.sizes("ends")
+    x, starts, ends = node.input(), node.sizes("starts"), node.sizes("ends")
     axes, steps = node.static("axes", range(len(starts))), node.static("steps", [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         x = bounded.slice_between(x, axis, start, end, step)
-    return x
+    return bounded.folded(x)
 
 
 @op("Pad")

@@ -56,6 +56,8 @@ class _Window:
 def sliding_of(node: Node, kernel: list[int] | None = None) -> _core.Sliding:
     window = _Window.of(node, node.input().shape[2:], kernel)
     if window.auto_pad.startswith("SAME"):
+        if any(axis > 1 and window.strides[axis - 2] > 1 for axis in node.input().counts):
+            raise UnsupportedError("with a stride, its auto_pad would depend on data; give explicit pads")
         sizes = enumerate(window.sizes)
         window.share_padding(
             [max(window.span(axis, -(-size // window.strides[axis])) - size, 0) for axis, size in sizes]
@@ -80,6 +82,8 @@ def conv_transpose(node: Node) -> Value:
     window = _Window.of(node, node.input().shape[2:], weights.shape[2:])
     count = len(window.sizes)
     extra, wanted = node.get("output_padding", [0] * count), node.get("output_shape") or None
+    if wanted is not None and any(axis > 1 for axis in node.input().counts):
+        raise UnsupportedError("with an output_shape, its pads would depend on data; give explicit pads")
     if wanted is None and window.auto_pad.startswith("SAME"):
         wanted = [size * stride for size, stride in zip(window.sizes, window.strides, strict=True)]
     if wanted is not None:

@@ -37,9 +37,9 @@ def scalar_tensor(node: Node, s: Operand) -> Value:
 
 
 @op("arange", ignoring=["dtype"])
-def arange(node: Node, end: float | Value, start: float = 0, step: float = 1) -> Value:
-    if isinstance(end, Value):
-        return bounded.count_to(node.builder, end, start, step)
+def arange(node: Node, end: float | Value, start: float | Value = 0, step: float = 1) -> Value:
+    if isinstance(start, Value) or isinstance(end, Value):
+        return bounded.count_between(node.cast(start), node.cast(end), step)
     steps = _core.iota(node.builder, max(math.ceil((end - start) / step), 0))
     exact = "int64" if isinstance(start, int) and isinstance(step, int) else "float64"
     return steps.convert(exact) * node.cast(step, exact) + node.cast(start, exact)

@@ -75,7 +75,7 @@ class Selection:
 def index(node: Node, x: Value, indices: Sequence[Value | None]) -> Value:
     chosen = Selection.of(node, x, indices)
     if chosen.coordinates.extent(-1) == 1:
-        return x.gather(chosen.coordinates.squeeze(-1), chosen.order[0])
+        return x.pick(chosen.coordinates.squeeze(-1), chosen.order[0])
     return x.transpose(chosen.order).gather_slices(chosen.coordinates, 0).transpose(chosen.result_order)
 
 

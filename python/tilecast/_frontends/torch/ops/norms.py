@@ -31,9 +31,10 @@ def rms_norm(x: Value, normalized_shape: Ints, weight: Value | None, eps: float 
 
 @op("native_group_norm", ignoring=["N", "C", "HxW"])
 def group_norm(x: Value, weight: Value | None, bias: Value | None, group: int, eps: float) -> list[Value]:
-    rows = x.reshape([x.extent(0), group, math.prod(x.shape[1:]) // group])
-    standardised, *statistics = rows.standardise([2], eps)
-    return [_affine_channels(standardised.reshape(x.shape), weight, bias), *(each.squeeze(2) for each in statistics)]
+    inner = [math.prod(x.shape[1:]) // group] if x.bounded_axis is None else [x.extent(1) // group, *x.shape[2:]]
+    standardised, *statistics = x.reshape([x.extent(0), group, *inner]).standardise(range(2, 2 + len(inner)), eps)
+    statistics = [each.reshape(each.shape[:2]) for each in statistics]
+    return [_affine_channels(standardised.reshape(x.shape), weight, bias), *statistics]
 
 
 @op(

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 
 from tilecast import _core
 from tilecast._core import Value
+from tilecast._frontends import bounded
 from tilecast._frontends.torch.node import Node, op
 
 
 @op("matmul")
 def matmul(x: Value, other: Value) -> Value:
-    return x.matmul(other)
+    return Value.matmul(*bounded.factors(x, other))
 
 
 @op("mm", "bmm")
 def mm(x: Value, mat2: Value) -> Value:
-    return x.matmul(mat2)
+    return matmul(x, mat2)
 
 
 @op("linear")

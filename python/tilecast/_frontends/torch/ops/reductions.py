@@ -23,12 +23,12 @@ def _kept(reduced: Value, axes: Ints, keepdim: bool) -> Value:
 
 @op("sum", "prod", "amax", "amin", "max.default", "min.default", ignoring=["dtype"])
 def reduce(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
-    return _kept(bounded.reduce(node.cast(x), _FOLDS[node.op.removeprefix("a")], _axes(x, dim)), _axes(x, dim), keepdim)
+    return _kept(node.cast(x).reduce(_FOLDS[node.op.removeprefix("a")], _axes(x, dim)), _axes(x, dim), keepdim)
 
 
 @op("mean", ignoring=["dtype"])
 def mean(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
-    return _kept(bounded.mean(node.cast(x), _axes(x, dim)), _axes(x, dim), keepdim)
+    return _kept(node.cast(x).mean(_axes(x, dim)), _axes(x, dim), keepdim)
 
 
 @op("logsumexp")
@@ -40,7 +40,7 @@ def log_sum_exp(node: Node, x: Value, dim: _Dims, keepdim: bool) -> Value:
 def any_or_all(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
     axes = [] if dim == [] else _axes(x, dim)
     return _kept(
-        bounded.reduce(x.convert("bool"), Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim
+        x.convert("bool").reduce(Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim
     )
 
 
@@ -48,8 +48,8 @@ def any_or_all(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -
 def position(node: Node, x: Value, dim: int | None, keepdim: bool) -> Value:
     extreme = Arithmetic.MAX if "max" in node.op else Arithmetic.MIN
     if dim is None or x.rank == 0:
-        return bounded.position_of(flat(x), extreme, 0, last=False).reshape([1] * x.rank * keepdim)
-    return _kept(bounded.position_of(x, extreme, dim, last=False), _axes(x, dim), keepdim)
+        return flat(x).position_of(extreme, 0, False).reshape([1] * x.rank * keepdim)
+    return _kept(x.position_of(extreme, dim, False), _axes(x, dim), keepdim)
 
 
 @op("max.dim", "min.dim")
@@ -68,8 +68,11 @@ def variance(
 ) -> Value | list[Value]:
     axes = _axes(x, dim)
     mean = x.mean(axes)
-    freedom = math.prod(x.extent(axis) for axis in axes) - (unbiased if correction is None else correction)
-    spread = ((x - mean) * (x - mean)).reduce(Arithmetic.ADD, axes) / max(freedom, 0)
+    lost, spread = unbiased if correction is None else correction, ((x - mean) * (x - mean)).reduce(Arithmetic.ADD, axes)
+    if any(map(x.is_bounded, axes)):
+        spread = spread / (bounded.element_count(x, axes).convert(x.dtype) - lost).relu()
+    else:
+        spread = spread / max(math.prod(x.extent(axis) for axis in axes) - lost, 0)
     result = _kept(spread.apply(Arithmetic.SQRT) if node.op.startswith("std") else spread, axes, keepdim)
     return [result, _kept(mean, axes, keepdim)] if node.op.endswith("mean") else result
 

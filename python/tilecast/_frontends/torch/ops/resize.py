@@ -9,6 +9,8 @@ import torch
 from tilecast import _core
 from tilecast._core import Arithmetic, Coordinates, Sampling, Value
 from tilecast._errors import UnsupportedError
+from tilecast._frontends import bounded
+from tilecast._frontends.bounded import Sizes
 from tilecast._frontends.torch.node import Ints, Node, op
 
 _NEAREST = [f"{name}{count}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for count in (1, 2, 3)]
@@ -52,7 +54,7 @@ def _resampling(name: str, *, align_corners: bool) -> _core.Resampling:
 def interpolate(
     node: Node,
     x: Value,
-    output_size: Ints | None,
+    output_size: Sizes | None,
     align_corners: bool = False,
     scale_factors: Sequence[float] | None = None,
     scales: float | None = None,
@@ -61,7 +63,14 @@ def interpolate(
     scales_w: float | None = None,
 ) -> Value:
     factors = scale_factors or [scales_d, scales_h, scales_w or scales][2 - x.rank :]
-    sizes = output_size or [int(extent * (factor or 1)) for extent, factor in zip(x.shape[2:], factors, strict=True)]
+    if any(axis > 1 for axis in x.counts) or any(isinstance(size, Value) for size in output_size or []):
+        how = _resampling(node.op, align_corners=align_corners)
+        if node.op in _NEAREST:
+            how = _core.Resampling(Coordinates.TF_HALF_PIXEL if "exact" in node.op else Coordinates.ASYMMETRIC, Sampling.FLOOR)
+        for axis, factor in enumerate(factors, 2):
+            x = bounded.resize(x, axis, None if factor or not output_size else output_size[axis - 2], factor, how)
+        return x
+    sizes = bounded.fixed_amounts(output_size or []) or [int(extent * (factor or 1)) for extent, factor in zip(x.shape[2:], factors, strict=True)]
     for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True), 2):
         scale = factor or size / x.extent(axis)
         if node.op in _NEAREST:
@@ -78,6 +87,8 @@ def _adaptive_windows(extent: int, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _adaptive_average(node: Node, x: Value, axis: int, size: int) -> Value:
+    if x.is_bounded(axis) and size > 1:
+        raise UnsupportedError("along an axis whose size depends on data, it can only pool to a size of 1")
     extent = x.extent(axis)
     if extent % size == 0:
         return (

@@ -23,7 +23,9 @@ _BORDERS = {"reflect": Border.REFLECT, "replicate": Border.EDGE, "circular": Bor
 
 @op("view", "_unsafe_view")
 def view(x: Value, size: Sizes) -> Value:
-    extents = bounded.reshape_extents(size)
+    if not bounded.is_fixed(x, size):
+        return bounded.reshape(x, size)
+    extents = bounded.fixed_amounts(size)
     others = math.prod(extent for extent in extents if extent != -1)
     return x.reshape([math.prod(x.shape) // max(others, 1) if extent == -1 else extent for extent in extents])
 
@@ -58,28 +60,29 @@ def places_from(node: Node, start: Value, count: Any, step: int) -> Value:
 
 @op("slice")
 def slice_between(node: Node, x: Value, dim: int, start: Size | None, end: Size | None, step: int) -> Value:
-    if isinstance(start, Value):
+    if isinstance(start, Value) and not free_symbols(node.fx.meta["val"].shape[dim]):
         return x.gather(places_from(node, start, node.fx.meta["val"].shape[dim], step), dim)
     return bounded.slice_between(x, dim, start or 0, x.extent(dim) if end is None else end, step)
 
 
 @op("select")
 def select(node: Node, x: Value, dim: int, index: Size) -> Value:
-    return x.gather(node.cast(index, np.int64), dim)
+    return x.pick(node.cast(index, np.int64), dim)
 
 
 @op("split_with_sizes")
-def split(x: Value, split_sizes: Ints, dim: int) -> list[Value]:
-    return [
-        x.slice(dim, end - size, size) for size, end in zip(split_sizes, itertools.accumulate(split_sizes), strict=True)
-    ]
+def split(x: Value, split_sizes: Sizes, dim: int) -> list[Value]:
+    if x.is_bounded(dim) or any(isinstance(size, Value) for size in split_sizes):
+        return bounded.split(x, dim, split_sizes)
+    sizes = bounded.fixed_amounts(split_sizes)
+    return [x.slice(dim, end - size, size) for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
 @op("cat")
 def cat(node: Node, tensors: Sequence[Value], dim: int) -> Value:
     # A tensor of shape [0] joins those of any rank.
     parts = [node.cast(each) for each in tensors if each.shape != [0]]
-    return _core.concat(parts, dim) if parts else tensors[0]
+    return bounded.concat(parts, dim) if parts else tensors[0]
 
 
 @op("flip")
@@ -100,8 +103,8 @@ def roll(x: Value, shifts: Ints, dims: Ints) -> Value:
 
 
 @op("repeat")
-def repeat(x: Value, repeats: Ints) -> Value:
-    return x.reshape([1] * (len(repeats) - x.rank) + x.shape).tile(repeats)
+def repeat(x: Value, repeats: Sizes) -> Value:
+    return bounded.tile(x.reshape([1] * (len(repeats) - x.rank) + x.shape), repeats)
 
 
 @op("unfold")

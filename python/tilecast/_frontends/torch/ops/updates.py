@@ -213,13 +213,14 @@ def scatter(
         return x
     x, index = (each if each.rank else each.reshape([1]) for each in (x, index))
     for axis in range(updates.rank):
-        updates = updates.slice(axis, 0, index.extent(axis))
+        if updates.extent(axis) != index.extent(axis):
+            updates = bounded.slice_between(updates, axis, 0, bounded.sizes_of(index)[axis], 1)
     places = indexing.not_negative(index, x.extent(dim))
 
     def put(into: Value, new: Value, how: Arithmetic) -> Value:
         if how == Arithmetic.CONVERT and index.contents() is not None:
             return _write_flat(into, indexing.gather(_places(node, into), dim, index), new.broadcast(index.shape))
-        return bounded.scatter_elements(into, places, new.broadcast(index.shape), dim, how)
+        return into.scatter_elements(places, new.broadcast(index.shape), dim, how)
 
     combine = Arithmetic.ADD if node.op == "scatter_add" else _REDUCTIONS.get(reduce or "", Arithmetic.CONVERT)
     if include_self and reduce != "mean" and shape and _has_fixed_size(x, index, updates):
