@@ -183,7 +183,7 @@ def check(
         raise InputError("check makes every layer an output, which changes the ops that decisions name; leave them out")
     if inputs is not None and entry is None and options["example_inputs"] is None:
         options["example_inputs"] = examples_among(model, arguments_of(inputs))
-    graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes")))
+    graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes", "bounds")))
     for_ports: dict[str, Any] = options | {"calibration": None, "dump": None, "timing_only": True}
     whole = compile_graph(lambda: module_of(graphs), chip, **for_ports)
     if inputs is None:

@@ -180,7 +180,7 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     const StageRunner& run = part.run;
     if (part.opens_entry) quantiser.begin_entry(whole_entry(module, flows, part));
     Graph graph = run("1a-optimise", [&] { return optimise(part.graph, run.within("1a-passes")); });
-    if (flows.size() > 1) graph = constants.share(std::move(graph), part.role);
+    if (flows.size() > 1 || !flows.front().sizes.empty()) graph = constants.share(std::move(graph), part.role);
     graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), precise); });
     graph = run("1a-to-host", [&] { return place_on_host(std::move(graph), options.host, target); });
     part.fused = run("1b-fuse", [&] {

@@ -144,7 +144,8 @@ Graph GraphBuilder::finish() {
     const Bound* bound = bound_of(graph_.outputs[at].value);
     if (bound == nullptr) continue;
     if (bound->counts.size() > 1) {
-      fail(ErrorKind::Unsupported, "output '{}' has {} axes whose sizes depend on data, and the limit is 1; pad the others",
+      fail(ErrorKind::Unsupported,
+           "output '{}' has {} axes whose sizes depend on data, and the limit is 1; pad the others",
            printable(graph_.outputs[at].name), bound->counts.size());
     }
     graph_.outputs[at].value = bound->whole;

@@ -96,8 +96,9 @@ class Carrier {
     const Value keys = agreed_size(size_along(input(1), rows), size_along(input(2), rows));
     for (const size_t at : {1, 2}) wholes_[at] = hidden_padding(bounded(input(at), rows, keys), {rows}, Add);
     const Value zero = input(0).scalar(0);
-    const Value bias = select(compose::iota(builder_, input(1).extent(rows)).apply(Less, keys),
-                              wholes_.size() > 3 ? wholes_[3] : zero, zero.scalar(-std::numeric_limits<double>::infinity()));
+    const Value bias =
+        select(compose::iota(builder_, input(1).extent(rows)).apply(Less, keys), wholes_.size() > 3 ? wholes_[3] : zero,
+               zero.scalar(-std::numeric_limits<double>::infinity()));
     wholes_.erase(wholes_.begin() + 3, wholes_.end());
     wholes_.push_back(bias.broadcast(input(0).shape_with(-1, input(1).extent(rows))));
     return result(counts);
@@ -114,7 +115,8 @@ class Carrier {
       while (at < rank() && (element_count(std::span(to).first(at)) != outer || to[at] <= 1)) ++at;
       if (at == rank()) refuse();
       const bool merges = to[at] % from[axis] == 0;
-      if (!merges && (from[axis] % to[at] != 0 || known_size(count.apply(Rem, real(from[axis] / to[at]))) != 0)) refuse();
+      if (!merges && (from[axis] % to[at] != 0 || known_size(count.apply(Rem, real(from[axis] / to[at]))) != 0))
+        refuse();
       counts.emplace(at, merges ? count * real(to[at] / from[axis]) : count / real(from[axis] / to[at]));
     }
     return result(counts);

@@ -121,7 +121,8 @@ Value Body::capture_whole(const Value& x) {
   if (constant_of(outer_->node(x)) != nullptr) return adopt(*inner_, x);
   const Interval ends = ends_of(x);
   const int64_t elements = element_count(x.shape());
-  const bool may_be_shape = x.format() == Format::I64 && elements <= SizeTable::kMaxElements && ends.most <= real(kMaxBound);
+  const bool may_be_shape =
+      x.format() == Format::I64 && elements <= SizeTable::kMaxElements && ends.most <= real(kMaxBound);
   if (may_be_shape && x.rank() == 1) {
     std::vector<Value> sizes;
     for (int64_t at = 0; at < elements; ++at) sizes.push_back(capture(as_size(x.slice(0, at, 1))).reshape({1}));
@@ -198,8 +199,8 @@ std::vector<Value> branch(const Value& condition, Body& then, const std::vector<
 std::vector<Value> loop(Body& body, const Value& first, const Value& again, const std::vector<Value>& next,
                         std::optional<int64_t> max_trips) {
   GraphBuilder& builder = *body.outer_;
-  builder.require(next.size() == body.carried_values_.size(), "its body takes {} values from trip to trip, but gives {}",
-                  body.carried_values_.size(), next.size());
+  builder.require(next.size() == body.carried_values_.size(),
+                  "its body takes {} values from trip to trip, but gives {}", body.carried_values_.size(), next.size());
   std::vector<Crossing> crossings;
   std::vector<Value> results;
   for (size_t at = 0; at < next.size(); ++at) {

@@ -17,7 +17,6 @@ using enum Arithmetic;
 constexpr int64_t kMaxReadElements = 4096;
 constexpr double kRounding = 1e-5;
 
-
 Interval of_format(Format format) {
   if (format == Format::Bool) return {0, 1};
   if (format == Format::U32 || format == Format::U64) return {.least = 0};
@@ -103,10 +102,12 @@ Interval unchecked(const Graph& graph, const Node& node, std::span<const Interva
   if (const Constant* constant = constant_of(node)) return of_constant(*constant);
   if (const auto* elementwise = as<Elementwise>(node)) {
     const Format format = node.type.format;
-    if (is_float(format) || !is_float(graph[node.inputs[0]].type.format)) return interval_of(elementwise->op, format, operands);
+    if (is_float(format) || !is_float(graph[node.inputs[0]].type.format))
+      return interval_of(elementwise->op, format, operands);
     // Rounding may have moved a float a little beyond its ends, and NaN fails every comparison.
     const Interval& exact = operands[0];
-    const Interval wider{exact.least - std::abs(exact.least) * kRounding, exact.most + std::abs(exact.most) * kRounding};
+    const Interval wider{exact.least - std::abs(exact.least) * kRounding,
+                         exact.most + std::abs(exact.most) * kRounding};
     return format == Format::Bool ? Interval{} : interval_of(Convert, format, std::span(&wider, 1));
   }
   if (is_view(node) || is_any_of<Gather>(node)) return operands[0];

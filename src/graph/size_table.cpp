@@ -151,7 +151,8 @@ SizeTable::Formulas SizeTable::study(ValueId value) {
   }
   // Exporters repeat a NonZero for each use of a mask.
   std::string call = is_any_of<primitive::HostOp>(node) ? to_text(node.primitive) : "";
-  for (size_t at = 0; !call.empty() && at < node.inputs.size(); ++at) call += fmt::format(" {}", index_of(node.inputs[at]));
+  for (size_t at = 0; !call.empty() && at < node.inputs.size(); ++at)
+    call += fmt::format(" {}", index_of(node.inputs[at]));
   for (int64_t at = 0; at < elements; ++at) {
     formulas.push_back(unknown(call.empty() ? "" : fmt::format("{}[{}]", call, at), {value, at, intervals_.back()}));
   }
@@ -202,7 +203,8 @@ SizeTable::Formulas SizeTable::reduced(ValueId value, Arithmetic op) {
 SizeTable::Formula SizeTable::apply(Arithmetic op, const Formulas& operands, ValueId value, int64_t element) {
   const Format format = builder_.format(value);
   const auto is_plain = [&](ValueId each) {
-    return builder_.format(each) == Format::I64 || builder_.format(each) == Format::I32 || is_float(builder_.format(each));
+    return builder_.format(each) == Format::I64 || builder_.format(each) == Format::I32 ||
+           is_float(builder_.format(each));
   };
   const bool is_wide = is_plain(is_comparison(op) ? builder_.node(value).inputs[0] : value);
   std::vector<Interval> intervals;

@@ -58,7 +58,8 @@ Value limited_size(const Value& size, int64_t most) {
                   most, ends.most < 0 ? "at most" : "at least", ends.most < 0 ? ends.most : ends.least);
   const std::vector<int32_t> layers = builder.layers();
   builder.set_layer(fmt::format("{}: size within its bound of {}", builder.layer_name(), most));
-  const Value index = ends.least >= 0 ? given : select(given.apply(Arithmetic::Less, 0), given.scalar(real(most + 1)), given);
+  const Value index =
+      ends.least >= 0 ? given : select(given.apply(Arithmetic::Less, 0), given.scalar(real(most + 1)), given);
   const Value result = with_trap(given, index, most + 1);
   builder.set_layers(layers);
   builder.sizes().assume(result, {0, real(most)});

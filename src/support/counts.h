@@ -10,7 +10,10 @@ namespace tilecast {
 // the negative counts that a model may compute by mistake.
 inline constexpr int64_t kSqueezedCount = -(1 << 30);
 
-// The layer of the branches that choose among the tiers of a size.
-inline std::string size_layer(const std::string& size) { return "size of " + size; }
+// Each size that depends on data has a layer of this kind and name. Its commands, if any, choose among its tiers.
+inline constexpr const char* kSizeLayer = "size";
+inline std::string size_layer(const std::string& size, int64_t bound) {
+  return "size of '" + size + "' (at most " + std::to_string(bound) + ")";
+}
 
 }  // namespace tilecast

@@ -119,7 +119,8 @@ def test_a_call_is_timed_along_the_branch_that_it_took(tmp_path):
 @pytest.mark.parametrize(("text", "trips"), [(WHILE, 10), (ENDLESS, 63)], ids=["bounded", "endless"])
 def test_timing_says_which_trip_count_it_assumed(text, trips):
     assumptions = tilecast.profile(tilecast.compile(model(text))).summary()["assumptions"]
-    assert assumptions == [f"The trip count of layer 'steps' depends on data: assumed to be {trips}."]
+    sizes = ["The size of 'steps' (at most 10) depends on data: assumed to be at that bound."] if text == WHILE else []
+    assert assumptions == [*sizes, f"The trip count of layer 'steps' depends on data: assumed to be {trips}."]
 
 
 def test_a_fixed_trip_count_is_no_assumption():
@@ -144,11 +145,11 @@ def test_deep_branches():
     ("text", "message"),
     [
         (WITH_HOST_OP.replace("Loop (two", "Loop (big"), "limit of 100000 trips"),
-        (WHILE.replace("Loop (ten", "Loop (big"), "need a bound"),
-        (BRANCH.replace("Neg (x)", "Transpose (x)"), r"branches give f32\[64, 128\] and f32\[128, 64\]"),
-        (ENDLESS.replace("Mul (a, half)", "Concat <axis = 0> (a, a)"), "keep each value's type and shape"),
+        (WHILE.replace("Loop (ten", "Loop (big"), "has no bound.*bounds="),
+        (BRANCH.replace("Neg (x)", "ReduceSum <keepdims = 0> (x)"), r"branches give f32\[64, 128\] and f32\[\]"),
+        (ENDLESS.replace("Mul (a, half)", "Concat <axis = 0> (a, a)"), "has no bound.*bounds="),
     ],
-    ids=["trips", "stack", "branch shapes", "loop shapes"],
+    ids=["trips", "stack", "branch ranks", "loop shapes"],
 )
 def test_refusals(text, message):
     with pytest.raises(tilecast.UnsupportedError, match=message):

@@ -245,6 +245,5 @@ def test_work_that_needs_a_row(tail):
         "times = Concat <axis = 0> (c2, c1) \n y = Tile (rows, times)",
     ],
 )
-def test_work_that_padding_would_spoil_is_refused(tail):
-    with pytest.raises(tilecast.UnsupportedError, match="depends on data"):
-        tilecast.compile(masked(tail))
+def test_work_that_padding_could_spoil(tail):
+    check(masked(tail), MASKS[:-1])

@@ -10,7 +10,18 @@ import typer
 import tilecast
 from tilecast._cli.array_files import in_order, read_arrays
 from tilecast._cli.flag_groups import Command, with_flag_group
-from tilecast._cli.options import Buckets, Io, Overrides, Shapes, TargetName, chosen_target, read_buckets, read_shapes
+from tilecast._cli.options import (
+    Bounds,
+    Buckets,
+    Io,
+    Overrides,
+    Shapes,
+    TargetName,
+    chosen_target,
+    read_bounds,
+    read_buckets,
+    read_shapes,
+)
 from tilecast._cli.paths import already_compiled, is_executable
 from tilecast._compile import HOST_USES, PRECISIONS, WEIGHT_FORMATS
 from tilecast._files import read_text
@@ -33,6 +44,7 @@ class CompileFlags:
     ] = None
     shapes: Shapes = None
     buckets: Buckets = None
+    bounds: Bounds = None
     dump: Annotated[Path | None, typer.Option(metavar="DIR", help="Write one text file per compiler stage.")] = None
     weights: Annotated[
         str | None, typer.Option(metavar="W", help=f"Store only the weights narrow: {', '.join(WEIGHT_FORMATS)}.")
@@ -59,6 +71,7 @@ class CompileFlags:
             "parallel": None if self.parallel is None else read_parallel(self.parallel),
             "shapes": read_shapes(self.shapes) or None,
             "buckets": read_buckets(self.buckets) or None,
+            "bounds": read_bounds(self.bounds) or None,
             "calibration": map(in_order, map(read_arrays, self.calibration)) if self.calibration else None,
         }
         return {name: value for name, value in values.items() if value is not None}

@@ -35,6 +35,10 @@ Buckets = Annotated[
         help="Compile several sizes of a dimension, or shapes of an input (x=1x8,2x16).",
     ),
 ]
+Bounds = Annotated[
+    list[str] | None,
+    typer.Option("--bound", metavar="NAME=512", help="The most that a size which depends on data may be."),
+]
 Io = Annotated[
     str | None,
     typer.Option("--io", metavar="WHERE", help="Time with inputs and outputs on the host (the default) or the device."),
@@ -86,6 +90,14 @@ def _shape(name: str, text: str) -> int | tuple[int, ...]:
 
 def read_shapes(texts: list[str] | None) -> dict[str, int | tuple[int, ...]]:
     return {name: _shape(name, text) for name, text in assignments("--shape", "image=1,3,224,224", texts)}
+
+
+def read_bounds(texts: list[str] | None) -> dict[str, int]:
+    bounds = dict(assignments("--bound", "NonZero_3=512", texts))
+    for name, text in bounds.items():
+        if not text.isdecimal():
+            raise tilecast.InputError(f"cannot read --bound {name}={text}; a bound is a whole number, like 512")
+    return {name: int(text) for name, text in bounds.items()}
 
 
 def _bucket_sizes(name: str, text: str) -> list[Any]:

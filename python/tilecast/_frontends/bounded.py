@@ -146,7 +146,7 @@ def is_fixed(x: Value, sizes: Sizes) -> bool:
 
 
 def reshape(x: Value, sizes: Sizes) -> Value:
-    """Where x's shape or the sizes depend on data. A size of -1 is what the others leave, as a lone unbounded one is."""
+    """Where a size depends on data. One of -1 is what the others leave, as is a lone one without a bound."""
     left_out = [at for at, size in enumerate(sizes) if not isinstance(size, Value) and size < 0]
     if len(left_out) > 1 or any(sizes[at] != -1 for at in left_out):
         raise ModelError("of the sizes to reshape to, only one may be negative, and that is -1")

@@ -166,7 +166,8 @@ bool ends_in_branch(const Graph& graph, const Control& control) {
     return own != nullptr && own->bodies == control.bodies && own->result == result++;
   };
   const std::vector<ValueId> results = results_of(graph);
-  return !control.is_loop() && results.size() == control.bodies[0]->outputs.size() && std::ranges::all_of(results, is_next_result);
+  return !control.is_loop() && results.size() == control.bodies[0]->outputs.size() &&
+         std::ranges::all_of(results, is_next_result);
 }
 
 class FlowWriter {

@@ -6,6 +6,7 @@
 
 #include "compute_library/programs.h"
 #include "executable/move_blocks.h"
+#include "support/counts.h"
 #include "support/overloaded.h"
 
 namespace tilecast {
@@ -27,6 +28,14 @@ void bind_counts(const std::vector<Graph::Count>& counts, Entry& entry) {
     entry.outputs[counts[at].output].count = {counts[at].axis, entry.outputs[own + at].address};
   }
   entry.outputs.resize(own);
+}
+
+void name_sizes(const std::vector<Graph::Size>& sizes, Entry& entry) {
+  for (const Graph::Size& size : sizes) {
+    const std::string name = size_layer(size.name, size.bound);
+    const auto layer = std::ranges::find(entry.layers, name, &Layer::name);
+    (layer != entry.layers.end() ? *layer : entry.layers.emplace_back(Layer{name})).kind = kSizeLayer;
+  }
 }
 
 class Joiner {
@@ -148,6 +157,7 @@ std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> part
                                             : Joiner(flow, dram, target, mesh).join(parts.first(count), hand_overs));
     entry.name = flow.name;
     bind_counts(flow.counts, entry);
+    name_sizes(flow.sizes, entry);
     parts = parts.subspan(count);
   }
   return entries;

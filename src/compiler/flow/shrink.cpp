@@ -71,7 +71,8 @@ std::vector<bool> find_cheap(const Graph& graph) {
     const Node& node = graph.nodes[at];
     const bool is_small = element_count(node.type.shape) <= SizeTable::kMaxElements;
     const bool reads_light = std::ranges::all_of(node.inputs, [&](ValueId input) { return light[index_of(input)]; });
-    cheap[at] = is_any_of<Literal, Unpack>(node) || is_view(node) || (is_any_of<Elementwise>(node) && reads_light && !is_small);
+    cheap[at] =
+        is_any_of<Literal, Unpack>(node) || is_view(node) || (is_any_of<Elementwise>(node) && reads_light && !is_small);
     light[at] = (cheap[at] && reads_light) || (is_small && !cheap[at]);
   }
   return cheap;
@@ -79,9 +80,11 @@ std::vector<bool> find_cheap(const Graph& graph) {
 
 bool can_shrink(const Node& node) {
   const auto* call = as<HostOp>(node);
-  return call != nullptr ? call->name == "roi_align"
-                         : is_view(node) || is_any_of<Literal, Elementwise, Concat, Pad, Gather, Scatter, Reduce, MatMul,
-                                                      Conv, Pool, Attention>(node);
+  return call != nullptr
+             ? call->name == "roi_align"
+             : is_view(node) ||
+                   is_any_of<Literal, Elementwise, Concat, Pad, Gather, Scatter, Reduce, MatMul, Conv, Pool, Attention>(
+                       node);
 }
 
 Shrinker::Shrinker(const Graph& graph, const std::vector<bool>& cheap, const std::vector<bool>& members, ValueId size,
@@ -119,10 +122,13 @@ double Shrinker::share(ValueId value) const {
   const Node& node = graph_[value];
   const std::optional<Shape>& wanted = wanted_[index_of(value)];
   if (!wanted) return 0;
-  const auto share_of = [](const Shape& part, const Shape& whole) { return real(element_count(part)) / real(std::max<int64_t>(element_count(whole), 1)); };
+  const auto share_of = [](const Shape& part, const Shape& whole) {
+    return real(element_count(part)) / real(std::max<int64_t>(element_count(whole), 1));
+  };
   const Parts parts = parts_for(node, *wanted);
   const double own = share_of(parts.result, node.type.shape);
-  if (is_any_of<MatMul>(node)) return own * real(parts.inputs[0].back()) / real(graph_[node.inputs[0]].type.shape.back());
+  if (is_any_of<MatMul>(node))
+    return own * real(parts.inputs[0].back()) / real(graph_[node.inputs[0]].type.shape.back());
   const size_t reduced = is_any_of<Attention>(node) ? 1 : 0;
   if (!is_any_of<Reduce, Conv, Pool, Attention>(node)) return own;
   return std::min(own, share_of(parts.inputs[reduced], graph_[node.inputs[reduced]].type.shape));
@@ -175,7 +181,8 @@ void Shrinker::fit_window(const Node& node, const SlidingWindow& window, const S
   image[0] = parts.result[0];
   parts.result.back() = node.type.shape.back();
   for (size_t axis = 0; axis < window.strides.size(); ++axis) {
-    const int64_t end = (parts.result[axis + 1] - 1) * window.strides[axis] + (kernel[axis] - 1) * window.dilations[axis] + 1;
+    const int64_t end =
+        (parts.result[axis + 1] - 1) * window.strides[axis] + (kernel[axis] - 1) * window.dilations[axis] + 1;
     image[axis + 1] = std::clamp<int64_t>(end - window.pads_before[axis], 1, lives[axis + 1]);
   }
 }
@@ -190,7 +197,6 @@ void Shrinker::fit_product(const Node& node, Parts& parts) const {
   for (Shape& input : parts.inputs) std::copy_n(parts.result.begin(), rows, input.begin());
   parts.inputs[0][rows] = parts.result[rows];
   if (is_any_of<MatMul>(node)) {
-
     parts.inputs[0][columns] = parts.inputs[1][rows] = std::min(depth, live(node.inputs[0], parts.inputs[0])[columns]);
     parts.inputs[1][columns] = parts.result[columns];
     return;
@@ -244,7 +250,8 @@ std::vector<Value> Shrinker::make(GraphBuilder& builder, const std::function<Val
   outside_ = outside;
   made_.clear();
   for (size_t at = 0; at < graph_.nodes.size(); ++at) {
-    if (const std::optional<Shape>& wanted = wanted_[at]; members_[at] && wanted) remake(static_cast<ValueId>(at), *wanted);
+    if (const std::optional<Shape>& wanted = wanted_[at]; members_[at] && wanted)
+      remake(static_cast<ValueId>(at), *wanted);
   }
   std::vector<Value> wholes;
   for (const ValueId result : results) {

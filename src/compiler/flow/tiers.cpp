@@ -133,7 +133,10 @@ class Planner {
 class Writer {
  public:
   explicit Writer(const Graph& graph)
-      : graph_(graph), cheap_(find_cheap(graph)), needed_(find_needed(graph, results_of(graph))), unit_(graph.nodes.size()) {
+      : graph_(graph),
+        cheap_(find_cheap(graph)),
+        needed_(find_needed(graph, results_of(graph))),
+        unit_(graph.nodes.size()) {
     for (size_t at = 0; at < graph.nodes.size(); ++at) {
       unit_[at] = at;
       std::set<size_t>& sources = sources_.emplace_back();
@@ -156,7 +159,8 @@ class Writer {
   }
 
   Graph write() {
-    for (const Graph::Port& port : graph_.inputs) copies_[port.value] = builder_->input(port.name, graph_[port.value].type);
+    for (const Graph::Port& port : graph_.inputs)
+      copies_[port.value] = builder_->input(port.name, graph_[port.value].type);
     const std::vector<size_t> units = order().value();
     for (const size_t unit : units) {
       regions_.contains(unit) ? write_region(*regions_.at(unit)) : static_cast<void>(copy(static_cast<ValueId>(unit)));
@@ -229,7 +233,7 @@ class Writer {
   }
 
   void write_region(const Region& region) {
-    const std::string layer = size_layer(region.size.name);
+    const std::string layer = size_layer(region.size.name, region.size.bound);
     const Value size = copy(region.size.value);
     builder_->set_layer(layer);
     std::vector<Value> fits;
@@ -243,12 +247,14 @@ class Writer {
   std::vector<Value> write_tiers(const Region& region, const std::vector<ValueId>& results, std::span<const Value> fits,
                                  GraphBuilder& builder, const std::function<Value(const Value&)>& bring) {
     Shrinker shrinker(graph_, cheap_, region.members, region.size.value, region.tiers[fits.size() - 1]);
-    if (fits.size() == 1) return shrinker.make(builder, [&](ValueId value) { return bring(copy(value)); }, results);
-    const std::string layer = size_layer(region.size.name);
+    if (fits.size() == 1)
+      return shrinker.make(
+          builder, [&](ValueId value) { return bring(copy(value)); }, results);
+    const std::string layer = size_layer(region.size.name, region.size.bound);
     Body smallest(builder, layer);
     Body larger(builder, layer);
-    const std::vector<Value> own =
-        shrinker.make(*smallest.builder(), [&](ValueId value) { return smallest.capture(bring(copy(value))); }, results);
+    const std::vector<Value> own = shrinker.make(
+        *smallest.builder(), [&](ValueId value) { return smallest.capture(bring(copy(value))); }, results);
     const std::vector<Value> others = write_tiers(region, results, fits.first(fits.size() - 1), *larger.builder(),
                                                   [&](const Value& x) { return larger.capture(bring(x)); });
     const Value condition = bring(fits.back());

@@ -217,20 +217,25 @@ Value resize_live(const Value& x, int64_t axis, std::optional<double> scale, con
       (how.sampling == Sampling::Linear && !is_float(x.format()))) {
     refuse_bounded(x.builder(), "a cubic, cropping or antialiased resize");
   }
-  x.builder().require(!scale || (*scale > 0 && *scale <= real(kMaxBound)), "cannot resize by a scale of {}", scale.value_or(0));
+  x.builder().require(!scale || (*scale > 0 && *scale <= real(kMaxBound)), "cannot resize by a scale of {}",
+                      scale.value_or(0));
   const Value from = size_along(x, axis);
   const Value to = scale ? scaled_size(from, *scale) : as_size(size.value());
   const Value last = as_size((from - 1).apply(Max, 0));
-  if (scale && most_of(to) > 0 && (how.coordinates == Coordinates::HalfPixel || how.coordinates == Coordinates::Asymmetric)) {
+  if (scale && most_of(to) > 0 &&
+      (how.coordinates == Coordinates::HalfPixel || how.coordinates == Coordinates::Asymmetric)) {
     // The taps are those of the whole tensor, once its padding repeats the edge.
     const bool stays_inside = how.coordinates == Coordinates::Asymmetric && how.sampling == Sampling::Floor;
-    const Value whole = stays_inside ? padded(x) : padded(padded_along(x, {axis}, padded(x).gather(last.reshape({1}), axis)));
+    const Value whole =
+        stays_inside ? padded(x) : padded(padded_along(x, {axis}, padded(x).gather(last.reshape({1}), axis)));
     Counts counts = counts_of(x);
     counts.insert_or_assign(axis, to);
     return bounded(resize(whole, axis, most_of(to), *scale, how), counts);
   }
   const Value position = source_positions(from.convert(Format::F32), to, scale, how);
-  const auto tap = [&](const Value& at) { return gather_inside(x, clamped(at.convert(Format::I64), last.scalar(0), last), axis); };
+  const auto tap = [&](const Value& at) {
+    return gather_inside(x, clamped(at.convert(Format::I64), last.scalar(0), last), axis);
+  };
   if (how.sampling != Sampling::Linear) return tap(nearest(position, how.sampling));
   const Value low = position.apply(Floor);
   Shape shape(x.rank() - axis, 1);

@@ -33,12 +33,14 @@ std::optional<Value> repeated_list(const Value& indices, int64_t axis) {
   const GraphBuilder& builder = indices.builder();
   ValueId source = padded(indices);
   const auto repeats = [&](const Node& node) {
-    return is_any_of<primitive::Broadcast>(node) || (is_any_of<primitive::Reshape>(node) && builder.type(node.inputs[0]) == node.type);
+    return is_any_of<primitive::Broadcast>(node) ||
+           (is_any_of<primitive::Reshape>(node) && builder.type(node.inputs[0]) == node.type);
   };
   while (repeats(builder.node(source))) source = builder.node(source).inputs[0];
   const Value list = indices.with(source);
   const int64_t own = axis - indices.rank() + list.rank();
-  if (own < 0 || list.extent(own) != indices.extent(axis) || element_count(list.shape()) != list.extent(own)) return std::nullopt;
+  if (own < 0 || list.extent(own) != indices.extent(axis) || element_count(list.shape()) != list.extent(own))
+    return std::nullopt;
   return bounded(list.reshape({list.extent(own)}), 0, size_along(indices, axis));
 }
 
@@ -105,17 +107,20 @@ Value scatter_elements(const Value& x, const Value& indices, const Value& update
   }
   // The padding writes to a spare slice at the end, which no real index can name.
   const Value places = within(indices, x, axis);
-  const Value longer = scatter(padded(x).pad(axis, 0, 1), padded(places, places.scalar(real(x.extent(axis)))), padded(updates));
+  const Value longer =
+      scatter(padded(x).pad(axis, 0, 1), padded(places, places.scalar(real(x.extent(axis)))), padded(updates));
   return bounded(longer.slice(axis, 0, x.extent(axis)), counts_of(x));
 }
 
 Value scatter_slices(const Value& x, const Value& indices, const Value& updates, Arithmetic reduction) {
   const int64_t listed = indices.rank() - 1;
   const int64_t coordinates = indices.extent(-1);
-  const auto fits = [&](int64_t axis) { return is_bounded(indices, axis) || indices.extent(axis) == updates.extent(axis); };
-  x.builder().require(coordinates <= x.rank() && updates.rank() >= listed && std::ranges::all_of(axis_range(0, listed), fits),
-                      "updates of shape {} do not fit indices of shape {}", shape_text(updates.shape()),
-                      shape_text(indices.shape()));
+  const auto fits = [&](int64_t axis) {
+    return is_bounded(indices, axis) || indices.extent(axis) == updates.extent(axis);
+  };
+  x.builder().require(
+      coordinates <= x.rank() && updates.rank() >= listed && std::ranges::all_of(axis_range(0, listed), fits),
+      "updates of shape {} do not fit indices of shape {}", shape_text(updates.shape()), shape_text(indices.shape()));
   const auto as_rows = [&](const Value& value) {
     Shape shape = value.shape();
     const int64_t rows = element_count(std::span(shape).first(listed));
@@ -134,14 +139,16 @@ Value scatter_slices(const Value& x, const Value& indices, const Value& updates,
     list = concat(columns, 1);
   }
   const Value news = with_extent(padded(rows, rows.scalar(0)), 0, list.extent(0));
-  return bounded(host_op("scatter_slices", {padded(x), zeroed_along(list, 0), news, count}, attributes(reduction))[0], counts_of(x));
+  return bounded(host_op("scatter_slices", {padded(x), zeroed_along(list, 0), news, count}, attributes(reduction))[0],
+                 counts_of(x));
 }
 
 Value non_max_suppression(const Value& boxes, const Value& scores, int64_t most_per_class, const Value& max_overlap,
                           const Value& min_score, bool centred) {
-  const std::vector<Value> found =
-      host_op("non_max_suppression", {padded(boxes), neutrally_padded(scores, axis_range(0, scores.rank()), Arithmetic::Max), max_overlap, min_score},
-              attributes(std::clamp<int64_t>(most_per_class, 0, scores.extent(-1)), centred));
+  const std::vector<Value> found = host_op(
+      "non_max_suppression",
+      {padded(boxes), neutrally_padded(scores, axis_range(0, scores.rank()), Arithmetic::Max), max_overlap, min_score},
+      attributes(std::clamp<int64_t>(most_per_class, 0, scores.extent(-1)), centred));
   return bounded(found[0], 0, found[1]);
 }
 

@@ -104,8 +104,9 @@ Unrolled loop_over_steps(const Value& projected, RecurrentLayer layer, const Rec
   const Value time = layer.reverse ? body.capture(steps) - 1 - trip : trip;
   const Value output = advance(Stepper(layer), body.capture(padded(projected)).gather(time), time, lengths, state);
   const Value written = outputs.with(body.builder()->scatter(outputs, time.reshape({1}), output.unsqueeze(0)));
-  const std::vector<Value> last = loop(body, steps.scalar(0).apply(Less, steps), (trip + 1).apply(Less, body.capture(steps)),
-                                       {trip + 1, written, state.hidden, state.memory}, projected.extent(0));
+  const std::vector<Value> last =
+      loop(body, steps.scalar(0).apply(Less, steps), (trip + 1).apply(Less, body.capture(steps)),
+           {trip + 1, written, state.hidden, state.memory}, projected.extent(0));
   return {bounded(last[1], 0, steps), {last[2], last[3]}};
 }
 

@@ -42,7 +42,11 @@ Value pool(Arithmetic op, const Value& x, const Sliding& sliding, bool round_up)
 Value reciprocal_counts(const Value& x, const Value& sums, const Sliding& sliding, int64_t axis, bool count_padding) {
   if (is_bounded(x, axis + 2) && !count_padding && sliding.pads_after[axis] > 0) {
     const Value ones = bounded(x.scalar(1).broadcast({1, 1, x.extent(axis + 2)}), 2, size_along(x, axis + 2));
-    const Sliding own{{sliding.kernel[axis]}, {sliding.strides[axis]}, {sliding.dilations[axis]}, {sliding.pads_before[axis]}, {sliding.pads_after[axis]}};
+    const Sliding own{{sliding.kernel[axis]},
+                      {sliding.strides[axis]},
+                      {sliding.dilations[axis]},
+                      {sliding.pads_before[axis]},
+                      {sliding.pads_after[axis]}};
     return along_axis(1 / padded(pool(Add, ones, own, false)).apply(Max, 1), sums, axis + 1);
   }
   const int64_t first = count_padding ? 0 : sliding.pads_before[axis];

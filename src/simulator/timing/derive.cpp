@@ -10,6 +10,7 @@
 #include "simulator/timing/itinerary.h"
 #include "simulator/timing/known_bytes.h"
 #include "simulator/timing/routing.h"
+#include "support/counts.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/text.h"
@@ -21,6 +22,7 @@ namespace {
 constexpr int64_t kMaxKnownElements = 1 << 16;
 // A loop that only a guess keeps going ends after this many trips.
 constexpr int64_t kMaxGuessedTrips = 64;
+constexpr size_t kMaxNamedSizes = 4;
 
 void give_input(const Entry& entry, const std::string& name, const std::vector<int64_t>& values, KnownBytes& known) {
   const auto port = std::ranges::find(entry.inputs, name, &Port::name);
@@ -67,6 +69,21 @@ bool ends_in(const Entry& entry, const Block& block, std::string_view layer_kind
   return !block.commands.empty() && entry.layers[block.commands.back().layer].kind == layer_kind;
 }
 
+// Those that have tiers come first.
+std::vector<std::string> assumed_sizes(const Entry& entry) {
+  std::vector<std::string> sentences;
+  for (const Layer& layer : entry.layers) {
+    if (layer.kind != kSizeLayer) continue;
+    sentences.push_back(fmt::format("The {} depends on data: assumed to be at that bound.", printable(layer.name)));
+  }
+  if (const size_t all = sentences.size(); all > kMaxNamedSizes + 1) {
+    sentences.resize(kMaxNamedSizes);
+    sentences.push_back(
+        fmt::format("{} more sizes depend on data: each assumed to be at its bound.", all - kMaxNamedSizes));
+  }
+  return sentences;
+}
+
 bool depends_on_control(const Command& command) {
   if (command.predicate || std::holds_alternative<ControlProgram>(command.work)) return true;
   if (const auto* work = std::get_if<EngineWork>(&command.work)) return !work->run_time_parameters.empty();
@@ -101,8 +118,10 @@ class Deriver final : public ControlPort {
   }
 
   std::vector<std::string> assumptions() const {
-    std::vector<std::string> sentences;
-    for (const auto& [block, guess] : branches_) sentences.push_back(branch_text(block, guess));
+    std::vector<std::string> sentences = assumed_sizes(entry_);
+    for (const auto& [block, guess] : branches_) {
+      if (!ends_in(entry_, entry_.blocks[block], kSizeLayer)) sentences.push_back(branch_text(block, guess));
+    }
     for (const auto& [what, layers] : guessed_layers_) {
       sentences.push_back(fmt::format("In layer '{}'{}, {} depends on data that was not given: assumed to be 0.",
                                       printable(entry_.layers[*layers.begin()].name),

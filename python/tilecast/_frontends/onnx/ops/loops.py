@@ -83,7 +83,9 @@ def _on_command_processor(
         max_trips = needed_bound("its number of trips")
     body = _core.Body(node.builder, node.layer)
     holds, trip = body.capture(_constant(node, True)), body.carry(_constant(node, 0))
-    state = [body.capture(x.slice(0, 0, 0)) if at in appended else body.carry(x, rooms[at]) for at, x in enumerate(initial)]
+    state = [
+        body.capture(x.slice(0, 0, 0)) if at in appended else body.carry(x, rooms[at]) for at, x in enumerate(initial)
+    ]
     again, *results = node.run_body(body, graph, [trip, holds, *state])
     carried = [at for at in range(len(state)) if at not in appended]
     if any(bounded.changes_size(state[at], results[at], rooms[at]) for at in carried):
@@ -111,16 +113,15 @@ def _on_command_processor(
     return [ends[at] for at in range(len(results))]
 
 
-def _with_room(node: Node, graph: onnx.GraphProto, initial: list[Value]) -> list[Value]:
+def _with_room(node: Node, graph: onnx.GraphProto, initial: list[Value], rooms: list[dict[int, int]]) -> list[Value]:
     """Translates the body until each carried value has room for the sizes that it takes."""
-    rooms: list[dict[int, int]] = [{} for _ in initial]
-    while True:
-        try:
-            return _on_command_processor(node, graph, initial, rooms, set())
-        except _NeedsRoomError as error:
-            trips = _max_trips(node, needed=False)
-            trips = trips if trips is not None and trips <= _core.MAX_LOOP_TRIPS else None
-            rooms = [bounded.room_for(*each, trips) for each in zip(error.before, error.after, rooms, strict=True)]
+    try:
+        return _on_command_processor(node, graph, initial, rooms, set())
+    except _NeedsRoomError as error:
+        trips = _max_trips(node, needed=False)
+        trips = trips if trips is not None and trips <= _core.MAX_LOOP_TRIPS else None
+        rooms = [bounded.room_for(*each, trips) for each in zip(error.before, error.after, rooms, strict=True)]
+    return _with_room(node, graph, initial, rooms)
 
 
 def _unrolled(node: Node, graph: onnx.GraphProto, state: list[Value], trips: int) -> list[Value]:
@@ -156,5 +157,5 @@ def loop(node: Node) -> list[Value]:
         if not can_unroll or node.static("M")[0] > _core.MAX_UNROLLED_STEPS:
             if not appended and not isinstance(error, _NeedsRoomError):
                 raise
-            return _with_room(node, graph, initial)
+            return _with_room(node, graph, initial, [{} for _ in initial])
     return _unrolled(node, graph, initial, max(node.static("M")[0], 0) if node.static("cond", [True])[0] else 0)

@@ -82,7 +82,9 @@ def split(node: Node) -> list[Value]:
     sizes = node.sizes("split")
     if x.is_bounded(axis) or any(isinstance(size, Value) for size in sizes or []):
         share = (x.size_along(axis) + (count - 1)) / count
-        sizes = sizes or [(x.size_along(axis) - share * part).relu().apply(Arithmetic.MIN, share) for part in range(count)]
+        sizes = sizes or [
+            (x.size_along(axis) - share * part).relu().apply(Arithmetic.MIN, share) for part in range(count)
+        ]
         return bounded.split(x, axis, sizes)
     total, each = x.extent(axis), -(-x.extent(axis) // count)
     sizes = sizes or [max(min(each, total - part * each), 0) for part in range(count)]

@@ -39,9 +39,7 @@ def log_sum_exp(node: Node, x: Value, dim: _Dims, keepdim: bool) -> Value:
 @op("any", "all")
 def any_or_all(node: Node, x: Value, dim: _Dims = None, keepdim: bool = False) -> Value:
     axes = [] if dim == [] else _axes(x, dim)
-    return _kept(
-        x.convert("bool").reduce(Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim
-    )
+    return _kept(x.convert("bool").reduce(Arithmetic.MAX if node.op == "any" else Arithmetic.MIN, axes), axes, keepdim)
 
 
 @op("argmax", "argmin")
@@ -68,7 +66,10 @@ def variance(
 ) -> Value | list[Value]:
     axes = _axes(x, dim)
     mean = x.mean(axes)
-    lost, spread = unbiased if correction is None else correction, ((x - mean) * (x - mean)).reduce(Arithmetic.ADD, axes)
+    lost, spread = (
+        unbiased if correction is None else correction,
+        ((x - mean) * (x - mean)).reduce(Arithmetic.ADD, axes),
+    )
     if any(map(x.is_bounded, axes)):
         spread = spread / (bounded.element_count(x, axes).convert(x.dtype) - lost).relu()
     else:

@@ -66,11 +66,15 @@ def interpolate(
     if any(axis > 1 for axis in x.counts) or any(isinstance(size, Value) for size in output_size or []):
         how = _resampling(node.op, align_corners=align_corners)
         if node.op in _NEAREST:
-            how = _core.Resampling(Coordinates.TF_HALF_PIXEL if "exact" in node.op else Coordinates.ASYMMETRIC, Sampling.FLOOR)
+            how = _core.Resampling(
+                Coordinates.TF_HALF_PIXEL if "exact" in node.op else Coordinates.ASYMMETRIC, Sampling.FLOOR
+            )
         for axis, factor in enumerate(factors, 2):
             x = bounded.resize(x, axis, None if factor or not output_size else output_size[axis - 2], factor, how)
         return x
-    sizes = bounded.fixed_amounts(output_size or []) or [int(extent * (factor or 1)) for extent, factor in zip(x.shape[2:], factors, strict=True)]
+    sizes = bounded.fixed_amounts(output_size or []) or [
+        int(extent * (factor or 1)) for extent, factor in zip(x.shape[2:], factors, strict=True)
+    ]
     for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True), 2):
         scale = factor or size / x.extent(axis)
         if node.op in _NEAREST:

@@ -1,0 +1,290 @@
+"""Sizes that depend on data, from ONNX: work along them, their bounds, branches, loops and time."""
+
+import numpy as np
+import pytest
+
+import tilecast
+from command_line import run_tilecast
+from onnx_text import parse
+from reference import reference_outputs
+from tilecast._frontends.onnx import import_onnx
+
+_RANDOM = np.random.default_rng(0)
+_LISTS = {f"c{number}": [number] for number in (0, 1, 2, 3, 4, 9)} | {"back": [-1], "back3": [-3], "far": [-99]}
+
+
+def normal(*shape):
+    return _RANDOM.normal(size=shape).astype(np.float32)
+
+
+def signal(tail, *, extent=12, channels=4, **constants):
+    """`s` is the first n steps of x, whose other steps are not numbers."""
+    return parse(
+        f"""f (float[1,{channels},{extent}] x, int64[1] n) => (float[] y) {{
+            s = Slice (x, c0, n, c2)
+            {tail}
+        }}""",
+        opset=19,
+        zero=np.array(0),
+        one=np.array(1),
+        two=np.array(2),
+        **{name: np.array(numbers) for name, numbers in (_LISTS | constants).items()},
+    )
+
+
+def signals(*lengths, extent=12, channels=4):
+    x = normal(1, channels, extent)
+    return [{"x": np.where(np.arange(extent) < n, x, np.float32("nan")), "n": np.array([n])} for n in lengths]
+
+
+def assert_as_reference(run, model, input_sets):
+    for inputs, expected in zip(input_sets, reference_outputs(model, *input_sets), strict=True):
+        for output, right in zip(run(list(inputs.values())), expected, strict=True):
+            np.testing.assert_allclose(output, right, rtol=1e-3, atol=1e-4, strict=True)
+
+
+def check(model, input_sets, target="atom", **options):
+    executable = tilecast.compile(model, target, precision="f32", **options)
+    tilecast.verify(executable)
+    runtime = tilecast.Runtime(executable, shuffle_seed=1)
+    assert_as_reference(lambda arrays: runtime.run(*arrays), model, input_sets)
+    return executable
+
+
+_TIME = "t = Transpose <perm = [2, 0, 1]> (s) \n"
+_KEYS = "k = Transpose <perm = [0, 2, 1]> (s) \n scores = MatMul (k, s) \n"
+_WORK = {
+    "conv": ("y = Conv <pads = [2, 2], dilations = [2]> (s, w)", {"w": normal(3, 4, 3)}),
+    "strided conv": ("y = Conv <pads = [1, 2], strides = [2]> (s, w)", {"w": normal(3, 4, 4)}),
+    "transposed conv": ("y = ConvTranspose <pads = [1, 1], strides = [3]> (s, w)", {"w": normal(4, 2, 5)}),
+    "max pool": ("y = MaxPool <kernel_shape = [3], pads = [1, 1], strides = [2]> (s)", {}),
+    "average pool": ("y = AveragePool <kernel_shape = [3], pads = [1, 1]> (s)", {}),
+    "softmax": ("y = Softmax (s)", {}),
+    "log softmax": ("y = LogSoftmax (s)", {}),
+    "instance norm": ("y = InstanceNormalization (s, w, w)", {"w": normal(4)}),
+    "l2": ("y = ReduceL2 (s, c2)", {}),
+    "last largest": ("i = ArgMax <axis = 2, select_last_index = 1> (s) \n y = Cast <to = 1> (i)", {}),
+    "running sum": ("y = CumSum (s, two)", {}),
+    "running sum backwards": ("y = CumSum <reverse = 1, exclusive = 1> (s, two)", {}),
+    "product over it": ("k = Transpose <perm = [0, 2, 1]> (s) \n y = MatMul (s, k)", {}),
+    "attention": (_KEYS + "p = Softmax (scores) \n y = MatMul (p, k)", {}),
+    "two axes, flat": (_KEYS + "y = Reshape (scores, back)", {}),
+    "two axes, summed": (_KEYS + "y = ReduceMean (scores, c1)", {}),
+    "lstm": (
+        _TIME + 'y = LSTM <hidden_size = 3, direction = "bidirectional"> (t, w, r)',
+        {"w": normal(2, 12, 4), "r": normal(2, 12, 3)},
+    ),
+    "gru's end": (_TIME + "all, y = GRU <hidden_size = 3> (t, w, r)", {"w": normal(1, 9, 4), "r": normal(1, 9, 3)}),
+    "from the end": ("y = Slice (s, back3, c9, c2)", {}),
+    "to near the end": ("y = Slice (s, c1, back, c2, c2)", {}),
+    "reversed": ("y = Slice (s, back, far, c2, back)", {}),
+    "listed steps": ("y = Gather <axis = 2> (s, at)", {"at": [0, -1, 2]}),
+    "padded": ("y = Pad (s, pads)", {"pads": [0, 0, 2, 0, 0, 3]}),
+    "cropped": ("y = Pad (s, pads)", {"pads": [0, 0, -1, 0, 0, -1]}),
+    "reflected": ('y = Pad <mode = "reflect"> (s, pads)', {"pads": [0, 0, 2, 0, 0, 2]}),
+    "edge": ('y = Pad <mode = "edge"> (s, pads)', {"pads": [0, 0, 1, 0, 0, 3]}),
+    "tiled": ("y = Tile (s, times)", {"times": [1, 1, 2]}),
+    "flat": ("y = Reshape (s, back)", {}),
+    "split": ("first, y = Split <axis = 2, num_outputs = 2> (s)", {}),
+    "nearest": ('y = Resize <mode = "nearest"> (s, "", by)', {"by": np.float32([1, 1, 3])}),
+    "linear": ('y = Resize <mode = "linear"> (s, "", by)', {"by": np.float32([1, 1, 2.5])}),
+    "halved": ('y = Resize <mode = "linear"> (s, "", by)', {"by": np.float32([1, 1, 0.5])}),
+    "to a size": (
+        'y = Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (s, "", "", to)',
+        {"to": [1, 4, 7]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", _WORK)
+def test_work_along_such_an_axis(name):
+    tail, constants = _WORK[name]
+    model, input_sets = signal(tail, **constants), signals(12, 7, 4, 3)
+    assert_as_reference(import_onnx(model).interpret, model, input_sets)
+    check(model, input_sets)
+
+
+def lengths_mask():
+    return parse(
+        """f (int64[3] lengths) => (bool[3,n] mask) {
+            longest = ReduceMax <keepdims = 0> (lengths)
+            [count] steps = Range (zero, longest, one)
+            column = Unsqueeze (lengths, c1)
+            mask = Less (steps, column)
+        }""",
+        zero=np.array(0),
+        one=np.array(1),
+        c1=np.array([1]),
+    )
+
+
+def test_a_missing_bound_is_named():
+    with pytest.raises(tilecast.UnsupportedError, match=r"""'steps'.*'lengths'.*bounds=\{"steps": 512\}.*--bound"""):
+        tilecast.compile(lengths_mask())
+
+
+@pytest.mark.parametrize("name", ["steps", "count"])
+def test_a_mask_as_long_as_the_longest(name):
+    input_sets = [{"lengths": np.array(each)} for each in ([2, 5, 1], [8, 0, 3], [0, 0, 0], [1, 0, -4])]
+    executable = check(lengths_mask(), input_sets, bounds={name: 8})
+    assert executable.outputs[0].shape == (3, 8)
+    with pytest.raises(tilecast.RunError, match=r"index 9 .*bound of 8"):
+        tilecast.Runtime(executable).run(np.array([1, 9, 2]))
+
+
+def test_a_bound_tightens_a_known_one():
+    model = parse("f (float[100] x) => (int64[1,n] y) { [NonZero_3] y = NonZero (x) }")
+    executable = check(model, [{"x": np.float32(np.arange(100) % 25 == 3)}], bounds={"NonZero_3": 4})
+    assert executable.outputs[0].shape == (1, 4)
+    with pytest.raises(tilecast.RunError, match="NonZero_3: size within its bound of 4"):
+        tilecast.Runtime(executable).run(np.float32(np.arange(100) < 5))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [
+        ({"steps": 8, "stpes": 8}, "stpes"),
+        ({"steps": 0}, "at least 1|1 or more"),
+        ({"steps": 2.5}, "steps"),
+        ({"steps": 2**30}, "limit"),
+        ([8], "must be a dict"),
+    ],
+)
+def test_bad_bounds(bounds, message):
+    with pytest.raises(tilecast.InputError, match=message):
+        tilecast.compile(lengths_mask(), bounds=bounds)
+
+
+def test_the_flag_and_the_assumption(tmp_path):
+    (tmp_path / "mask.onnx").write_bytes(lengths_mask().SerializeToString())
+    assert run_tilecast("compile", "mask.onnx", "--bound", "steps=40", "-o", "mask.tcast", cwd=tmp_path).returncode == 0
+    (assumption,) = tilecast.profile(tilecast.load(tmp_path / "mask.tcast")).summary()["assumptions"]
+    assert "'count' (at most 40)" in assumption
+
+
+def test_a_bound_follows_from_a_clip():
+    model = parse(
+        """f (float[1] x) => (float[n] y) {
+            clipped = Clip (x, least, most)
+            doubled = Add (clipped, clipped)
+            size = Cast <to = 7> (doubled)
+            y = ConstantOfShape (size)
+        }""",
+        least=np.array(0, np.float32),
+        most=np.array(10, np.float32),
+    )
+    assert check(model, [{"x": np.float32([x])} for x in (-3, 2.6, 99)]).outputs[0].shape == (20,)
+
+
+def test_sizes_cross_a_branch():
+    model = signal(
+        """is_short = Less (n, c4)
+        joined = If (is_short) <
+            then_branch = a () => (float[] twice) { twice = Concat <axis = 2> (s, s) },
+            else_branch = b () => (float[] part) { part = Slice (x, c0, c3, c2) }
+        >
+        y = Softmax (joined)"""
+    )
+    check(model, signals(1, 2, 3, 12))
+
+
+_LOOPS = {
+    "carried": ("three", "next = Add (before, s)"),
+    "shrinking": ("three", "next = Slice (before, c1, c9, c2)"),
+    "growing": ("trips", "next = Concat <axis = 2> (s, before)"),
+    "appended": ("trips", "row = Mul (s, s) \n next = Concat <axis = 0> (before, row)"),
+}
+
+
+@pytest.mark.parametrize("name", _LOOPS)
+def test_sizes_cross_a_loop(name):
+    trips, step = _LOOPS[name]
+    model = signal(
+        f"""few = Min (n, c3)
+        trips = Squeeze (few)
+        y = Loop ({trips}, "", s) <body = g (int64 trip, bool again, float[] before) => (bool more, float[] next) {{
+            more = Identity (again)
+            {step}
+        }}>""".replace("y = Loop", "all = Loop")
+        + "\n y = ReduceSum (all, c0)",
+        three=3,
+    )
+    check(model, signals(12, 5, 2))
+
+
+def test_a_loop_appends_as_many_rows_as_there_are():
+    model = signal(
+        """size = Shape <start = 2> (s)
+        trips = Squeeze (size)
+        y = Loop (trips, "", none) <body = g (int64 trip, bool again, float[] before) => (bool more, float[] next) {
+            more = Identity (again)
+            row = Gather <axis = 2> (s, trip)
+            next = Concat <axis = 0> (before, row)
+        }>""",
+        none=np.zeros((0, 4), np.float32),
+    )
+    assert check(model, signals(12, 5, 0)).outputs[0].shape == (12, 4)
+
+
+def test_a_stacking_loop_takes_a_bound():
+    model = parse(
+        """f (float x) => (float[n] y) {
+            [halve] last, y = Loop ("", yes, x) <body = g (int64 i, bool c, float a) => (bool more, float b, float row) {
+                b = Mul (a, half)
+                more = Greater (b, half)
+                row = Identity (b)
+            }>
+        }""",
+        yes=np.array(True),
+        half=np.array(0.5, np.float32),
+    )
+    with pytest.raises(tilecast.UnsupportedError, match="bounds="):
+        tilecast.compile(model)
+    executable = check(model, [{"x": np.array(x, np.float32)} for x in (1, 5, 8)], bounds={"halve": 4})
+    with pytest.raises(tilecast.RunError):
+        tilecast.Runtime(executable).run(np.array(16, np.float32))
+
+
+def test_an_output_has_at_most_one_such_axis():
+    with pytest.raises(tilecast.UnsupportedError, match="output 'y' has 2 axes"):
+        tilecast.compile(signal(_KEYS + "y = Identity (scores)"))
+
+
+def vocoder():
+    return signal(
+        """a = Conv <pads = [3, 3]> (s, wide)
+        normal = InstanceNormalization (a, gain, gain)
+        b = ConvTranspose <pads = [2, 2], strides = [4]> (normal, up)
+        c = Tanh (b)
+        d = Conv <pads = [3, 3]> (c, square)
+        e = Add (c, d)
+        weights = Softmax (e)
+        f = Mul (e, weights)
+        g = MaxPool <kernel_shape = [3], pads = [1, 1]> (f)
+        y = Conv <pads = [1, 1]> (g, down)""",
+        extent=2048,
+        channels=2,
+        wide=normal(96, 2, 7),
+        gain=normal(96),
+        up=normal(96, 96, 8) / 20,
+        square=normal(96, 96, 7) / 20,
+        down=normal(1, 96, 3),
+    )
+
+
+@pytest.mark.parametrize("target", ["atom", "rebel100"])
+def test_time_follows_the_live_size(target):
+    input_sets = signals(2048, 1025, 1024, 512, 300, 5, extent=2048, channels=2)
+    executable = check(vocoder(), input_sets, target)
+    runtime, summaries = tilecast.Runtime(executable), []
+    for inputs in input_sets:
+        with runtime.profile() as profile:
+            runtime.run(inputs)
+        summaries.append(profile.summary())
+    full, over_half, half, *_, least = (summary["macs"] for summary in summaries)
+    assert full == over_half == 2 * half
+    assert least <= full / 4
+    assert summaries[-1]["latency_us"] < 0.6 * summaries[0]["latency_us"]
+    assumed = tilecast.profile(executable).summary()
+    assert assumed["latency_us"] == pytest.approx(summaries[0]["latency_us"])
+    assert [("at most 2048" in each) for each in assumed["assumptions"]] == [True]
