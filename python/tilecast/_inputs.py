@@ -79,6 +79,8 @@ def _array(port: Port, value: object) -> NDArray[Any]:
         array = array_of(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"input {port} must be an array, but NumPy cannot read its value: {error}") from None
+    if array.dtype.kind == "c" and port.shape[array.ndim :] == (2,):
+        array = np.stack([array.real, array.imag], -1)
     if _kind(array.dtype) != _kind(port.dtype):
         seen = array.dtype.name if array.dtype.kind != "O" else type(value).__name__
         raise InputError(

@@ -148,11 +148,6 @@ def test_one_error_lists_every_unsupported_op_with_its_line():
     assert f"{inspect.getsourcefile(Call)}:" in first
 
 
-def test_random_numbers_are_not_frozen():
-    with pytest.raises(tilecast.UnsupportedError, match=r"aten\.randn"):
-        tilecast.compile(Call(lambda x: x + torch.randn(8)), example_inputs=X)
-
-
 def test_a_branch_on_data_gives_the_users_line():
     def model(x):
         return x if x.sum() > 0 else -x

@@ -138,7 +138,7 @@ def test_threads_import_at_once(tmp_path):
     [
         (lambda x: x + torch.bincount(torch.tensor([-1, 7])).sum(), X),
         (lambda x: x.to_dense() + 1, (X[0].to_sparse(),)),
-        (lambda x: x.abs(), (X[0].to(torch.complex64),)),
+        (lambda x: x.tanh(), (X[0].to(torch.complex64),)),
         (lambda x: torch.from_numpy(x.numpy() * 2), X),
         (lambda _: None, X),
     ],

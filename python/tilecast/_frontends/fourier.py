@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tilecast import _core
-from tilecast._core import Arithmetic, Value
+from tilecast._core import Value
 from tilecast._errors import ModelError, UnsupportedError
 
 _LONGEST_TABLE = 512
 _LONGEST_KERNEL = 2048  # of a short-time transform that is one convolution
+_MOST_BLOCKS = 64
 MAX_LENGTH = 2**24
 
 _Table = np.ndarray[Any, Any]
@@ -135,15 +136,26 @@ def transform(
     return result.move_axis(x.rank - 2, axis).convert(x.dtype)
 
 
+def frames_of(builder: _core.GraphBuilder, x: Value, axis: int, length: int, step: int) -> Value:
+    """An axis of frames and one of their samples take the place of `axis`."""
+    count, blocks = (x.extent(axis) - length) // step + 1, -(-length // step)
+    if blocks > _MOST_BLOCKS or x.bounded_axis == axis:
+        return x.gather(_core.iota(builder, count).unsqueeze(1) * step + _core.iota(builder, length), axis)
+    # Each frame is a few neighbouring blocks of `step` samples. Those move much faster than single samples do.
+    rows = count + blocks - 1
+    cut = resized(x, axis, rows * step).reshape([*x.shape[:axis], rows, step, *x.shape[axis + 1 :]])
+    joined = _core.concat([cut.slice(axis, first, count) for first in range(blocks)], axis + 1)
+    return joined.slice(axis + 1, 0, length)
+
+
 def short_time(builder: _core.GraphBuilder, x: Value, window: Value, step: int, *, one_sided: bool) -> Value:
-    """Spectra [batch, frames, bins, 2] of a signal [batch, samples, parts], whose length may depend on data."""
+    """Spectra [batch, frames, bins, 2] of a signal [batch, samples, parts]."""
     (length,), (batch, samples, parts) = window.shape, x.shape
     _check(x, length)
     if step < 1 or length > samples:
         raise ModelError(f"frames of {length} samples, {step} apart, cannot be taken from {samples} samples")
     if length > _LONGEST_KERNEL:
-        starts = _core.iota(builder, (samples - length) // step + 1).unsqueeze(1) * step
-        frames = x.gather(starts.apply(Arithmetic.ADD, _core.iota(builder, length)), 1)
+        frames = frames_of(builder, x, 1, length, step)
         return transform(builder, frames * window.unsqueeze(1), 2, length, one_sided=one_sided)
     bins = length // 2 + 1 if one_sided else length
     table = _as_weights(_table(length, length, bins), parts, 2).reshape(length, parts, 2 * bins)

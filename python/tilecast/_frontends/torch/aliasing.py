@@ -31,13 +31,18 @@ def _start_bytes(tensor: torch.Tensor) -> int:
 
 
 def _form(tensor: torch.Tensor) -> Hashable:
-    return tensor.shape, tensor.stride(), tensor.dtype
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
 def _end(tensor: torch.Tensor) -> int:
     """Just past its last element in its storage."""
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return int(tensor.storage_offset() + reach + 1) if tensor.numel() else 0
+
+
+def _like(model: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """A complex result comes as pairs."""
+    return torch.view_as_complex(result) if model.is_complex() else result
 
 
 def _fill(target: torch.Tensor, values: torch.Tensor) -> None:
@@ -55,6 +60,8 @@ def layout_of(arguments: Sequence[Any]) -> Hashable:
             return repr(each)
         if each.layout != torch.strided or each.is_nested:
             raise UnsupportedError("an input is a sparse or nested tensor; give a dense one")
+        if each.is_conj() or each.is_neg():
+            raise UnsupportedError("an input is a view from conj(); call resolve_conj() and resolve_neg() on it")
         first, start = firsts.setdefault(memory_of(each), (at, _start_bytes(each)))
         return _form(each), first, _start_bytes(each) - start
 
@@ -116,6 +123,7 @@ class Inputs:
 
     def write_back(self, arguments: Sequence[Any], at: int, new: torch.Tensor) -> None:
         """The gaps between a group's arguments keep their bits."""
+        new = _like(arguments[self.groups[at][0]], new)
         for position in self.groups[at]:
             _fill(arguments[position], new.as_strided(*self.views[position]) if position in self.views else new)
 
@@ -156,7 +164,13 @@ class Outputs:
 
         def rebuild(traced: Any, result: torch.Tensor | None) -> Any:
             if not self._has_layout(traced):
-                return traced if result is None else result if isinstance(traced, torch.Tensor) else result.item()
+                return (
+                    traced
+                    if result is None
+                    else _like(traced, result)
+                    if isinstance(traced, torch.Tensor)
+                    else result.item()
+                )
             memory, start = memory_of(traced), int(traced.storage_offset())
             if result is None:
                 source = inputs[self._input_at[memory]]
@@ -167,8 +181,9 @@ class Outputs:
                 storage = storages[memory]
             view = torch.empty(0, dtype=traced.dtype, device=storage.device)
             view.set_(storage, start, list(map(int, traced.shape)), list(map(int, traced.stride())))
+            view = view.conj() if traced.is_conj() else torch._neg_view(view) if traced.is_neg() else view
             if result is not None:
-                _fill(view, result)
+                _fill(view, _like(traced, result))
             return view
 
         return [rebuild(traced, results.get(at)) for at, traced in enumerate(self._traced)]

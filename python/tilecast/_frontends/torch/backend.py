@@ -12,6 +12,7 @@ import torch
 
 from tilecast._compile import compile
 from tilecast._errors import Error, InputError, UnsupportedError
+from tilecast._frontends.draws import CALL_NUMBER
 from tilecast._frontends.torch import aliasing, dynamo_graphs, programs, support
 from tilecast._frontends.torch.importer import import_program
 from tilecast._frontends.torch.states import Program
@@ -41,11 +42,13 @@ class _Compiled:
     runtime: Runtime | None  # unless the graph only takes views
     fed: list[int]  # which inputs the runtime takes
     changed: list[int]  # which inputs' new values follow its other outputs
+    is_random: bool  # and so takes a last input, which PyTorch's generator draws
 
     def call(self, arguments: Sequence[Any]) -> list[Any]:
         tensors = self.inputs.tensors_of(arguments)
+        fed = [tensors[at] for at in self.fed] + ([torch.randint(2**62, [], device="cpu")] if self.is_random else [])
         # An executable without inputs gives arrays.
-        arrays = [] if self.runtime is None else self.runtime.run(*(tensors[at] for at in self.fed))
+        arrays = [] if self.runtime is None else self.runtime.run(*fed)
         results = list(map(aliasing.as_tensor, arrays))
         count = len(results) - len(self.changed)
         for at, new in zip(self.changed, results[count:], strict=True):
@@ -129,11 +132,12 @@ class _Graph:
         outputs = aliasing.Outputs(program.exported)
         returned = [program.outputs[f"output_{at}"] for at in outputs.computed]
         results = {f"output_{at}": each for at, each in enumerate([*returned, *program.changed_inputs.values()])}
-        runtime = None
+        runtime, is_random = None, False
         if results or support.needed_nodes(program.core.graph, []):
             shapes = {name: list(each.shape) for name, each in given.items()}
-            graph: Any = import_program(program, results, shapes, constants={name: given[name] for name in fixed})
-            runtime = Runtime(compile(graph, **self._options))
+            constants = {name: given[name] for name in fixed}
+            graph: Any = import_program(program, results, shapes, constants=constants, draws_by_input=True)
+            runtime, is_random = Runtime(compile(graph, **self._options)), CALL_NUMBER in graph.input_names
         return _Compiled(
             {at: checksum_of(arguments[at]) for at in [*numbers, *fixed.values()]},
             inputs,
@@ -141,6 +145,7 @@ class _Graph:
             runtime,
             [at for at, name in enumerate(inputs.names) if name not in fixed],
             [inputs.names.index(name) for name in program.changed_inputs],
+            is_random,
         )
 
 

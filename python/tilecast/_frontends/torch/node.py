@@ -7,6 +7,7 @@ the `Node`. An argument without a parameter must be ignorable or have its defaul
 import functools
 import inspect
 import operator
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from torch.utils import _pytree as pytree
 from tilecast import _core
 from tilecast._core import Value
 from tilecast._errors import InputError, UnsupportedError
+from tilecast._frontends.draws import Draws
 from tilecast._frontends.torch.weights import dtype_of
 from tilecast._passes import lower, users_lowering
 from tilecast.graph import Lowering
@@ -34,6 +36,7 @@ _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pi
 class Effects:
     """What the translations of one graph note beside their results."""
 
+    draws: Draws
     assertions: list[Value] = field(default_factory=list)  # each is true, or traps when it is computed
     states: set[torch.fx.Node] = field(default_factory=set)  # nodes whose values lie in a state's own memory
     writes: dict[torch.fx.Node, Any] = field(default_factory=dict)  # of the nodes that replace rows: see ops/rows.py
@@ -55,9 +58,12 @@ class Node:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the (first) result, by PyTorch's rules of promotion and the op's `dtype` argument."""
+        """The type of the (first) result, by PyTorch's rules of promotion and the op's `dtype` argument.
+
+        For a complex result, that of its parts.
+        """
         example = self.fx.meta["val"]
-        return dtype_of((example[0] if isinstance(example, Sequence) else example).dtype)
+        return dtype_of((example[0] if isinstance(example, Sequence) else example).dtype.to_real())
 
     def example(self, position: int) -> Any:
         """An argument as PyTorch traced it: a tensor without data, or a number."""
@@ -142,12 +148,20 @@ def _accepts(function: Callable[..., Any], positional: Sequence[Any], keywords: 
 
 
 def _parameter_name(argument: Any) -> str:
-    return {"self": "x", "input": "x", "min": "least", "max": "most", "ord": "p", "A": "a"}.get(
-        argument.name, str(argument.name)
-    )
+    return {
+        "self": "x",
+        "input": "x",
+        "min": "least",
+        "max": "most",
+        "ord": "p",
+        "A": "a",
+        "from": "start",
+        "abs": "length",
+    }.get(argument.name, str(argument.name))
 
 
 TRANSLATIONS: dict[str, Translation] = {}
+COMPLEX_TRANSLATIONS: dict[str, Translation] = {}
 
 
 def op(*names: str, ignoring: Sequence[str] = (), host: bool = False) -> Callable[[_Function], _Function]:
@@ -164,6 +178,28 @@ def op(*names: str, ignoring: Sequence[str] = (), host: bool = False) -> Callabl
     return register
 
 
+def complex_op(*names: str, ignoring: Sequence[str] = ()) -> Callable[[_Function], _Function]:
+    """Like `op`, for calls with a complex operand or result. It also serves the others, if `op` has none for them."""
+
+    def register(function: _Function) -> _Function:
+        COMPLEX_TRANSLATIONS.update(dict.fromkeys(names, Translation(function, _PLACEMENT | frozenset(ignoring))))
+        return function
+
+    return register
+
+
+def is_random(node: torch.fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def is_complex(node: torch.fx.Node) -> bool:
+    """Whether an operand or a result is."""
+    examples = pytree.tree_leaves(
+        [node.args, node.kwargs, *(each.meta.get("val") for each in [node, *node.all_input_nodes])]
+    )
+    return any(isinstance(each, complex) or (torch.is_tensor(each) and each.is_complex()) for each in examples)
+
+
 def full_name(target: Any) -> str:
     """Such as `aten.add.Tensor`."""
     return str(target) if isinstance(target, torch._ops.OpOverload) else str(getattr(target, "__name__", target))
@@ -175,14 +211,15 @@ def short_name(target: Any) -> str:
     return name.removeprefix("aten.")
 
 
-def translation_of(target: Any) -> Translation | None:
-    if isinstance(target, torch._ops.HigherOrderOperator):
+def translation_of(target: Any, *, on_complex: bool = False) -> Translation | None:
+    if isinstance(target, torch._ops.HigherOrderOperator) and not on_complex:
         return TRANSLATIONS.get(f"higher_order.{target.name()}")
     if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
         return None
-    if lowering := users_lowering(str(target.overloadpacket)):
+    if not on_complex and (lowering := users_lowering(str(target.overloadpacket))):
         return _UsersTranslation(lowering.build, frozenset())
-    found = TRANSLATIONS.get(full_name(target).removeprefix("aten.")) or TRANSLATIONS.get(short_name(target))
+    table = COMPLEX_TRANSLATIONS if on_complex else ChainMap(TRANSLATIONS, COMPLEX_TRANSLATIONS)
+    found = table.get(full_name(target).removeprefix("aten.")) or table.get(short_name(target))
     return found if found and found.fits(target._schema) else None
 
 

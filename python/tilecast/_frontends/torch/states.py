@@ -44,10 +44,11 @@ class Program:
     exported: ExportedProgram
     assignments: Sequence[Assignment] | None = None
     paths: Mapping[Hashable, str] = field(default_factory=dict)  # by identity, where the program's own names mislead
+    may_drop: bool = False  # the module is in evaluation mode, so any dropout in it is meant
 
     @functools.cached_property
     def core(self) -> ExportedProgram:
-        support.check_evaluation_mode(self.exported)
+        support.check_evaluation_mode(self.exported, may_drop=self.may_drop)
         return programs.decompose(self.exported)
 
     def _results(self, *kinds: str) -> list[tuple[Any, Any]]:

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch import ops  # noqa: F401 (fills the table of translations)
-from tilecast._frontends.torch.node import full_name, translation_of
+from tilecast._frontends.torch.node import full_name, is_complex, is_random, translation_of
 from tilecast._frontends.torch.origins import layer_of, user_line
 
 _SIZE_FUNCTIONS = (torch.sym_float, torch.sym_int, torch.sym_ite, torch.sym_max, torch.sym_min, torch.sym_not, round)
@@ -70,21 +70,21 @@ def _calls(nodes: Iterable[torch.fx.Node]) -> Iterator[torch.fx.Node]:
                 yield from _calls(needed_nodes(inner.graph, results_of(inner.graph)))
 
 
-def _is_training(node: torch.fx.Node) -> bool:
+def _is_training(node: torch.fx.Node, *, may_drop: bool) -> bool:
     schema = getattr(node.target, "_schema", None)
     if schema is None or "aten::" not in schema.name:
         return False
     given: dict[str, Any] = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
     given |= node.kwargs
-    is_random = given.get("train") and (given.get("p") or (given.get("dropout") and given.get("num_layers") != 1))
+    drops = (given.get("p") and not may_drop) or (given.get("dropout") and given.get("num_layers") != 1)
     learns = (given.get("training") or given.get("use_input_stats")) and given.get("running_mean") is not None
-    return bool(is_random or learns or given.get("dropout_p"))
+    return bool((given.get("train") and drops) or learns or given.get("dropout_p"))
 
 
-def check_evaluation_mode(program: ExportedProgram) -> None:
+def check_evaluation_mode(program: ExportedProgram, *, may_drop: bool) -> None:
     """Takes the program as it was exported, where dropout is still whole."""
     for node in _calls(needed_nodes(program.graph, results_of(program.graph))):
-        if _is_training(node):
+        if _is_training(node, may_drop=may_drop):
             raise UnsupportedError(
                 f"layer '{layer_of(node)}' ({full_name(node.target)}){user_line(node)} is in training mode, where it "
                 "is random or learns from each batch; call model.eval() before compiling or exporting"
@@ -94,8 +94,7 @@ def check_evaluation_mode(program: ExportedProgram) -> None:
 def _constant_nodes(nodes: Iterable[torch.fx.Node], inputs: Collection[str]) -> set[torch.fx.Node]:
     constant: set[torch.fx.Node] = set()
     for node in nodes:
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        varies = node.name in inputs or is_random or isinstance(node.target, torch._ops.HigherOrderOperator)
+        varies = node.name in inputs or is_random(node) or isinstance(node.target, torch._ops.HigherOrderOperator)
         if not varies and constant.issuperset(node.all_input_nodes):
             constant.add(node)
     return constant
@@ -106,8 +105,12 @@ def check_ops(nodes: Sequence[torch.fx.Node], inputs: Collection[str]) -> None:
     constant = _constant_nodes(nodes, inputs)
     unsupported: dict[str, list[torch.fx.Node]] = defaultdict(list)
     for node in _calls(nodes):
-        if node not in constant and not is_size_arithmetic(node.target) and translation_of(node.target) is None:
+        if node in constant or is_size_arithmetic(node.target):
+            continue
+        if translation_of(node.target) is None:
             unsupported[full_name(node.target)].append(node)
+        elif is_complex(node) and translation_of(node.target, on_complex=True) is None:
+            unsupported[f"{full_name(node.target)} on complex numbers"].append(node)
     lines = [
         f"\n  {name} in layer '{layer_of(first)}'{user_line(first)}" + (f", and {len(others)} more" if others else "")
         for name, (first, *others) in unsupported.items()

@@ -165,7 +165,7 @@ class _Tracer:
             for path in wrapper.seen("assigned")
         ]
         paths = {identity_of(tensor): path for path, tensor in (held.tensors | self.tracked(module)).items()}
-        return Program(exported, assignments, paths), wrapper
+        return Program(exported, assignments, paths, may_drop=not module.training), wrapper
 
     def _learn(self, held: Snapshot, updated: Sequence[str], assigned: Sequence[str]) -> None:
         self._updated.update(identity_of(held.tensors[path]) for path in updated if path in held.tensors)

@@ -77,6 +77,8 @@ class Weights:
 
     def state_of(self, tensor: torch.Tensor, name: str) -> Value:
         """A state that starts with the tensor's present values."""
+        if tensor.is_complex():
+            raise UnsupportedError(f"the state '{name}' is complex; hold it as a real tensor, from torch.view_as_real")
         dtype, present = dtype_of(tensor.dtype), self.value_of(tensor)
         is_zero = tensor.is_meta or not (array_of(tensor).any() or np.signbit(array_of(tensor)).any())
         return self._builder.state(name, dtype, present.shape, None if is_zero else present)

@@ -1,7 +1,6 @@
 """Activation functions."""
 
 from tilecast._core import Arithmetic, Value
-from tilecast._errors import UnsupportedError
 from tilecast._frontends.torch.node import Node, op
 
 
@@ -58,10 +57,3 @@ def softmax(node: Node, x: Value, dim: int) -> Value:
 @op("log_softmax", "_log_softmax", ignoring=["dtype", "half_to_float"])
 def log_softmax(node: Node, x: Value, dim: int) -> Value:
     return node.cast(x).log_softmax([dim] if x.rank else [])
-
-
-@op("native_dropout")
-def dropout(node: Node, x: Value, p: float, train: bool | None) -> list[Value]:
-    if train is not False and p:
-        raise UnsupportedError("it is in training mode, where it is random; call model.eval() first")
-    return [x, node.constant(True).broadcast(x.shape)]
