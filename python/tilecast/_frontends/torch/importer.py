@@ -15,6 +15,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import Error, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
+from tilecast._frontends.draws import Draws
 from tilecast._frontends.torch import programs, scalars, support
 from tilecast._frontends.torch.node import (
     Effects,
@@ -22,11 +23,13 @@ from tilecast._frontends.torch.node import (
     Translation,
     as_value,
     full_name,
+    is_complex,
     known,
     short_name,
     translation_of,
 )
 from tilecast._frontends.torch.origins import layer_of, user_line
+from tilecast._frontends.torch.pairs import Complex
 from tilecast._frontends.torch.states import Program
 from tilecast._frontends.torch.weights import Weights, dtype_of, identity_of
 from tilecast._frontends.values import check_rank
@@ -49,6 +52,8 @@ def _as_traced(result: Any, example: Any) -> Any:
     """Gives a result the type that PyTorch gives it, and checks its shape against PyTorch's."""
     if isinstance(result, list | tuple) and isinstance(example, list | tuple):
         return [_as_traced(each, other) for each, other in zip(result, example, strict=False)]
+    if isinstance(result, Complex):
+        return result.each(lambda part: _as_traced(part, example))
     if not isinstance(result, Value) or not isinstance(example, torch.Tensor):
         return result
     axis = result.bounded_axis
@@ -58,15 +63,25 @@ def _as_traced(result: Any, example: Any) -> Any:
     if result.rank != example.dim() or any(isinstance(traced, int) and size != traced for size, traced in pairs):
         raise InternalError(f"the result has the shape {result.shape}, but PyTorch's has {list(example.shape)}")
     check_rank(result)
-    return result.convert(dtype_of(example.dtype))
+    return result.convert(dtype_of(example.dtype.to_real()))
+
+
+def _real_leaves(operands: Any) -> list[Any]:
+    return [each.real if isinstance(each, Complex) else each for each in pytree.tree_leaves(operands)]
+
+
+def _known_tensor(x: Value | Complex) -> Any:
+    if isinstance(x, Complex):
+        return torch.complex(_known_tensor(x.real), _known_tensor(x.imag))
+    return tensor_of(known(x, "its operands"))
 
 
 def _check_bound(node: torch.fx.Node, scope: _Scope) -> None:
     """After an operand whose size depends on data, a result's size must do so exactly where PyTorch's does."""
-    operands = pytree.tree_leaves([scope[each] for each in node.all_input_nodes])
+    operands = _real_leaves([scope[each] for each in node.all_input_nodes])
     if not any(isinstance(each, Value) and (each.bounded_axis is not None) for each in operands):
         return
-    for result, example in zip(pytree.tree_leaves(scope[node]), pytree.tree_leaves(node.meta.get("val")), strict=False):
+    for result, example in zip(_real_leaves(scope[node]), pytree.tree_leaves(node.meta.get("val")), strict=False):
         if isinstance(result, Value) and isinstance(example, torch.Tensor) and 0 not in result.shape:
             axes = [axis for axis, size in enumerate(example.shape) if free_unbacked_symbols(size)]
             if axes != ([] if result.bounded_axis is None else [result.bounded_axis]):
@@ -85,7 +100,7 @@ class Importer:
     ) -> None:
         self.builder = builder or _core.GraphBuilder()
         self.weights = Weights(self.builder)
-        self.effects = Effects()
+        self.effects = Effects(Draws(self.builder))
         self.translations = dict(translations or {})
 
     def run(self, nodes: Sequence[torch.fx.Node], scope: _Scope) -> None:
@@ -101,6 +116,8 @@ class Importer:
 
     def value(self, operand: Any) -> Any:
         """Weights are borrowed on first use, so that an unused one can be of any type."""
+        if isinstance(operand, torch.Tensor) and operand.is_complex():
+            return Complex.split(self.weights.value_of(torch.view_as_real(operand.resolve_conj())))
         return self.weights.value_of(operand) if isinstance(operand, torch.Tensor) else operand
 
     def _call(self, node: torch.fx.Node, scope: _Scope) -> Any:
@@ -109,7 +126,7 @@ class Importer:
             if positional[1] >= len(positional[0]):
                 raise UnsupportedError(f"result {positional[1]} of the op is not supported")
             return positional[0][positional[1]]
-        translation = self.translations.get(short_name(node.target)) or translation_of(node.target)
+        translation = self.translations.get(short_name(node.target)) or translation_of(node.target, on_complex=is_complex(node))
         if translation is None and not support.is_size_arithmetic(node.target):
             return self._fold(node, positional, keywords)
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
@@ -129,7 +146,7 @@ class Importer:
     def _fold(self, node: torch.fx.Node, positional: Any, keywords: Any) -> Any:
         """Has PyTorch work out, once, an op that has no translation but reads only constants."""
         arguments = pytree.tree_map_only(
-            Value, lambda each: tensor_of(known(each, "its operands")), (positional, keywords)
+            (Value, Complex), _known_tensor, (positional, keywords)
         )
         try:
             results = node.target(*arguments[0], **arguments[1])
@@ -151,6 +168,7 @@ class Importer:
 
     def _run_body(self, body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
         inner = Importer(body.builder, self.translations)
+        inner.effects.draws = self.effects.draws
         results = [as_value(body.builder, each) for each in inner.call(module, arguments)]
         if (holds := inner.all_assertions()) is not None and results:
             results[0] = holds.select(results[0], results[0].scalar(0))  # which keeps the traps
@@ -166,7 +184,9 @@ def _placeholders(
         if node.name in constants:
             scope[node] = constants[node.name]
         elif node.name in shapes:
-            scope[node] = importer.builder.input(node.name, dtype_of(node.meta["val"].dtype), shapes[node.name])
+            dtype = node.meta["val"].dtype
+            x = importer.builder.input(node.name, dtype_of(dtype.to_real()), shapes[node.name] + [2] * dtype.is_complex)
+            scope[node] = Complex.split(x) if dtype.is_complex else x
         elif node in program.held:
             scope[node] = program.held[node]
         elif isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat):
@@ -230,7 +250,8 @@ class ProgramImport:
 
     def value_of(self, argument: Any) -> Value:
         is_node = isinstance(argument, torch.fx.Node)
-        return as_value(self.builder, self.importer.value(self.scope[argument]) if is_node else argument)
+        result = self.importer.value(self.scope[argument]) if is_node else argument
+        return result.joined() if isinstance(result, Complex) else as_value(self.builder, result)
 
     def _new_state(self, tensor: torch.Tensor) -> Value:
         name = self._states[identity_of(tensor)]
@@ -245,5 +266,8 @@ def import_program(
     *,
     constants: Mapping[str, Any] | None = None,
     states: Mapping[Hashable, str] | None = None,
+    draws_by_input: bool = False,
 ) -> _core.Graph:
-    return ProgramImport(program, shapes, constants or {}, states or {}).graph(outputs)
+    work = ProgramImport(program, shapes, constants or {}, states or {})
+    work.importer.effects.draws = Draws(work.builder, by_input=draws_by_input)
+    return work.graph(outputs)
