@@ -13,7 +13,7 @@ from tilecast._executable import Executable
 from tilecast._frontends.buckets import bucket_name
 from tilecast._frontends.entries import module_of
 from tilecast._frontends.torch import programs
-from tilecast._frontends.torch.states import Program
+from tilecast._frontends.torch.states import Program, name_states
 from tilecast._frontends.torch.weights import checksum_of, identity_of
 from tilecast._rbln.family import Family
 from tilecast._rbln.importing import import_with_statics
@@ -40,15 +40,16 @@ class _Traced:
     program: Program
     inputs: Sequence[Input]
     statics: Mapping[int, str]  # their names, by their positions among the inputs
-    graph: _core.Graph | None = field(default=None)
+    graph: _core.Graph | None = None
+    buffers: Mapping[Hashable, str] = field(default_factory=dict)  # those of its own that are state in `graph`
 
-    def imported(self, known: Mapping[str, Static]) -> _core.Graph:
-        if self.graph is None:
+    def imported(self, known: Mapping[str, Static], buffers: Mapping[Hashable, str]) -> _core.Graph:
+        if self.graph is None or buffers != self.buffers:
             names = self.program.core.graph_signature.user_inputs
             shapes = {names[at]: list(each.shape) for at, each in enumerate(self.inputs) if at not in self.statics}
             statics = {names[at]: known[name] for at, name in self.statics.items()}
             with programs.exclusively():
-                self.graph = import_with_statics(self.program, shapes, statics)
+                self.graph, self.buffers = import_with_statics(self.program, shapes, statics, buffers), buffers
         return self.graph
 
 
@@ -91,12 +92,17 @@ class Linker(Family):
         program = traced.program
         if not (program.outputs or program.writes or program.changed_inputs or statics):
             raise UnsupportedError("the model returns no tensor, and changes no static tensor")
-        traced.imported(self.statics)
+        traced.imported(self.statics, self._buffers(program))
         if self.identity is not None:
             for weight in program.held.values():
                 if isinstance(weight, torch.Tensor) and identity_of(weight) not in self._checksums:
                     self._checksums[identity_of(weight)] = (program.path_of(weight), weight, checksum_of(weight))
         return traced
+
+    def _buffers(self, *added: Program) -> dict[Hashable, str]:
+        """A module's own tensor is state in every graph if any of them writes it."""
+        names = name_states([*(each.program for each in self._traced.values()), *added])
+        return {key: f"{name} (buffer)" if name in self.statics else name for key, name in names.items()}
 
     def resize(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Gives some static tensors other shapes, in every graph."""
@@ -125,8 +131,9 @@ class Linker(Family):
 
     def _compile(self) -> Executable:
         assert self._options is not None
+        buffers = self._buffers()
         return compile_graph(
-            lambda: module_of({name: traced.imported(self.statics) for name, traced in self._traced.items()}),
+            lambda: module_of({name: traced.imported(self.statics, buffers) for name, traced in self._traced.items()}),
             self._options.chip,
             precision=self._options.precision,
             devices=self._options.devices,

@@ -123,7 +123,7 @@ TEXTS = {"batch_size": 2, "enc_max_seq_len": 32, "dec_max_seq_len": 64}
 CASES = {
     "BertForMaskedLM": (bert, {"batch_size": 2, "max_seq_len": 16}, logits_for(two_segments)),
     "ResNetForImageClassification": (resnet, {"batch_size": 2, "image_size": 32}, IMAGES),
-    "ViTForImageClassification": (vit, {"batch_size": 2}, IMAGES),
+    "ViTForImageClassification": (vit, {"batch_size": 2, "npu": "RBLN-CR03"}, IMAGES),
     "Wav2Vec2ForCTC": (wav2vec2, {"max_seq_len": 400}, logits_for(lambda: {"input_values": torch.randn(1, 400)})),
     "WhisperForConditionalGeneration": (
         whisper,
