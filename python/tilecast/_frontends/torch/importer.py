@@ -126,7 +126,9 @@ class Importer:
             if positional[1] >= len(positional[0]):
                 raise UnsupportedError(f"result {positional[1]} of the op is not supported")
             return positional[0][positional[1]]
-        translation = self.translations.get(short_name(node.target)) or translation_of(node.target, on_complex=is_complex(node))
+        translation = self.translations.get(short_name(node.target)) or translation_of(
+            node.target, on_complex=is_complex(node)
+        )
         if translation is None and not support.is_size_arithmetic(node.target):
             return self._fold(node, positional, keywords)
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
@@ -145,9 +147,7 @@ class Importer:
 
     def _fold(self, node: torch.fx.Node, positional: Any, keywords: Any) -> Any:
         """Has PyTorch work out, once, an op that has no translation but reads only constants."""
-        arguments = pytree.tree_map_only(
-            (Value, Complex), _known_tensor, (positional, keywords)
-        )
+        arguments = pytree.tree_map_only((Value, Complex), _known_tensor, (positional, keywords))
         try:
             results = node.target(*arguments[0], **arguments[1])
         except Exception as error:
