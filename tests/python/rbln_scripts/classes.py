@@ -43,7 +43,7 @@ def generated(model, **inputs):
         output = model.generate(
             **{name: each.roll(turn, 0) for name, each in inputs.items()}, **GREEDY, output_logits=True
         )
-        results |= {f"tokens_{turn}": output["sequences"], f"logits_{turn}": torch.stack(output["logits"])}
+        results |= {f"tokens_{turn}": output["sequences"][:, -6:], f"logits_{turn}": torch.stack(output["logits"])}
     return results
 
 
@@ -74,7 +74,7 @@ def whisper():
 
 
 def t5():
-    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_decoder_layers": 2, "num_heads": 2}
+    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 2, "num_heads": 2}
     return hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=96, decoder_start_token_id=0, **sizes))
 
 
