@@ -15,6 +15,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import Error, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
+from tilecast._frontends.draws import Draws
 from tilecast._frontends.torch import programs, scalars, support
 from tilecast._frontends.torch.node import (
     Effects,
@@ -22,11 +23,13 @@ from tilecast._frontends.torch.node import (
     Translation,
     as_value,
     full_name,
+    is_complex,
     known,
     short_name,
     translation_of,
 )
 from tilecast._frontends.torch.origins import layer_of, user_line
+from tilecast._frontends.torch.pairs import Complex
 from tilecast._frontends.torch.states import Program
 from tilecast._frontends.torch.weights import Weights, dtype_of, identity_of
 from tilecast._frontends.values import check_rank
@@ -36,7 +39,7 @@ _Scope = dict[torch.fx.Node, Any]
 
 
 @contextmanager
-def _blaming(node: torch.fx.Node, layer: str) -> Iterator[None]:
+def blaming(node: torch.fx.Node, layer: str) -> Iterator[None]:
     """Makes errors name the innermost layer, its op and the user's line."""
     try:
         yield
@@ -49,6 +52,8 @@ def _as_traced(result: Any, example: Any) -> Any:
     """Gives a result the type that PyTorch gives it, and checks its shape against PyTorch's."""
     if isinstance(result, list | tuple) and isinstance(example, list | tuple):
         return [_as_traced(each, other) for each, other in zip(result, example, strict=False)]
+    if isinstance(result, Complex):
+        return result.each(lambda part: _as_traced(part, example))
     if not isinstance(result, Value) or not isinstance(example, torch.Tensor):
         return result
     axis = result.bounded_axis
@@ -58,15 +63,25 @@ def _as_traced(result: Any, example: Any) -> Any:
     if result.rank != example.dim() or any(isinstance(traced, int) and size != traced for size, traced in pairs):
         raise InternalError(f"the result has the shape {result.shape}, but PyTorch's has {list(example.shape)}")
     check_rank(result)
-    return result.convert(dtype_of(example.dtype))
+    return result.convert(dtype_of(example.dtype.to_real()))
+
+
+def _real_leaves(operands: Any) -> list[Any]:
+    return [each.real if isinstance(each, Complex) else each for each in pytree.tree_leaves(operands)]
+
+
+def _known_tensor(x: Value | Complex) -> Any:
+    if isinstance(x, Complex):
+        return torch.complex(_known_tensor(x.real), _known_tensor(x.imag))
+    return tensor_of(known(x, "its operands"))
 
 
 def _check_bound(node: torch.fx.Node, scope: _Scope) -> None:
     """After an operand whose size depends on data, a result's size must do so exactly where PyTorch's does."""
-    operands = pytree.tree_leaves([scope[each] for each in node.all_input_nodes])
+    operands = _real_leaves([scope[each] for each in node.all_input_nodes])
     if not any(isinstance(each, Value) and (each.bounded_axis is not None) for each in operands):
         return
-    for result, example in zip(pytree.tree_leaves(scope[node]), pytree.tree_leaves(node.meta.get("val")), strict=False):
+    for result, example in zip(_real_leaves(scope[node]), pytree.tree_leaves(node.meta.get("val")), strict=False):
         if isinstance(result, Value) and isinstance(example, torch.Tensor) and 0 not in result.shape:
             axes = [axis for axis, size in enumerate(example.shape) if free_unbacked_symbols(size)]
             if axes != ([] if result.bounded_axis is None else [result.bounded_axis]):
@@ -85,8 +100,8 @@ class Importer:
     ) -> None:
         self.builder = builder or _core.GraphBuilder()
         self.weights = Weights(self.builder)
-        self.effects = Effects()
-        self._translations = translations or {}
+        self.effects = Effects(Draws(self.builder))
+        self.translations = dict(translations or {})
 
     def run(self, nodes: Sequence[torch.fx.Node], scope: _Scope) -> None:
         for node in nodes:
@@ -94,13 +109,15 @@ class Importer:
                 scope[node] = operator.attrgetter(str(node.target))(node.graph.owning_module)
             elif node.op == "call_function":
                 layer = layer_of(node)
-                with _blaming(node, layer):
+                with blaming(node, layer):
                     self.builder.set_layer(layer)
                     scope[node] = _as_traced(self._call(node, scope), node.meta.get("val"))
                     _check_bound(node, scope)
 
     def value(self, operand: Any) -> Any:
         """Weights are borrowed on first use, so that an unused one can be of any type."""
+        if isinstance(operand, torch.Tensor) and operand.is_complex():
+            return Complex.split(self.weights.value_of(torch.view_as_real(operand.resolve_conj())))
         return self.weights.value_of(operand) if isinstance(operand, torch.Tensor) else operand
 
     def _call(self, node: torch.fx.Node, scope: _Scope) -> Any:
@@ -109,7 +126,9 @@ class Importer:
             if positional[1] >= len(positional[0]):
                 raise UnsupportedError(f"result {positional[1]} of the op is not supported")
             return positional[0][positional[1]]
-        translation = self._translations.get(short_name(node.target)) or translation_of(node.target)
+        translation = self.translations.get(short_name(node.target)) or translation_of(
+            node.target, on_complex=is_complex(node)
+        )
         if translation is None and not support.is_size_arithmetic(node.target):
             return self._fold(node, positional, keywords)
         has_run_time_number = any(_is_run_time_number(each, scope) for each in node.all_input_nodes)
@@ -128,9 +147,7 @@ class Importer:
 
     def _fold(self, node: torch.fx.Node, positional: Any, keywords: Any) -> Any:
         """Has PyTorch work out, once, an op that has no translation but reads only constants."""
-        arguments = pytree.tree_map_only(
-            Value, lambda each: tensor_of(known(each, "its operands")), (positional, keywords)
-        )
+        arguments = pytree.tree_map_only((Value, Complex), _known_tensor, (positional, keywords))
         try:
             results = node.target(*arguments[0], **arguments[1])
         except Exception as error:
@@ -150,7 +167,8 @@ class Importer:
         return functools.reduce(lambda a, b: a.apply(Arithmetic.AND, b), held) if held else None
 
     def _run_body(self, body: _core.Body, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
-        inner = Importer(body.builder, self._translations)
+        inner = Importer(body.builder, self.translations)
+        inner.effects.draws = self.effects.draws
         results = [as_value(body.builder, each) for each in inner.call(module, arguments)]
         if (holds := inner.all_assertions()) is not None and results:
             results[0] = holds.select(results[0], results[0].scalar(0))  # which keeps the traps
@@ -166,7 +184,9 @@ def _placeholders(
         if node.name in constants:
             scope[node] = constants[node.name]
         elif node.name in shapes:
-            scope[node] = importer.builder.input(node.name, dtype_of(node.meta["val"].dtype), shapes[node.name])
+            dtype = node.meta["val"].dtype
+            x = importer.builder.input(node.name, dtype_of(dtype.to_real()), shapes[node.name] + [2] * dtype.is_complex)
+            scope[node] = Complex.split(x) if dtype.is_complex else x
         elif node in program.held:
             scope[node] = program.held[node]
         elif isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat):
@@ -176,6 +196,69 @@ def _placeholders(
     return scope
 
 
+class ProgramImport:
+    """One program on its way to a graph.
+
+    `constants` fixes some inputs to these tensors. `states` names the held tensors that are state, by identity.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        shapes: Mapping[str, list[int]],
+        constants: Mapping[str, Any],
+        states: Mapping[Hashable, str],
+    ) -> None:
+        self.program = program
+        self.importer = Importer()
+        self.builder = self.importer.builder
+        self.scope: _Scope = {}
+        self._shapes, self._constants, self._states = shapes, constants, states
+        self._state_of = functools.cache(self._new_state)
+
+    def graph(self, outputs: Mapping[str, Any]) -> _core.Graph:
+        program, builder = self.program, self.builder
+        writes = [write for key, write in program.writes.items() if key in self._states]
+        nodes = self.needed_nodes([*outputs.values(), *(new for _, new in writes)])
+        read = [each for each in nodes if isinstance(program.held.get(each), torch.Tensor)]
+        read = [each for each in read if identity_of(program.held[each]) in self._states]
+        self.check_ops(nodes, (self._shapes.keys() - self._constants.keys()) | {each.name for each in read})
+        self.scope = _placeholders(program, self.importer, self._shapes, self._constants)
+        self.scope |= {each: self._state_of(program.held[each]) for each in read}
+        self.importer.effects.states.update(read)
+        self.run(nodes)
+        for name, output in outputs.items():
+            builder.output(name, self.value_of(output))
+        for write, new in writes:
+            state = self._state_of(write.tensor)
+            builder.set_layer(write.path)
+            builder.update(state, self.value_of(new).convert(state.dtype).broadcast(state.shape))
+        if (holds := self.importer.all_assertions()) is not None:
+            # Nothing reads this state, but its update keeps the traps without touching any output.
+            builder.set_layer("assertions")
+            builder.update(builder.state("(assertions)", np.bool_, []), holds)
+        return builder.finish()
+
+    def needed_nodes(self, results: Sequence[Any]) -> list[torch.fx.Node]:
+        return support.needed_nodes(self.program.core.graph, results)
+
+    def check_ops(self, nodes: Sequence[torch.fx.Node], varying: set[str]) -> None:
+        support.check_ops(nodes, varying)
+
+    def run(self, nodes: Sequence[torch.fx.Node]) -> None:
+        self.importer.run(nodes, self.scope)
+
+    def value_of(self, argument: Any) -> Value:
+        is_node = isinstance(argument, torch.fx.Node)
+        result = self.importer.value(self.scope[argument]) if is_node else argument
+        return result.joined() if isinstance(result, Complex) else as_value(self.builder, result)
+
+    def _new_state(self, tensor: torch.Tensor) -> Value:
+        name = self._states[identity_of(tensor)]
+        self.builder.set_layer(name)
+        return self.importer.weights.state_of(tensor, name)
+
+
 def import_program(
     program: Program,
     outputs: Mapping[str, Any],
@@ -183,36 +266,8 @@ def import_program(
     *,
     constants: Mapping[str, Any] | None = None,
     states: Mapping[Hashable, str] | None = None,
+    draws_by_input: bool = False,
 ) -> _core.Graph:
-    """`constants` fixes some inputs to these tensors. `states` names the held tensors that are state, by identity."""
-    constants, states = constants or {}, states or {}
-    writes = {key: write for key, write in program.writes.items() if key in states}
-    nodes = support.needed_nodes(program.core.graph, [*outputs.values(), *(new for _, new in writes.values())])
-    read = [each for each in nodes if isinstance(program.held.get(each), torch.Tensor)]
-    read = [each for each in read if identity_of(program.held[each]) in states]
-    support.check_ops(nodes, (shapes.keys() - constants.keys()) | {each.name for each in read})
-    importer = Importer()
-    builder, scope = importer.builder, _placeholders(program, importer, shapes, constants)
-
-    @functools.cache
-    def state_of(tensor: torch.Tensor) -> Value:
-        builder.set_layer(states[identity_of(tensor)])
-        return importer.weights.state_of(tensor, states[identity_of(tensor)])
-
-    def result_of(node: Any) -> Value:
-        return as_value(builder, importer.value(scope[node]) if isinstance(node, torch.fx.Node) else node)
-
-    scope |= {each: state_of(program.held[each]) for each in read}
-    importer.effects.states.update(read)
-    importer.run(nodes, scope)
-    for name, output in outputs.items():
-        builder.output(name, result_of(output))
-    for write, new in writes.values():
-        state = state_of(write.tensor)
-        builder.set_layer(write.path)
-        builder.update(state, result_of(new).convert(state.dtype).broadcast(state.shape))
-    if (holds := importer.all_assertions()) is not None:
-        # Nothing reads this state, but its update keeps the traps without touching any output.
-        builder.set_layer("assertions")
-        builder.update(builder.state("(assertions)", np.bool_, []), holds)
-    return builder.finish()
+    work = ProgramImport(program, shapes, constants or {}, states or {})
+    work.importer.effects.draws = Draws(work.builder, by_input=draws_by_input)
+    return work.graph(outputs)
