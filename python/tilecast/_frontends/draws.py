@@ -110,7 +110,7 @@ class Draws:
         *batch, classes = bounded.sizes_of(logits)
         noise = self.exponential([*batch, samples, classes], seed).apply(Arithmetic.LOG)
         scores = logits.convert(np.float32).unsqueeze(logits.rank - 1) - noise
-        return bounded.position_of(scores, Arithmetic.MAX, logits.rank, last=False).squeeze(logits.rank)
+        return scores.position_of(Arithmetic.MAX, logits.rank, False).squeeze(logits.rank)
 
 
 def _exponential(words: Value) -> Value:

@@ -114,7 +114,7 @@ def transform(
     With `one_sided`, the spectrum is the first half of a real signal's: the result, or else an inverse's operand.
     """
     _check(x, length)
-    if x.bounded_axis == axis:
+    if x.is_bounded(axis):
         raise UnsupportedError("the length of its signal depends on data; pad the signal to a fixed length first")
     half, to_real = length // 2 + 1, inverse and one_sided
     given, wanted = min(x.extent(axis), half if to_real else length), half if one_sided and not inverse else length

@@ -13,6 +13,7 @@ import torch
 from tilecast._compile import compile
 from tilecast._errors import Error, InputError, UnsupportedError
 from tilecast._frontends.draws import CALL_NUMBER
+from tilecast._frontends.given_bounds import bounding_by
 from tilecast._frontends.torch import aliasing, dynamo_graphs, programs, support
 from tilecast._frontends.torch.importer import import_program
 from tilecast._frontends.torch.states import Program
@@ -98,7 +99,9 @@ class _Graph:
         if unknown := [name for name in self._options if name not in _OPTIONS]:
             raise InputError(f"the tilecast backend has no option {unknown}; choose from {_OPTIONS}")
         varying = self._varying | {at for at in stale if not isinstance(arguments[at], torch.nn.Parameter)}
-        with lowering_by(checked_passes(self._options.get("passes"))):
+        # A bound may be for another of the model's graphs.
+        bounds = bounding_by(self._options.get("bounds"), needs_all=False)
+        with lowering_by(checked_passes(self._options.get("passes"))), bounds:
             for choice in (varying, self._varying):
                 with contextlib.suppress(Error):
                     if choice:
@@ -137,7 +140,7 @@ class _Graph:
             shapes = {name: list(each.shape) for name, each in given.items()}
             constants = {name: given[name] for name in fixed}
             graph: Any = import_program(program, results, shapes, constants=constants, draws_by_input=True)
-            runtime, is_random = Runtime(compile(graph, **self._options)), CALL_NUMBER in graph.input_names
+            runtime, is_random = Runtime(compile(graph, **{**self._options, "bounds": None})), CALL_NUMBER in graph.input_names
         return _Compiled(
             {at: checksum_of(arguments[at]) for at in [*numbers, *fixed.values()]},
             inputs,

@@ -16,6 +16,7 @@ from tilecast._core import Arithmetic, Value
 from tilecast._errors import Error, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
 from tilecast._frontends.draws import Draws
+from tilecast._frontends.given_bounds import translating, within_given_bound
 from tilecast._frontends.torch import programs, scalars, support
 from tilecast._frontends.torch.node import (
     Effects,
@@ -56,9 +57,9 @@ def _as_traced(result: Any, example: Any) -> Any:
         return result.each(lambda part: _as_traced(part, example))
     if not isinstance(result, Value) or not isinstance(example, torch.Tensor):
         return result
-    axis = result.bounded_axis
-    if axis is not None and isinstance(size := example.shape[axis], int) and size <= result.extent(axis):
-        result = result.padded().slice(axis, 0, size)  # such as n rows joined with 100 - n
+    fixed = {axis: size for axis in result.counts if isinstance(size := example.shape[axis], int)}
+    for axis, size in fixed.items():
+        result = result.padded_along([axis]).with_extent(axis, size)  # PyTorch knows more, as from a torch._check
     pairs = zip(result.shape, example.shape, strict=False)
     if result.rank != example.dim() or any(isinstance(traced, int) and size != traced for size, traced in pairs):
         raise InternalError(f"the result has the shape {result.shape}, but PyTorch's has {list(example.shape)}")
@@ -84,8 +85,16 @@ def _check_bound(node: torch.fx.Node, scope: _Scope) -> None:
     for result, example in zip(_real_leaves(scope[node]), pytree.tree_leaves(node.meta.get("val")), strict=False):
         if isinstance(result, Value) and isinstance(example, torch.Tensor) and 0 not in result.shape:
             axes = [axis for axis, size in enumerate(example.shape) if free_unbacked_symbols(size)]
-            if axes != ([] if result.bounded_axis is None else [result.bounded_axis]):
+            if axes != list(result.counts):
                 raise UnsupportedError("it cannot follow a size that depends on data; do this part on the outputs")
+
+
+def _declared_bound(node: torch.fx.Node) -> int | None:
+    """The most that PyTorch knows a result's sizes to be, as after `torch._check(n <= 512)`."""
+    examples = [each for each in pytree.tree_leaves(node.meta.get("val")) if isinstance(each, torch.Tensor)]
+    sizes = [size.node for each in examples for size in each.shape if free_unbacked_symbols(size)]
+    most = max((size.shape_env.bound_sympy(size.expr).upper for size in sizes), default=None)
+    return int(most) if most is not None and most <= _core.MAX_BOUND else None
 
 
 def _is_run_time_number(node: torch.fx.Node, scope: _Scope) -> bool:
@@ -109,9 +118,9 @@ class Importer:
                 scope[node] = operator.attrgetter(str(node.target))(node.graph.owning_module)
             elif node.op == "call_function":
                 layer = layer_of(node)
-                with blaming(node, layer):
+                with blaming(node, layer), translating([layer, node.name], functools.partial(_declared_bound, node)):
                     self.builder.set_layer(layer)
-                    scope[node] = _as_traced(self._call(node, scope), node.meta.get("val"))
+                    scope[node] = _as_traced(pytree.tree_map(within_given_bound, self._call(node, scope)), node.meta.get("val"))
                     _check_bound(node, scope)
 
     def value(self, operand: Any) -> Any:
