@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "graph/change_size.h"
 #include "graph/rewriter.h"
 
 namespace nb = nanobind;
@@ -64,6 +65,12 @@ void bind_rewriting(nb::module_& module) {
   module.def("nodes_of", [](const Graph& graph) { return graph.nodes; });
   module.def("layer_names_of", [](const Graph& graph) { return graph.layer_names; });
   module.def("builder_of", [](const Value& value) { return value.builder().shared_from_this(); });
+  module.def(
+      "change_size",
+      [](const Graph& graph, int64_t from, int64_t to, std::optional<int64_t> batch_axis) {
+        return change_size(graph, {from, to, batch_axis});
+      },
+      nb::arg("graph"), nb::arg("old"), nb::arg("new"), nb::arg("batch_axis").none(), WithoutGil());
   module.def("rewritten", rewritten,
              "The rule takes a node's number, the new builder, and a function from earlier numbers to new values.");
 }

@@ -17,6 +17,7 @@ from tilecast._frontends import import_model
 from tilecast._frontends.buckets import Buckets
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.files import unchanged_files
+from tilecast._frontends.labels import model_name, noting_modules
 from tilecast._frontends.shapes import Shapes
 from tilecast._parallel import Parallel, checked_mesh
 from tilecast._passes import Pass, checked_passes, lowering_by, run_passes
@@ -81,19 +82,26 @@ def compile(
         passes: Functions from one `tilecast.graph.Graph` to another, which run in order on each imported graph. A
             `tilecast.graph.Lowering` among them builds an op of your own.
     """
-    return compile_graph(
-        lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes)),
-        target,
-        precision=precision,
-        weights=weights,
-        calibration=calibration,
-        devices=devices,
-        parallel=parallel,
-        host=host,
-        io=io,
-        dump=dump,
-        decisions=decisions,
-    )
+    with noting_modules() as modules:
+        executable = compile_graph(
+            lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes)),
+            target,
+            precision=precision,
+            weights=weights,
+            calibration=calibration,
+            devices=devices,
+            parallel=parallel,
+            host=host,
+            io=io,
+            dump=dump,
+            decisions=decisions,
+        )
+    return labelled(executable, model, modules)
+
+
+def labelled(executable: Executable, model: Any, modules: dict[str, str]) -> Executable:
+    executable._core.model_name, executable._core.modules = model_name(model), modules
+    return executable
 
 
 def import_graphs(

@@ -1,28 +1,35 @@
 """The simulated timing of calls."""
 
+import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 from tilecast import _core
+from tilecast._analysis.saved import Timing, encode_profile, read_profile
 from tilecast._arguments import PathLike, checked_integer, checked_path
 from tilecast._errors import InputError
 from tilecast._executable import Executable, checked_entry, core_of
 from tilecast._report.page import framed
 from tilecast._report.profile import report_page
+from tilecast._wording import Record
 
 _SUBMITTED_IN_FLIGHT = 2
 
 
 class Profile:
-    """The simulated timing of some calls, from `tilecast.profile`, `tilecast.record` or `Runtime.profile`."""
+    """The simulated timing of some calls, from `tilecast.profile`, `tilecast.record`, `Runtime.profile` or a file."""
 
-    def __init__(self, timing: Callable[[], _core.Profile], page: Callable[[], str] | None = None) -> None:
+    def __init__(
+        self, timing: Callable[[], Timing], page: Callable[[], str] | None = None, advice: Sequence[Record] = ()
+    ) -> None:
         if not callable(timing):
             raise InputError("a Profile is not made directly; get one from tilecast.profile or Runtime.profile")
         self._timing = timing
-        self._page = page or (lambda: report_page(timing()))
+        self._page = page or (lambda: report_page(timing(), self.findings()))
+        self._advice = advice
 
     def summary(self) -> dict[str, Any]:
         """Figures per call, as plain data that `json.dumps` accepts."""
@@ -33,12 +40,19 @@ class Profile:
         return self._timing().commands()
 
     def findings(self) -> list[dict[str, Any]]:
-        """Changes to the target that would cut the latency, best first. Each is measured by timing the calls again."""
-        return self._timing().findings()
+        """Changes to the target that would cut the latency, best first. Each is measured by timing the calls again.
+
+        In a profile from `tilecast.advise`, changes to the model come before them.
+        """
+        return [*map(copy.deepcopy, self._advice), *self._timing().findings()]
+
+    def save(self, path: PathLike) -> None:
+        """Writes a .tprof file for `tilecast.load_profile` and `tilecast diff`, whole or not at all."""
+        _core.write_file(checked_path("path", path), encode_profile(self._timing(), self.findings()))
 
     def save_trace(self, path: PathLike) -> None:
         """Writes a trace for https://ui.perfetto.dev, whole or not at all."""
-        self._timing().save_trace(checked_path("path", path))
+        _core.write_file(checked_path("path", path), self._timing().trace())
 
     def save_report(self, path: PathLike) -> None:
         """Writes a report as one HTML file that works offline, whole or not at all."""
@@ -60,6 +74,12 @@ def profile(executable: Executable, calls: int = 1, in_flight: int = 1, *, entry
         checked_integer("calls", calls, 1),
         checked_integer("in_flight", in_flight, 1),
     )
+    return Profile(lambda: timing)
+
+
+def load_profile(path: PathLike) -> Profile:
+    """Opens a file from `Profile.save`. Its figures are those that were saved, whatever the release."""
+    timing = read_profile(Path(checked_path("path", path)))
     return Profile(lambda: timing)
 
 

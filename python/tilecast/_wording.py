@@ -104,14 +104,26 @@ def _layout_text(parallel: Record, devices: int) -> str:
     return parallel_text(parallel) + (f" with {idle} idle" if idle else "")
 
 
-def heading(summary: Record) -> str:
+def machine_text(summary: Record) -> str:
     system = summary["target"] if summary["devices"] == 1 else f"{summary['devices']} x {summary['target']}"
     if summary["devices"] > 1:
         system += f" as {_layout_text(summary['parallel'], summary['devices'])}"
-    return f"Simulated times on {system} in {summary['precision']} ({calibration_text(summary['calibrated'])})"
+    return f"{system} in {summary['precision']} ({calibration_text(summary['calibrated'])})"
+
+
+def heading(summary: Record) -> str:
+    return f"Simulated times on {machine_text(summary)}"
+
+
+def is_advice(finding: Record) -> bool:
+    """Whether it changes the model rather than the target."""
+    return "subject" in finding
 
 
 def finding_text(finding: Record) -> str:
-    gain = f"{finding['gain']:.0%}, to {time_text(finding['latency_us'])}"
+    gain = f"the latency by {finding['gain']:.0%}, to {time_text(finding['latency_us'])}"
+    if finding.get("subject") == "batch":
+        gain = f"the time per sample by {finding['gain']:.0%}, with a latency of {time_text(finding['latency_us'])}"
+    flags = "".join(f" (--{name} {value})" for name, value in finding.get("options", {}).items())
     layer = f" Layer {shortened(finding['layer'])} gains most." if finding["layer"] else ""
-    return f"{finding['cause']}: {finding['change']} cuts the latency by {gain}.{layer}"
+    return f"{finding['cause']}: {finding['change']}{flags} cuts {gain}.{layer} {finding.get('caveat', '')}".strip()

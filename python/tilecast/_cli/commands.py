@@ -1,6 +1,5 @@
 """One function per command. Its docstring is the command's help."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,15 +12,17 @@ from tilecast._cli.array_files import in_order, input_files, read_inputs, write_
 from tilecast._cli.check import report_agreement, report_check
 from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
 from tilecast._cli.demo import run_demo
+from tilecast._cli.diff import diff
 from tilecast._cli.fit import fit
 from tilecast._cli.language_models import estimate, generate
 from tilecast._cli.model_flags import KvPrecision
 from tilecast._cli.options import Entry, Inputs, Model, Overrides, Report, Source, Trace, chosen_target
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.plan import plan
+from tilecast._cli.profile import profile, save_views
 from tilecast._cli.serve import serve
 from tilecast._cli.simulate import simulate
-from tilecast._cli.summary import print_summary, print_target
+from tilecast._cli.summary import print_target
 from tilecast._cli.sweep import sweep
 from tilecast._cli.terminal import print_line, print_listing
 from tilecast._files import read_text
@@ -35,13 +36,6 @@ def _print_version(asked: bool) -> None:
     if asked:
         print_line(f"tilecast {tilecast.__version__}")
         raise typer.Exit
-
-
-def _save_views(timing: tilecast.Profile, trace: Path | None, report: Path | None) -> None:
-    if trace is not None:
-        timing.save_trace(trace)
-    if report is not None:
-        timing.save_report(report)
 
 
 @app.callback()
@@ -107,7 +101,7 @@ def run(
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
         outputs = runtime.run(*in_order(arrays), entry=entry)
-    _save_views(timing, trace, report)
+    save_views(timing, trace, report)
     ports = [
         replace(port, shape=array.shape) for port, array in zip(executable.outputs_of(entry), outputs, strict=True)
     ]
@@ -115,28 +109,8 @@ def run(
     print_line(f"Wrote {output}, with {', '.join(map(str, ports))}")
 
 
-@app.command()
-@with_compile_flags()
-def profile(
-    model: Model,
-    trace: Trace = None,
-    report: Report = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
-    calls: Annotated[int, typer.Option(metavar="N", help="How many calls to time.")] = 1,
-    in_flight: Annotated[int, typer.Option(metavar="N", help="How many of them may be under way at once.")] = 1,
-    entry: Entry = None,
-    *,
-    flags: CompileFlags,
-) -> None:
-    """Time a model on the simulated chip, without inputs."""
-    refuse_overwriting([model, *flags.files()], trace, report)
-    executable = flags.load_or_compile(model)
-    timing = tilecast.profile(executable, calls, in_flight, entry=entry)
-    _save_views(timing, trace, report)
-    if as_json:
-        print(json.dumps(timing.summary(), indent=2))
-    else:
-        print_summary(timing.summary(), timing.findings())
+app.command()(profile)
+app.command()(diff)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from tilecast._wording import (
     finding_text,
     heading,
     headline_rows,
+    is_advice,
     shortened,
     time_text,
 )
@@ -59,9 +60,16 @@ def _print_usage(title: str, records: list[Record], device_us: float) -> None:
 
 
 def _print_findings(findings: Sequence[Record]) -> None:
-    print_line("Why it takes this long (the same commands, timed again on a changed target)", "bold")
-    for finding in findings[:_LARGEST_FINDINGS]:
-        print_line(f"- {finding_text(finding)}")
+    of_target = [finding for finding in findings if not is_advice(finding)]
+    for title, own in (
+        ("What to change in the model (compiled again with each change)", list(filter(is_advice, findings))),
+        ("Why it takes this long (the same commands, timed again on a changed target)", of_target[:_LARGEST_FINDINGS]),
+    ):
+        if own:
+            print_line(title, "bold")
+            for finding in own:
+                print_line(f"- {finding_text(finding)}")
+            print_line()
 
 
 def print_trust(figures: Record) -> None:
@@ -75,9 +83,7 @@ def print_summary(summary: Record, findings: Sequence[Record] = ()) -> None:
     print_line()
     print_table(("Figure", ">Value", "Detail"), headline_rows(summary), header=False)
     print_line()
-    if findings:
-        _print_findings(findings)
-        print_line()
+    _print_findings(findings)
     print_trust(summary)
     print_line()
     _print_slowest_layers(summary)

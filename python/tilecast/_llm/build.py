@@ -143,6 +143,7 @@ def build(
             int4=_INT4,
         )
         executable._core.metadata = json.dumps({"llm": metadata | {"sizes": asdict(own)}})
+        executable._core.model_name = files.model_name
         return executable
 
     def compile_on(layout: _core.Mesh) -> Executable:

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tilecast import _core
+from tilecast._analysis.nodes import sources_in
 from tilecast._llm.estimate import Run
 from tilecast._llm.wording import counted, figure_rows, size_text, workload_text
 from tilecast._report.page import build_page
-from tilecast._report.profile import profile_data
+from tilecast._report.profile import PROFILE_SCRIPTS, profile_data
 from tilecast._wording import Record, bytes_text, heading, printable
 
 _US_PER_MS = 1000
 _LEAST_SHOWN_SHARE = 0.01
-_FUSED = re.compile(r"fused\((.*)\)")
 _NUMBERED = re.compile(r"^.*?\.\d+(\.|$)")
 
 
@@ -48,8 +48,7 @@ def _role(name: str) -> str:
     A joined layer that runs on past its block's end goes by the parts in its own, so that the last block's is like the
     others'.
     """
-    fused = _FUSED.fullmatch(name)
-    parts = fused[1].split("+") if fused else [name]
+    parts = sources_in(name)
     own = [part for part in parts if _block(part) == _block(parts[0])] if _block(parts[0]) else parts
     return " + ".join(dict.fromkeys(_NUMBERED.sub("", part) or "block" for part in own))
 
@@ -93,7 +92,7 @@ def _page(
         "assumptions": list(map(printable, assumptions)),
         "phases": phases,
     }
-    scripts = ["timeline.js", "profile.js", "language_model.js"]
+    scripts = [*PROFILE_SCRIPTS, "language_model.js"]
     return build_page("Tilecast report", ["language_model.html", "profile.html"], scripts, data)
 
 

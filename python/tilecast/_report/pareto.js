@@ -33,11 +33,11 @@ function draw() {
     return trace(group ?? "All points", members, "markers", { color, symbol: is_hollow ? "circle-open" : "circle" });
   });
   const traces = [...groups, trace("Pareto front", front, data.limits ? "lines" : "lines+markers", { color: COLOURS[3] })];
-  const axis = (key) => {
+  const axis = (key, pixels, labelPixels) => {
     const values = points.map((point) => point.values[key]).sort((a, b) => a - b);
     const isWide = data.limits && values[0] > 0 && values.at(-1) > 10 * values[0];
     const title = { text: `${plotText(key)} (${data.signs[key] > 0 ? "less" : "more"} is better)` };
-    return isWide ? { title, type: "log", dtick: "D2", minorloglabels: "complete" } : { title };
+    return isWide ? { title, ...logAxis([values[0], values.at(-1)].map(Math.log10), pixels, labelPixels) } : { title };
   };
   const goalLine = (along, across, key) => ({
     type: "line",
@@ -50,7 +50,8 @@ function draw() {
     [`${along}1`]: data.limits[key],
   });
   const shapes = [["x", "y", x], ["y", "x", y]].filter((each) => data.limits?.[each[2]]).map((each) => goalLine(...each));
-  Plotly.react("pareto", traces, { ...PLOT_LAYOUT, xaxis: axis(x), yaxis: axis(y), shapes, height: 520 }, PLOT_CONFIG);
+  const axes = { xaxis: axis(x, byId("pareto").clientWidth / 2, 56), yaxis: axis(y, 380, 18) };
+  Plotly.react("pareto", traces, { ...PLOT_LAYOUT, ...axes, shapes, height: 520 }, PLOT_CONFIG);
 
   byId("front").replaceChildren();
   const header = append(byId("front"), "tr");

@@ -1,4 +1,5 @@
 // The report of one profile.
 
-byId("heading").textContent = data.heading;
+byId("heading").textContent = data.name || data.heading;
+if (data.name) byId("system").textContent = data.heading;
 showProfile(data);

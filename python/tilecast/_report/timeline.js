@@ -4,7 +4,15 @@
 const COLUMNS = 1200;
 const SRAM_ROWS = 160;
 const SRAM_HEIGHT = 200;
-const LANE_HEIGHT = 15;
+const LANE_HEIGHT = 17;
+const MOST_ENGINES = 64;
+const MOST_MODULE_SPANS = 40;
+const MOST_MODULE_LEVELS = 12;
+const MODULE_SHADES = [0, 4];
+const MODULE_TRACK = "Its modules";
+const LETTER_WIDTH = 6.2;
+const LEAST_LETTERS = 4;
+const DARK_SHADES = new Set([0, 2, 3, 5, 7]);
 const SHADES = [...COLOURS, "#cbd2d9"];
 
 function unpack({ fields, rows }) {
@@ -40,9 +48,50 @@ function paint(items, boxOf, [left, right], [bottom, top], rows) {
   return { owners, trace: { ...style, z, x0: left + dx / 2, dx, y0: bottom + dy / 2, dy } };
 }
 
-// One track per chiplet and kind of command, in as many lanes as it has commands at once.
-function layOutLanes(commands, names, device, chiplets) {
+// The critical path by module, at the deepest level whose spans in view are few enough to read.
+function moduleSpans(path, labels, [left, right], lane) {
+  const inView = path.filter(({ start_us, end_us }) => end_us >= left && start_us <= right);
+  const deepest = inView.reduce((most, { layer }) => Math.max(most, labels[layer].module.length), 0);
+  let best = [];
+  for (let depth = 1; depth <= Math.min(deepest, MOST_MODULE_LEVELS); ++depth) {
+    const spans = [];
+    for (const { layer, start_us, end_us } of inView) {
+      const module = labels[layer].module.slice(0, depth).join(".");
+      if (spans.at(-1)?.module === module) spans.at(-1).end_us = end_us;
+      else if (module) spans.push({ module, start_us, end_us, lane, layer: MODULE_SHADES[spans.length % 2] });
+    }
+    if (spans.length > MOST_MODULE_SPANS && best.length) break;
+    best = spans;
+  }
+  return best;
+}
+
+// A layer's neighbouring slices in a lane share one label, if the part of them in view has room for it.
+function labelSlices(items, labels, [left, right], pixels) {
+  const pixelUs = (right - left) / pixels;
+  const runs = [];
+  for (const { lane, layer, module, start_us, end_us } of items) {
+    if (end_us < left || start_us > right) continue;
+    const last = runs.at(-1);
+    if (last?.lane === lane && last.layer === layer && !module && start_us - last.to < 2 * pixelUs) last.to = Math.min(end_us, right);
+    else runs.push({ lane, layer, text: module ?? labels[layer].label, from: Math.max(start_us, left), to: Math.min(end_us, right) });
+  }
+  const letters = (run) => Math.floor(((run.to - run.from) / pixelUs - 4) / LETTER_WIDTH);
+  const roomy = runs.filter((run) => letters(run) >= Math.min(run.text.length, LEAST_LETTERS + 1));
+  return {
+    mode: "text",
+    hoverinfo: "skip",
+    x: roomy.map((run) => (run.from + run.to) / 2),
+    y: roomy.map((run) => run.lane + 0.5),
+    text: roomy.map((run) => plotText(ending(run.text, letters(run)))),
+    textfont: { family: "monospace", size: 10, color: roomy.map((run) => (DARK_SHADES.has(run.layer % COLOURS.length) ? "#fff" : "#111")) },
+  };
+}
+
+// One track per chiplet and kind of command, in as many lanes as it has commands at once, and one for each engine.
+function layOutLanes(commands, engineRuns, { names, labels }, device, chiplets) {
   const tracks = new Map();
+  if (labels.some(({ module }) => module.length)) tracks.set(MODULE_TRACK, { order: -1.5, title: MODULE_TRACK, lanes: [[]] });
   const add = (order, title, command) => {
     if (!tracks.has(title)) tracks.set(title, { order, title, lanes: [] });
     const { lanes } = tracks.get(title);
@@ -57,6 +106,11 @@ function layOutLanes(commands, names, device, chiplets) {
     if (kind === "Host") add(-1, kind, command);
     else if (chiplet >= 0 && chiplet < chiplets) add(chiplet, chiplets > 1 ? `${kind} ${chiplet}` : kind, command);
   }
+  for (const run of engineRuns) {
+    for (let engine = run.first_engine; engine < Math.min(run.first_engine + run.engines, MOST_ENGINES); ++engine) {
+      add((run.chiplet % chiplets) + (engine + 1) / (MOST_ENGINES + 1), `Engine ${engine}`, { ...run, engine });
+    }
+  }
   const [titles, items] = [[], []];
   for (const track of [...tracks.values()].sort((a, b) => a.order - b.order || a.title.localeCompare(b.title))) {
     track.lanes.forEach((lane, at) => {
@@ -68,9 +122,14 @@ function layOutLanes(commands, names, device, chiplets) {
 }
 
 function describe(item, names) {
+  if (item.module) return `From ${figure(item.start_us)} us for ${figure(item.end_us - item.start_us)} us: ${item.module}`;
   const time = `from ${figure(item.start_us)} us for ${figure(item.duration_us)} us`;
   const layer = names[item.layer];
   if ("address" in item) return `${figure(item.bytes)} bytes at ${figure(item.address)}, ${time}: ${layer}`;
+  if ("engine" in item) {
+    const busy = (us) => `${Math.round((100 * us) / item.duration_us) || 0}%`;
+    return `Engine ${item.engine}, tensor unit ${busy(item.tensor_us)} and vector unit ${busy(item.vector_us)} busy, ${time}: ${layer}`;
+  }
   const work = item.macs ? `${figure(item.macs)} MACs` : `${figure(item.bytes)} bytes`;
   return `${names[item.kind]} of call ${item.call}, ${work}, ${time}: ${layer}`;
 }
@@ -82,16 +141,18 @@ class Timeline {
     this.plot = byId("timeline");
     this.chiplets = per_chiplet.length / devices;
     this.commands = unpack(profile.commands).sort((a, b) => a.start_us - b.start_us);
+    this.path = this.commands.filter((command) => command.critical);
+    this.engines = unpack(profile.engines).sort((a, b) => a.start_us - b.start_us);
     this.blocks = unpack(profile.blocks);
     this.allTime = [0, this.commands.reduce((end, command) => Math.max(end, command.end_us), 1)];
     this.time = this.allTime;
-    this.levels = profile.scratchpad_kib ? ["Shared memory", "Scratchpad of engine 0"] : ["SRAM"];
-    const memories = per_chiplet.slice(0, this.chiplets).flatMap(({ chiplet }) =>
-      this.levels.map((name) => (this.chiplets > 1 ? `${name}, chiplet ${chiplet}` : name)),
-    );
+    const memories = profile.scratchpad_kib ? ["Shared memory", "Scratchpad of engine 0"] : ["SRAM"];
     fillSelect(byId("device"), [...Array(devices).keys()], () => this.select());
+    fillSelect(byId("chiplet"), [...Array(this.chiplets).keys()], () => this.select());
+    byId("chiplet").parentElement.hidden = this.chiplets === 1;
     fillSelect(byId("memory"), memories, () => this.select());
     this.select();
+    new ResizeObserver(() => this.plot.isConnected && this.plot.clientWidth !== this.width && this.draw()).observe(this.plot);
     this.plot.on("plotly_relayout", (change) => this.zoom(change));
     this.plot.on("plotly_hover", ({ points: [{ curveNumber, pointNumber: [row, column] }] }) => {
       const item = this.painted[curveNumber].owners[row][column];
@@ -100,10 +161,10 @@ class Timeline {
   }
 
   select() {
-    const [device, memory] = [byId("device").selectedIndex, byId("memory").selectedIndex];
-    const levels = this.levels.length;
-    const [chiplet, shared] = [device * this.chiplets + Math.floor(memory / levels), memory % levels === 0];
-    this.lanes = layOutLanes(this.commands, this.profile.names, device, this.chiplets);
+    const [device, shared] = [byId("device").selectedIndex, byId("memory").selectedIndex === 0];
+    const chiplet = device * this.chiplets + byId("chiplet").selectedIndex;
+    const engines = this.engines.filter((run) => run.chiplet === chiplet);
+    this.lanes = layOutLanes(this.commands, engines, this.profile, device, this.chiplets);
     this.memory = this.blocks.filter((block) => block.chiplet === chiplet && Boolean(block.shared) === shared);
     this.sizeKib = shared ? this.profile.shared_kib : this.profile.scratchpad_kib;
     const topKib = this.memory.reduce((top, block) => Math.max(top, (block.address + block.bytes) / 1024), 1);
@@ -124,7 +185,9 @@ class Timeline {
   }
 
   draw() {
-    const { titles, items } = this.lanes;
+    const { titles, items: slices } = this.lanes;
+    const items = [...slices, ...moduleSpans(this.path, this.profile.labels, this.time, titles.indexOf(MODULE_TRACK))];
+    this.width = this.plot.clientWidth;
     const lanes = Math.max(titles.length, 1);
     const inKib = (block) => [block.address / 1024, (block.address + block.bytes) / 1024];
     this.painted = [
@@ -137,6 +200,7 @@ class Timeline {
     const layout = {
       ...PLOT_LAYOUT,
       margin,
+      showlegend: false,
       height: height + margin.t + margin.b,
       xaxis: { ...axis, title: { text: "Simulated time (us)" }, range: [...this.time], anchor: "y2" },
       yaxis: {
@@ -156,7 +220,8 @@ class Timeline {
         tickformat: ",~f",
       },
     };
-    const traces = [{ ...this.painted[0].trace, ygap: 2 }, { ...this.painted[1].trace, yaxis: "y2" }];
+    const labels = labelSlices(items, this.profile.labels, this.time, this.width - margin.l - margin.r);
+    const traces = [{ ...this.painted[0].trace, ygap: 2 }, { ...this.painted[1].trace, yaxis: "y2" }, labels];
     const buttons = [["zoom2d", "pan2d", "zoomIn2d", "zoomOut2d", "autoScale2d", "toImage"]];
     Plotly.react(this.plot, traces, layout, { ...PLOT_CONFIG, doubleClick: "autosize", modeBarButtons: buttons });
   }

@@ -15,6 +15,7 @@ from tilecast._core import Value
 from tilecast._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
 from tilecast._frontends.draws import Draws
+from tilecast._frontends.labels import note_module
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.carried import with_containers
 from tilecast._frontends.onnx.containers import Container, Items, as_ports, with_each_tensor
@@ -143,6 +144,7 @@ class _Importer:
         support.check_limits(self.nodes_run, scope.depth)
         for node in nodes:
             layer = scope.layer_of(node)
+            note_module(layer, node)
             with _blaming(layer, node.op_type):
                 self.builder.set_layer(layer)
                 results = self._run_node(node, scope)
