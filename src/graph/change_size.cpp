@@ -69,8 +69,9 @@ Mark reshaped(const Mark& mark, const Shape& from, const Shape& to) {
   for (size_t axis = 0; axis < to.size(); before *= to[axis++]) {
     const int64_t after = before * to[axis];
     if (before == start && after == end) return {axis, 1, mark.from, mark.to};
-    // A factor of 1 between two axes joins the later one, as a batch joins the rows.
-    if (start % before == 0 && after % end == 0) whole = Mark{axis, start / before, mark.from, mark.to};
+    // A factor of 1 between two axes joins the later one, as a batch joins the heads, unless that holds the features.
+    const bool is_open = !whole || axis + 1 < to.size();
+    if (is_open && start % before == 0 && after % end == 0) whole = Mark{axis, start / before, mark.from, mark.to};
     if (before >= start && after <= end && to[axis] > 1 && to[axis] * mark.to % mark.from == 0) {
       part = Mark{axis, 1, to[axis], to[axis] * mark.to / mark.from};
     }
@@ -109,10 +110,10 @@ class Changer {
       builder_.set_layers(node_->layers);
       operands_.clear();
       for (const ValueId input : node_->inputs) operands_.push_back(values_[index_of(input)]);
+      primitive_ = node_->primitive;
       marks_[at] = std::visit([this](const auto& each) { return marks_of(each); }, node_->primitive);
       follow(!change_.batch_axis || marks_[at].size() <= 1);
-      values_[at] =
-          builder_.add(node_->primitive, operands_, {node_->type.format, changed(node_->type.shape, marks_[at])});
+      values_[at] = builder_.add(primitive_, operands_, {node_->type.format, changed(node_->type.shape, marks_[at])});
     }
     follow(!std::ranges::all_of(marks_, &Marks::empty));
     for (const Graph::Port& port : old_.outputs) builder_.output(port.name, values_[index_of(port.value)]);
@@ -292,10 +293,15 @@ class Changer {
     const size_t channels = rank() - 1;
     keep_spatial_axes();
     keep_samples_apart(0, channels);
-    follow(op.groups == 1 || !has_axis(marks(0), channels));
     Marks weights;
-    take_axis(marks(0), channels, channels - 1, weights);
-    if (op.groups == 1) widen(1, channels, weights);
+    if (op.groups == 1) {
+      take_axis(marks(0), channels, channels - 1, weights);
+      widen(1, channels, weights);
+    } else if (has_axis(marks(0), channels)) {
+      follow(op.groups == old_shape(0).back());
+      take_axis(marks(0), channels, channels, weights);
+      std::get<primitive::Conv>(primitive_).groups = builder_.shape(operands_[0]).back();
+    }
     fit(1, weights);
     Marks result;
     take_axis(marks(0), 0, 0, result);
@@ -311,6 +317,7 @@ class Changer {
   Marks marks_of(const primitive::Attention& /*op*/) {
     const size_t rows = rank() - 2;
     const size_t columns = rank() - 1;
+    keep_samples_apart(1, rows);
     Marks result = shared_marks(rows);
     for (size_t operand = 0; operand < 3; ++operand) {
       Marks wanted = result;
@@ -336,7 +343,8 @@ class Changer {
   std::vector<Marks> marks_;
   std::map<std::pair<ValueId, Shape>, ValueId> literals_;
   const Node* node_ = nullptr;
-  std::vector<ValueId> operands_;  // the node's, in the new graph
+  Primitive primitive_;  // the node's in the new graph, as is the next
+  std::vector<ValueId> operands_;
 };
 
 }  // namespace

@@ -94,6 +94,10 @@ def result_surface(folder):
     profile = tilecast.profile(executable)
     for name in ("summary", "commands", "findings"):
         yield from key_surface(name, getattr(profile, name)())
+    yield from key_surface(
+        "diff", tilecast.diff(tilecast.profile(tilecast.compile(matmul(name="a.b"))), profile).summary()
+    )
+    yield from key_surface("findings", tilecast.advise(matmul()).findings())
     yield from key_surface("estimate", tilecast.LLM(write_config(folder, FAMILIES["llama"]), max_len=8).estimate(2, 2))
 
 

@@ -84,7 +84,7 @@ class GraphView {
     new ResizeObserver(() => this.draw()).observe(this.view);
     this.paintOverview();
     this.rescale(Number(byId("graph-scale").value));
-    if (this.nodes.length) this.choose(this.nodes.findIndex((node) => node.time_us === this.slowestUs), false);
+    if (this.nodes.length) this.choose(this.nodes.findIndex((node) => node.time_us === this.slowestUs));
   }
 
   placeTitle(place) {

@@ -2,9 +2,9 @@
 
 const ROOFLINE_HEIGHT = 360;
 const MOST_ROOFLINE_LABELS = 6;
-const ROOFLINE_LABEL = { letters: 22, letterWidth: 7, height: 16, gap: 7 };
+const ROOFLINE_LABEL = { letters: 22, letterWidth: 7, height: 16, gap: 12 };
 
-// Each of the slowest layers is named on the first side of its point where the name covers no other name, point or line.
+// Each of the slowest layers is named in the nearest place where that covers no other name, no point and not the roof.
 function labelsApart(points, obstacles, pixelOf, [width, height]) {
   const { letters, letterWidth, height: tall, gap } = ROOFLINE_LABEL;
   const taken = [...points, ...obstacles].map(pixelOf).map(([x, y]) => [x - 4, y - 4, x + 4, y + 4]);
@@ -12,7 +12,7 @@ function labelsApart(points, obstacles, pixelOf, [width, height]) {
   for (const point of [...points].sort((a, b) => b.time_us - a.time_us).slice(0, MOST_ROOFLINE_LABELS)) {
     const [text, [x, y]] = [ending(point.label, letters), pixelOf(point)];
     const wide = text.length * letterWidth;
-    const shifts = [[wide / 2 + gap, 0], [-wide / 2 - gap, 0], [0, -tall], [0, tall], [wide / 2, -tall], [-wide / 2, tall]];
+    const shifts = [0, -1, 1, -2, 2, -3].flatMap((rows) => [1, -1].map((side) => [side * (wide / 2 + gap), rows * (tall + 2)]));
     const boxOf = ([dx, dy]) => [x + dx - wide / 2, y + dy - tall / 2, x + dx + wide / 2, y + dy + tall / 2];
     const isFree = ([left, low, right, high]) =>
       left >= 0 && low >= 0 && right <= width && high <= height &&
@@ -20,8 +20,9 @@ function labelsApart(points, obstacles, pixelOf, [width, height]) {
     const shift = shifts.find((each) => isFree(boxOf(each)));
     if (!shift) continue;
     taken.push(boxOf(shift));
-    const at = { x: Math.log10(point.x), y: Math.log10(point.y), xshift: shift[0], yshift: shift[1] };
-    labels.push({ ...at, text: plotText(text), showarrow: false, borderpad: 0, font: { size: 10, color: "#52606d" } });
+    const at = { x: Math.log10(point.x), y: Math.log10(point.y), ax: shift[0], ay: -shift[1] };
+    const line = { arrowhead: 0, arrowwidth: 0.7, arrowcolor: "#9aa5b1", standoff: 4 };
+    labels.push({ ...at, ...line, text: plotText(text), borderpad: 0, font: { size: 10, color: "#52606d" } });
   }
   return labels;
 }

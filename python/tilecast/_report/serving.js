@@ -17,7 +17,7 @@ function drawDistribution(key, nth) {
     height: 250,
     margin: { ...PLOT_LAYOUT.margin, l: 50 },
     xaxis: { title: { text: `${data.titles[key]} (ms)` }, rangemode: "tozero", type: hasLongTail ? "log" : "linear" },
-    yaxis: { ticksuffix: "%", range: [0, 103] },
+    yaxis: { ticksuffix: "%", ticklabelstandoff: 8, range: [0, 103] },
     shapes: goal ? [{ type: "line", x0: goal, x1: goal, y0: 0, y1: 100, line: GUIDE }] : [],
     annotations: goal ? [{ x: hasLongTail ? Math.log10(goal) : goal, y: 8, text: "goal", showarrow: false, xanchor: "right" }] : [],
   };
@@ -54,7 +54,7 @@ function drawHistory() {
   };
   const traces = rows.map(([title, trace, guide], row) => {
     const yref = row ? `y${row + 1}` : "y";
-    layout[yref.replace("y", "yaxis")] = { rangemode: "tozero", nticks: 4 };
+    layout[yref.replace("y", "yaxis")] = { rangemode: "tozero", nticks: 4, ticklabelstandoff: 8 };
     const above = { xref: "paper", x: 0, xanchor: "left", yref: `${yref} domain`, y: 1, yanchor: "bottom" };
     layout.annotations.push({ ...above, text: title, showarrow: false });
     if (guide) layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, yref, y0: guide, y1: guide, line: GUIDE });

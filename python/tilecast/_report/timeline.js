@@ -11,7 +11,7 @@ const MOST_MODULE_LEVELS = 12;
 const MODULE_SHADES = [0, 4];
 const MODULE_TRACK = "Its modules";
 const LETTER_WIDTH = 6.2;
-const LEAST_LETTERS = 4;
+const LEAST_LETTERS = 5;
 const DARK_SHADES = new Set([0, 2, 3, 5, 7]);
 const SHADES = [...COLOURS, "#cbd2d9"];
 
@@ -77,7 +77,7 @@ function labelSlices(items, labels, [left, right], pixels) {
     else runs.push({ lane, layer, text: module ?? labels[layer].label, from: Math.max(start_us, left), to: Math.min(end_us, right) });
   }
   const letters = (run) => Math.floor(((run.to - run.from) / pixelUs - 4) / LETTER_WIDTH);
-  const roomy = runs.filter((run) => letters(run) >= Math.min(run.text.length, LEAST_LETTERS + 1));
+  const roomy = runs.filter((run) => letters(run) >= Math.min(run.text.split(".").at(-1).length + 1, LEAST_LETTERS));
   return {
     mode: "text",
     hoverinfo: "skip",
