@@ -91,7 +91,7 @@ def test_no_layer_is_lost_under_other_options(options):
 def test_a_target_without_energy_figures_gives_none():
     comparison = tilecast.diff(profile_of(matmul(), ATOM), profile_of(matmul())).summary()
     assert comparison["energy_j"]["before"] is comparison["layers"][0]["energy_j"]["change"] is None
-    with pytest.raises(tilecast.InputError, match="expected a tilecast.Profile"):
+    with pytest.raises(tilecast.InputError, match=r"expected a tilecast\.Profile"):
         tilecast.diff(tilecast.compile(matmul()), profile_of(matmul()))
 
 

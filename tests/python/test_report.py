@@ -152,12 +152,12 @@ UNTIDY = """() => {
     }
   }
   for (const plot of document.querySelectorAll(".js-plotly-plot")) {
-    const labels = [...plot.querySelectorAll(":is(.cartesianlayer, .infolayer) text")].filter((each) => each.textContent);
+    const labels = [...plot.querySelectorAll(":is(.cartesianlayer, .infolayer) text")];
     const boxes = labels.map((label) => label.getBoundingClientRect());
     boxes.forEach((a, first) => boxes.slice(0, first).forEach((b, second) => {
       const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
       const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
-      if (across > 1 && down > 2) faults.push(`${plot.id}: ${labels[first].textContent} on ${labels[second].textContent}`);
+      if (across > 1 && down > 2) faults.push(`${labels[first].textContent} on ${labels[second].textContent}`);
     }));
   }
   if (document.documentElement.scrollWidth > innerWidth) faults.push("too wide");

@@ -66,7 +66,7 @@ def repacked(path, **changes):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: None, "cannot read"),
+        (lambda _: None, "cannot read"),
         (lambda path: path.write_bytes(b""), "is empty"),
         (lambda path: path.write_text('{"latency_us": 1}'), "not a saved profile"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
