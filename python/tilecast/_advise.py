@@ -64,7 +64,7 @@ def advise(
     chip = _target.target(target)
     calls, in_flight = checked_integer("calls", calls, 1), checked_integer("in_flight", in_flight, 1)
     with noting_modules() as modules:
-        graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes")))
+        graphs = import_graphs(model, *map(options.pop, ("shapes", "example_inputs", "buckets", "passes", "bounds")))
     executable = labelled(compile_graph(lambda: module_of(graphs), chip, timing_only=True, **options), model, modules)
     timing = profile(executable, calls, in_flight, entry=entry)._timing()
     graph = graphs[executable.buckets_of(entry)[0]]

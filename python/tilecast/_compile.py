@@ -17,6 +17,7 @@ from tilecast._frontends import import_model
 from tilecast._frontends.buckets import Buckets
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.files import unchanged_files
+from tilecast._frontends.given_bounds import Bounds, bounding_by
 from tilecast._frontends.labels import model_name, noting_modules
 from tilecast._frontends.shapes import Shapes
 from tilecast._parallel import Parallel, checked_mesh
@@ -48,6 +49,7 @@ def compile(
     parallel: Parallel | None = None,
     shapes: Shapes | None = None,
     buckets: Buckets | None = None,
+    bounds: Bounds | None = None,
     example_inputs: Any = None,
     host: str = "needed",
     io: str = "host",
@@ -71,6 +73,8 @@ def compile(
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
         buckets: Several sizes for a dimension, `{"batch": [1, 4, 8]}`, or shapes for an input. Each is compiled, over
             one copy of the weights, and a call's inputs choose among them.
+        bounds: The most that sizes which depend on data may be, by layer or tensor: `{"NonZero_3": 512}`. A call that
+            exceeds one traps.
         example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords. For a dict of
             modules: a dict of those, by entry. For a pretrained model, optionally a dict of arrays.
         host: Which ops run on the host: "never", "needed" (those that the engines lack), or "faster" (also small
@@ -84,7 +88,7 @@ def compile(
     """
     with noting_modules() as modules:
         executable = compile_graph(
-            lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes)),
+            lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes, bounds)),
             target,
             precision=precision,
             weights=weights,
@@ -105,10 +109,15 @@ def labelled(executable: Executable, model: Any, modules: dict[str, str]) -> Exe
 
 
 def import_graphs(
-    model: Any, shapes: Shapes | None, example_inputs: Any, buckets: Buckets | None, passes: Sequence[Pass] | None
+    model: Any,
+    shapes: Shapes | None,
+    example_inputs: Any,
+    buckets: Buckets | None,
+    passes: Sequence[Pass] | None,
+    bounds: Bounds | None,
 ) -> dict[str, _core.Graph]:
     passes = checked_passes(passes)
-    with lowering_by(passes):
+    with lowering_by(passes), bounding_by(bounds):
         graphs = import_entries(model, shapes, example_inputs, buckets)
     return {name: run_passes(passes, graph) for name, graph in graphs.items()}
 

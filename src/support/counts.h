@@ -10,7 +10,8 @@ namespace tilecast {
 // the negative counts that a model may compute by mistake.
 inline constexpr int64_t kSqueezedCount = -(1 << 30);
 
-// Each size that depends on data has a layer of this kind and name. Its commands, if any, choose among its tiers.
+// Each size that depends on data has a layer of this kind and name. Its commands, if any, choose among its tiers,
+// or count a recurrent layer's steps.
 inline constexpr const char* kSizeLayer = "size";
 inline std::string size_layer(const std::string& size, int64_t bound) {
   return "size of '" + size + "' (at most " + std::to_string(bound) + ")";

@@ -41,7 +41,7 @@ def seeded(name):
         seen.add(layer)
         spread = result.square().mean().sqrt() * (4 if layer in of_boxes else 1)
         for weights in layer.parameters():
-            weights /= spread
+            weights.div_(spread)
         return result / spread
 
     kinds = (torch.nn.Conv2d, torch.nn.ConvTranspose2d, torch.nn.Linear)

@@ -82,10 +82,11 @@ def test_a_detector_with_its_nms(tmp_path, route, chip):
 @pytest.mark.parametrize(
     "tail", [torch.var, lambda kept: kept.softmax(0), lambda kept: kept / kept.shape[0] + kept.flip(0)]
 )
-def test_work_that_padding_would_spoil_is_refused(tail):
+def test_work_that_padding_could_spoil(tail):
     class Masked(torch.nn.Module):
         def forward(self, x):
             return tail(x[x > 0])
 
-    with pytest.raises(tilecast.UnsupportedError, match=r"depends on data|only at run time"):
-        tilecast.compile(Masked().eval(), example_inputs=(torch.randn(8),))
+    x = torch.tensor([1, -2, 3, 0.5, -1, 7])
+    executable = tilecast.compile(Masked().eval(), precision="f32", example_inputs=(x,))
+    torch.testing.assert_close(tilecast.Runtime(executable).run(x)[0], Masked()(x))

@@ -13,7 +13,17 @@ import tilecast
 from tilecast import _core
 from tilecast._arguments import checked_integer
 from tilecast._cli.list_flags import Jobs, Scheduler, list_flag, listed_choices, listed_counts, listed_values
-from tilecast._cli.options import DEFAULT_TARGET, Buckets, Shapes, assignments, read_buckets, read_shapes, target_value
+from tilecast._cli.options import (
+    DEFAULT_TARGET,
+    Bounds,
+    Buckets,
+    Shapes,
+    assignments,
+    read_bounds,
+    read_buckets,
+    read_shapes,
+    target_value,
+)
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.terminal import print_line
 from tilecast._compile import IO_PLACES, PRECISIONS, WEIGHT_FORMATS
@@ -136,6 +146,7 @@ def sweep(
     ] = None,
     shapes: Shapes = None,
     buckets: Buckets = None,
+    bounds: Bounds = None,
     io: Annotated[list[str] | None, list_flag("--io", "WHERE", "Inputs and outputs on the host or the device.")] = None,
     prompt_tokens: Annotated[list[str] | None, list_flag("--prompt-tokens", "N", "For an LLM; by default 128.")] = None,
     new_tokens: Annotated[list[str] | None, list_flag("--new-tokens", "N", "For an LLM; by default 128.")] = None,
@@ -159,7 +170,7 @@ def sweep(
     check_workers(jobs, scheduler)
     refuse_compiled(Path(model))
     subject = open_subject(model)
-    of_models = {"--shape": shapes, "--buckets": buckets, "--io": io}
+    of_models = {"--shape": shapes, "--buckets": buckets, "--bound": bounds, "--io": io}
     of_llms = {"--prompt-tokens": prompt_tokens, "--new-tokens": new_tokens, "--max-len": max_len is not None}
     of_llms |= {"--chunk": chunks, "--block-size": block_sizes, "--kv-precision": kv_precisions, "--stack": stacks}
     stack_names = listed_values("--stack", stacks, str, "default")
@@ -182,6 +193,7 @@ def sweep(
         _buckets(buckets) if buckets else [None],
         _llm_options(chunks, block_sizes, kv_precisions, stack_names),
         _layouts(layouts) if layouts else [None],
+        [tuple(read_bounds(bounds).items())],
     )
     points = _with_matching_devices(points, has_devices=bool(devices))
     table, swept = Table(output, subject, points), _swept_columns(points)

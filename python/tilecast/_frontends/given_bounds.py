@@ -113,7 +113,7 @@ def within_given_bound(result: _T) -> _T | Value:
     """A node's result, with any bound that the user gave it."""
     if not isinstance(result, Value) or result.bounded_axis is None or (most := given_bound()) is None:
         return result
-    x = result
+    x: Value = result
     for axis, count in result.counts.items():
         x = x.refitted(axis, count.limited_size(most))
     return x

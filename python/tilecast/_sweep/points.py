@@ -10,11 +10,11 @@ from typing import Any
 
 import tilecast
 from tilecast import _core
-from tilecast._compile import compile_graph
+from tilecast._compile import compile_graph, import_graphs
 from tilecast._errors import explained
 from tilecast._files import read_text
 from tilecast._frontends.buckets import size_text
-from tilecast._frontends.entries import import_entries, module_of
+from tilecast._frontends.entries import module_of
 from tilecast._frontends.shapes import FIRST_AXIS
 from tilecast._llm.build import open_stack
 from tilecast._parallel import Parallel, read_parallel
@@ -25,7 +25,7 @@ _US_PER_S = 1e6
 _ROUNDS = 8  # of calls in flight
 CHOSEN = "default"  # in place of a layout
 # A file has these only if their flags were given.
-OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision", "parallel", "stack")
+OPTIONAL_COLUMNS = ("io", "buckets", "entry", "chunk", "block_size", "kv_precision", "parallel", "stack", "bounds")
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,7 @@ class Point:
     bucket: Bucket | None = None
     llm_options: tuple[tuple[str, int | str | Software | None], ...] = ()  # further arguments of LLM
     parallel: str | None = None  # as its flag gives it
+    bounds: tuple[tuple[str, int], ...] = ()
 
     def columns(self) -> dict[str, TargetValue | None]:
         shapes = (f"{name}={size_text(size)}" for name, size in sorted(self.shapes))
@@ -120,6 +121,7 @@ class Point:
             **(self.bucket.columns() if self.bucket else {}),
             **{name: value.label if isinstance(value, Software) else value for name, value in self.llm_options},
             **({} if self.parallel is None else {"parallel": None if self.parallel == CHOSEN else self.parallel}),
+            **({"bounds": " ".join(f"{name}={most}" for name, most in sorted(self.bounds))} if self.bounds else {}),
         }
 
     def layout(self) -> Parallel | None:
@@ -141,7 +143,7 @@ def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, 
     shapes = dict(point.shapes) | ({} if point.batch is None else {FIRST_AXIS: point.batch})
     entry, buckets = (point.bucket.entry, dict(point.bucket.among)) if point.bucket else (None, None)
     executable = compile_graph(
-        lambda: module_of(import_entries(path, shapes, None, buckets)),
+        lambda: module_of(import_graphs(path, shapes, None, buckets, None, dict(point.bounds))),
         target,
         precision=point.precision,
         devices=point.devices,

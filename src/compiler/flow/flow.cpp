@@ -296,6 +296,15 @@ class FlowWriter {
   Flow flow_;
 };
 
+void add_sizes(const Graph& graph, std::vector<Graph::Size>& sizes) {
+  sizes.insert(sizes.end(), graph.sizes.begin(), graph.sizes.end());
+  for (const Node& node : graph.nodes) {
+    const auto* control = as<Control>(node);
+    if (control == nullptr || control->result > 0) continue;
+    for (const auto& body : control->bodies) add_sizes(*body, sizes);
+  }
+}
+
 // `cuts` are those of a pipeline, if any.
 Flow flow_of(const Module::Entry& entry, Cuts cuts, const Target& target, const CompileOptions& options) {
   FlowWriter writer(entry.name);
@@ -318,7 +327,7 @@ std::vector<Flow> lay_out_flows(const Module& module, const Target& target, cons
     Flow& flow = flows.emplace_back(flow_of(entry, stages[flows.size()], target, options));
     flow.name = entry.name;
     flow.counts = entry.graph.counts;
-    flow.sizes = entry.graph.sizes;
+    add_sizes(entry.graph, flow.sizes);
   }
   return flows;
 }

@@ -272,9 +272,7 @@ class Writer {
   std::map<ValueId, ValueId> copies_;
 };
 
-}  // namespace
-
-std::optional<Graph> split_into_tiers(const Graph& graph, const Target& target) {
+std::optional<Graph> split_own_nodes(const Graph& graph, const Target& target) {
   if (graph.sizes.empty()) return std::nullopt;
   const Planner planner(graph, target);
   std::vector<Region> regions;
@@ -287,6 +285,34 @@ std::optional<Graph> split_into_tiers(const Graph& graph, const Target& target) 
   Writer writer(graph);
   for (const Region& region : regions) writer.add(region);
   return writer.write();
+}
+
+// The nodes of one branch or loop go on sharing their bodies.
+std::optional<Graph> split_bodies(const Graph& graph, const Target& target) {
+  std::optional<Graph> result;
+  std::map<const Graph*, std::shared_ptr<const Graph>> split;
+  for (size_t at = 0; at < graph.nodes.size(); ++at) {
+    const auto* control = as<primitive::Control>(graph.nodes[at]);
+    if (control == nullptr || control->nesting + static_cast<int64_t>(kMaxTiers) > kMaxFlowNesting / 2) continue;
+    for (size_t which = 0; which < control->bodies.size(); ++which) {
+      const auto [body, is_new] = split.try_emplace(control->bodies[which].get());
+      if (std::optional<Graph> made = is_new ? split_into_tiers(*body->first, target) : std::nullopt) {
+        body->second = std::make_shared<const Graph>(std::move(*made));
+      }
+      if (!body->second) continue;
+      if (!result) result = graph;
+      std::get<primitive::Control>(result->nodes[at].primitive).bodies[which] = body->second;
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::optional<Graph> split_into_tiers(const Graph& graph, const Target& target) {
+  const std::optional<Graph> inside = split_bodies(graph, target);
+  const std::optional<Graph> own = split_own_nodes(inside ? *inside : graph, target);
+  return own ? own : inside;
 }
 
 }  // namespace tilecast

@@ -5,6 +5,8 @@
 #include "graph/bounded.h"
 #include "graph/compositions/products.h"
 #include "graph/control_flow.h"
+#include "graph/size_table.h"
+#include "support/counts.h"
 
 namespace tilecast::compose {
 
@@ -104,9 +106,16 @@ Unrolled loop_over_steps(const Value& projected, RecurrentLayer layer, const Rec
   const Value time = layer.reverse ? body.capture(steps) - 1 - trip : trip;
   const Value output = advance(Stepper(layer), body.capture(padded(projected)).gather(time), time, lengths, state);
   const Value written = outputs.with(body.builder()->scatter(outputs, time.reshape({1}), output.unsqueeze(0)));
+  // As the size's own, the loop is timed without values at that size's bound.
+  const std::vector<int32_t> layers = builder.layers();
+  const ValueId root = builder.sizes().envelope(steps).root;
+  const auto size = std::ranges::find(builder.graph().sizes, root, &Graph::Size::value);
+  ensure(size != builder.graph().sizes.end(), "a count has no size");
+  builder.set_layer(size_layer(size->name, size->bound));
   const std::vector<Value> last =
       loop(body, steps.scalar(0).apply(Less, steps), (trip + 1).apply(Less, body.capture(steps)),
            {trip + 1, written, state.hidden, state.memory}, projected.extent(0));
+  builder.set_layers(layers);
   return {bounded(last[1], 0, steps), {last[2], last[3]}};
 }
 

@@ -278,7 +278,7 @@ class Deriver final : public ControlPort {
     BranchGuess& guess = branches_[id];
     const int64_t detour = visits_to_return(entry_, block.branch->block) - visits_to_return(entry_, block.next);
     guess.trips = (taken ? detour > 0 : detour < 0) ? guess.trips + 1 : 0;
-    if (guess.trips == kMaxGuessedTrips && !ends_in(entry_, block, Layer::kIf)) {
+    if (guess.trips == kMaxGuessedTrips && !ends_in(entry_, block, Layer::kIf) && !ends_in(entry_, block, kSizeLayer)) {
       taken = !taken;
       guess.trips = 0;
       guess.cut = true;

@@ -15,6 +15,7 @@ from tilecast._core import Value
 from tilecast._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tilecast._frontends.blame import blame
 from tilecast._frontends.draws import Draws
+from tilecast._frontends.given_bounds import translating, within_given_bound
 from tilecast._frontends.labels import note_module
 from tilecast._frontends.onnx import support
 from tilecast._frontends.onnx.carried import with_containers
@@ -54,6 +55,10 @@ class _Scope:
     def layer_of(self, node: onnx.NodeProto) -> str:
         return self.caller if self.standard else "/".join(filter(None, [self.caller, support.layer_name(node)]))
 
+    def names_of(self, node: onnx.NodeProto) -> list[str]:
+        """Those by which a user may give it a bound."""
+        return [self.caller] if self.standard else [*filter(None, node.output), self.layer_of(node), node.name]
+
     def attributes_of(self, node: onnx.NodeProto) -> _Attributes:
         return {
             attribute.name: self.arguments[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
@@ -83,8 +88,9 @@ def _blaming(layer: str, op: str) -> Iterator[None]:
 
 
 class _Importer:
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, *, prefers_constants: bool = False) -> None:
         self.file = file
+        self.prefers_constants = prefers_constants
         self.builder = _core.GraphBuilder()
         self.functions = {(entry.domain, entry.name, entry.overload): entry for entry in file.proto.functions}
         self.nodes_run = 0
@@ -158,12 +164,12 @@ class _Importer:
         for node in nodes:
             layer = scope.layer_of(node)
             note_module(layer, node)
-            with _blaming(layer, node.op_type):
+            with _blaming(layer, node.op_type), translating(scope.names_of(node)):
                 self.builder.set_layer(layer)
                 results = self._run_node(node, scope)
                 for position, name in enumerate(node.output):
                     if name:
-                        scope.values[name] = self._result(results, position, scope)
+                        scope.values[name] = within_given_bound(self._result(results, position, scope))
 
     def _result(self, results: Sequence[Operand | None], position: int, scope: _Scope) -> Operand:
         result = results[position] if position < len(results) else None
@@ -213,6 +219,7 @@ class _Importer:
             inner.caller,
             expand,
             self.draws,
+            self.prefers_constants,
         )
         results = with_containers(node, self.squeezed.translate) if support.is_translated(proto) else expand()
         if unread := sorted(attributes.keys() - node.read):
@@ -301,7 +308,7 @@ def import_with_constants(
     model: onnx.ModelProto, shapes: Shapes, constants: Mapping[str, Any]
 ) -> tuple[_core.Graph, list[Value | Container]]:
     """Fixes some inputs to these arrays, or containers of them. Also gives the structure of the outputs."""
-    importer = _Importer(ModelFile(model))
+    importer = _Importer(ModelFile(model), prefers_constants=True)
     return importer.run_model(shapes, constants), importer.results
 
 

@@ -109,6 +109,11 @@ class _Graph:
                         return compiled
             return self._compile(arguments, set())
 
+    @property
+    def _graph_options(self) -> dict[str, Any]:
+        """Those that apply to a graph once it is imported."""
+        return {name: value for name, value in self._options.items() if name != "bounds"}
+
     def _export(self, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs) -> Program:
         fixed = [each.item() if at in numbers else each for at, each in enumerate(arguments)]
         module = dynamo_graphs.exportable(self._module, functools.partial(inputs.arguments_of, fixed))
@@ -140,7 +145,10 @@ class _Graph:
             shapes = {name: list(each.shape) for name, each in given.items()}
             constants = {name: given[name] for name in fixed}
             graph: Any = import_program(program, results, shapes, constants=constants, draws_by_input=True)
-            runtime, is_random = Runtime(compile(graph, **{**self._options, "bounds": None})), CALL_NUMBER in graph.input_names
+            runtime, is_random = (
+                Runtime(compile(graph, **self._graph_options)),
+                CALL_NUMBER in graph.input_names,
+            )
         return _Compiled(
             {at: checksum_of(arguments[at]) for at in [*numbers, *fixed.values()]},
             inputs,

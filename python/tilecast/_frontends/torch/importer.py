@@ -120,7 +120,9 @@ class Importer:
                 layer = layer_of(node)
                 with blaming(node, layer), translating([layer, node.name], functools.partial(_declared_bound, node)):
                     self.builder.set_layer(layer)
-                    scope[node] = _as_traced(pytree.tree_map(within_given_bound, self._call(node, scope)), node.meta.get("val"))
+                    scope[node] = _as_traced(
+                        pytree.tree_map(within_given_bound, self._call(node, scope)), node.meta.get("val")
+                    )
                     _check_bound(node, scope)
 
     def value(self, operand: Any) -> Any:

@@ -6,16 +6,20 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import ModelError
 from tilecast._frontends import bounded
+from tilecast._frontends.given_bounds import has_bound
 from tilecast._frontends.onnx.node import Node, op
 
 
 @op("Reshape")
 def reshape(node: Node) -> Value:
     x, sizes, keep_zeros = node.input(), node.sizes("shape"), node.get("allowzero")
+    if x.bounded_axis is None and all(isinstance(size, Value) and not has_bound(size) for size in sizes):
+        sizes = node.static("shape")  # no bound would tell its -1 from a size
     own = bounded.sizes_of(x)
-    shape = [own[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(sizes)]
-    if not bounded.is_fixed(x, shape):
-        return bounded.reshape(x, shape)
+    wanted = [own[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(sizes)]
+    if not bounded.is_fixed(x, wanted):
+        return bounded.reshape(x, wanted)
+    shape = bounded.fixed_amounts(wanted)
     if shape.count(-1) == 1:
         known = -math.prod(shape)
         if known <= 0 or math.prod(x.shape) % known:
