@@ -35,7 +35,12 @@ void bind_executable(nb::module_& module) {
       .def_ro("shape", &Port::shape)
       .def_prop_ro("dtype", [](const Port& port) { return dtype_of(port.format); });
 
+  nb::class_<StatePlace>(module, "StatePlace")
+      .def_ro("name", &StatePlace::name)
+      .def_ro("size_bytes", &StatePlace::size_bytes);
+
   nb::class_<DramLayout>(module, "DramLayout")
+      .def_ro("states", &DramLayout::states)
       .def_ro("weights_offset", &DramLayout::weights_offset)
       .def_ro("state_offset", &DramLayout::state_offset)
       .def_ro("work_offset", &DramLayout::work_offset)

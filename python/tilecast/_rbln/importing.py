@@ -20,7 +20,7 @@ from tilecast._rbln.statics import Static
 
 op(f"{schemas.NAMESPACE}.linear")(linear)
 
-_NOT_READ = ("kcache", "vcache", "cache", "masked_routing_weight", "attn_mask")
+_NOT_READ = ("kcache", "vcache", "cache", "masked_routing_weight")
 
 
 def _is_custom(node: Node) -> bool:

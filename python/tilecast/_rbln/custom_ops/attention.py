@@ -22,6 +22,8 @@ from tilecast._llm.sizes import GRANULE_ROWS
 from tilecast._rbln.custom_ops import schemas
 from tilecast._rbln.custom_ops.caches import Caches, PagedCache
 
+_LAYERS_OWN = ("q", "k", "v", "kcache", "vcache", "scale", "k_scale", "v_scale", "s_aux")
+
 
 @dataclass(frozen=True)
 class _Pages:
@@ -83,8 +85,8 @@ class Attention:
         return float(elements[0])
 
     def _pages_for(self, name: str | None, given: dict[str, Any], queries: Value, cache: PagedCache) -> _Pages:
-        places = ("seq", "cache_seq_len", "cache_offset", "block_table", "block_size", "mask", "is_bidirectional")
-        key = (name, cache.blocks, queries.dtype, *(_source(given.get(each)) for each in places))
+        shared = (_source(each) for argument, each in given.items() if argument not in _LAYERS_OWN)
+        key = (name, cache.blocks, queries.dtype, *shared)
         if key not in self._pages:
             self._builder.set_layer("cache_places")
             make = self._ring if name in schemas.SLIDING else self._by_head if name in schemas.BIASED else self._blocks
@@ -103,8 +105,7 @@ class Attention:
         new_bias = self._floats(np.where(sees_all or np.tri(count), 0, -np.inf), queries)
         pool_bias = None
         if mask is not None:
-            mask = mask.reshape([sequences, count if mask.rank > 2 else 1, mask.extent(-1)])
-            bias = self._bias(mask.scalar(0).apply(Arithmetic.LESS, mask), queries)
+            bias = self._mask_bias(mask.reshape([sequences, count if mask.rank > 2 else 1, mask.extent(-1)]), queries)
             new_bias = new_bias + self._columns(bias, positions)
             pool_bias = bias.slice(2, 0, capacity).broadcast([sequences, count, capacity])
         slots = self._slots(tables, positions, block_size)
@@ -129,14 +130,11 @@ class Attention:
         )
 
     def _ring(self, given: dict[str, Any], queries: Value, cache: PagedCache) -> _Pages:
-        """A block holds one sequence's last tokens but the newest, as a ring, and then a spare row for padding.
+        """A block holds the tokens of a window but the newest, as a ring, and then a spare row for padding.
 
         The op is told a length only up to the window's. Past that, a counter of each block says where its ring goes on.
-        A decode step's `attn_mask` only restates that length.
         """
         (sequences, count), window = queries.shape[:2], given["block_size"]
-        if count > 1 and given["attn_mask"] is not None:
-            raise UnsupportedError("its attn_mask is not supported in a prefill, so images cannot be among the tokens")
         ring_rows = max(window - 1, 1)
         block_rows = (ring_rows // GRANULE_ROWS + 1) * GRANULE_ROWS
         blocks, seen, end = (
@@ -149,24 +147,45 @@ class Attention:
         following = (start + real).apply(Arithmetic.REM, ring_rows)
         self._caches.write(name, counters, blocks.squeeze(1), following.squeeze(1))
 
-        is_real = steps.apply(Arithmetic.LESS, real)
         rows = (start + steps).apply(Arithmetic.REM, ring_rows)
         if count > 1:
-            is_kept = is_real.apply(Arithmetic.AND, (real - ring_rows).apply(Arithmetic.LESS_EQUAL, steps))
+            is_recent = (real - ring_rows).apply(Arithmetic.LESS_EQUAL, steps)
+            is_kept = steps.apply(Arithmetic.LESS, real).apply(Arithmetic.AND, is_recent)
             rows = is_kept.select(rows, rows.scalar(ring_rows))
-        distance = np.subtract.outer(np.arange(count), np.arange(count))
-        new_bias = self._floats(np.where((distance >= 0) & (distance < window), 0, -np.inf), queries)
-        if given.get("is_bidirectional"):
-            is_ahead = self._builder.constant(distance < 0).apply(Arithmetic.AND, is_real.unsqueeze(1))
-            new_bias = is_ahead.select(new_bias.scalar(0), new_bias)
-        pool_bias = None
-        if ring_rows + count > window:
-            age = (start + self._whole((-1 - np.arange(block_rows)) % ring_rows)).apply(Arithmetic.REM, ring_rows)
-            reach = self._whole(window - 1 - np.arange(count)[:, None])
-            pool_bias = self._bias(age.unsqueeze(1).apply(Arithmetic.LESS, reach), queries)
-        lengths = seen.apply(Arithmetic.MIN, ring_rows).squeeze(1)
         slots = (blocks * block_rows + rows).reshape([sequences * count])
-        return _Pages(block_rows, blocks, lengths, slots, new_bias.broadcast([sequences, count, count]), pool_bias)
+        ages = (start + self._whole((-1 - np.arange(block_rows)) % ring_rows)).apply(Arithmetic.REM, ring_rows)
+        # A decode step's mask only restates the length.
+        if count > 1 and given["attn_mask"] is not None:
+            new_bias, pool_bias = self._window_by_mask(self._value_of(given["attn_mask"]), seen, ages, queries)
+        else:
+            new_bias = self._window_among_new(window, real if given.get("is_bidirectional") else None, queries)
+            is_near = ages.unsqueeze(1).apply(Arithmetic.LESS, self._whole(window - 1 - np.arange(count)[:, None]))
+            pool_bias = self._bias(is_near, queries)
+        lengths = seen.apply(Arithmetic.MIN, ring_rows).squeeze(1)
+        return _Pages(block_rows, blocks, lengths, slots, new_bias, pool_bias if ring_rows + count > window else None)
+
+    def _window_among_new(self, window: int, real: Value | None, queries: Value) -> Value:
+        """With a count of `real` tokens, each also sees those of them that come after it."""
+        sequences, count = queries.shape[:2]
+        distance = np.subtract.outer(np.arange(count), np.arange(count))
+        bias = self._floats(np.where((distance >= 0) & (distance < window), 0, -np.inf), queries)
+        if real is not None:
+            is_real = self._whole(np.arange(count)).apply(Arithmetic.LESS, real.unsqueeze(1))
+            bias = self._builder.constant(distance < 0).apply(Arithmetic.AND, is_real).select(bias.scalar(0), bias)
+        return bias.broadcast([sequences, count, count])
+
+    def _window_by_mask(self, mask: Value, seen: Value, ages: Value, queries: Value) -> tuple[Value, Value]:
+        """The mask's columns are the `seen` cached tokens, oldest first, and then the new ones.
+
+        It hides every key from padding. That sees itself here, or its results would be NaN.
+        """
+        sequences, count = queries.shape[:2]
+        bias = self._mask_bias(mask.reshape([sequences, count, mask.extent(-1)]), queries)
+        among_new = self._columns(bias, seen + self._whole(np.arange(count)))
+        return (
+            self._builder.constant(np.eye(count, dtype=bool)).select(bias.scalar(0), among_new),
+            self._columns(bias, (seen - 1 - ages).apply(Arithmetic.MAX, 0)),
+        )
 
     def _tables(self, given: dict[str, Any], sequences: int, cache: PagedCache) -> Value:
         """No sequence has more blocks than the cache."""
@@ -196,6 +215,9 @@ class Attention:
 
     def _floats(self, numbers: ArrayLike, like: Value) -> Value:
         return self._builder.constant(np.array(numbers, like.dtype))
+
+    def _mask_bias(self, mask: Value, like: Value) -> Value:
+        return self._bias(mask.scalar(0).apply(Arithmetic.LESS, mask), like)
 
     def _bias(self, is_seen: Value, like: Value) -> Value:
         return is_seen.select(self._floats(0, like), self._floats(-np.inf, like))

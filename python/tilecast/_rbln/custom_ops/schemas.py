@@ -89,6 +89,11 @@ def name_of(node: torch.fx.Node) -> str | None:
     return name if namespace == NAMESPACE else None
 
 
+def is_prefill(node: torch.fx.Node) -> bool:
+    """Only a language model without an encoder has such a node."""
+    return "_attn_prefill" in (name_of(node) or "")
+
+
 def arguments_of(node: torch.fx.Node) -> dict[str, Any]:
     """By name, with the defaults."""
     declared = node.target._schema.arguments
