@@ -8,12 +8,12 @@ import torch
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_integer, checked_path
 from tilecast._errors import InputError
-from tilecast._executable import Executable
 from tilecast._rbln import machine
 from tilecast._rbln.context import CompileContext
 from tilecast._rbln.family import Family
 from tilecast._rbln.files import Label, open_file, save_file
 from tilecast._rbln.linking import Linker, Options
+from tilecast._rbln.memory import AnswersForMemory
 from tilecast._rbln.missing import NamesWhatItLacks, refuse_arguments
 from tilecast._rbln.tracing import checked_buckets, checked_examples
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tilecast._rbln.runtime import Runtime
 
 
-class RBLNCompiledModel(NamesWhatItLacks):
+class RBLNCompiledModel(AnswersForMemory, NamesWhatItLacks):
     """One graph, from `compile_from_torch` or from the file that it was saved in."""
 
     def __init__(self, path: PathLike, **others: Any) -> None:
@@ -47,15 +47,12 @@ class RBLNCompiledModel(NamesWhatItLacks):
         return f"<rebel.RBLNCompiledModel {self._label.entry}, simulated by Tilecast>"
 
 
-class _Alone(Family):
+class _Alone(Linker):
     """A graph without a context is finished at once, and lets go of its module."""
 
     def __init__(self, linker: Linker) -> None:
         super().__init__(None)
-        self._latest = linker.latest()
-
-    def latest(self) -> tuple[int, Executable]:
-        return self._latest
+        self._revision, self._executable = linker.latest()
 
 
 def _checked_count(num_devices: object, tensor_parallel_size: object) -> int:
@@ -92,6 +89,7 @@ def compile_from_torch(
     label = Label(
         entry=linker.add(mod, buckets, statics, options),
         inputs=[each.name for at, each in enumerate(buckets[0]) if at not in statics],
+        statics={name: list(linker.statics[name].shape) for name in statics.values()},
         family=linker.identity,
         shares_weights=compile_context is not None and compile_context.use_weight_sharing,
     )

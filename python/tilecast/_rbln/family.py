@@ -6,6 +6,8 @@ and their weights once. Each time that a graph joins, or a static tensor is resi
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from tilecast._executable import Executable
 from tilecast._rbln.residence import Residence
@@ -20,6 +22,17 @@ class Family(ABC):
     @abstractmethod
     def latest(self) -> tuple[int, Executable]:
         """The newest revision, with its weights."""
+
+    @abstractmethod
+    def static_shapes(self) -> dict[str, list[int]]: ...
+
+    @abstractmethod
+    def resize(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Gives some static tensors other shapes, in every graph."""
+
+    @abstractmethod
+    def save_source(self, folder: Path) -> None:
+        """Leaves there what resizing needs, if the family is one that gets resized."""
 
     def executable(self) -> Executable:
         return self.latest()[1]

@@ -1,8 +1,11 @@
 """A .rbln file of ours is a .tcast file: its family's executable, with its own graph first and a label as metadata."""
 
+import filecmp
 import json
+import shutil
 import threading
 import weakref
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +13,10 @@ from typing import Any
 from tilecast import _core
 from tilecast._errors import FileError
 from tilecast._executable import Executable, load
-from tilecast._files import parse_json
+from tilecast._files import parse_json, reading
 from tilecast._rbln.family import Family
+from tilecast._rbln.linking import Linker
+from tilecast._rbln.sources import source_path
 
 _KEY = "rbln"
 _FORMAT = 1
@@ -21,6 +26,7 @@ _FORMAT = 1
 class Label:
     entry: str
     inputs: list[str]  # as `input_info` names them, without the static ones
+    statics: dict[str, list[int]]  # their shapes, as this graph was last given them
     family: str | None = None
     shares_weights: bool = False
     revision: int = 0
@@ -35,11 +41,19 @@ def _checked_label(executable: Executable, path: Path) -> Label:
         )
     if fields.get("format") != _FORMAT:
         raise FileError(f"'{path}' is from a newer Tilecast. Upgrade Tilecast, or compile the model again")
-    kinds: dict[str, Any] = {"inputs": list, "shares_weights": bool, "revision": int}
+    fields.setdefault("statics", {})
+    kinds: dict[str, Any] = {"inputs": list, "statics": dict, "shares_weights": bool, "revision": int}
     kinds |= {"entry": str, "family": str | None, "weights_in": str | None}
     if all(isinstance(fields.get(name), kind) for name, kind in kinds.items()):
         label = Label(**{name: fields.get(name) for name in kinds})  # type: ignore[arg-type]
-        if label.entry in executable.entries and len(label.inputs) == len(executable.inputs_of(label.entry)):
+        are_shapes = all(
+            isinstance(each, list) and all(type(n) is int for n in each) for each in label.statics.values()
+        )
+        if (
+            are_shapes
+            and label.entry in executable.entries
+            and len(label.inputs) == len(executable.inputs_of(label.entry))
+        ):
             return label
     raise FileError(f"'{path}' is damaged: its label does not describe it. Compile the model again")
 
@@ -56,6 +70,7 @@ class _Opened(Family):
         super().__init__(identity)
         self.members: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # by entry
         self._newest: tuple[Path, Label, Executable] | None = None
+        self._resized: Linker | None = None
 
     def take(self, path: Path, label: Label, executable: Executable) -> None:
         def rank(each: Label) -> tuple[int, bool]:
@@ -67,11 +82,32 @@ class _Opened(Family):
 
     def latest(self) -> tuple[int, Executable]:
         with self.lock:
+            if self._resized is not None:
+                return self._resized.latest()
             assert self._newest is not None
             path, label, _ = self._newest
             if label.weights_in is not None:
                 self._newest = _holder_of_weights(path, label)
             return label.revision, self._newest[2]
+
+    def static_shapes(self) -> dict[str, list[int]]:
+        assert self._newest is not None
+        return dict(self._newest[1].statics) if self._resized is None else self._resized.static_shapes()
+
+    def resize(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        with self.lock:
+            assert self._newest is not None
+            if self._resized is None and any(list(shapes[name]) != self.static_shapes()[name] for name in shapes):
+                self._resized = Linker.from_source(self._newest[0].parent, self)
+            if self._resized is not None:
+                self._resized.resize(shapes)
+
+    def save_source(self, folder: Path) -> None:
+        assert self._newest is not None
+        own, copy = (source_path(each, self.identity) for each in (self._newest[0].parent, folder))
+        with reading(own):
+            if own.is_file() and not (copy.is_file() and filecmp.cmp(own, copy)):
+                shutil.copy2(own, copy)
 
 
 def _holder_of_weights(path: Path, label: Label) -> tuple[Path, Label, Executable]:
@@ -116,11 +152,14 @@ def save_file(path: Path, label: Label, family: Family) -> None:
     holders = _holders.setdefault(executable, {})  # by folder: the file with the weights, and when it was written
     holder, written_ns = holders.get(place.parent, (place, 0))
     borrows = label.shares_weights and holder != place and _written_ns(holder) == written_ns
-    label = replace(label, revision=revision, weights_in=holder.name if borrows else None)
+    label = replace(
+        label, statics=family.static_shapes(), revision=revision, weights_in=holder.name if borrows else None
+    )
     stored = _core.led_by(executable._core, label.entry)
     stored.metadata = json.dumps({_KEY: {"format": _FORMAT, **asdict(label)}})
     if borrows:
         stored = _core.without_weights(stored, f"its weights are in {holder.name!a}, which has this entry too")
     Executable(stored).save(path)
     if not borrows:
+        family.save_source(place.parent)
         holders[place.parent] = place, _written_ns(place) or 0

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from pathlib import Path
 
 import torch
 
@@ -15,6 +16,8 @@ from tilecast._frontends.entries import module_of
 from tilecast._frontends.torch import programs
 from tilecast._frontends.torch.states import Program, name_states
 from tilecast._frontends.torch.weights import checksum_of, identity_of
+from tilecast._rbln import sources
+from tilecast._rbln.custom_ops import schemas
 from tilecast._rbln.family import Family
 from tilecast._rbln.importing import import_with_statics
 from tilecast._rbln.statics import Static
@@ -64,6 +67,7 @@ class Linker(Family):
         self._entries: list[str] = []
         self._checksums: dict[Hashable, tuple[str, torch.Tensor, int]] = {}  # of the borrowed weights, with their paths
         self._revision = 0
+        self._is_resized = False
         self._executable: Executable | None = None
 
     def add(
@@ -104,14 +108,46 @@ class Linker(Family):
         names = name_states([*(each.program for each in self._traced.values()), *added])
         return {key: f"{name} (buffer)" if name in self.statics else name for key, name in names.items()}
 
+    def static_shapes(self) -> dict[str, list[int]]:
+        return {name: list(each.shape) for name, each in self.statics.items()}
+
     def resize(self, shapes: Mapping[str, Sequence[int]]) -> None:
-        """Gives some static tensors other shapes, in every graph."""
         with self.lock:
             changed = {name: tuple(shape) for name, shape in shapes.items() if tuple(shape) != self.statics[name].shape}
-            self.statics |= {name: replace(self.statics[name], shape=shape) for name, shape in changed.items()}
-            for traced in self._traced.values():
-                if changed.keys() & traced.statics.values():
-                    traced.graph = self._executable = None
+            statics = self.statics | {name: replace(self.statics[name], shape=shape) for name, shape in changed.items()}
+            stale = {name: each for name, each in self._traced.items() if changed.keys() & each.statics.values()}
+            fresh, buffers = {name: replace(each, graph=None) for name, each in stale.items()}, self._buffers()
+            for traced in fresh.values():
+                traced.imported(statics, buffers)  # which refuses a tensor that cannot be resized
+            self.statics, self._traced = statics, self._traced | fresh
+            self._is_resized |= bool(shapes)
+            if fresh:
+                self._executable = None
+
+    def save_source(self, folder: Path) -> None:
+        with self.lock:
+            if not self._is_resized or any(each.program.assignments for each in self._traced.values()):
+                return
+            graphs = {
+                name: (sources.stored_program(each.program), list(map(astuple, each.inputs)), dict(each.statics))
+                for name, each in self._traced.items()
+            }
+            statics = {name: (each.dtype, each.initial) for name, each in self.statics.items()}
+            path = sources.source_path(folder, self.identity)
+            sources.write_source(path, self.identity, {"graphs": graphs, "statics": statics})
+
+    @classmethod
+    def from_source(cls, folder: Path, saved: Family) -> "Linker":
+        """Goes on from a family that was saved in the folder."""
+        source = sources.read_source(sources.source_path(folder, saved.identity), saved.identity)
+        made = cls(saved.identity)
+        made._revision, made._executable = saved.latest()
+        made._options = Options(made._executable.target, made._executable.devices, made._executable.precision)
+        for name, shape in saved.static_shapes().items():
+            made.statics[name] = Static(name, tuple(shape), *source["statics"][name])
+        for name, (program, inputs, statics) in source["graphs"].items():
+            made._traced[name] = _Traced(sources.restored_program(program), [Input(*each) for each in inputs], statics)
+        return made
 
     def latest(self) -> tuple[int, Executable]:
         with self.lock:
@@ -130,11 +166,16 @@ class Linker(Family):
                 )
 
     def _compile(self) -> Executable:
+        """The vendor's devices share out each op. A language model's calls also take its software's time."""
         assert self._options is not None
         buffers = self._buffers()
-        return compile_graph(
+        executable = compile_graph(
             lambda: module_of({name: traced.imported(self.statics, buffers) for name, traced in self._traced.items()}),
             self._options.chip,
             precision=self._options.precision,
             devices=self._options.devices,
+            parallel=_core.Mesh(self._options.devices, 1, 1, False),
         )
+        if any(schemas.is_prefill(node) for each in self._traced.values() for node in each.program.core.graph.nodes):
+            _core.load_stack("optimum-rbln", self._options.chip._core).charge_worker(executable._core)
+        return executable

@@ -4,7 +4,8 @@ Sizes are bytes of DRAM. A *node* is a device.
 """
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tilecast import _core
@@ -16,7 +17,7 @@ from tilecast._rbln.files import Label
 _STATICS = "DramTensor"  # optimum-rbln knows this key, and adds up the others
 
 
-def _static_bytes(layout: _core.DramLayout, names: Any) -> int:
+def _static_bytes(layout: _core.DramLayout, names: Container[str]) -> int:
     return sum(state.size_bytes for state in layout.states if state.name in names)
 
 
@@ -70,7 +71,7 @@ class AnswersForMemory:
                 raise InputError(f"{above}/{below} of the {blocks} blocks of {name!r} is not a whole number")
             shapes[name] = [blocks * above // below, *others]
         self._family.resize(shapes)
-        known.update(shapes)
+        self._label = replace(self._label, statics=known | shapes)
 
     def _by_node(self, size: Callable[[_core.DramLayout], Any]) -> list[list[Any]]:
         executable = self._family.executable()

@@ -144,7 +144,7 @@ def _holds_pickle(path: Path) -> bool:
         return False
 
 
-def _holding(program: ExportedProgram, tensors: Mapping[str, torch.Tensor]) -> ExportedProgram:
+def holding(program: ExportedProgram, tensors: Mapping[str, torch.Tensor]) -> ExportedProgram:
     copied = copy.copy(program)
     copied._state_dict = {name: tensors.get(name, each) for name, each in program.state_dict.items()}
     copied._constants = {name: tensors.get(name, each) for name, each in program.constants.items()}
@@ -167,7 +167,7 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
             table = {op: how for op, how in table.items() if not translation_of(op)}
             # PyTorch fails if a buffer that is updated shares its memory, even with itself under another name.
             shared = _sharing_memory(program)
-            apart = _holding(program, {name: _blank_like(each, each.device) for name, each in shared.items()})
-            return _holding(apart.run_decompositions(table), shared)
+            apart = holding(program, {name: _blank_like(each, each.device) for name, each in shared.items()})
+            return holding(apart.run_decompositions(table), shared)
     except Exception as error:
         raise UnsupportedError(f"PyTorch cannot lower the model to Core ATen: {summary(error)}") from error

@@ -1,0 +1,201 @@
+"""`torch.ops.rbln_custom_ops` against plain PyTorch over whole sequences, and the memory of their caches."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import tilecast
+from test_torch_rbln import rebel  # noqa: F401
+
+pytestmark = pytest.mark.models
+
+HEADS, GROUP, WIDTH, CHUNK, SCALE = 2, 3, 16, 8, 0.3
+
+
+class Calling(torch.nn.Module):
+    """Passes its inputs to one op, by their names."""
+
+    def __init__(self, op, names, **fixed):
+        super().__init__()
+        self.op, self.names, self.fixed = op, names, fixed
+
+    def forward(self, *inputs):
+        return getattr(torch.ops.rbln_custom_ops, self.op)(**dict(zip(self.names, inputs, strict=True)), **self.fixed)
+
+
+class Layer:
+    """The graphs of one layer of attention, for one sequence at a time."""
+
+    def __init__(self, rebel, blocks, block_size, dtype=torch.float32, **options):  # noqa: F811
+        self._rebel, self._options, self._block_size = rebel, options, block_size
+        self._context = rebel.CompileContext(use_weight_sharing=True)
+        shape = blocks, HEADS, 1, block_size, WIDTH
+        self._caches = {name: torch.empty(shape, dtype=dtype, device="meta") for name in ("kcache", "vcache")}
+        for name, cache in self._caches.items():
+            self._context.mark_static_address(cache, name)
+
+    def compile(self, op, tokens, inputs, **fixed):
+        examples = dict(zip("qkv", tokens_of(tokens), strict=True)) | inputs | self._caches
+        module = Calling(op, list(examples), scale=torch.tensor(SCALE), block_size=self._block_size, **fixed)
+        info = [(name, each.shape, each.dtype) for name, each in examples.items()]
+        return self._rebel.compile_from_torch(
+            module, info, list(examples.values()), compile_context=self._context, **self._options
+        )
+
+
+def tokens_of(count):
+    return [torch.randn(1, HEADS, group, count, WIDTH) for group in (GROUP, 1, 1)]
+
+
+def part_of(tokens, start, real, count):
+    """The padding is large, so that it would show."""
+    return [torch.nn.functional.pad(x[..., start : start + real, :], (0, 0, 0, count - real), value=9) for x in tokens]
+
+
+def attended(tokens, is_seen, sinks=None):
+    q, k, v = tokens
+    scores = (q @ k.mT * SCALE).masked_fill(~is_seen, -torch.inf)
+    sinks = torch.full([HEADS * GROUP], -torch.inf) if sinks is None else sinks
+    scores = torch.cat([scores, sinks.reshape(1, HEADS, GROUP, 1, 1).expand(*scores.shape[:-1], 1)], -1)
+    return scores.softmax(-1)[..., :-1] @ v
+
+
+def whole(*numbers):
+    return torch.tensor([numbers], dtype=torch.int32)
+
+
+def distances(count):
+    return torch.arange(count)[:, None] - torch.arange(count)
+
+
+@pytest.mark.parametrize(("window", "both_ways"), [(1, False), (5, False), (12, True), (33, False)])
+def test_a_sliding_cache_follows_chunks_and_steps_of_any_length(rebel, window, both_ways):  # noqa: F811
+    layer, sinks = Layer(rebel, 2, window), torch.randn(HEADS * GROUP, 1)
+    inputs = {name: whole(0) for name in ("cache_seq_len", "cache_offset", "block_table")}
+    prefill = layer.compile("paged_sliding_window_attn_prefill", CHUNK, inputs, is_bidirectional=both_ways, s_aux=sinks)
+    decode = layer.compile("paged_sliding_window_attn_decode", 1, inputs, s_aux=sinks)
+    runtimes = {CHUNK: rebel.Runtime(prefill), 1: rebel.Runtime(decode)}
+    for _ in range(2):  # the second pair of sequences takes over the rings of the first
+        lengths = torch.randint(1, CHUNK + 1, [24]).where(torch.rand(24) < 0.5, 1)
+        calls, total = torch.arange(24).repeat_interleave(lengths), int(lengths.sum())
+        is_before = calls[:, None] >= calls if both_ways else distances(total) >= 0
+        sequences = [tokens_of(total), tokens_of(total)]
+        expected = [attended(each, is_before & (distances(total) < window), sinks) for each in sequences]
+        for (end, real), block in itertools.product(zip(lengths.cumsum(0), lengths, strict=True), (1, 0)):
+            start, count = end - real, 1 if real == 1 else CHUNK
+            seen = min(start, window)
+            new = part_of(sequences[block], start, real, count)
+            actual = runtimes[count](*new, whole(seen), whole(seen + real), whole(block))
+            np.testing.assert_allclose(actual[..., :real, :], expected[block][..., start:end, :], atol=1e-5)
+
+
+def test_a_mask_hides_cached_and_new_keys_in_blocks_of_any_order_and_padding_may_pass_the_end(rebel):  # noqa: F811
+    inputs = {"seq": whole(0), "block_table": whole(4, 0, 2), "mask": (torch.arange(36) % 5 != 3).float()[None]}
+    compiled = Layer(rebel, 5, 12).compile(
+        "paged_flash_causal_attn_prefill", CHUNK, inputs, partition=12, is_bidirectional=False
+    )
+    runtime, tokens = rebel.Runtime(compiled), tokens_of(36)
+    expected = attended(tokens, (distances(36) >= 0) & inputs["mask"].bool())
+    for start, end in itertools.pairwise([0, 8, 11, 19, 27, 33, 36]):
+        actual = runtime(*part_of(tokens, start, end - start, CHUNK), whole(start), whole(4, 0, 2), inputs["mask"])
+        np.testing.assert_allclose(actual[..., : end - start, :], expected[..., start:end, :], atol=1e-5)
+    with pytest.raises(tilecast.RunError):
+        runtime(*tokens_of(CHUNK), whole(12), whole(5, 0, 2), inputs["mask"])
+
+
+def test_an_fp8_cache_takes_a_byte_an_element_and_is_scaled(rebel):  # noqa: F811
+    """Unscaled, these values would overflow."""
+    layer, tokens = Layer(rebel, 1, 32, torch.float8_e4m3fn, npu="RBLN-CR03"), tokens_of(6)
+    scales = {"k_scale": torch.tensor([0.02]), "v_scale": torch.tensor([50.0])}
+    compiled = layer.compile("paged_causal_attn_decode_kv_fp8", 1, {"seq": whole(0), "block_table": whole(0)}, **scales)
+    assert compiled.exp_get_dram_tensor_sizes()["kcache"] == [[32 * WIDTH] * 4]  # two chiplets have each head
+    runtime, tokens[2] = rebel.Runtime(compiled), tokens[2] * 1000
+    actual = np.concatenate([runtime(*part_of(tokens, at, 1, 1), whole(at), whole(0)) for at in range(6)], -2)
+    assert 1 < np.abs(actual - attended(tokens, distances(6) >= 0).numpy()).max() < 250
+
+
+def paged_pair(rebel, **options):  # noqa: F811
+    layer, inputs = Layer(rebel, 1, 32, **options), {"seq": whole(0), "block_table": whole(0, 0)}
+    prefill = layer.compile("paged_causal_attn_prefill", CHUNK, inputs, is_bidirectional=False)
+    return prefill, layer.compile("paged_causal_attn_decode", 1, inputs)
+
+
+def test_the_graphs_of_a_context_report_their_memory_once_and_resize_one_cache(rebel, tmp_path):  # noqa: F811
+    graphs, block_bytes = paged_pair(rebel, num_devices=2), 32 * WIDTH * 4
+    for each in graphs:
+        each.exp_multiply_buffer_size({"kcache": 6, "vcache": 6})
+    for at, each in enumerate(graphs):
+        each.save(tmp_path / f"{at}.rbln")
+    opened = [rebel.RBLNCompiledModel(tmp_path / f"{at}.rbln") for at in range(2)]
+    for pair in (graphs, opened):
+        assert pair[1].exp_get_dram_tensor_sizes() == dict.fromkeys(["kcache", "vcache"], [[6 * block_bytes]] * 2)
+        reports = [each.get_alloc_per_node_by_key() for each in pair]
+        assert np.sum([each["DramTensor"] for each in reports], 0).tolist() == [12 * block_bytes] * 2
+        layouts = tilecast.load(tmp_path / "0.rbln")._core.chiplets
+        used = np.sum([list(each.values()) for each in reports], (0, 1))
+        assert used.tolist() == [each.slots_offset + each.slot_bytes for each in layouts]
+
+    for each in opened:
+        each.exp_rescale_buffer_size({"kcache": (4, 3), "vcache": (4, 3)})
+    assert opened[0].exp_get_dram_tensor_sizes()["vcache"] == [[8 * block_bytes]] * 2
+    prefill, decode = (rebel.Runtime(each) for each in opened)
+    tokens = tokens_of(41)
+    for start in range(0, 40, CHUNK):
+        prefill(*part_of(tokens, start, CHUNK, CHUNK), whole(start), whole(7, 6))
+    actual = decode(*part_of(tokens, 40, 1, 1), whole(40), whole(7, 6))
+    np.testing.assert_allclose(actual, attended(tokens, distances(41) >= 0)[..., 40:, :], atol=1e-5)
+
+    for ratios, message in [({"k": (1, 1)}, "no static tensor 'k'"), ({"kcache": (1, 3)}, "not a whole number")]:
+        with pytest.raises(tilecast.InputError, match=message):
+            opened[0].exp_rescale_buffer_size(ratios)
+    (source,) = tmp_path.glob("*.pt")
+    for spoil, message in [(lambda: source.write_bytes(b"cut"), "is damaged"), (source.unlink, "is missing")]:
+        spoil()
+        with pytest.raises(tilecast.FileError, match=message):
+            rebel.RBLNCompiledModel(tmp_path / "0.rbln").exp_multiply_buffer_size({"kcache": 2})
+
+
+class Routed(torch.nn.Module):
+    """As Gemma 4 routes."""
+
+    def __init__(self):
+        super().__init__()
+        self.router, self.scales = torch.randn(6, 32), torch.rand(6, 1)
+        self.matrices = [torch.randn(6, *shape) / 4 for shape in ((48, 32), (48, 32), (32, 48))]
+
+    def routing(self, x):
+        scores = self.router @ x.T
+        chosen, indices = scores.topk(2, 0)
+        return torch.zeros_like(scores).scatter_(0, indices, chosen.softmax(0)) * self.scales
+
+    def forward(self, x):
+        return torch.ops.rbln_custom_ops.custom_moe_glu(x, *self.matrices, self.routing(x), "gelu")
+
+
+def test_experts_follow_scaled_routing_weights_and_refuse_others(rebel):  # noqa: F811
+    module, x = Routed(), torch.randn(5, 32)
+    gate, up, down = (each.mT for each in module.matrices)
+    results = (torch.nn.functional.gelu(x @ gate, approximate="tanh") * (x @ up)) @ down
+    actual = rebel.Runtime(rebel.compile_from_torch(module, example_inputs=[x]))(x)
+    np.testing.assert_allclose(actual, (results * module.routing(x)[..., None]).sum(0), atol=1e-4)
+    module.routing = lambda x: module.router @ x.T
+    with pytest.raises(tilecast.UnsupportedError, match="scattered into zeros"):
+        rebel.compile_from_torch(module, example_inputs=[x])
+
+
+def test_a_cache_update_writes_in_place_and_needs_a_static_tensor_of_fixed_size(rebel):  # noqa: F811
+    cache, part, context = torch.ones(2, 4, 8), torch.randn(2, 2, 8), rebel.CompileContext()
+    context.mark_static_address(cache, "cache")
+    update = Calling("rbln_cache_update", ["cache", "state", "position"], axis=torch.tensor(1))
+    examples = [cache, part, torch.tensor(1)]
+    writer = rebel.compile_from_torch(update, example_inputs=examples, compile_context=context)
+    reader = rebel.compile_from_torch(torch.nn.Tanh(), example_inputs=[cache], compile_context=context)
+    with pytest.raises(tilecast.UnsupportedError, match="'cache' cannot be resized"):
+        reader.exp_multiply_buffer_size({"cache": 2})
+    write, read = rebel.Runtime(writer), rebel.Runtime(reader)
+    assert write(*examples[1:]) == []
+    np.testing.assert_allclose(read(), cache.slice_scatter(part, 1, 1, 3).tanh(), atol=1e-5)
+    with pytest.raises(tilecast.UnsupportedError, match="mark_static_address"):
+        rebel.compile_from_torch(update, example_inputs=examples)
