@@ -5,6 +5,7 @@
 
 #include "isa/access.h"
 #include "isa/cost.h"
+#include "isa/leeway.h"
 #include "support/error.h"
 
 namespace tilecast {
@@ -35,7 +36,8 @@ int64_t divide(int64_t at, Opcode opcode, int64_t dividend, int64_t divisor) {
 
 // Runs the instructions that both kinds of engine have, hands the others to `engine`, and returns how many ran.
 template <typename Engine>
-int64_t interpret(std::span<const Instruction> program, std::span<const int64_t> parameters, Engine& engine) {
+int64_t interpret(std::span<const Instruction> program, std::span<const int64_t> parameters, Engine& engine,
+                  LeewayFinder* finder = nullptr) {
   Registers r{};
   for (int64_t cycle = 1, next = 0;; ++cycle) {
     const int64_t at = next++;
@@ -45,6 +47,7 @@ int64_t interpret(std::span<const Instruction> program, std::span<const int64_t>
     const int64_t value = wrapped(bits(r[word.c]) + bits(word.immediate));
     int64_t& a = r[word.a];
     const int64_t b = r[word.b];
+    if (finder != nullptr) finder->follow(word, value);
     // clang-format off
     switch (word.opcode) {
       case Opcode::Halt: return cycle;
@@ -73,7 +76,14 @@ int64_t interpret(std::span<const Instruction> program, std::span<const int64_t>
 
 class NeuralEngine {
  public:
-  NeuralEngine(const Target& target, EngineListener& listener) : target_(target), listener_(listener) { reshape(0); }
+  NeuralEngine(const Target& target, EngineListener& listener, LeewayFinder* finder)
+      : target_(target), listener_(listener), finder_(finder) {
+    reshape(0);
+  }
+
+  void run(std::span<const Instruction> program, std::span<const int64_t> parameters) {
+    listener_.wait((1 << kUnitCount) - 1, interpret(program, parameters, *this, finder_));
+  }
 
   [[gnu::always_inline]] void execute(const Instruction& word, int64_t value, const Registers& r, int64_t at,
                                       int64_t cycle) {
@@ -165,6 +175,9 @@ class NeuralEngine {
     if (!empty && (low < 0 || high > memory.bytes)) {
       trap(at_, "t{} reaches bytes [{}, {}), outside the {} of {} bytes", number, low, high, memory.name, memory.bytes);
     }
+    if (finder_ == nullptr) return;
+    if (!empty) finder_->limit_address(number, {-low, memory.bytes - high});
+    finder_->limit_address(number, {-kMaxAddress - held.address, kMaxAddress - held.address});
   }
 
   void bind(TileOperand& operand, int number, Memory memory) { bind(operand, number, memory, kOrigin, op_.extents); }
@@ -195,11 +208,13 @@ class NeuralEngine {
       const int64_t begin = op_.window_begin[axis] = std::clamp<int64_t>(window_begin_[axis], 0, extent);
       const int64_t end = op_.window_end[axis] = std::clamp(window_end_[axis], begin, extent);
       fills |= end - begin < extent;
+      if (finder_ != nullptr) finder_->limit_window(axis, window_begin_[axis], window_end_[axis], extent);
     }
     op_.source_count = 2;
     bind(op_.sources[0], word.b, shared(), op_.window_begin, op_.window_end);
     check_copy();
     const TileOperand& fill = tile(word.c);
+    if (finder_ != nullptr && fill.immediate) finder_->limit_address(word.c, {0, 0});
     const bool usable = fill.immediate && (fill.format == op_.result.format || fill.address == 0);
     require(usable || !fills, "a load fills with an immediate of its own format");
     op_.sources[1] = {op_.result.format, true, usable ? fill.address : 0};
@@ -268,6 +283,7 @@ class NeuralEngine {
   static constexpr Axes kOrigin{};
   const Target& target_;
   EngineListener& listener_;
+  LeewayFinder* finder_;
   int64_t at_ = 0;
   TileOp op_;  // its rank and extents are the index space
   Axes window_begin_{};
@@ -324,8 +340,14 @@ struct GeneralComputeEngine {
 
 void run_engine_program(const Target& target, std::span<const Instruction> program, std::span<const int64_t> parameters,
                         EngineListener& listener) {
-  NeuralEngine engine(target, listener);
-  listener.wait((1 << kUnitCount) - 1, interpret(program, parameters, engine));
+  NeuralEngine(target, listener, nullptr).run(program, parameters);
+}
+
+void run_engine_program(const Target& target, std::span<const Instruction> program, std::span<const int64_t> parameters,
+                        EngineListener& listener, std::vector<Leeway>& leeway) {
+  LeewayFinder finder(parameters.size());
+  NeuralEngine(target, listener, &finder).run(program, parameters);
+  leeway.assign(finder.found().begin(), finder.found().end());
 }
 
 ControlWork run_control_program(std::span<const Instruction> program, std::span<const int64_t> parameters,

@@ -53,6 +53,12 @@ void write_script(const Target& target, const Program& program, std::span<const 
   run_engine_program(target, program, parameters, writer);
 }
 
+void write_script(const Target& target, const Program& program, std::span<const int64_t> parameters, Script& script,
+                  std::vector<Leeway>& leeway) {
+  ScriptWriter writer(target, script);
+  run_engine_program(target, program, parameters, writer, leeway);
+}
+
 std::optional<ScriptPlayer::Flow> ScriptPlayer::start(const Target& target, const Script& script, double now_ns) {
   target_ = &target;
   steps_ = script.steps;

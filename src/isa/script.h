@@ -11,6 +11,7 @@
 
 #include "isa/activity.h"
 #include "isa/instruction.h"
+#include "isa/leeway.h"
 #include "isa/tile_op.h"
 #include "target/target.h"
 
@@ -35,6 +36,9 @@ struct Script {
 
 // Reuses the script's memory.
 void write_script(const Target& target, const Program& program, std::span<const int64_t> parameters, Script& script);
+// Also says how far each parameter can change and still give this script.
+void write_script(const Target& target, const Program& program, std::span<const int64_t> parameters, Script& script,
+                  std::vector<Leeway>& leeway);
 
 // Only loads and stores depend on the rest of the system. So a player runs ahead until it must wait for some, and its
 // caller says when those end.

@@ -26,7 +26,7 @@ class ValueSimulator::State {
         executable_(executable),
         options_(std::move(options)),
         pool_(options_.shuffle_seed ? 1 : options_.threads),
-        dma_(memories, pool_) {
+        dma_(memories, pool_, !options_.shuffle_seed && executable.target.has_scratchpads()) {
     if (options_.shuffle_seed) random_.emplace(*options_.shuffle_seed);
     for (const Entry& entry : executable.entries) orders_.emplace_back(entry.blocks.size());
   }
@@ -106,8 +106,9 @@ class ValueSimulator::State {
   void run_engines(const EngineWork& work, int32_t chiplet, Poller& poller) {
     const std::vector<EngineWork::Launch> launches = shuffled(resolve_launches(memories, chiplet, work));
     pool_.for_each(std::ssize(launches), [&](int64_t index) {
-      dma_.finish_deferred(chiplet, launches[index].engine);
-      run_engine(executable_, memories, chiplet, work, launches[index], poller);
+      const EngineWork::Launch& launch = launches[index];
+      dma_.finish_deferred(chiplet, launch.engine);
+      run_engine(executable_, memories, chiplet, work, launch, dma_.loans(chiplet, launch.engine), poller);
     });
   }
 

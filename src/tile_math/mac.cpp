@@ -11,6 +11,7 @@
 
 #include "support/shape.h"
 #include "tile_math/floats.h"
+#include "tile_math/read_ahead.h"
 #include "tile_math/reduce.h"
 #include "tile_math/simd/multiply.h"
 
@@ -79,8 +80,10 @@ struct Workspace {
   alignas(64) float totals[kPanelRows * kMaxStripColumns];
   int64_t result_rows[kPanelRows];  // byte offsets
   int64_t total_rows[kPanelRows];
+  int64_t right_rows[kPanelDepth + simd::kStepsAhead];
   std::vector<Run> row_runs;
   std::vector<Run> depth_runs;
+  ReadAhead read_ahead;
 };
 
 Workspace& thread_workspace() {
@@ -98,11 +101,12 @@ class Product {
         column_(outer_columns_.take_innermost()),
         step_(roles.depth.innermost()) {}
 
-  void run() {
+  void run(std::span<const Upcoming> upcoming) {
     const int64_t rows = roles_.rows.count();
     const bool streams = rows <= kFewRows && !is_integer() && is_vector_format(tile_.formats[kSecond]) &&
                          (is_long_and_dense(column_) || is_long_and_dense(step_));
-    for_each_block(rows, even_block(rows, kPanelRows, simd::kRowsAtOnce), [&](int64_t first, int64_t count) {
+    if (!streams) work_.read_ahead.start(upcoming);
+    for_each_block(rows, even_block(rows, kPanelRows, simd::kMostRowsAtOnce), [&](int64_t first, int64_t count) {
       select_rows(first, count);
       roles_.batch.for_each({}, [&](const Offsets& start) { streams ? stream(start) : multiply_panels(start); });
     });
@@ -129,21 +133,35 @@ class Product {
       find_runs(roles_.depth, first, depth, work_.depth_runs);
       for (const Run& run : work_.depth_runs) {
         widen_left(start + run.offsets, run.count, float_plane(work_.left + run.position, kLeftRowFloats));
+        for (int64_t step = 0; step < run.count; ++step) {
+          work_.right_rows[run.position + step] = run.offsets[kSecond] + step * step_.strides[kSecond];
+        }
       }
+      std::fill_n(work_.right_rows + depth, simd::kStepsAhead, work_.right_rows[depth - 1]);
       for_each_strip(start, strip_, [&](const Offsets& at, int64_t columns) {
         multiply_strip(at, columns, depth, tile_.accumulate || first > 0);
       });
     });
   }
 
-  void multiply_strip(const Offsets& at, int64_t columns, int64_t depth, bool accumulate) {
+  // Fills the right panel, or says where multiplying is to fill it from.
+  simd::Strip widen_right(const Offsets& at, int64_t columns, int64_t depth) {
+    const Format format = tile_.formats[kSecond];
+    if (columns == strip_ && tile_.is_dense(kSecond, column_) && is_vector_format(format) && rows_ >= rows_to_fill_) {
+      return {format, tile_.source(kSecond, at), work_.right_rows};
+    }
     // Leftovers in the unused columns could be subnormal, which is slow on some CPUs.
     if (columns < strip_) std::fill_n(work_.right, depth * strip_, 0.0f);
     for (const Run& run : work_.depth_runs) {
       widen(tile_.source_plane(kSecond, at + run.offsets, step_, column_), {run.count, columns},
             float_plane(work_.right + run.position * strip_, strip_));
     }
-    const simd::Panels panels{work_.left, work_.right, rows_, depth};
+    return {};
+  }
+
+  void multiply_strip(const Offsets& at, int64_t columns, int64_t depth, bool accumulate) {
+    const simd::Panels panels{work_.left,       work_.right, rows_, depth, widen_right(at, columns, depth),
+                              &work_.read_ahead};
     if (is_integer()) {
       simd::multiply_panels(panels, reinterpret_cast<std::byte*>(work_.totals), work_.total_rows, false);
       return simd::add_to_integers(work_.totals, {rows_, columns}, tile_.result + at[kResult], work_.result_rows,
@@ -209,6 +227,7 @@ class Product {
   const Roles& roles_;
   Workspace& work_ = thread_workspace();
   const int64_t strip_ = simd::strip_columns();
+  const int64_t rows_to_fill_ = simd::rows_to_fill();
   Loops outer_columns_;
   // The innermost loop of the rows, the columns and the depth.
   const Loop row_;
@@ -227,17 +246,17 @@ bool is_better_transposed(const Tile& tile, const Roles& roles) {
 
 }  // namespace
 
-void mac(const Tile& tile) {
+void mac(const Tile& tile, std::span<const Upcoming> upcoming) {
   const Roles roles(tile);
   if (roles.rows.count() == 1 && roles.columns.count() == 1) {
     Tile dot_products = tile;
     dot_products.arithmetic = Arithmetic::Add;
     return reduce(dot_products);
   }
-  if (!is_better_transposed(tile, roles)) return Product(tile, roles).run();
+  if (!is_better_transposed(tile, roles)) return Product(tile, roles).run(upcoming);
   Tile transposed = tile;
   transposed.swap_first_and_second();
-  Product(transposed, Roles(transposed)).run();
+  Product(transposed, Roles(transposed)).run(upcoming);
 }
 
 }  // namespace tilecast::tile_math

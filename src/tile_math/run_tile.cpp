@@ -8,7 +8,7 @@
 
 namespace tilecast {
 
-void run_tile(const TileOp& op, const TileMemories& memories) {
+void run_tile(const TileOp& op, const TileMemories& memories, std::span<const Upcoming> upcoming) {
   const tile_math::Tile tile(op, memories);
   switch (op.kind) {
     case TileKind::Load:
@@ -16,7 +16,7 @@ void run_tile(const TileOp& op, const TileMemories& memories) {
     case TileKind::Store:
       return tile_math::copy(tile);
     case TileKind::Mac:
-      return tile_math::mac(tile);
+      return tile_math::mac(tile, upcoming);
     case TileKind::Map:
       return tile_math::map(tile);
     case TileKind::Reduce:

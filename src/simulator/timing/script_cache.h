@@ -12,7 +12,8 @@
 
 namespace tilecast::timing {
 
-// Runs a program once for each set of parameters, and keeps one copy of equal scripts.
+// Runs a program once for all the sets of parameters that differ only within their leeway, and keeps one copy of equal
+// scripts.
 class ScriptCache {
  public:
   explicit ScriptCache(const Executable& executable) : executable_(executable) {}
@@ -26,7 +27,11 @@ class ScriptCache {
   struct Launch {
     int32_t program = 0;
     std::vector<int64_t> parameters;
+    std::vector<Leeway> leeway;
     std::shared_ptr<const Script> script;
+    const Launch* earlier = nullptr;  // of the same program
+
+    bool covers(std::span<const int64_t> others) const;
   };
 
   std::shared_ptr<const Script> keep(const Script& script);
@@ -35,6 +40,7 @@ class ScriptCache {
   // Both by hash.
   std::unordered_multimap<uint64_t, Launch> launches_;
   std::unordered_multimap<uint64_t, std::shared_ptr<const Script>> scripts_;
+  std::unordered_map<int32_t, const Launch*> latest_;  // by program
   size_t held_bytes_ = 0;
   Script draft_;
 };

@@ -37,7 +37,8 @@ struct Resolver {
     const auto room = memories.writable(destination, to + written.begin, to + written.end);
     const int64_t piece_bytes = std::ssize(piece);
     if (piece_bytes == read.end - read.begin) {
-      return copies.push_back({room.data() - written.begin, piece.data() - read.begin, run_bytes, outer, inner});
+      return copies.push_back({room.data() - written.begin, piece.data() - read.begin, run_bytes, outer, inner,
+                               memories.holds_weights(source, from + read.begin)});
     }
     // The source spans several pieces of DRAM, so it is cut up until each part lies in one.
     if (outer.count == 1 && inner.empty()) {
@@ -57,6 +58,8 @@ int64_t Copy::bytes() const {
   for (const Loop& loop : inner) total *= loop.count;
   return total;
 }
+
+ByteRange Copy::written() const { return reach_of(run_bytes, outer, inner, &Loop::destination_stride); }
 
 void Copy::run() const {
   if (inner.empty()) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "isa/access.h"
 #include "simulator/values/memories.h"
 
 namespace tilecast::values {
@@ -16,8 +17,10 @@ struct Copy {
   int64_t run_bytes = 0;
   Segment::Loop outer;
   std::span<const Segment::Loop> inner;  // the segment's own
+  bool may_lend = false;                 // its source is weights
 
   int64_t bytes() const;
+  ByteRange written() const;  // counted from `to`
   void run() const;
 };
 

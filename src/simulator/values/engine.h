@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "simulator/values/loans.h"
 #include "simulator/values/memories.h"
 #include "simulator/values/poller.h"
 
@@ -13,6 +14,6 @@ std::vector<EngineWork::Launch> resolve_launches(const Memories& memories, int32
 
 // Traps unless the program is in the engine's scratchpad. Different engines can run at the same time.
 void run_engine(const Executable& executable, const Memories& memories, int32_t chiplet, const EngineWork& work,
-                const EngineWork::Launch& launch, Poller& poller);
+                const EngineWork::Launch& launch, Loans& loans, Poller& poller);
 
 }  // namespace tilecast::values

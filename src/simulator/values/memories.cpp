@@ -83,6 +83,11 @@ std::span<std::byte> Memories::writable(const Place& place, int64_t begin, int64
   return checked(place, begin, end);
 }
 
+bool Memories::holds_weights(const Place& place, int64_t address) const {
+  const DramLayout& dram = executable_.chiplets[place.chiplet];
+  return place.space == Space::Dram && address >= dram.weights_offset && address < dram.state_offset;
+}
+
 int64_t Memories::word(int32_t chiplet, int64_t address) const {
   return read_integer(Format::I64, checked({Space::Control, chiplet}, address, address + kControlWordBytes).data());
 }

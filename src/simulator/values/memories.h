@@ -32,6 +32,7 @@ class Memories {
   // in one piece.
   std::span<const std::byte> readable(const Place& place, int64_t begin, int64_t end) const;
   std::span<std::byte> writable(const Place& place, int64_t begin, int64_t end) const;
+  bool holds_weights(const Place& place, int64_t address) const;
 
   int64_t word(int32_t chiplet, int64_t address) const;
   // Traps unless the word is from `min` to `max`. `what` names it in the message.

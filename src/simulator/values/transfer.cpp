@@ -26,15 +26,24 @@ bool conflicts_with_deferred(const Segment& segment) {
 
 }  // namespace
 
+Dma::Dma(const Memories& memories, ThreadPool& pool, bool lends) : memories_(memories), pool_(pool), lends_(lends) {
+  for (int32_t chiplet = 0; std::ssize(inboxes_) < memories.engines(); ++chiplet) {
+    for (int32_t engine = 0; engine < memories.engines_per_chiplet(); ++engine) {
+      inboxes_.push_back({Loans(memories.whole({Space::Scratchpad, chiplet, engine}).data())});
+    }
+  }
+}
+
 void Dma::start(std::span<const Segment> segments, int64_t source_shift, int32_t chiplet) {
   if (std::ranges::any_of(segments, conflicts_with_deferred)) finish_deferred();
   std::vector<Copy> independent;
   std::vector<Copy> copies;
   for (const Segment& segment : segments) {
+    if (segment.source.space == Space::Scratchpad) settle_source(segment);
     if (segment.destination.space == Space::Scratchpad) {
       for (const int32_t engine : segment.engines) {
         resolve_segment(memories_, chiplet, segment, source_shift, engine,
-                        deferred(segment.destination.chiplet, engine));
+                        inbox(segment.destination.chiplet, engine).deferred);
       }
       continue;
     }
@@ -48,6 +57,12 @@ void Dma::start(std::span<const Segment> segments, int64_t source_shift, int32_t
   run_in_parallel(independent);
 }
 
+void Dma::settle_source(const Segment& segment) {
+  for (int32_t engine = 0; engine < memories_.engines_per_chiplet(); ++engine) {
+    loans(segment.source.chiplet, engine).settle({0, INT64_MAX});
+  }
+}
+
 void Dma::run_in_parallel(std::span<const Copy> copies) {
   if (total_bytes(copies) < 2 * kPartBytes) {
     for (const Copy& copy : copies) copy.run();
@@ -58,20 +73,25 @@ void Dma::run_in_parallel(std::span<const Copy> copies) {
   pool_.for_each(std::ssize(parts), [&](int64_t index) { parts[index].run(); });
 }
 
-void Dma::finish_deferred(int32_t chiplet, int32_t engine) { run_in_order(deferred(chiplet, engine)); }
+void Dma::finish(Inbox& inbox) const {
+  for (const Copy& copy : inbox.deferred) lends_ ? inbox.loans.receive(copy) : copy.run();
+  inbox.deferred.clear();
+}
+
+void Dma::finish_deferred(int32_t chiplet, int32_t engine) { finish(inbox(chiplet, engine)); }
 
 void Dma::finish_deferred() {
   int64_t bytes = 0;
-  for (const std::vector<Copy>& copies : deferred_) bytes += total_bytes(copies);
+  for (const Inbox& each : inboxes_) bytes += total_bytes(each.deferred);
   if (bytes < 2 * kPartBytes) {
-    std::ranges::for_each(deferred_, run_in_order);
+    for (Inbox& each : inboxes_) finish(each);
   } else {
-    pool_.for_each(std::ssize(deferred_), [&](int64_t engine) { run_in_order(deferred_[engine]); });
+    pool_.for_each(std::ssize(inboxes_), [&](int64_t engine) { finish(inboxes_[engine]); });
   }
 }
 
 void Dma::forget_deferred() {
-  for (std::vector<Copy>& copies : deferred_) copies.clear();
+  for (Inbox& each : inboxes_) each.deferred.clear();
 }
 
 }  // namespace tilecast::values

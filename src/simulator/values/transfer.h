@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "simulator/values/copy.h"
+#include "simulator/values/loans.h"
 #include "simulator/values/memories.h"
 #include "support/thread_pool.h"
 
@@ -16,7 +17,8 @@ namespace tilecast::values {
 
 class Dma {
  public:
-  Dma(const Memories& memories, ThreadPool& pool) : memories_(memories), pool_(pool), deferred_(memories.engines()) {}
+  // Without `lends`, weights are copied like anything else.
+  Dma(const Memories& memories, ThreadPool& pool, bool lends);
 
   // The segments must outlive their deferred copies.
   void start(std::span<const Segment> segments, int64_t source_shift, int32_t chiplet);
@@ -27,15 +29,23 @@ class Dma {
   // Drops what an abandoned call left behind.
   void forget_deferred();
 
+  Loans& loans(int32_t chiplet, int32_t engine) { return inbox(chiplet, engine).loans; }
+
  private:
-  std::vector<Copy>& deferred(int32_t chiplet, int32_t engine) {
-    return deferred_[chiplet * memories_.engines_per_chiplet() + engine];
-  }
+  struct Inbox {
+    Loans loans;
+    std::vector<Copy> deferred;
+  };
+
+  Inbox& inbox(int32_t chiplet, int32_t engine) { return inboxes_[chiplet * memories_.engines_per_chiplet() + engine]; }
+  void finish(Inbox& inbox) const;
+  void settle_source(const Segment& segment);
   void run_in_parallel(std::span<const Copy> copies);
 
   const Memories& memories_;
   ThreadPool& pool_;
-  std::vector<std::vector<Copy>> deferred_;  // by engine, across the system
+  const bool lends_;
+  std::vector<Inbox> inboxes_;  // by engine, across the system
 };
 
 }  // namespace tilecast::values

@@ -175,9 +175,10 @@ HWY_INLINE Ints<D> encode(D d, hn::Vec<D> values) {
     constexpr int32_t kLargest = 0x7DFF << 14;
     code = round_off<14>(di, hn::Min(hn::Sub(magnitude, hn::Set(di, kRebias)), hn::Set(di, kLargest)));
     code = hn::IfThenElseZero(hn::Gt(code, hn::Set(di, 0x01FF)), code);
-    // Infinity is the code after the largest number, and a true mask is -1.
-    code = hn::Sub(code, hn::VecFromMask(di, hn::Gt(magnitude, hn::Set(di, 0x7F7FFFFF))));
-    code = hn::Or(code, hn::IfThenElseZero(is_nan, hn::Set(di, 0x0100)));
+    const auto is_special = hn::Gt(magnitude, hn::Set(di, 0x7F7FFFFF));
+    if (HWY_UNLIKELY(!hn::AllFalse(di, is_special))) {
+      code = hn::IfThenElse(is_special, hn::IfThenElse(is_nan, hn::Set(di, 0x7F00), hn::Set(di, 0x7E00)), code);
+    }
   } else {
     constexpr int32_t kRebias = (127 - 15) << 23;
     const auto normal = round_off<13>(di, hn::Min(hn::Sub(magnitude, hn::Set(di, kRebias)), hn::Set(di, 0x7C00 << 13)));

@@ -76,11 +76,10 @@ struct Row {
   float element = 0;
 };
 
-template <class Op, int kRepeats, class D>
+template <class Op, int kRepeats>
 HWY_FLATTEN void apply_rows(const Sources sources, const Size size, const Result result) {
-  const D d;
-  constexpr int64_t kStep = hn::MaxLanes(D());
-  const int64_t last = size.columns - kStep;
+  const Full d;
+  const int64_t last = size.columns - kLanes;
   for (int64_t row = 0; row < size.rows; ++row) {
     // A source that the operation lacks is stood in for by the first, and never used.
     const Row<kRepeats, 0> a(sources[0], row);
@@ -93,21 +92,49 @@ HWY_FLATTEN void apply_rows(const Sources sources, const Size size, const Result
     std::byte* to = result.at(row, 0);
     // The last vector may overlap the one before it, so it is read before anything is written.
     const auto tail = evaluate(last);
-    for (int64_t column = 0; column < last; column += kStep)
+    for (int64_t column = 0; column < last; column += kLanes)
       store_lanes(d, evaluate(column), to + column * kFloatBytes);
     store_lanes(d, tail, to + last * kFloatBytes);
   }
 }
 
-template <class Op, int kRepeats = 0, int kSource = 0>
-void apply_vectors(const Sources& sources, Size size, const Result& result) {
-  if constexpr (kSource < Op::kSources) {
-    if (sources[kSource].column_stride != 0) return apply_vectors<Op, kRepeats, kSource + 1>(sources, size, result);
-    apply_vectors<Op, kRepeats | 1 << kSource, kSource + 1>(sources, size, result);
-  } else {
-    if (size.columns >= kLanes) return apply_rows<Op, kRepeats, Full>(sources, size, result);
-    apply_rows<Op, kRepeats, Single>(sources, size, result);
+template <class Op>
+HWY_FLATTEN HWY_NOINLINE void apply_singly(const Sources sources, const Size size, const Result result) {
+  for (int64_t row = 0; row < size.rows; ++row) {
+    for (int64_t column = 0; column < size.columns; ++column) {
+      const auto at = [&](int source) HWY_ATTR {
+        return load_lanes(Single(), sources[source < Op::kSources ? source : 0].at(row, column));
+      };
+      store_lanes(Single(), Op::of(at(0), at(1), at(2)), result.at(row, column));
+    }
   }
+}
+
+HWY_NOINLINE void repeat_first_column(Size size, const Result result) {
+  for (int64_t row = 0; row < size.rows; ++row) {
+    const auto value = hn::Set(Full(), read_as<float>(result.at(row, 0)));
+    for (int64_t column = 0; column < size.columns; column += kLanes) {
+      store_lanes(Full(), value, result.at(row, std::min(column, size.columns - kLanes)));
+    }
+  }
+}
+
+template <class Op, int kRepeats = 0, int kSource = 0>
+void apply_long_rows(const Sources& sources, Size size, const Result& result) {
+  if constexpr (kSource < Op::kSources) {
+    if (sources[kSource].column_stride != 0) return apply_long_rows<Op, kRepeats, kSource + 1>(sources, size, result);
+    apply_long_rows<Op, kRepeats | 1 << kSource, kSource + 1>(sources, size, result);
+  } else if constexpr (kRepeats + 1 < 1 << Op::kSources) {
+    apply_rows<Op, kRepeats>(sources, size, result);
+  } else {
+    apply_singly<Op>(sources, {size.rows, 1}, result);
+    repeat_first_column(size, result);
+  }
+}
+
+template <class Op>
+void apply_vectors(const Sources& sources, Size size, const Result& result) {
+  size.columns >= kLanes ? apply_long_rows<Op>(sources, size, result) : apply_singly<Op>(sources, size, result);
 }
 
 float evaluate_scalar(Arithmetic arithmetic, float a, float b) {

@@ -1,5 +1,9 @@
 #include "tile_math/simd/multiply.h"
 
+#include <algorithm>
+#include <array>
+#include <utility>
+
 #include "support/shape.h"
 #include "tile_math/simd/targets.h"
 
@@ -11,7 +15,7 @@
 #include "tile_math/simd/codec-inl.h"
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define TILECAST_UNROLL _Pragma("GCC unroll 8")
+#define TILECAST_UNROLL _Pragma("GCC unroll 12")
 
 HWY_BEFORE_NAMESPACE();
 namespace tilecast::tile_math::simd::HWY_NAMESPACE {
@@ -22,37 +26,113 @@ constexpr int kStripVectors = kLanes == 1 ? 4 : 2;
 constexpr int64_t kStripColumns = kStripVectors * kLanes;
 static_assert(kStripColumns <= kMaxStripColumns);
 
+// The sums take three quarters of the vector registers, or half while others are needed for converting.
+constexpr int kRowsAtOnce = HWY_TARGET == HWY_AVX3 ? kMostRowsAtOnce : kMostRowsAtOnce / 2;
+constexpr int kRowsToFill = kRowsAtOnce * 2 / 3;
+// Of depth, for each cache line that is read ahead.
+constexpr int kStepsPerLine = HWY_TARGET == HWY_AVX3 ? 2 : 4;
+
+struct Totals {
+  std::byte* data;
+  const int64_t* row_offsets;
+  bool accumulate;
+};
+
+// A few rows of a strip's totals, in registers.
 template <int kRows>
-void multiply_rows(const float* left, const float* right, int64_t depth, std::byte* totals, const int64_t* row_offsets,
-                   bool accumulate) {
-  const Full d;
-  Vector sums[kRows][kStripVectors];
-  TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
-    __builtin_prefetch(totals + row_offsets[row]);
-    TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) sums[row][part] = hn::Zero(d);
-  }
-#pragma GCC unroll 4
-  for (const float* end = left + depth; left != end; ++left, right += kStripColumns) {
+class Sums {
+ public:
+  HWY_INLINE explicit Sums(const Totals& totals) {
     TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Vector factor = hn::Set(d, left[row * kLeftRowFloats]);
+      const std::byte* total = totals.data + totals.row_offsets[row];
+      __builtin_prefetch(total);
+      __builtin_prefetch(total + (kStripColumns - 1) * kFloatBytes);
+      TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) sums_[row][part] = hn::Zero(Full());
+    }
+  }
+
+  HWY_INLINE void add_step(const float* left, const Vector (&right)[kStripVectors]) {
+    TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Vector factor = hn::Set(Full(), left[row * kLeftRowFloats]);
       TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
-        sums[row][part] = hn::MulAdd(factor, hn::Load(d, right + part * kLanes), sums[row][part]);
+        sums_[row][part] = hn::MulAdd(factor, right[part], sums_[row][part]);
       }
     }
   }
-  TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
-    TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
-      std::byte* total = totals + row_offsets[row] + part * kLanes * kFloatBytes;
-      store_lanes(d, accumulate ? hn::Add(sums[row][part], load_lanes(d, total)) : sums[row][part], total);
+
+  HWY_INLINE void add_step(const float* left, const float* right) {
+    Vector parts[kStripVectors];
+    TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) parts[part] =
+        hn::Load(Full(), right + part * kLanes);
+    add_step(left, parts);
+  }
+
+  template <int... kSteps>
+  HWY_INLINE void add_steps(const float* left, const float* right, std::integer_sequence<int, kSteps...> /*steps*/) {
+    (add_step(left + kSteps, right + kSteps * kStripColumns), ...);
+  }
+
+  HWY_INLINE void store(const Totals& totals) const {
+    const Full d;
+    TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
+      std::byte* first = totals.data + totals.row_offsets[row];
+      TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
+        std::byte* total = first + part * kLanes * kFloatBytes;
+        store_lanes(d, totals.accumulate ? hn::Add(sums_[row][part], load_lanes(d, total)) : sums_[row][part], total);
+      }
     }
   }
+
+ private:
+  Vector sums_[kRows][kStripVectors];
+};
+
+template <int kRows>
+void multiply_rows(const float* left, const float* right, int64_t depth, const Trail trail, const Totals totals) {
+  Sums<kRows> sums(totals);
+  const float* end = left + depth;
+  const float* whole = end - depth % kStepsPerLine;
+  for (int64_t ahead = 0; left != whole; left += kStepsPerLine, right += kStepsPerLine * kStripColumns) {
+    __builtin_prefetch(trail.first + ahead, 0, 2);
+    ahead = std::min(ahead + trail.stride, trail.last);
+    sums.add_steps(left, right, std::make_integer_sequence<int, kStepsPerLine>());
+  }
+#pragma GCC unroll 1
+  for (; left != end; ++left, right += kStripColumns) sums.add_step(left, right);
+  sums.store(totals);
+}
+
+template <int... kFewer>
+constexpr auto multipliers_by_rows(std::integer_sequence<int, kFewer...> /*counts*/) {
+  return std::array{multiply_rows<kFewer + 1>...};
+}
+
+// Converting waits on memory and multiplying does not, so together they take little longer than one.
+template <Format kFormat>
+HWY_NOINLINE void fill_and_multiply(const Panels panels, const Totals totals) {
+  Sums<kRowsToFill> sums(totals);
+  const Strip& strip = panels.unread;
+  float* right = panels.right;
+  for (int64_t step = 0; step < panels.depth; ++step, right += kStripColumns) {
+    const std::byte* later = strip.data + strip.row_offsets[step + kStepsAhead];
+    __builtin_prefetch(later + (kStripColumns - 1) * size_bytes(kFormat));
+    const std::byte* from = strip.data + strip.row_offsets[step];
+    Vector parts[kStripVectors];
+    TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
+      parts[part] = load<kFormat>(Full(), from + part * kLanes * size_bytes(kFormat));
+      hn::Store(parts[part], Full(), right + part * kLanes);
+    }
+    sums.add_step(panels.left + step, parts);
+  }
+  sums.store(totals);
 }
 
 // Adds kSteps steps of depth, from `step` on, to one vector of each row's totals.
-template <Format kFormat, int kSteps, class D>
-HWY_INLINE void add_steps(D d, const Stream& stream, int64_t step, int64_t column) {
+template <Format kFormat, int kSteps>
+HWY_INLINE void add_steps(const Stream& stream, int64_t step, int64_t column) {
+  const Full d;
   const std::byte* from = stream.right.at(step, 0) + column * size_bytes(kFormat);
-  hn::Vec<D> right[kSteps];
+  Vector right[kSteps];
   TILECAST_UNROLL for (int i = 0; i < kSteps; ++i) right[i] = load<kFormat>(d, from + i * stream.right.row_stride);
   for (int64_t row = 0; row < stream.rows; ++row) {
     const float* left = stream.left + row * stream.depth + step;
@@ -63,29 +143,45 @@ HWY_INLINE void add_steps(D d, const Stream& stream, int64_t step, int64_t colum
   }
 }
 
+// Adds the steps from `begin` to `end` to the columns from `first` on, an element at a time.
+template <Format kFormat>
+HWY_NOINLINE void add_singly(const Stream& stream, int64_t begin, int64_t end, int64_t first) {
+  const Single d;
+  for (int64_t column = first; column < stream.columns; ++column) {
+    for (int64_t row = 0; row < stream.rows; ++row) {
+      auto sum = hn::Set(d, -0.0f);
+      for (int64_t step = begin; step < end; ++step) {
+        const auto right = load<kFormat>(d, stream.right.at(step, column));
+        sum = hn::MulAdd(hn::Set(d, stream.left[row * stream.depth + step]), right, sum);
+      }
+      stream.totals[row * stream.columns + column] += hn::GetLane(sum);
+    }
+  }
+}
+
 // Takes as many groups of kSteps as there are, and returns the step after them.
 template <Format kFormat, int kSteps>
 int64_t add_step_groups(const Stream stream, int64_t step) {
   for (; step + kSteps <= stream.depth; step += kSteps) {
     int64_t column = 0;
-    for (; column + kLanes <= stream.columns; column += kLanes)
-      add_steps<kFormat, kSteps>(Full(), stream, step, column);
-    for (; column < stream.columns; ++column) add_steps<kFormat, kSteps>(Single(), stream, step, column);
+    for (; column + kLanes <= stream.columns; column += kLanes) add_steps<kFormat, kSteps>(stream, step, column);
+    if (column < stream.columns) add_singly<kFormat>(stream, step, step + kSteps, column);
   }
   return step;
 }
 
-// Dot products of every row with kColumns columns, over the steps from `begin` to `end`.
-template <Format kFormat, int kRows, int kColumns, class D>
-HWY_INLINE void add_dots(D d, const Stream& stream, int64_t column, int64_t begin, int64_t end) {
-  hn::Vec<D> sums[kColumns][kRows];
+// Dot products of every row with kColumns columns, over the steps before `end`.
+template <Format kFormat, int kRows, int kColumns>
+HWY_INLINE void add_dots(const Stream& stream, int64_t column, int64_t end) {
+  const Full d;
+  Vector sums[kColumns][kRows];
   const std::byte* from[kColumns];
   TILECAST_UNROLL for (int i = 0; i < kColumns; ++i) {
     // Past the edge, the last column is done again and dropped.
     from[i] = stream.right.at(0, std::min(column + i, stream.columns - 1));
     TILECAST_UNROLL for (int row = 0; row < kRows; ++row) sums[i][row] = hn::Zero(d);
   }
-  for (int64_t step = begin; step < end; step += hn::MaxLanes(d)) {
+  for (int64_t step = 0; step < end; step += kLanes) {
     TILECAST_UNROLL for (int i = 0; i < kColumns; ++i) {
       const auto right = load<kFormat>(d, from[i] + step * size_bytes(kFormat));
       TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -106,9 +202,9 @@ void add_all_dots(const Stream stream) {
   constexpr int kColumns = kRows <= 2 ? 4 : 2;
   const int64_t whole = stream.depth / kLanes * kLanes;
   for (int64_t column = 0; column < stream.columns; column += kColumns) {
-    add_dots<kFormat, kRows, kColumns>(Full(), stream, column, 0, whole);
-    if (whole < stream.depth) add_dots<kFormat, kRows, kColumns>(Single(), stream, column, whole, stream.depth);
+    add_dots<kFormat, kRows, kColumns>(stream, column, whole);
   }
+  if (whole < stream.depth) add_singly<kFormat>(stream, whole, stream.depth, 0);
 }
 
 template <class D>
@@ -136,18 +232,22 @@ void add_integers(const float* sums, Size size, std::byte* totals, const int64_t
 
 int64_t strip_width() { return kStripColumns; }
 
+int64_t filling_rows() { return kRowsToFill; }
+
 void multiply_strip(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate) {
-  static constexpr std::array kByRows = {multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
-                                         multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
-  static_assert(kByRows.size() == kRowsAtOnce);
+  static constexpr auto kByRows = multipliers_by_rows(std::make_integer_sequence<int, kRowsAtOnce>());
+  int64_t row = 0;
+  if (panels.unread.data != nullptr) {
+    with_format(panels.unread.format, [&](auto format) HWY_ATTR {
+      fill_and_multiply<format.value>(panels, {totals, row_offsets, accumulate});
+    });
+    row = kRowsToFill;
+  }
   // Groups of nearly equal size, because one of very few rows would wait on its own sums.
-  const int64_t groups = ceil_div(panels.rows, kRowsAtOnce);
-  const int64_t least = panels.rows / groups;
-  const int64_t larger_groups = panels.rows % groups;
-  for (int64_t group = 0, row = 0; group < groups; ++group) {
-    const int64_t rows = least + (group < larger_groups ? 1 : 0);
-    kByRows[rows - 1](panels.left + row * kLeftRowFloats, panels.right, panels.depth, totals, row_offsets + row,
-                      accumulate);
+  for (int64_t groups = ceil_div(panels.rows - row, kRowsAtOnce); groups > 0; --groups) {
+    const int64_t rows = (panels.rows - row) / groups;
+    kByRows[rows - 1](panels.left + row * kLeftRowFloats, panels.right, panels.depth,
+                      panels.read_ahead->take(panels.depth / kStepsPerLine), {totals, row_offsets + row, accumulate});
     row += rows;
   }
 }
@@ -175,12 +275,15 @@ HWY_AFTER_NAMESPACE();
 namespace tilecast::tile_math::simd {
 
 HWY_EXPORT(strip_width);
+HWY_EXPORT(filling_rows);
 HWY_EXPORT(multiply_strip);
 HWY_EXPORT(add_integers);
 HWY_EXPORT(stream_columns);
 HWY_EXPORT(stream_depth);
 
 int64_t strip_columns() { return HWY_DYNAMIC_DISPATCH(strip_width)(); }
+
+int64_t rows_to_fill() { return HWY_DYNAMIC_DISPATCH(filling_rows)(); }
 
 void multiply_panels(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate) {
   HWY_DYNAMIC_DISPATCH(multiply_strip)(panels, totals, row_offsets, accumulate);
