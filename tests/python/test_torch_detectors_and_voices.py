@@ -105,13 +105,9 @@ def test_kokoro():
     executable = tilecast.compile(model, shapes={"sequence_length": 7}, bounds={"/encoder/Range": 64})
     samples, own_source, _ = tilecast.Runtime(executable).run(inputs)
     assert samples.shape == expected.shape
-    print(
-        "ERR",
-        relative_error(samples, expected),
-        relative_error(spectrogram(own_source).numpy(), spectrogram(expected_source).numpy()),
-    )
-    assert relative_error(samples, expected) < 0.1
-    assert relative_error(spectrogram(own_source).numpy(), spectrogram(expected_source).numpy()) < 0.03
+    assert relative_error(samples, expected) < 0.03
+    # The source's phase is a running sum of the pitch, and so drifts with the pitch's rounding.
+    assert relative_error(spectrogram(own_source).numpy(), spectrogram(expected_source).numpy()) < 0.1
 
 
 def test_the_example_speaks(tmp_path):
