@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import tilecast
 from command_line import run_python, run_tilecast
+from language_models import FAMILIES, write_config
 from released_targets import ATOM
 from small_models import Builder, cnn, encoder, matmul, matmul_chain
 from tilecast._cli.commands import app
@@ -106,12 +107,25 @@ def folder(tmp_path_factory):
 
 
 def test_each_side_takes_its_own_flags(folder):
-    flags = ("--set", "dram.gb_per_s=100", "--set", "host.call_us=9", "--after", "--set dram.gb_per_s=50", "--json")
+    flags = ("--set", "dram.gb_per_s=100", "--set", "host.call_us=9", "--json")
+    flags += ("--calls", 2, "--after", "--set dram.gb_per_s=50 --calls 1")
     comparison = json.loads(run_tilecast("diff", "model.onnx", *flags, cwd=folder))
-    assert comparison["differences"] == [{"name": "dram.gb_per_s", "before": 100, "after": 50}]
+    differences = [tuple(each.values()) for each in comparison["differences"]]
+    assert differences == [("calls", 2, 1), ("dram.gb_per_s", 100, 50)]
     slower = tilecast.target("atom", {"dram.gb_per_s": 50, "host.call_us": 9})
     assert comparison["latency_us"]["after"] == profile_of(folder / "model.onnx", slower).summary()["latency_us"]
     assert comparison["layers"][0]["name"] == "product"
+
+
+def test_two_estimates_of_a_language_model_compare(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_config(tmp_path, FAMILIES["llama"]).parent)
+    for weights in ("int8", "int4"):
+        flags = ["--weights", weights, "--prompt-tokens", "8", "--save-profile", weights]
+        assert CliRunner().invoke(app, ["estimate", "config.json", *flags]).exit_code == 0
+    comparison = assert_adds_up(tilecast.load_profile("int8"), tilecast.load_profile("int4"))
+    assert comparison["after"]["model"] == tmp_path.name
+    by_name = {module["name"]: module for module in comparison["modules"]}
+    assert by_name["model.layers.1.mlp"]["dram_bytes"]["change"] < 0
 
 
 def test_the_gate_fails_only_above_its_limit(folder, monkeypatch):
@@ -129,6 +143,7 @@ def test_the_gate_fails_only_above_its_limit(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
+        (["config.json", "baseline"], 1, "estimate MODEL --save-profile"),
         (["model.onnx"], 1, "nothing to compare with"),
         (["baseline", "model.tcast", "--precision", "f32"], 1, "baseline is a saved profile"),
         (["model.onnx", "--after", "--precison f32"], 2, "--precison"),

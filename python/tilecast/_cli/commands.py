@@ -19,7 +19,7 @@ from tilecast._cli.model_flags import KvPrecision
 from tilecast._cli.options import Entry, Inputs, Model, Overrides, Report, Source, Trace, chosen_target
 from tilecast._cli.paths import refuse_compiled, refuse_overwriting
 from tilecast._cli.plan import plan
-from tilecast._cli.profile import profile, save_views
+from tilecast._cli.profile import SavedProfile, profile, save_views
 from tilecast._cli.serve import serve
 from tilecast._cli.simulate import simulate
 from tilecast._cli.summary import print_target
@@ -89,19 +89,22 @@ def run(
     entry: Entry = None,
     trace: Trace = None,
     report: Report = None,
+    saved: SavedProfile = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one per core.")] = None,
     shuffle_seed: Annotated[int | None, typer.Option(metavar="N", help="Run commands in a random legal order.")] = None,
     *,
     flags: CompileFlags,
 ) -> None:
     """Compute a model's outputs on the simulated chip."""
-    refuse_overwriting([model, *flags.files(), *(path for _, path in input_files(inputs))], output, trace, report)
+    refuse_overwriting(
+        [model, *flags.files(), *(path for _, path in input_files(inputs))], output, trace, report, saved
+    )
     arrays = read_inputs(inputs)
     executable = flags.load_or_compile(model, None if entry else examples_among(model, in_order(arrays)))
     runtime = tilecast.Runtime(executable, threads, shuffle_seed)
     with runtime.profile() as timing:
         outputs = runtime.run(*in_order(arrays), entry=entry)
-    save_views(timing, trace, report)
+    save_views(timing, trace, report, saved)
     ports = [
         replace(port, shape=array.shape) for port, array in zip(executable.outputs_of(entry), outputs, strict=True)
     ]

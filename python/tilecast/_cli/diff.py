@@ -24,10 +24,10 @@ _GATES = {"latency": "latency_us", "traffic": "dram_bytes", "energy": "energy_j"
 _FIGURES = {"time_us": "Time", "dram_bytes": "DRAM", "energy_j": "Energy"}
 _MOST_ROWS = 8
 _LEAST_MODULES = 6
-_SIDE = "An ONNX or .pt2 file, an executable, or a profile from `profile --save`."
+_SIDE = "A model, an executable, or a profile from `profile --save`."
 
 
-def _own_flags(option: str, text: str) -> tuple[CompileFlags, CallFlags]:
+def _own_flags(option: str, text: str, shared: CallFlags) -> tuple[CompileFlags, CallFlags]:
     """Reads what --before or --after holds as a command line of its own."""
     found = []
     app = typer.Typer(add_completion=False)
@@ -39,7 +39,7 @@ def _own_flags(option: str, text: str) -> tuple[CompileFlags, CallFlags]:
         found.append((flags, call_flags))
 
     try:
-        app(shlex.split(text), standalone_mode=False)
+        app(shlex.split(text), standalone_mode=False, default_map=shared.given())
     except Exception as error:  # shlex's, or one of the parser's own classes
         cause = error.format_message() if hasattr(error, "format_message") else error
         raise typer.BadParameter(f"{cause}. Give flags in quotes, like '--precision int8'", param_hint=option) from None
@@ -60,13 +60,18 @@ def _sides(
 ) -> list[tuple[Path, CompileFlags, CallFlags]]:
     """Shared flags go to the sides that can take them. If neither can, both get them, and so refuse them."""
     is_saved = [is_saved_profile(path) for path in paths]
+    for path, saved in zip(paths, is_saved, strict=True):
+        if path.suffix.lower() == ".json" and not saved:
+            raise tilecast.InputError(
+                f"{path} is JSON, which holds no profile; write one with `profile MODEL --save FILE`, or for a "
+                "language model with `estimate MODEL --save-profile FILE`"
+            )
     is_compiled = [saved or is_executable(path) for path, saved in zip(paths, is_saved, strict=True)]
     sides = []
     for at, option in enumerate(("--before", "--after")):
-        own, own_calls = _own_flags(option, texts[at])
         shared = CompileFlags() if is_compiled[at] and not all(is_compiled) else flags
         shared_calls = CallFlags() if is_saved[at] and not all(is_saved) else call_flags
-        calls = replace(shared_calls, **own_calls.given())
+        own, calls = _own_flags(option, texts[at], shared_calls)
         sides.append((paths[at], _merged(shared, own), calls))
     return sides
 

@@ -20,6 +20,7 @@ from tilecast._cli.model_flags import (
 )
 from tilecast._cli.options import Report, Trace
 from tilecast._cli.paths import refuse_overwriting
+from tilecast._cli.profile import SavedProfile, save_views
 from tilecast._cli.summary import print_trust
 from tilecast._cli.terminal import print_line, print_piece, print_table
 from tilecast._llm.model import DEFAULT_MAX_LEN
@@ -81,18 +82,19 @@ def estimate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     trace: Trace = None,
     report: Report = None,
+    saved: SavedProfile = None,
     *,
     flags: CompileFlags,
     sizes: SizeFlags,
 ) -> None:
     """Size a language model's deployment from its config alone: memory, first token, tokens per second."""
-    refuse_overwriting(files_read(model, flags, sizes), trace, report)
+    refuse_overwriting(files_read(model, flags, sizes), trace, report, saved)
     max_len = max(prompt_tokens + new_tokens, DEFAULT_MAX_LEN)
     # Calibration decides which layers stay wide.
     llm = open_model(model, flags, sizes, timing_only=not flags.calibration, max_len=max_len)
     figures = llm.estimate(prompt_tokens, new_tokens, routing_skew=routing_skew)
-    if trace is not None:
-        llm.profile(prompt_tokens, min(new_tokens, 2), routing_skew=routing_skew).save_trace(trace)
+    if trace is not None or saved is not None:
+        save_views(llm.profile(prompt_tokens, min(new_tokens, 2), routing_skew=routing_skew), trace, None, saved)
     if report is not None:
         llm.profile(prompt_tokens, new_tokens, routing_skew=routing_skew).save_report(report)
     if as_json:

@@ -17,6 +17,10 @@ from tilecast._cli.summary import print_summary
 from tilecast._cli.terminal import print_line
 from tilecast._wording import is_advice
 
+SavedProfile = Annotated[
+    Path | None, typer.Option("--save-profile", metavar="FILE", help="Write the profile, for `diff`.")
+]
+
 
 @dataclass(frozen=True)
 class CallFlags:
@@ -41,11 +45,13 @@ def profile_of(model: Path, flags: CompileFlags, call_flags: CallFlags) -> tilec
     return tilecast.load_profile(model)
 
 
-def save_views(timing: tilecast.Profile, trace: Path | None, report: Path | None) -> None:
+def save_views(timing: tilecast.Profile, trace: Path | None, report: Path | None, saved: Path | None) -> None:
     if trace is not None:
         timing.save_trace(trace)
     if report is not None:
         timing.save_report(report)
+    if saved is not None:
+        timing.save(saved)
 
 
 @with_compile_flags()
@@ -55,7 +61,13 @@ def profile(
     trace: Trace = None,
     report: Report = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Write a {PROFILE_SUFFIX} file, for `diff` or this command.")
+        Path | None,
+        typer.Option(
+            "--save",
+            "--save-profile",
+            metavar="FILE",
+            help=f"Write a {PROFILE_SUFFIX} file, for `diff` or this command.",
+        ),
     ] = None,
     advise: Annotated[
         bool,
@@ -75,9 +87,7 @@ def profile(
         timing = tilecast.advise(model, **call_flags.given(), **flags.arguments())
     else:
         timing = profile_of(model, flags, call_flags)
-    save_views(timing, trace, report)
-    if save is not None:
-        timing.save(save)
+    save_views(timing, trace, report, save)
     if as_json:
         print(json.dumps(timing.summary() | ({"findings": timing.findings()} if advise else {}), indent=2))
         return
