@@ -194,11 +194,25 @@ class Changer {
     return result;
   }
 
-  Marks marks_of(const primitive::Slice& /*op*/) {
+  // Whether an axis is steps of time, say, each of which holds the whole batch.
+  bool ends_in_batch(size_t operand, size_t axis) const {
+    return is_batch() && has_axis(marks(operand), axis) &&
+           marks(operand).front().outer * change_.from == old_shape(operand)[axis];
+  }
+
+  Mark batch_within(size_t axis) const {
+    follow(node_->type.shape[axis] % change_.from == 0);
+    return {axis, node_->type.shape[axis] / change_.from, change_.from, change_.to};
+  }
+
+  Marks marks_of(const primitive::Slice& op) {
     Marks result;
     for (size_t axis = 0; axis < rank(); ++axis) {
       if (node_->type.shape[axis] == old_shape(0)[axis]) {
         take_axis(marks(0), axis, axis, result);
+      } else if (ends_in_batch(0, axis) && op.steps[axis] == 1 && op.starts[axis] % change_.from == 0) {
+        std::get<primitive::Slice>(primitive_).starts[axis] = op.starts[axis] / change_.from * change_.to;
+        result.push_back(batch_within(axis));
       } else {
         keep_samples_apart(0, axis);
       }
@@ -223,14 +237,15 @@ class Changer {
     std::erase_if(result, [&](const Mark& mark) { return std::cmp_equal(mark.axis, op.axis); });
     int64_t total = 0;
     for (size_t operand = 0; operand < operands_.size(); ++operand) {
-      keep_samples_apart(operand, op.axis);
+      follow(!is_batch() || !has_axis(marks(operand), op.axis) || ends_in_batch(operand, op.axis));
       Marks wanted = result;
       take_axis(marks(operand), op.axis, op.axis, wanted);
       fit(operand, wanted);
       total += builder_.shape(operands_[operand])[op.axis];
     }
     const int64_t before = node_->type.shape[op.axis];
-    if (total != before) result.push_back({static_cast<size_t>(op.axis), 1, before, total});
+    const auto axis = static_cast<size_t>(op.axis);
+    if (total != before) result.push_back(is_batch() ? batch_within(axis) : Mark{axis, 1, before, total});
     return result;
   }
 

@@ -28,6 +28,12 @@ def mlp(width, rows=512):
     return net.model(net.linear(net.op("Relu", net.linear(net.input("x", (rows, 512)), 512, width)), width, 512))
 
 
+def recurrent(batch):
+    net = Builder()
+    weights = [net.random(1, 4 * 64, size) for size in (32, 64)]
+    return net.model(net.op("LSTM", net.input("x", (5, batch, 32)), *weights, hidden_size=64))
+
+
 @pytest.mark.parametrize(
     ("model", "change", "expected"),
     [
@@ -36,6 +42,8 @@ def mlp(width, rows=512):
         (encoder(batch=2), (2, 8, 0), encoder(batch=8)),
         (encoder(tokens=19), (19, 16, None), encoder(tokens=16)),
         (encoder(tokens=19), (19, 32, None), encoder(tokens=32)),
+        (recurrent(1), (1, 4, 1), recurrent(4)),
+        (recurrent(2), (2, 8, 1), recurrent(8)),
         (mlp(100, 7), (100, 128, None), mlp(128, 7)),
     ],
 )
@@ -57,6 +65,10 @@ def test_channels_change_through_residuals_and_depthwise_convolutions():
 def test_an_axis_that_ops_mix_is_not_the_batch():
     net = Builder()
     assert advice_on("batch", net.model(net.op("Softmax", net.input("x", (8, 64)), axis=0))) == []
+
+
+def test_the_steps_of_a_recurrent_layer_are_not_the_batch():
+    assert [each["change"] for each in advice_on("batch", recurrent(1))] == ["a batch of 4 in place of 1"]
 
 
 def test_a_larger_batch_shares_the_weights():

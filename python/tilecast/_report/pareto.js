@@ -36,7 +36,7 @@ function draw() {
   const axis = (key, pixels, labelPixels) => {
     const values = points.map((point) => point.values[key]).sort((a, b) => a - b);
     const isWide = data.limits && values[0] > 0 && values.at(-1) > 10 * values[0];
-    const title = { text: `${plotText(key)} (${data.signs[key] > 0 ? "less" : "more"} is better)` };
+    const title = { text: `${plotText(key)} (${data.signs[key] > 0 ? "less" : "more"} is better)`, standoff: 12 };
     return isWide ? { title, ...logAxis([values[0], values.at(-1)].map(Math.log10), pixels, labelPixels) } : { title };
   };
   const goalLine = (along, across, key) => ({
@@ -50,7 +50,7 @@ function draw() {
     [`${along}1`]: data.limits[key],
   });
   const shapes = [["x", "y", x], ["y", "x", y]].filter((each) => data.limits?.[each[2]]).map((each) => goalLine(...each));
-  const axes = { xaxis: axis(x, byId("pareto").clientWidth / 2, 56), yaxis: axis(y, 380, 18) };
+  const axes = { xaxis: axis(x, byId("pareto").clientWidth / 2, 56), yaxis: { ...axis(y, 380, 18), automargin: true } };
   Plotly.react("pareto", traces, { ...PLOT_LAYOUT, ...axes, shapes, height: 520 }, PLOT_CONFIG);
 
   byId("front").replaceChildren();

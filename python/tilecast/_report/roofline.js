@@ -4,13 +4,15 @@ const ROOFLINE_HEIGHT = 360;
 const MOST_ROOFLINE_LABELS = 6;
 const ROOFLINE_LABEL = { letters: 22, letterWidth: 7, height: 16, gap: 12 };
 
-// Each of the slowest layers is named in the nearest place where that covers no other name, no point and not the roof.
+// The slowest layer of each cluster is named in the nearest place where that covers no other name, no point and not the roof.
 function labelsApart(points, obstacles, pixelOf, [width, height]) {
   const { letters, letterWidth, height: tall, gap } = ROOFLINE_LABEL;
   const taken = [...points, ...obstacles].map(pixelOf).map(([x, y]) => [x - 4, y - 4, x + 4, y + 4]);
-  const labels = [];
-  for (const point of [...points].sort((a, b) => b.time_us - a.time_us).slice(0, MOST_ROOFLINE_LABELS)) {
+  const [labels, tried] = [[], []];
+  for (const point of [...points].sort((a, b) => b.time_us - a.time_us)) {
     const [text, [x, y]] = [ending(point.label, letters), pixelOf(point)];
+    if (tried.length === MOST_ROOFLINE_LABELS || tried.some((other) => Math.hypot(other[0] - x, other[1] - y) < tall)) continue;
+    tried.push([x, y]);
     const wide = text.length * letterWidth;
     const shifts = [0, -1, 1, -2, 2, -3].flatMap((rows) => [1, -1].map((side) => [side * (wide / 2 + gap), rows * (tall + 2)]));
     const boxOf = ([dx, dy]) => [x + dx - wide / 2, y + dy - tall / 2, x + dx + wide / 2, y + dy + tall / 2];
