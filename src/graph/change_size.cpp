@@ -81,7 +81,7 @@ Mark reshaped(const Mark& mark, const Shape& from, const Shape& to) {
 }
 
 Constant resized(const Constant& constant, const Shape& shape) {
-  Shape kept = compact_shape(constant);
+  Shape kept = uniform_value(constant) ? Shape(shape.size(), 1) : compact_shape(constant);
   bool grows = false;
   for (size_t axis = 0; axis < kept.size(); ++axis) {
     if (kept[axis] == 1) continue;
@@ -365,7 +365,7 @@ class Changer {
 }  // namespace
 
 std::optional<Graph> change_size(const Graph& graph, const SizeChange& change) {
-  if (change.from < 1 || change.to < 1) return std::nullopt;
+  if (change.from < 1 || change.to < 1 || !graph.sizes.empty()) return std::nullopt;
   try {
     return Changer(graph, change).run();
   } catch (const Error& error) {
