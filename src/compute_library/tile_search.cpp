@@ -27,30 +27,13 @@ int64_t aligned_part(int64_t extent, int64_t parts, int64_t alignment) {
   return size * 2 > alignment ? std::min(round_up(size, alignment), extent) : size;
 }
 
-// What DRAM moves beyond the weights themselves, when it reads each engine's part in whole bursts.
-double wasted_dram_ns(const TileCostModel& model, const Shape& share) {
-  double wasted_bytes = 0;
-  for (const Access& input : model.kernel().inputs) {
-    if (!input.preloaded) continue;
-    int64_t run = 1;
-    for (auto dim = input.dims.rbegin(); dim != input.dims.rend() && dim->stride == run; ++dim) {
-      run *= dim->span(share);
-      if (dim->span(share) != dim->size) break;
-    }
-    const int64_t run_bytes = run * size_bytes(input.format);
-    const double moved = real(burst_bytes(1, run_bytes, model.target().dram.burst_bytes)) / real(run_bytes);
-    wasted_bytes += (moved - 1) * real(input.patch_bytes(model.kernel().extents));
-  }
-  return link_ns(model.target(), LinkKind::Dram, wasted_bytes);
-}
-
 // Weights that every engine holds take the room of weights that could be fetched ahead.
 double score(const TileCostModel& model, const Spread& spread) {
   const auto bytes = static_cast<double>(spread.preloaded_bytes);
   const double kept_share =
       model.kernel().keeps_weights ? bytes / static_cast<double>(keep_limit_bytes(model.target())) : 0;
   return spread.time_ns * (1 + kKeptWeightsPrice * kept_share) + link_ns(model.target(), LinkKind::Scratchpad, bytes) +
-         wasted_dram_ns(model, spread.share);
+         wasted_dram_ns(model.target(), model.kernel(), spread.share);
 }
 
 int64_t preload_overflow(const Target& target, const Spread& spread) {
@@ -170,6 +153,22 @@ int64_t preloaded_bytes(const Kernel& kernel, const Shape& share) {
   int64_t bytes = 0;
   for (const Access& input : kernel.inputs) bytes += input.preloaded ? input.patch_bytes(share) : 0;
   return bytes;
+}
+
+double wasted_dram_ns(const Target& target, const Kernel& kernel, const Shape& share) {
+  double wasted_bytes = 0;
+  for (const Access& input : kernel.inputs) {
+    if (!input.preloaded) continue;
+    int64_t run = 1;
+    for (auto dim = input.dims.rbegin(); dim != input.dims.rend() && dim->stride == run; ++dim) {
+      run *= dim->span(share);
+      if (dim->span(share) != dim->size) break;
+    }
+    const int64_t run_bytes = run * size_bytes(input.format);
+    const double moved = real(burst_bytes(1, run_bytes, target.dram.burst_bytes)) / real(run_bytes);
+    wasted_bytes += (moved - 1) * real(input.patch_bytes(kernel.extents));
+  }
+  return link_ns(target, LinkKind::Dram, wasted_bytes);
 }
 
 std::vector<Spread> rank_spreads(const TileCostModel& model) {

@@ -15,6 +15,9 @@ std::vector<Spread> rank_spreads(const TileCostModel& model);
 // In each engine.
 int64_t preloaded_bytes(const Kernel& kernel, const Shape& share);
 
+// What DRAM moves beyond the weights themselves, when it reads each engine's part in whole bursts.
+double wasted_dram_ns(const Target& target, const Kernel& kernel, const Shape& share);
+
 // Fills in a tiling's spread and tile.
 Tiling choose_tiles(const TileCostModel& model);
 

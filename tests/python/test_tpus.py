@@ -14,8 +14,7 @@ from tilecast._fit import measurements, networks, page, search
 EDGE = Path(__file__).parents[2] / "examples" / "edge-npu.toml"
 
 
-# v5e's median guards what docs/calibration.md reports. The aim is 6%.
-@pytest.mark.parametrize(("chip", "points", "most"), [("tpu-v5e", 20, (0.08, 0.3)), ("tpu-v3", 4, (0.115, 0.5))])
+@pytest.mark.parametrize(("chip", "points", "most"), [("tpu-v5e", 20, (0.06, 0.3)), ("tpu-v3", 4, (0.115, 0.5))])
 def test_agreement_with_measurements(chip, points, most):
     target = tilecast.target(chip)
     results = search.compare(measurements.read_measurements(measurements.published_for(chip)), target)

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "isa/cost.h"
+
 namespace tilecast {
 namespace {
 
@@ -26,6 +28,29 @@ void pack(Access& access) {
   const Shape strides = dense_strides(sizes_of(access));
   access.offset = 0;
   for (size_t at = 0; at < strides.size(); ++at) access.dims[at].stride = strides[at];
+}
+
+// Engines that want the same slice of some weights get it from one read.
+struct Slices {
+  std::vector<int64_t> key;
+  std::map<std::vector<int64_t>, std::pair<Access, std::vector<int32_t>>> readers;
+};
+
+Slices slices_of(TensorId tensor, const Access& access, const Shape& share, const std::vector<Box>& shares) {
+  Slices slices{preloaded_strides(access, share)};
+  for (size_t engine = 0; engine < shares.size(); ++engine) {
+    Access slice = restricted(access, shares[engine]);
+    const std::vector<int64_t> key = key_of(tensor, slice);
+    slices.key.insert(slices.key.end(), key.begin(), key.end());
+    slices.readers.try_emplace(key, std::move(slice), std::vector<int32_t>{})
+        .first->second.second.push_back(static_cast<int32_t>(engine));
+  }
+  return slices;
+}
+
+End moved(End end, const Shape& steps) {
+  end.offset += std::inner_product(steps.begin(), steps.end(), end.strides.begin(), int64_t{0});
+  return end;
 }
 
 bool is_empty(const Task& task) { return std::get<Transfer>(task.command.work).segments.empty(); }
@@ -94,16 +119,7 @@ BufferId EngineCommands::preload_weights(TensorId tensor, const Access& access, 
                                          const Piece& piece, Task& fetch) {
   const Shape& share = piece.tiling->spread.share;
   const Shape strides = preloaded_strides(access, share);
-  // Engines that want the same slice get it from one read.
-  std::map<Key, std::pair<Access, std::vector<int32_t>>> slices;
-  Key key = strides;
-  for (size_t engine = 0; engine < shares.size(); ++engine) {
-    Access slice = restricted(access, shares[engine]);
-    const Key slice_key = key_of(tensor, slice);
-    key.insert(key.end(), slice_key.begin(), slice_key.end());
-    slices.try_emplace(slice_key, std::move(slice), std::vector<int32_t>{})
-        .first->second.second.push_back(static_cast<int32_t>(engine));
-  }
+  auto [key, slices] = slices_of(tensor, access, share, shares);
   const auto [buffer, is_new] =
       copy_of(std::move(key), static_cast<int64_t>(tensor), Space::Scratchpad, access.patch_bytes(share), piece);
   if (!is_new) return buffer;
@@ -129,6 +145,49 @@ Use EngineCommands::stage_input(TensorId tensor, Access& access, const Piece& pi
   }
   pack(access);
   return {buffer, false};
+}
+
+// An instalment fetches what it is the first to read of its whole piece's copy. Boxes go by the access's dimensions.
+End EngineCommands::fill_whole_copy(const Op& op, size_t input, Access& access, const Piece& piece, Task& fetch) {
+  const TensorId tensor = op.inputs[input];
+  const auto& [kernel, share, keeps_weights] = *piece.whole;
+  const Access& all = kernel.inputs[input];
+  const Shape sizes = sizes_of(all);
+  Slices slices = all.preloaded ? slices_of(tensor, all, share, cover(kernel.extents, share))
+                                : Slices{key_of(tensor, all), {{{}, {all, {}}}}};
+  const int64_t bytes = all.preloaded ? all.patch_bytes(share) : stored_bytes(all);
+  const auto [buffer, is_new] = copy_of(std::move(slices.key), static_cast<int64_t>(tensor),
+                                        all.preloaded ? Space::Scratchpad : Space::Shared, bytes, piece);
+  if (is_new) unfilled_[buffer] = {Box::whole(sizes)};
+  // Filled in its own way, it is not known to equal a later copy, so it stays.
+  for (auto& [key, copy] : copies_) {
+    if (!is_new || copy.buffer != buffer || !all.preloaded || !keeps_weights || limits_.eagerness == 0) continue;
+    copy.is_kept = true;
+    kept_bytes_ += bytes;
+  }
+
+  End copy = ListBuilder::dense_end(buffer, sizes, all.format);
+  if (all.preloaded) copy.strides = preloaded_strides(all, share);
+  Box wanted{{}, sizes_of(access)};
+  for (const Dim& dim : all.dims) wanted.begin.push_back(std::clamp<int64_t>(dim.position(piece.begin), 0, dim.size));
+  for (const Box& hole : unfilled_[buffer]) {
+    if (!overlap(hole, wanted)) continue;
+    copy.box = intersection(hole, wanted);
+    for (const auto& [key, readers] : slices.readers) {
+      const Shape counts = intersection(copy.box, Box::whole(sizes_of(readers.first))).extents;
+      builder_
+          .add_segment(fetch, moved(builder_.end_of(tensor, readers.first), copy.box.begin),
+                       moved(copy, copy.box.begin), counts, size_bytes(all.format))
+          .engines = readers.second;
+    }
+  }
+  subtract(unfilled_[buffer], wanted);
+  copy.box = wanted;
+  copy = moved(std::move(copy), wanted.begin);
+  if (all.preloaded) return copy;
+  access.offset = std::exchange(copy.offset, 0) / size_bytes(all.format);
+  for (size_t at = 0; at < sizes.size(); ++at) access.dims[at].stride = copy.strides[at] / size_bytes(all.format);
+  return copy;
 }
 
 // Gives a use for each of the core's inputs, though only those of the pools mean anything.
@@ -202,6 +261,20 @@ void EngineCommands::emit_transfer(Task task) {
   builder_.emit(std::move(task));
 }
 
+// While the engines wait for DRAM, neither queue may take its rate for pieces that are far ahead. So each waits for the
+// other, but for a last fetch that is long enough to keep DRAM busy while the signal is under way.
+void EngineCommands::emit_in_step(Task preload, Task fetch) {
+  const Target& target = builder_.target();
+  preload.follows = paces_[1].gate;
+  fetch.follows = paces_[0].gate;
+  const double idle_ns = signal_ns(target, preload.queue, fetch.queue) + 2 * startup_ns(target, fetch.queue.kind);
+  for (const auto& [task, pace] : {std::pair(&preload, paces_.data()), std::pair(&fetch, &paces_[1])}) {
+    if (is_empty(*task)) continue;
+    if (estimate_ns(*task, target) > idle_ns) pace->gate = pace->latest;
+    pace->latest = builder_.emit(std::move(*task));
+  }
+}
+
 void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   const Tiling& tiling = *piece.tiling;
   const int32_t program = program_of(tiling);
@@ -222,6 +295,7 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   Task gather = builder_.new_task_dma(chiplet_, Channel::Fetch);
   const std::optional<BufferId> counts = kernel.paging ? std::optional(page_words_.counts(op)) : std::nullopt;
   const std::vector<Use> pools = counts ? gather_pools(op, kernel, *counts, gather) : std::vector<Use>();
+  std::vector<std::pair<size_t, int64_t>> offsets;  // of weights in their copies, by parameter
   for (size_t at = 0; at < kernel.operands(); ++at) {
     Access& access = kernel.operand(at);
     // An input that is all padding reads nothing, and tables and lengths are for the Command Processor.
@@ -229,17 +303,28 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
     const TensorId tensor = op.operand(at);
     // A sequence without keys leaves its carry as it came, so the result must take the carry's place.
     const auto carry = [&] { return counts ? std::optional(run.uses.back().buffer) : std::nullopt; };
-    run.uses.push_back(at == op.inputs.size()  ? place_output(tensor, access, write_back, carry())
-                       : kernel.reads_pool(at) ? pools[at]
-                       : access.preloaded      ? Use{preload_weights(tensor, access, shares, piece, preload), false}
-                                               : stage_input(tensor, access, piece, fetch));
+    End held;
+    if (piece.whole && at < kernel.core_inputs && !access.dims.empty() &&
+        builder_.list()[builder_.home(tensor)].space != Space::Shared) {
+      held = fill_whole_copy(op, at, access, piece, access.preloaded ? preload : fetch);
+    }
+    run.uses.push_back(!held.strides.empty()    ? Use{held.buffer, false, held.box}
+                       : at == op.inputs.size() ? place_output(tensor, access, write_back, carry())
+                       : kernel.reads_pool(at)  ? pools[at]
+                       : access.preloaded       ? Use{preload_weights(tensor, access, shares, piece, preload), false}
+                                                : stage_input(tensor, access, piece, fetch));
     const auto address = std::ranges::find(tiling.parameters, ParameterSpec{ParameterSpec::Kind::Address, at});
     if (address == tiling.parameters.end()) continue;
-    run.relocations.push_back({Relocation::Field::Parameter, static_cast<size_t>(address - tiling.parameters.begin()),
-                               run.uses.back().buffer});
+    const auto parameter = static_cast<size_t>(address - tiling.parameters.begin());
+    run.relocations.push_back({Relocation::Field::Parameter, parameter, run.uses.back().buffer});
+    if (held.offset != 0) offsets.emplace_back(parameter, held.offset);
+  }
+  std::vector<EngineWork::Launch> all_launches = launches_of(tiling, kernel);
+  for (EngineWork::Launch& launch : all_launches) {
+    for (const auto& [parameter, offset] : offsets) launch.parameters[parameter] += offset;
   }
   run.command.work =
-      EngineWork{.program = program, .program_address = code.offset, .launches = launches_of(tiling, kernel)};
+      EngineWork{.program = program, .program_address = code.offset, .launches = std::move(all_launches)};
   run.command.macs = op.macs;
   run.program_ns = tiling.spread.time_ns;
   run.follows = last_engine_task_;
@@ -253,9 +338,13 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
     }
   }
 
-  emit_transfer(std::move(preload));
-  emit_transfer(std::move(gather));
-  emit_transfer(std::move(fetch));
+  if (piece.opens && limits_.prefetch) {
+    emit_in_step(std::move(preload), std::move(fetch));
+  } else {
+    emit_transfer(std::move(preload));
+    emit_transfer(std::move(gather));
+    emit_transfer(std::move(fetch));
+  }
   last_engine_task_ = builder_.emit(std::move(run));
   emit_transfer(std::move(write_back));
 }

@@ -1,6 +1,7 @@
 // The commands for one chiplet's pieces: fetch the program, the weights and what is not resident; run; write back.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <vector>
@@ -42,6 +43,12 @@ class EngineCommands {
     Use use;
   };
 
+  // A queue's fetches for the chiplet's first op.
+  struct Pace {
+    std::optional<int32_t> latest;
+    std::optional<int32_t> gate;  // that the other queue's next fetch waits for
+  };
+
   void forget_stale_copies(const Piece& piece);
   // Returns the copy's buffer, and whether it still has to be filled.
   std::pair<BufferId, bool> copy_of(Key key, int64_t owner, Space space, int64_t bytes, const Piece& piece);
@@ -50,10 +57,12 @@ class EngineCommands {
   BufferId preload_weights(TensorId tensor, const Access& access, const std::vector<Box>& shares, const Piece& piece,
                            Task& fetch);
   Use stage_input(TensorId tensor, Access& access, const Piece& piece, Task& fetch);
+  End fill_whole_copy(const Op& op, size_t input, Access& access, const Piece& piece, Task& fetch);
   std::vector<Use> gather_pools(const Op& op, Kernel& kernel, BufferId counts, Task& fetch);
   Use place_output(TensorId tensor, Access& access, Task& write_back, std::optional<BufferId> staged = {});
   void reuse_an_input(const Op& op);
   void emit_transfer(Task task);
+  void emit_in_step(Task preload, Task fetch);
   void add_engine_piece(const Op& op, const Piece& piece);
   void add_indexed_transfer(const Op& op, const Piece& piece);
   // In routed_commands.cpp.
@@ -63,6 +72,7 @@ class EngineCommands {
   int32_t chiplet_;
   BufferingLimits limits_;
   std::map<Key, Copy> copies_;
+  std::map<BufferId, std::vector<Box>> unfilled_;  // of the copies that instalments fill
   int32_t group_ = -1;
   bool keeps_weights_ = false;  // of the present piece
   int64_t kept_bytes_ = 0;
@@ -71,6 +81,7 @@ class EngineCommands {
   PageWords page_words_;
   std::optional<int32_t> last_engine_task_;
   std::optional<int32_t> last_launches_;  // nothing is fetched ahead across attention by blocks
+  std::array<Pace, 2> paces_;             // of weights and of tensors
   RoutedResult routed_result_;
 };
 

@@ -13,6 +13,10 @@ std::string to_text(const PieceGraph& pieces) {
     if (op.kernel() == nullptr) continue;
     text += fmt::format("    group {}, pass {} of {}, result in {}\n", piece.group, piece.pass + 1, piece.passes,
                         pieces.resident[index_of(op.outputs[0])] ? "shared memory" : "DRAM");
+    if (piece.whole) {
+      text +=
+          fmt::format("    instalment at {} of {}\n", shape_text(piece.begin), shape_text(piece.whole->kernel.extents));
+    }
     if (!piece.tiling) continue;
     const Spread& spread = piece.tiling->spread;
     text += fmt::format("    {} engines take {} each in tiles of {}: {} preloaded, {} of workspace, {:.0f} ns\n",

@@ -16,11 +16,22 @@
 namespace tilecast {
 
 struct Piece {
+  // A piece that runs as several commands, its *instalments*. They fill and read its copies of the core's inputs.
+  struct Whole {
+    Kernel kernel;
+    Shape share;
+    bool keeps_weights = false;  // for later pieces of the op
+  };
+
   int32_t group = 0;  // groups are numbered in a valid order
   int32_t pass = 0;
   int32_t passes = 1;
   std::shared_ptr<const Tiling> tiling;  // from tiling on, for what runs on the engines
   bool joins_next = false;
+  bool opens = false;   // its op is the chiplet's first, and reads from DRAM
+  bool closes = false;  // its op is the chiplet's last, and writes to DRAM
+  std::shared_ptr<const Whole> whole;
+  Shape begin;  // of an instalment, along the whole's axes
 };
 
 struct PieceGraph {

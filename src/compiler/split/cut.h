@@ -13,6 +13,9 @@ struct CutLimits {
   std::vector<bool> crosses_host;  // for each operand: no other work hides its way from the host, or to it
   int64_t staging_bytes = 0;
   bool weights_are_late = false;  // no earlier work hides the fetch of its weights
+  // As in a Piece. The first fetch or the last store can then be mostly hidden, by instalments.
+  bool opens = false;
+  bool closes = false;
 };
 
 struct Cut {

@@ -15,6 +15,7 @@ namespace {
 struct Fetches {
   double count = 1;
   double patches = 1;  // a short one at the end of an axis counts in part
+  double served = 1;   // the pieces that cannot start before the last fetch has ended
 };
 
 // Consecutive pieces share an operand's copy for as long as the axes that it uses stand still. One that `stays`
@@ -22,16 +23,28 @@ struct Fetches {
 Fetches fetches_of(const Access& access, const Shape& extents, const Shape& part, const Shape& order, bool stays) {
   Fetches each_piece;
   Fetches fetches;
+  double served = 1;
   for (int64_t axis : order) {
     if (part[axis] == extents[axis]) continue;
     const auto count = real(ceil_div(extents[axis], part[axis]));
     const bool is_used = access.uses(static_cast<int>(axis));
+    served = is_used ? (stays ? (served - 1) * count + 1 : 1) : served * count;
     if (stays && !is_used) continue;
     each_piece.count *= count;
     each_piece.patches *= is_used ? real(extents[axis]) / real(part[axis]) : count;
     if (is_used) fetches = each_piece;
   }
+  fetches.served = served;
   return fetches;
+}
+
+// Of a transfer that nothing but its own piece can hide: a thin slice, what the piece is too short for, and more
+// commands.
+double left_by_instalments_ns(const Target& target, double transfer_ns, double piece_ns) {
+  constexpr double kThinSlice = 1.0 / 8;
+  const double command_ns =
+      startup_ns(target, CommandKind::Engines) + startup_ns(target, CommandKind::TaskDma) + 2 * fill_ns(target);
+  return std::min(transfer_ns, std::max(kThinSlice * transfer_ns, transfer_ns - piece_ns * 3 / 4) + 3 * command_ns);
 }
 
 }  // namespace
@@ -69,6 +82,16 @@ double CutCost::shared_excess(const Shape& part) const {
   return real(bytes) / real(std::max<int64_t>(limits_.staging_bytes, 1));
 }
 
+// A product's first instalments pass its partial sums on, before it has a second result to stage.
+bool CutCost::has_room_for_sums(const Shape& part) const {
+  if (kernel_.core != Core::Mac) return true;
+  const int64_t result_bytes = kernel_.output.patch_bytes(part);
+  const int64_t sums_bytes = result_bytes / size_bytes(kernel_.output.format) * size_bytes(kernel_.accumulator);
+  return shared_excess(part) + real(sums_bytes - (limits_.staged.back() ? result_bytes : 0)) /
+                                   real(std::max<int64_t>(limits_.staging_bytes, 1)) <=
+         1;
+}
+
 double CutCost::moved_bytes(const Access& access, const Shape& part) const {
   const auto adjacent = std::ranges::find(access.dims, 1, &Dim::stride);
   const int64_t run = (adjacent == access.dims.end() ? 1 : adjacent->span(part)) * size_bytes(access.format);
@@ -77,13 +100,15 @@ double CutCost::moved_bytes(const Access& access, const Shape& part) const {
                        : burst_bytes(access.patch_bytes(part) / run, run, target_.dram.burst_bytes));
 }
 
-double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns) const {
+double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns, double wasted_ns) const {
   // A queue's start-ups overlap the bytes of the other queues, but not its own.
   enum Queue : uint8_t { kWeights, kFetch, kWriteBack, kQueues };
   std::array<double, kQueues> commands{};
   std::array<double, kQueues> moving_ns{};
+  std::array<double, kQueues> unhidden_ns{};
   double exposed_ns = 0;
   double host_ns = 0;
+  double served = 0;  // by the last of the late weights
   for (size_t at = 0; at < kernel_.operands(); ++at) {
     const Access& access = kernel_.operand(at);
     if (limits_.crosses_host[at]) {
@@ -94,11 +119,15 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
     }
     if (!limits_.staged[at] && !access.preloaded) continue;
     const Queue queue = access.preloaded ? kWeights : at < kernel_.inputs.size() ? kFetch : kWriteBack;
-    const double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
+    double once_ns = link_ns(target_, LinkKind::Dram, moved_bytes(access, part));
+    const bool is_factor = at < std::min<size_t>(kernel_.core_inputs, 2);
+    if (access.preloaded && is_factor)
+      once_ns = std::max(once_ns, link_ns(target_, LinkKind::Dram, real(access.patch_bytes(part))) + wasted_ns);
     const Fetches fetches = fetches_of(access, kernel_.extents, part, order, access.preloaded && weights_stay_);
     commands.at(queue) = std::max(commands.at(queue), fetches.count);
     moving_ns.at(queue) += once_ns * fetches.patches;
-    if (limits_.staged[at] || limits_.weights_are_late) exposed_ns += once_ns;
+    if (limits_.staged[at] || limits_.weights_are_late) unhidden_ns.at(queue) += once_ns;
+    if (access.preloaded && is_factor && limits_.weights_are_late) served = fetches.served;
   }
   const double startup = startup_ns(target_, CommandKind::TaskDma);
   const double dram_ns = moving_ns[kWeights] + moving_ns[kFetch] + moving_ns[kWriteBack];
@@ -107,13 +136,20 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
     busiest_ns = std::max(busiest_ns, moving_ns.at(queue) + (commands.at(queue) - 1) * startup);
   }
   const double count = pieces(part);
-  return std::max(engines_ns + exposed_ns, busiest_ns + (exposed_ns > 0 ? engines_ns / count : 0)) +
+  const double head_ns = unhidden_ns[kWeights] + unhidden_ns[kFetch];
+  const double tail_ns = unhidden_ns[kWriteBack];
+  exposed_ns +=
+      limits_.opens && has_room_for_sums(part) ? left_by_instalments_ns(target_, head_ns, engines_ns / count) : head_ns;
+  exposed_ns += limits_.closes ? left_by_instalments_ns(target_, tail_ns, engines_ns / count) : tail_ns;
+  const double weights_ns = moving_ns[kWeights] + (commands[kWeights] - 1) * startup;
+  return std::max({engines_ns + exposed_ns, busiest_ns + (exposed_ns > 0 ? engines_ns / count : 0),
+                   weights_ns + served * engines_ns / count}) +
          traffic_price_ns(dram_ns + count * startup);
 }
 
-Trial CutCost::with_transfers(const Shape& part, double engines_ns) const {
-  const double forwards_ns = time_ns(part, orders_[0], engines_ns);
-  const double backwards_ns = time_ns(part, orders_[1], engines_ns);
+Trial CutCost::with_transfers(const Shape& part, double engines_ns, double wasted_ns) const {
+  const double forwards_ns = time_ns(part, orders_[0], engines_ns, wasted_ns);
+  const double backwards_ns = time_ns(part, orders_[1], engines_ns, wasted_ns);
   return {
       {part, orders_[backwards_ns < forwards_ns ? 1 : 0]}, std::min(forwards_ns, backwards_ns), shared_excess(part)};
 }

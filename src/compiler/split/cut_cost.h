@@ -29,11 +29,13 @@ class CutCost {
   double shared_excess(const Shape& part) const;
   // What DRAM moves for one piece's patch of an operand.
   double moved_bytes(const Access& access, const Shape& part) const;
-  // The better order of the pieces, if the engines take so long over them all.
-  Trial with_transfers(const Shape& part, double engines_ns) const;
+  // The better order of the pieces, if the engines take so long over them all. `wasted_ns` is what the engines' shares
+  // add to the fetch of a piece's weights.
+  Trial with_transfers(const Shape& part, double engines_ns, double wasted_ns = 0) const;
 
  private:
-  double time_ns(const Shape& part, const Shape& order, double engines_ns) const;
+  double time_ns(const Shape& part, const Shape& order, double engines_ns, double wasted_ns) const;
+  bool has_room_for_sums(const Shape& part) const;
 
   const Kernel& kernel_;
   const CutLimits& limits_;

@@ -130,6 +130,8 @@ double ProductCuts::all_pieces_ns(const Shape& part, double piece_ns) const {
 }
 
 bool ProductCuts::is_cramped() const {
+  const Spread& spread = library_.spread(kernel_);
+  if (wasted_dram_ns(target_, coalesced(kernel_), spread.share) > 0.03 * spread.time_ns) return true;
   return quick_piece_ns(kernel_.extents, std::numeric_limits<int64_t>::max()) <
          0.97 * quick_piece_ns(kernel_.extents, piece_limit_bytes(target_, kernel_));
 }
@@ -164,7 +166,8 @@ Trial ProductCuts::timed(const Shape& part) const {
   const int64_t limit_bytes = piece_limit_bytes(target_, kernel_);
   if (library_.spread(restricted(kernel_, Box::whole(part))).preloaded_bytes > limit_bytes) return {};
   if (!library_.can_tile(simple)) return {};
-  return cost_.with_transfers(part, all_pieces_ns(part, library_.tiling(simple)->spread.time_ns));
+  const Spread& spread = library_.tiling(simple)->spread;
+  return cost_.with_transfers(part, all_pieces_ns(part, spread.time_ns), wasted_dram_ns(target_, simple, spread.share));
 }
 
 Cut ProductCuts::improve(const Trial& known) const {

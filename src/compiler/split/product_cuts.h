@@ -13,7 +13,7 @@ class ProductCuts {
 
   ProductCuts(const Kernel& kernel, const CutCost& cost, ComputeLibrary& library);
 
-  // Whether the whole op leaves MACs idle only so that each engine's weights fit.
+  // Whether the whole op leaves MACs idle, or reads parts of bursts, only so that each engine's weights fit.
   bool is_cramped() const;
   // The best cut found, or `known` if none is clearly better.
   Cut improve(const Trial& known) const;

@@ -37,6 +37,7 @@ class Splitter {
     std::vector<Group> groups(source_.ops.size());
     for (const auto& [number, chiplet] : ops_by_chiplet()) {
       find_late_weights(source_, chiplet, library_, late_);
+      note_ends(chiplet);
       for (Group& group : choose_groups(source_, chiplet, limits, library_, chooser_, result_.resident)) {
         const size_t last = group.ops.back();
         groups[last] = std::move(group);
@@ -51,7 +52,7 @@ class Splitter {
         add(op, piece);
       } else if (groups[index].ops.size() == 1) {
         const size_t first = result_.pieces.size();
-        add_pieces(op, piece, groups[index].staging_bytes);
+        add_pieces(op, alone(index), groups[index].staging_bytes);
         share_macs(op.macs, first);
         if (op.kernel()->routing) cut_by_groups(first, piece);
       } else if (!groups[index].ops.empty()) {
@@ -98,6 +99,27 @@ class Splitter {
     return by_chiplet;
   }
 
+  void note_ends(const ChipletOps& chiplet) {
+    const auto is_on_engines = [&](size_t index) {
+      return source_.ops[index].kernel() != nullptr && source_.ops[index].kernel()->runs_on_engines();
+    };
+    const auto first = std::ranges::find_if(chiplet.ops, is_on_engines);
+    if (first == chiplet.ops.end()) return;
+    first_ops_.insert(*first);
+    last_ops_.insert(*std::find_if(chiplet.ops.rbegin(), chiplet.ops.rend(), is_on_engines));
+  }
+
+  // The pieces of an op that is a group by itself.
+  Piece alone(size_t index) const {
+    const Op& op = source_.ops[index];
+    const Kernel& kernel = *op.kernel();
+    const auto is_in_dram = [&](TensorId id) { return source_[id].state != nullptr; };
+    const bool is_plain = !kernel.paging && !kernel.routing && !kernel.varies_rows;
+    return {.group = static_cast<int32_t>(index),
+            .opens = is_plain && first_ops_.contains(index) && std::ranges::any_of(op.inputs, is_in_dram),
+            .closes = is_plain && last_ops_.contains(index) && is_in_dram(op.outputs[0])};
+  }
+
   // Before any piece is made. A pass is counted as one piece of each op, which is its least.
   void check_count(const std::vector<Group>& groups) {
     const auto count = [](const Shape& extents, const Shape& part) {
@@ -110,9 +132,9 @@ class Splitter {
       const Op& op = source_.ops[index];
       const Group& group = groups[index];
       if (op.kernel() == nullptr || group.ops.empty()) continue;
-      pieces +=
-          real(std::ssize(group.ops)) *
-          count(op.kernel()->extents, group.ops.size() == 1 ? cut_for(op, {}, group.staging_bytes).part : group.band);
+      pieces += real(std::ssize(group.ops)) *
+                count(op.kernel()->extents,
+                      group.ops.size() == 1 ? cut_for(op, alone(index), group.staging_bytes).part : group.band);
       if (pieces > kMaxPieces) refuse(op);
     }
     started_.clear();
@@ -167,7 +189,7 @@ class Splitter {
 
   Cut cut_for(const Op& op, const Piece& piece, int64_t staging_bytes) {
     const Kernel& kernel = *op.kernel();
-    CutLimits limits;
+    CutLimits limits{.opens = piece.opens, .closes = piece.closes};
     for (size_t at = 0; at < op.operands(); ++at) {
       limits.staged.push_back(kernel.is_staged_from_dram(at) && !result_.resident[index_of(op.operand(at))]);
       const bool is_end_pass = piece.pass == (at < op.inputs.size() ? 0 : piece.passes - 1);
@@ -183,7 +205,8 @@ class Splitter {
     std::vector<int64_t> key = signature_of(kernel, false);
     key.insert(key.end(), limits.staged.begin(), limits.staged.end());
     key.insert(key.end(), limits.crosses_host.begin(), limits.crosses_host.end());
-    key.insert(key.end(), {limits.staging_bytes, limits.weights_are_late ? 1 : 0});
+    key.insert(key.end(),
+               {limits.staging_bytes, limits.weights_are_late ? 1 : 0, limits.opens ? 1 : 0, limits.closes ? 1 : 0});
     auto [entry, is_new] = cuts_.try_emplace(std::move(key));
     if (is_new) entry->second = choose_cut(kernel, limits, library_);
     const Answer::Fields found = {{"part", entry->second.part}, {"order", entry->second.order}};
@@ -328,6 +351,8 @@ class Splitter {
   PieceGraph result_;
   std::map<std::vector<int64_t>, Cut> cuts_;
   std::set<int32_t> started_;
+  std::set<size_t> first_ops_;  // on each chiplet's engines
+  std::set<size_t> last_ops_;
   std::set<TensorId> late_;  // the results of ops that would wait for their weights
   std::set<std::pair<TensorId, int32_t>> host_tensors_;
 };

@@ -1,5 +1,6 @@
 #include "compiler/tile/tile.h"
 
+#include "compiler/tile/instalments.h"
 #include "compiler/tile/join.h"
 #include "compiler/tile/merge_exchanges.h"
 
@@ -46,6 +47,7 @@ PieceGraph tile(PieceGraph pieces, ComputeLibrary& library, Chooser& chooser) {
     if (wanted != found) tiling = given_tiling(*kernel, op, wanted.at("share"), wanted.at("tile"), library);
   }
   join_pieces(pieces, library);
+  cut_into_instalments(pieces, library);
   return pieces;
 }
 
