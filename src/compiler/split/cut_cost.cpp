@@ -108,6 +108,9 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
   std::array<double, kQueues> unhidden_ns{};
   double exposed_ns = 0;
   double host_ns = 0;
+  double second_ns = 0;  // of the second piece's fetches
+  const auto fastest =
+      std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return part[axis] < kernel_.extents[axis]; });
   double served = 0;  // by the last of the late weights
   for (size_t at = 0; at < kernel_.operands(); ++at) {
     const Access& access = kernel_.operand(at);
@@ -127,6 +130,7 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
     commands.at(queue) = std::max(commands.at(queue), fetches.count);
     moving_ns.at(queue) += once_ns * fetches.patches;
     if (limits_.staged[at] || limits_.weights_are_late) unhidden_ns.at(queue) += once_ns;
+    if (queue != kWriteBack && fastest != order.rend() && access.uses(static_cast<int>(*fastest))) second_ns += once_ns;
     if (access.preloaded && is_factor && limits_.weights_are_late) served = fetches.served;
   }
   const double startup = startup_ns(target_, CommandKind::TaskDma);
@@ -138,10 +142,14 @@ double CutCost::time_ns(const Shape& part, const Shape& order, double engines_ns
   const double count = pieces(part);
   const double head_ns = unhidden_ns[kWeights] + unhidden_ns[kFetch];
   const double tail_ns = unhidden_ns[kWriteBack];
-  exposed_ns +=
-      limits_.opens && has_room_for_sums(part) ? left_by_instalments_ns(target_, head_ns, engines_ns / count) : head_ns;
+  const bool is_head_cut = limits_.opens && has_room_for_sums(part);
+  const double wait_for_second_ns = std::min(head_ns + second_ns - engines_ns / count, head_ns);
+  exposed_ns += is_head_cut ? std::max(left_by_instalments_ns(target_, head_ns, engines_ns / count), wait_for_second_ns)
+                            : head_ns;
   exposed_ns += limits_.closes ? left_by_instalments_ns(target_, tail_ns, engines_ns / count) : tail_ns;
-  const double weights_ns = moving_ns[kWeights] + (commands[kWeights] - 1) * startup;
+  // When the last weights have come, and with them the other operands of the pieces before.
+  const double weights_ns =
+      moving_ns[kWeights] + std::max((commands[kWeights] - 1) * startup, moving_ns[kFetch] * (count - served) / count);
   return std::max({engines_ns + exposed_ns, busiest_ns + (exposed_ns > 0 ? engines_ns / count : 0),
                    weights_ns + served * engines_ns / count}) +
          traffic_price_ns(dram_ns + count * startup);

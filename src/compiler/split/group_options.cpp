@@ -100,6 +100,8 @@ Shape band_for(const Kernel& kernel, int64_t passes) {
 GroupOptions::GroupOptions(const OpGraph& graph, const ChipletOps& chiplet, int64_t shared_bytes,
                            ComputeLibrary& library)
     : graph_(graph), ops_(chiplet.ops), shared_bytes_(shared_bytes), library_(library), weights_(ops_.size()) {
+  // The Command Processor reads indices from the host where they land.
+  std::map<TensorId, bool> is_only_indices;
   for (const auto& [position, tensor] : chiplet.uses) {
     TensorLife& life = lives_.try_emplace(tensor, TensorLife{position, position, graph[tensor].bytes()}).first->second;
     life.last = position;
@@ -107,6 +109,15 @@ GroupOptions::GroupOptions(const OpGraph& graph, const ChipletOps& chiplet, int6
     const Op& op = op_at(position);
     const bool is_table = op.kernel() != nullptr && op.kernel()->core == Core::Gather && tensor == op.inputs[0];
     life.needs_dram |= is_table || graph[tensor].state != nullptr;
+    const bool is_from_host =
+        std::holds_alternative<Exchange>(op.work) && !op.inputs.empty() && graph[op.inputs[0]].chiplet == kHost;
+    const bool is_indices = op.kernel() != nullptr && op.kernel()->core == Core::Gather && tensor == op.inputs[1];
+    const auto [entry, is_first] = is_only_indices.try_emplace(tensor, is_from_host);
+    if (!is_first) entry->second &= is_indices;
+  }
+  for (const auto& [tensor, holds] : is_only_indices) {
+    TensorLife& life = lives_.at(tensor);
+    life.needs_dram |= holds && life.last > life.first;
   }
 }
 

@@ -105,6 +105,21 @@ std::set<Shape> ladders(int64_t extent, int64_t unit, size_t most_parts) {
   return found;
 }
 
+// All the depth in one turn hides the vector work on partial sums, and even sides keep the array full. The search for
+// tiles can stop short of that. Nothing if no such tile fits.
+std::optional<Shape> squarest_tile(const TileCostModel& model, const Spread& spread) {
+  if (model.kernel().core != Core::Mac) return std::nullopt;
+  const int parallel = model.kernel().parallel_axes;
+  Shape tile = spread.share;
+  while (model.cost(spread, tile).excess > 1) {
+    const auto axis = static_cast<int>(std::max_element(tile.begin(), tile.begin() + parallel) - tile.begin());
+    const int64_t half = round_up(ceil_div(tile[axis], 2), model.alignment(axis));
+    if (half >= tile[axis] || !model.kernel().can_cut(axis)) return std::nullopt;
+    tile[axis] = half;
+  }
+  return tile;
+}
+
 struct Instalment {
   Op op;
   std::shared_ptr<const Tiling> tiling;
@@ -219,9 +234,14 @@ class EndPiece {
     for (size_t at = 0; at < kernel.core_inputs; ++at) {
       if (!lies_alike(kernel_.inputs[at], kernel.inputs[at], share)) return std::nullopt;
     }
-    const std::optional<Shape> tile = choose_tile(TileCostModel(library_.target(), kernel), share);
+    const TileCostModel model(library_.target(), kernel);
+    const std::optional<Shape> tile = choose_tile(model, share);
     if (!tile) return std::nullopt;
     std::shared_ptr<const Tiling> tiling = library_.tiling(kernel, share, *tile);
+    if (const std::optional<Shape> square = squarest_tile(model, tiling->spread)) {
+      std::shared_ptr<const Tiling> other = library_.tiling(kernel, share, *square);
+      if (other->spread.time_ns < tiling->spread.time_ns) tiling = std::move(other);
+    }
     return Instalment{std::move(part), std::move(tiling)};
   }
 

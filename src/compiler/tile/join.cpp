@@ -43,6 +43,7 @@ struct Run {
 struct Clocks {
   double apart_ns = 0;
   double joined_ns = 0;
+  int64_t last_bytes = 0;  // of the latest command's weights, in an engine
 };
 
 // What one engine touches of a tensor. Two such parts are apart if either their ranges or their boxes are.
@@ -188,11 +189,15 @@ class RunPlanner {
   std::vector<Step> plan(Clocks& clocks) {
     std::vector<double> best_ns(options_.size() + 1, std::numeric_limits<double>::infinity());
     std::vector<Chain> last(options_.size() + 1);
+    last[0].preloaded_bytes = clocks.last_bytes;
     best_ns[0] = clocks.joined_ns + run_.others_ns;
     clocks.apart_ns += run_.others_ns;
     for (size_t first = 0; first < options_.size(); ++first) {
       clocks.apart_ns =
           std::max(clocks.apart_ns, run_.weights_ns[first]) + startup_ns_ + options_[first].front().cost_ns;
+      // Each command's weights must fit beside those of the one before, and leave room for any one piece's.
+      const int64_t room_bytes =
+          2 * keep_limit_bytes(target_) - std::max(last[first].preloaded_bytes, preload_limit_bytes(target_));
       for (Option& leader : options_[first]) {
         Chain command;
         add(leader, command);
@@ -202,13 +207,14 @@ class RunPlanner {
             best_ns[end] = time_ns;
             last[end] = command;
           }
-          Option* next = end < options_.size() ? cheapest_follower(command, options_[end]) : nullptr;
+          Option* next = end < options_.size() ? cheapest_follower(command, options_[end], room_bytes) : nullptr;
           if (next == nullptr) break;
           add(*next, command);
         }
       }
     }
     clocks.joined_ns = best_ns.back();
+    clocks.last_bytes = last.back().preloaded_bytes;
     std::vector<Step> steps(options_.size());
     for (size_t end = options_.size(); end > 0; end -= last[end].parts.size()) {
       const std::vector<Option*>& parts = last[end].parts;
@@ -277,7 +283,7 @@ class RunPlanner {
            (a.weights && b.weights && a.weights != b.weights);
   }
 
-  Option* cheapest_follower(const Chain& command, std::vector<Option>& options) {
+  Option* cheapest_follower(const Chain& command, std::vector<Option>& options, int64_t room_bytes) {
     if (command.parts.size() == kMostJoined || command.result_bytes > tensor_room_bytes(target_) / kSharedMemoryParts ||
         command.program_bytes > engine_room_bytes(target_) / kProgramParts) {
       return nullptr;
@@ -287,7 +293,7 @@ class RunPlanner {
     Option* best = nullptr;
     for (Option& option : options) {
       if (best != nullptr && option.cost_ns >= best->cost_ns) continue;
-      if (command.preloaded_bytes + option.tiling->spread.preloaded_bytes > keep_limit_bytes(target_)) continue;
+      if (command.preloaded_bytes + option.tiling->spread.preloaded_bytes > room_bytes) continue;
       if (std::ranges::none_of(command.parts, [&](Option* part) { return race(*part, option); })) best = &option;
     }
     return best;
@@ -358,8 +364,12 @@ Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_r
   }
   OtherShares others(pieces.graph, library);
   Plan plan;
+  // The first weights are fetched while the inputs come.
+  const double inputs_ns = pieces.graph.inputs.empty() ? 0
+                                                       : startup_ns(target, CommandKind::ExternalHdma) +
+                                                             startup_ns(target, CommandKind::TaskDma);
   for (const Survey& chiplet : chiplets) {
-    Clocks clocks;
+    Clocks clocks{inputs_ns, inputs_ns};
     for (const Run& run : chiplet.runs) {
       plan.emplace_back(run.pieces, RunPlanner(pieces, run, target, may_respread ? &others : nullptr).plan(clocks));
     }

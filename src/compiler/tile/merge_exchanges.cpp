@@ -28,13 +28,23 @@ bool is_near(const OpGraph& graph, const Op& op) {
          graph[op.outputs[0]].chiplet != kHost;
 }
 
+// Whether a move of one exchange writes what a move of the other reads or writes.
+bool overwrites(const Op& one, const Op& other) {
+  const std::vector<Exchange::Move>& writes = std::get<Exchange>(one.work).moves;
+  const std::vector<Exchange::Move>& moves = std::get<Exchange>(other.work).moves;
+  const auto written = [](const Exchange::Move& move) { return Box{move.destination, move.source.extents}; };
+  for (size_t own = 0; own < writes.size(); ++own) {
+    for (size_t at = 0; at < moves.size(); ++at) {
+      if (other.inputs[at] == one.outputs[own] && overlap(written(writes[own]), moves[at].source)) return true;
+      if (other.outputs[at] == one.outputs[own] && overlap(written(writes[own]), written(moves[at]))) return true;
+    }
+  }
+  return false;
+}
+
 // The moves of one transfer run at the same time.
 bool are_independent(const Op& earlier, const Op& later) {
-  const auto touches = [](const Op& op, TensorId tensor) {
-    return std::ranges::count(op.inputs, tensor) + std::ranges::count(op.outputs, tensor) > 0;
-  };
-  return std::ranges::none_of(earlier.outputs, [&](TensorId tensor) { return touches(later, tensor); }) &&
-         std::ranges::none_of(later.outputs, [&](TensorId tensor) { return touches(earlier, tensor); });
+  return !overwrites(earlier, later) && !overwrites(later, earlier);
 }
 
 void append(const Op& later, Op& earlier) {
