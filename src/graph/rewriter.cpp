@@ -12,6 +12,7 @@ Graph remove_dead_nodes(Graph graph) {
   for (const Graph::Port& port : graph.inputs) roots.push_back(port.value);
   const std::vector<bool> live = find_needed(graph, roots);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(std::ranges::count(live, true));
   graph.sizes.clear();
   graph.live_parts.clear();
   std::vector<ValueId> renumbered(nodes.size());
@@ -28,38 +29,64 @@ Graph remove_dead_nodes(Graph graph) {
 
 Graph Rewriter::run(const Graph& graph, const Rule& rule) {
   Rewriter rewriter(graph);
-  GraphBuilder& builder = rewriter.builder();
-  for (const Graph::Port& port : graph.inputs) {
-    rewriter.mapped_[index_of(port.value)] = builder.input(port.name, graph[port.value].type);
-  }
-  for (size_t at = 0; at < graph.nodes.size(); ++at) {
-    const Node& node = graph.nodes[at];
+  rewriter.builder();
+  return rewriter.apply(rule).value();
+}
+
+std::optional<Graph> Rewriter::run_if_needed(const Graph& graph, const Rule& rule) {
+  return Rewriter(graph).apply(rule);
+}
+
+std::optional<Graph> Rewriter::apply(const Rule& rule) {
+  for (; passed_ < old_.nodes.size(); ++passed_) {
+    const Node& node = old_.nodes[passed_];
     if (as<primitive::Input>(node) != nullptr) continue;
-    builder.set_layers(node.layers);
-    const std::optional<Value> replaced = rule(rewriter, static_cast<ValueId>(at));
-    const ValueId value = replaced ? *replaced : rewriter.copy(static_cast<ValueId>(at));
-    ensure(builder.node(value).type == node.type, "a pass changed the type of %{}", at);
-    // A view that cancels out did none of the work of the value that it leaves.
-    if (!is_view(node)) builder.merge_layers(value, node.layers);
-    rewriter.mapped_[at] = value;
+    if (builder_) builder_->set_layers(node.layers);
+    const std::optional<Value> replacement = rule(*this, static_cast<ValueId>(passed_));
+    if (builder_) map(passed_, replacement);
   }
-  for (const Graph::Port& port : graph.outputs) builder.output(port.name, rewriter[port.value]);
-  Graph result = builder.finish();
-  result.counts = graph.counts;
+  if (!builder_) return std::nullopt;
+  for (const Graph::Port& port : old_.outputs) builder_->output(port.name, id_for(port.value));
+  Graph result = builder_->finish();
+  result.counts = old_.counts;
   return remove_dead_nodes(std::move(result));
+}
+
+GraphBuilder& Rewriter::builder() {
+  if (builder_) return *builder_;
+  builder_ = std::make_shared<GraphBuilder>(old_.layer_names);
+  mapped_.resize(old_.nodes.size());
+  for (const Graph::Port& port : old_.inputs) {
+    mapped_[index_of(port.value)] = builder_->input(port.name, old_[port.value].type);
+  }
+  for (size_t at = 0; at <= passed_ && at < old_.nodes.size(); ++at) {
+    builder_->set_layers(old_.nodes[at].layers);
+    if (at < passed_ && as<primitive::Input>(old_.nodes[at]) == nullptr) map(at, std::nullopt);
+  }
+  return *builder_;
+}
+
+void Rewriter::map(size_t at, const std::optional<Value>& replacement) {
+  const Node& node = old_.nodes[at];
+  const ValueId value = replacement ? *replacement : copy(static_cast<ValueId>(at));
+  ensure(builder_->node(value).type == node.type, "a pass changed the type of %{}", at);
+  // A view that cancels out did none of the work of the value that it leaves.
+  if (!is_view(node)) builder_->merge_layers(value, node.layers);
+  mapped_[at] = value;
 }
 
 Value Rewriter::copy(ValueId old_value) {
   const Node& node = old_[old_value];
   std::vector<ValueId> inputs = node.inputs;
-  for (ValueId& input : inputs) input = mapped_[index_of(input)];
+  builder();
+  for (ValueId& input : inputs) input = id_for(input);
   return {*builder_, builder_->add(node.primitive, std::move(inputs), node.type)};
 }
 
 void Rewriter::stand_for(std::span<const ValueId> old_values) {
   std::set<int32_t> layers;
   for (const ValueId value : old_values) layers.insert(old_[value].layers.begin(), old_[value].layers.end());
-  builder_->set_layers({layers.begin(), layers.end()});
+  builder().set_layers({layers.begin(), layers.end()});
 }
 
 std::optional<double> uniform_value(const Node& node) {

@@ -34,6 +34,6 @@ std::optional<Value> fold_pad(Rewriter& rewriter, ValueId value) {
 
 }  // namespace
 
-Graph fold_pads(const Graph& graph) { return Rewriter::run(graph, fold_pad); }
+std::optional<Graph> fold_pads(const Graph& graph) { return Rewriter::run_if_needed(graph, fold_pad); }
 
 }  // namespace tilecast

@@ -142,6 +142,6 @@ class ScaleFolder {
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph) { return Rewriter::run(graph, ScaleFolder(graph)); }
+std::optional<Graph> fold_scales(const Graph& graph) { return Rewriter::run_if_needed(graph, ScaleFolder(graph)); }
 
 }  // namespace tilecast

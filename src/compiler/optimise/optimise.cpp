@@ -1,17 +1,42 @@
 #include "compiler/optimise/optimise.h"
 
+#include <algorithm>
 #include <string_view>
+#include <vector>
 
 #include "compiler/optimise/passes.h"
 #include "graph/rewriter.h"
 
 namespace tilecast {
+namespace {
+
+using Pass = std::optional<Graph> (*)(const Graph&);
+
+// A pass's result, as the stage runner wants it. What is unchanged has been verified.
+struct Passed {
+  const Graph& before;
+  std::optional<Graph> after;
+};
+std::string to_text(const Passed& passed) { return to_text(passed.after ? *passed.after : passed.before); }
+void verify(const Passed& passed) {
+  if (passed.after) verify(*passed.after);
+}
+
+}  // namespace
 
 Graph optimise(const Graph& graph, const StageRunner& run) {
-  Graph result = run("01-remove-dead-nodes", [&] { return remove_dead_nodes(graph); });
+  // Making the nodes again also folds those whose operands have become constants.
+  Graph result = run("01-remove-dead-nodes",
+                     [&] { return Rewriter::run(graph, [](Rewriter&, ValueId) { return std::nullopt; }); });
   int passes = 1;
-  const auto apply = [&](std::string_view name, Graph (*pass)(const Graph&)) {
-    result = run(fmt::format("{:02}-{}", ++passes, name), [&] { return pass(result); });
+  std::vector<Pass> idle;  // these have found nothing in the graph as it is
+  const auto apply = [&](std::string_view name, Pass pass) {
+    Passed passed = run(fmt::format("{:02}-{}", ++passes, name), [&] {
+      return Passed{result, std::ranges::count(idle, pass) == 0 ? pass(result) : std::nullopt};
+    });
+    if (!passed.after) return idle.push_back(pass);
+    result = std::move(*passed.after);
+    idle.clear();
   };
   const auto tidy = [&] {
     apply("simplify-views", simplify_views);

@@ -232,9 +232,9 @@ Value build(Rewriter& rewriter, Match match) {
 
 }  // namespace
 
-Graph recognise_attention(const Graph& graph) {
+std::optional<Graph> recognise_attention(const Graph& graph) {
   const std::vector<int32_t> uses = count_uses(graph);
-  return Rewriter::run(graph, [&](Rewriter& rewriter, ValueId value) -> std::optional<Value> {
+  return Rewriter::run_if_needed(graph, [&](Rewriter& rewriter, ValueId value) -> std::optional<Value> {
     std::optional<Match> match = Matcher(graph, uses).match(value);
     if (!match) return std::nullopt;
     return build(rewriter, std::move(*match));

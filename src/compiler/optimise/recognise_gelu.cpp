@@ -50,6 +50,6 @@ std::optional<Value> recognise(Rewriter& rewriter, ValueId value) {
 
 }  // namespace
 
-Graph recognise_gelu(const Graph& graph) { return Rewriter::run(graph, recognise); }
+std::optional<Graph> recognise_gelu(const Graph& graph) { return Rewriter::run_if_needed(graph, recognise); }
 
 }  // namespace tilecast

@@ -79,18 +79,24 @@ Shape needed_shape(const std::vector<Value>& operands) {
 }
 
 // The largest of a whole tensor would keep one engine busy. All can find the largest of each row first.
-std::optional<Value> extreme_by_rows(const Value& x, const Node& node, const primitive::Reduce& reduce) {
-  const int64_t elements = element_count(x.shape());
+std::optional<Value> extreme_by_rows(Rewriter& rewriter, const Node& node, const primitive::Reduce& reduce) {
+  const Shape& shape = rewriter.old()[node.inputs[0]].type.shape;
+  const int64_t elements = element_count(shape);
   if ((reduce.op != Max && reduce.op != Min) || element_count(node.type.shape) > 1 || elements < kLeastSpreadElements)
     return std::nullopt;
-  if (x.extent(-1) < kLeastRowElements || x.extent(-1) == elements) return std::nullopt;
+  if (shape.back() < kLeastRowElements || shape.back() == elements) return std::nullopt;
+  const Value x = rewriter[node.inputs[0]];
   return x.reduce(reduce.op, {x.rank() - 1}).reduce(reduce.op, reduce.axes);
 }
 
 std::optional<Value> simplify(Rewriter& rewriter, const Node& node, bool before_step) {
-  if (const auto* reduce = as<primitive::Reduce>(node)) return extreme_by_rows(rewriter[node.inputs[0]], node, *reduce);
+  if (const auto* reduce = as<primitive::Reduce>(node)) return extreme_by_rows(rewriter, node, *reduce);
   const auto* elementwise = as<primitive::Elementwise>(node);
   if (elementwise == nullptr) return std::nullopt;
+  const auto is_literal = [&](ValueId input) { return constant_of(rewriter.node_for(input)) != nullptr; };
+  const auto is_broadcast = [&](ValueId input) { return is_any_of<primitive::Broadcast>(rewriter.node_for(input)); };
+  if (std::ranges::none_of(node.inputs, is_literal) && !std::ranges::all_of(node.inputs, is_broadcast))
+    return std::nullopt;
   const Arithmetic op = elementwise->op;
   GraphBuilder& builder = rewriter.builder();
   std::vector<Value> operands;
@@ -114,9 +120,9 @@ std::optional<Value> simplify(Rewriter& rewriter, const Node& node, bool before_
 
 }  // namespace
 
-Graph simplify_arithmetic(const Graph& graph) {
+std::optional<Graph> simplify_arithmetic(const Graph& graph) {
   const std::vector<bool> before_step = find_values_before_steps(graph);
-  return Rewriter::run(graph, [&](Rewriter& rewriter, ValueId value) {
+  return Rewriter::run_if_needed(graph, [&](Rewriter& rewriter, ValueId value) {
     return simplify(rewriter, graph[value], before_step[index_of(value)]);
   });
 }

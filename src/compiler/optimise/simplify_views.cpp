@@ -79,13 +79,14 @@ std::optional<Value> broadcast_last(const Node& node, const Value& broadcast) {
 std::optional<Value> simplify(Rewriter& rewriter, ValueId value) {
   const Node& node = rewriter.old()[value];
   if (!reorders(node) && as<primitive::Broadcast>(node) == nullptr) return std::nullopt;
-  const Value operand = rewriter[node.inputs[0]];
-  if (as<primitive::Broadcast>(rewriter.builder().node(operand)) != nullptr) return broadcast_last(node, operand);
-  return reorders(node) ? join_reorderings(node, operand) : std::nullopt;
+  const ValueId operand = node.inputs[0];
+  if (as<primitive::Broadcast>(rewriter.node_for(operand)) != nullptr) return broadcast_last(node, rewriter[operand]);
+  if (!reorders(node) || !reorders(rewriter.node_for(operand))) return std::nullopt;
+  return join_reorderings(node, rewriter[operand]);
 }
 
 }  // namespace
 
-Graph simplify_views(const Graph& graph) { return Rewriter::run(graph, simplify); }
+std::optional<Graph> simplify_views(const Graph& graph) { return Rewriter::run_if_needed(graph, simplify); }
 
 }  // namespace tilecast

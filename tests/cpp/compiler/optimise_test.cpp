@@ -45,11 +45,11 @@ class Optimise : public testing::Test {
 
   // Runs the pass on the graph built so far, and checks that the numbers stay the same.
   void run(
-      const std::vector<Value>& outputs,
-      Graph (*pass)(const Graph&) = [](const Graph& graph) { return optimise(graph); }) {
+      const std::vector<Value>& outputs, const std::function<std::optional<Graph>(const Graph&)>& pass =
+                                             [](const Graph& graph) { return optimise(graph); }) {
     for (const Value& output : outputs) b.output("y", output);
     const Graph before = b.finish();
-    result = pass(before);
+    result = pass(before).value_or(before);
     expect_same_numbers(before, result, 1);
   }
 
@@ -229,6 +229,15 @@ TEST_F(Optimise, LeavesWhatIsNotAttention) {
        compose::matmul(compose::softmax(scores(), {-2}), heads()),
        attend(select(keep(), scores(), twice.scalar(-100)))});
   EXPECT_EQ(count("attention"), 0);
+}
+
+TEST_F(Optimise, APassThatFindsNothingMakesNoGraph) {
+  b.output("y", compose::softmax(compose::matmul(input({4, 8}), weights({8, 8})).apply(Tanh), {-1}));
+  const Graph graph = optimise(b.finish());
+  for (const auto pass : {merge_common_nodes, simplify_arithmetic, simplify_views, fold_scales, fold_pads,
+                          recognise_gelu, recognise_attention}) {
+    EXPECT_FALSE(pass(graph).has_value());
+  }
 }
 
 TEST_F(Optimise, RandomGraphsKeepTheirNumbers) {
