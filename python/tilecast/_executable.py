@@ -17,6 +17,7 @@ from tilecast._target import Target
 
 RBLN_SUFFIX = ".rbln"
 _MAGIC = b"TILECAST"
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -116,14 +117,21 @@ def core_of(executable: object) -> _core.Executable:
     return checked_instance(executable, Executable, "tilecast.compile or tilecast.load")._core
 
 
-def starts_as_executable(path: Path) -> bool:
+def _start_of(path: Path) -> bytes:
     with reading(path), path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+        return file.read(len(_LFS_POINTER))
 
 
-def refuse_vendors_file(path: Path) -> None:
+def starts_as_executable(path: Path) -> bool:
+    return _start_of(path).startswith(_MAGIC)
+
+
+def _refuse_vendors_file(path: Path) -> None:
     """For a file that should be a .rbln of ours. The loader explains one that is missing, empty or cut short."""
-    if path.is_file() and path.stat().st_size >= len(_MAGIC) and not starts_as_executable(path):
+    start = _start_of(path) if path.is_file() else b""
+    if start == _LFS_POINTER:
+        raise FileError(f"'{path}' is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    if not _MAGIC.startswith(start[: len(_MAGIC)]):
         raise FileError(
             f"'{path}' is not one of Tilecast's .rbln files, so it is probably a real one, from Rebellions' compiler. "
             "That format is closed, and runs only on a card. Compile the model again from its source, under "
@@ -135,7 +143,7 @@ def load(path: PathLike) -> Executable:
     """Opens a .tcast file. It is read whole, so the file may then be changed or removed."""
     file = checked_path("path", path)
     if Path(file).suffix.lower() == RBLN_SUFFIX:
-        refuse_vendors_file(Path(file))
+        _refuse_vendors_file(Path(file))
     return Executable(_core.load_executable(file))
 
 

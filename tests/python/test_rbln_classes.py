@@ -32,11 +32,14 @@ def root(tmp_path_factory):
     return folder
 
 
+def assert_no_error(folder):
+    for failure in (folder / "save.error", folder / "load.error"):
+        assert not failure.exists(), failure.read_text()
+
+
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_class_matches_after_saving_and_loading_in_a_new_process(root, name):
-    for step in ("save", "load"):
-        failure = root / name / f"{step}.error"
-        assert not failure.exists(), failure.read_text()
+    assert_no_error(root / name)
     expected, actual = np.load(root / name / "expected.npz"), np.load(root / name / "actual.npz")
     assert list(actual) == list(expected)
     for key in expected:
@@ -55,8 +58,9 @@ def test_rbln_npu_chooses_the_chip_and_the_flag_traces_a_whole_script(root):
     assert f"Device Workload_{sum(CLASSES.values()) - 1}".encode() in (root / "trace.pb").read_bytes()
 
 
-def test_whisper_tiny_transcribes_as_in_transformers_and_keeps_its_caches_on_the_device():
-    result = json.loads(run_script("transcribe.py").stdout.splitlines()[-1])
+def test_whisper_tiny_transcribes_as_in_transformers_and_keeps_its_caches_on_the_device(root):
+    assert_no_error(root / "whisper-tiny")
+    result = json.loads((root / "whisper-tiny/result.json").read_text())
     expected, actual = result["texts"]
     assert "very nice today" in expected
     assert actual == expected

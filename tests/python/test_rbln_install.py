@@ -1,9 +1,11 @@
 """`python -m tilecast.rbln` and `install`, as far as they need no PyTorch."""
 
 import pytest
+from typer.testing import CliRunner
 
 import tilecast
 from command_line import run_python
+from tilecast._cli.commands import app
 from tilecast._rbln import machine
 
 FINDS_REBEL = "import importlib.util as util; print(getattr(util.find_spec('rebel'), 'origin', None))\n"
@@ -70,8 +72,29 @@ def test_the_machine_follows_the_environment(monkeypatch):
     assert (machine.chip_for(None).name, machine.chip_for("RBLN-CA12").name) == ("rebel100", "atom")
 
 
-def test_a_file_from_the_vendors_compiler_is_called_that(tmp_path):
-    (tmp_path / "model.rbln").write_bytes(bytes(range(256)))
-    done = run_python("-m", "tilecast", "inspect", "model.rbln", cwd=tmp_path)
-    assert done.returncode == 1
-    assert "probably a real one, from Rebellions' compiler" in done.stderr
+def test_the_sdk_is_known_by_its_distribution_too(folder):
+    (folder / "rebel_compiler-0.12.0.dist-info").mkdir()
+    (folder / "rebel_compiler-0.12.0.dist-info/METADATA").write_text("Name: rebel-compiler\nVersion: 0.12.0\n")
+    assert "installed here (rebel-compiler 0.12.0)" in run_python("-m", "tilecast.rbln", "script.py", cwd=folder).stderr
+
+
+def test_a_scripts_error_keeps_its_traceback(tmp_path):
+    (tmp_path / "script.py").write_text("raise EOFError('its own')")
+    done = run_python("-m", "tilecast.rbln", "--trace", "trace.pb", "script.py", cwd=tmp_path)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "EOFError: its own")
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (bytes(range(256)), "probably a real one, from Rebellions' compiler"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"TILE", "cut short"),
+        (b"", "empty"),
+    ],
+)
+def test_a_rbln_file_that_is_not_ours_is_called_what_it_is(tmp_path, contents, message):
+    (tmp_path / "model.rbln").write_bytes(contents)
+    result = CliRunner().invoke(app, ["inspect", str(tmp_path / "model.rbln")])
+    assert isinstance(result.exception, tilecast.FileError)
+    assert message in str(result.exception)

@@ -240,3 +240,23 @@ def test_stored_files_of_format_1_still_share_their_static_tensor(rebel):
     add, read, x = rebel.Runtime(STORED / "add.rbln"), rebel.Runtime(STORED / "read.rbln"), torch.randn(2, 8)
     add(x)
     np.testing.assert_allclose(read(x=x), 2 * (1 + 2 * x) + x, atol=1e-5)
+
+
+class Hooking(torch.nn.Module):
+    """As transformers does, for hidden states."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.is_hooked = torch.nn.ReLU(), False
+
+    def forward(self, x):
+        if not self.is_hooked:
+            self.layer.register_forward_hook(lambda _layer, _inputs, output: output * 2)
+            self.is_hooked = True
+        return self.layer(x)
+
+
+def test_a_hook_that_the_first_call_installs_acts_once_and_is_not_left_behind(rebel):
+    module, x = Hooking(), torch.arange(4.0)
+    runtime = rebel.Runtime(rebel.compile_from_torch(module, example_inputs=[x]))
+    assert runtime(x).tolist() == module(x).tolist() == [0, 2, 4, 6]

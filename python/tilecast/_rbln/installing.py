@@ -1,6 +1,5 @@
 """Makes `import rebel` give the stand-in, in this process alone."""
 
-import importlib
 import importlib.util
 import sys
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from tilecast._rbln import machine
 from tilecast._target import Target
 
 _PACKAGE = "rebel"
+_DISTRIBUTION = "rebel-compiler"
 _NOTICE = "tilecast: rebel is Tilecast's stand-in. No card is used: all results and times are simulated."
 
 
@@ -42,15 +42,19 @@ _FINDER = _Finder()
 def _real_sdk() -> str | None:
     """Where it is. Nothing of it is imported."""
     if _PACKAGE in sys.modules:
-        return str(getattr(sys.modules[_PACKAGE], "__file__", None) or "already imported")
+        return str(getattr(sys.modules[_PACKAGE], "__file__", None) or "rebel is already imported")
     spec = importlib.util.find_spec(_PACKAGE)
-    return None if spec is None else spec.origin  # a mere folder of that name has none
+    if spec is not None and spec.origin is not None:  # a mere folder of that name has none
+        return spec.origin
+    from importlib import metadata  # slow to load
+
+    return next((f"{_DISTRIBUTION} {each.version}" for each in metadata.distributions(name=_DISTRIBUTION)), None)
 
 
 def _take_over(*, force: bool) -> None:
     if (place := _real_sdk()) is not None and not force:
         raise InputError(
-            f"Rebellions' SDK is installed here (the package rebel, {place}), and simulated results could be taken "
+            f"Rebellions' SDK is installed here ({place}), and simulated results could be taken "
             "for a card's. To simulate all the same, give --force, or call install(force=True)"
         )
     if _PACKAGE in sys.modules and "optimum.rbln" in sys.modules:

@@ -45,7 +45,8 @@ def _recorded(trace: Path | None, report: Path | None) -> Iterator[None]:
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
-def run(
+def prepare(
+    context: typer.Context,
     script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A Python file that uses optimum-rbln or rebel.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGUMENTS]...", help="The script's own.")] = None,
     npu: Annotated[str | None, typer.Option(metavar="CARD", help="The card, where the script names none.")] = None,
@@ -63,9 +64,21 @@ def run(
         tilecast.rbln.install(npu=npu, devices=devices, precision=precision, force=force)
     sys.argv = [str(script), *(arguments or [])]
     sys.path[0] = str(script.resolve().parent)
-    with _recorded(trace, report) if trace or report else contextlib.nullcontext():
+    context.obj.append((script, _recorded(trace, report) if trace or report else contextlib.nullcontext()))
+
+
+def main() -> None:
+    """The script runs after Typer has ended, which would put its own message in place of some of the script's errors."""
+    prepared: list[tuple[Path, contextlib.AbstractContextManager[None]]] = []
+    try:
+        app(prog_name="python -m tilecast.rbln", obj=prepared)
+    except SystemExit:
+        if not prepared:
+            raise
+    ((script, recorded),) = prepared
+    with recorded:
         runpy.run_path(str(script), run_name="__main__")
 
 
 if __name__ == "__main__":
-    app(prog_name="python -m tilecast.rbln")
+    main()

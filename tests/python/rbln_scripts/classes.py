@@ -4,6 +4,7 @@ Saving leaves each model's results from transformers or diffusers in NAME/expect
 compiled model in NAME/actual.npz, and its simulated summary in NAME/summary.json.
 """
 
+import contextlib
 import json
 import sys
 import traceback
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 import transformers as hf
 from optimum import rbln
+from transcribe import transcribe
 
 import tilecast
 
@@ -161,14 +163,22 @@ def load(name, folder):
     (folder / "summary.json").write_text(json.dumps(timing.summary()))
 
 
+@contextlib.contextmanager
+def keeping_error(folder, step):
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    except Exception:
+        (folder / f"{step}.error").write_text(traceback.format_exc())
+
+
 def main(step, root, *names):
     for name in names or CASES:
-        folder = Path(root) / name
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
+        with keeping_error(Path(root) / name, step) as folder:
             {"save": save, "load": load}[step](name, folder)
-        except Exception:
-            (folder / f"{step}.error").write_text(traceback.format_exc())
+    if step == "load" and not names:  # here, since another process would import everything again
+        with keeping_error(Path(root) / "whisper-tiny", step) as folder:
+            transcribe(folder)
 
 
 if __name__ == "__main__":

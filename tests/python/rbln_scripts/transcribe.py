@@ -1,4 +1,4 @@
-"""whisper-tiny hears a sentence that a Piper voice speaks. Prints transformers' text and optimum-rbln's, as JSON."""
+"""whisper-tiny hears a sentence that a Piper voice speaks. Keeps transformers' text and optimum-rbln's."""
 
 import json
 from pathlib import Path
@@ -27,12 +27,13 @@ def speech():
     return resample_poly(wave.ravel(), RATE, config["audio"]["sample_rate"])
 
 
-processor = WhisperProcessor.from_pretrained(MODEL)
-features = processor(speech(), sampling_rate=RATE, return_tensors="pt").input_features
-expected = WhisperForConditionalGeneration.from_pretrained(MODEL).generate(input_features=features)
-model = RBLNWhisperForConditionalGeneration.from_pretrained(MODEL, export=True)
-with tilecast.record() as timing:
-    actual = model.generate(input_features=features)
-texts = [processor.decode(tokens[0], skip_special_tokens=True) for tokens in (expected, actual)]
-moved = [each["bytes"] for each in timing.commands() if each["kind"] == "External HDMA"]
-print(json.dumps({"texts": texts, "largest_transfer_bytes": max(moved), "summary": timing.summary()}))
+def transcribe(folder):
+    processor = WhisperProcessor.from_pretrained(MODEL)
+    features = processor(speech(), sampling_rate=RATE, return_tensors="pt").input_features
+    expected = WhisperForConditionalGeneration.from_pretrained(MODEL).generate(input_features=features)
+    model = RBLNWhisperForConditionalGeneration.from_pretrained(MODEL, export=True)
+    with tilecast.record() as timing:
+        actual = model.generate(input_features=features)
+    texts = [processor.decode(tokens[0], skip_special_tokens=True) for tokens in (expected, actual)]
+    moved = [each["bytes"] for each in timing.commands() if each["kind"] == "External HDMA"]
+    (folder / "result.json").write_text(json.dumps({"texts": texts, "largest_transfer_bytes": max(moved)}))
