@@ -68,7 +68,7 @@ def prepare(
 
 
 def main() -> None:
-    """The script runs after Typer has ended, which would put its own message in place of some of the script's errors."""
+    """The script runs after Typer has ended, which would hide some of its errors."""
     prepared: list[tuple[Path, contextlib.AbstractContextManager[None]]] = []
     try:
         app(prog_name="python -m tilecast.rbln", obj=prepared)
