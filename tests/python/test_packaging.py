@@ -109,7 +109,7 @@ def test_what_the_wheel_and_the_sdist_hold(dist):
         assert not [name for name in archive.getnames() if re.search(r"\.so$|/(build|\.venv)/", name)]
 
 
-def test_cmake_and_the_readme_give_one_command_for_missing_libraries(run, tmp_path):
+def test_cmake_and_the_manual_give_one_command_for_missing_libraries(run, tmp_path):
     printed = run("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON", status=1)
     (command,) = re.findall(r"sudo apt-get install .*libhwy-dev.*", printed)
-    assert command in re.sub(r" \\\n +", " ", (ROOT / "README.md").read_text())
+    assert command in re.sub(r" \\\n +", " ", (ROOT / "docs/installing.md").read_text())

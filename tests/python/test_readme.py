@@ -1,27 +1,70 @@
-"""The README's tour, run as it is written."""
+"""The README's three jobs, run as they are written, and the manual's links."""
 
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 from command_line import run_python
 
 ROOT = Path(__file__).parents[2]
-ACTIVATE = "source .venv/bin/activate\n"
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
-def test_the_tour(tmp_path):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    (commands,) = (text for _, text in blocks if text.startswith(ACTIVATE))
-    (script,) = (text for language, text in blocks if language == "python")
-    for name in (".venv", "examples"):
-        (tmp_path / name).symlink_to(ROOT / name)
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    assert run_python("examples/make_model.py", cwd=tmp_path).returncode == 0
+    return tmp_path
 
-    result = subprocess.run(["bash", "-ec", commands], cwd=tmp_path, capture_output=True, text=True, check=False)
+
+@pytest.mark.parametrize("job", ["profile", "plan", "diff"])
+def test_a_job_prints_what_the_readme_shows(job, folder):
+    (block,) = (text for _, text in BLOCKS if text.startswith(f"$ tilecast {job} "))
+    command, *shown = block.removeprefix("$ ").replace("\\\n", "").splitlines()
+    environment = os.environ | {"COLUMNS": "120", "PYTHONPATH": str(ROOT / "python")}
+    result = subprocess.run(
+        f"{sys.executable} -m {command}",
+        shell=True,
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert (result.returncode, result.stderr) == (0, "")
-    assert "Latency" in result.stdout
-    assert {"trace.pb", "report.html"} <= {path.name for path in tmp_path.iterdir()}
+    printed = {line.rstrip() for line in result.stdout.splitlines()}
+    assert len(shown) > 5
+    assert [line for line in shown if line not in {*printed, "..."}] == []
+    assert all((folder / name).exists() for name in re.findall(r"--(?:trace|report) (\S+)", command))
 
-    result = run_python("-c", script, cwd=tmp_path)
+
+def test_the_script(folder):
+    (script,) = (text for language, text in BLOCKS if language == "python")
+    result = run_python("-c", script, cwd=folder)
     assert (result.returncode, result.stderr) == (0, "")
     assert re.fullmatch(r"\(1, 10\) \d+\.\d+\n", result.stdout)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            linked = page.parent / path if path else page
+            if not linked.exists() or (anchor and anchor not in anchors(linked)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"({page.name})" not in index] == ["README.md"]
