@@ -98,7 +98,7 @@ def test_a_call_takes_inputs_by_position_or_name_and_fills_buffers(rebel):
         rebel.Runtime(compiled, timeout=1e-9)(a, b)
 
 
-def test_what_is_lacking_is_named(rebel):
+def test_what_is_lacking_is_named(rebel, monkeypatch):
     compiled = rebel.compile_from_torch(torch.nn.ReLU(), X)
     for use in [
         lambda: rebel.absent,
@@ -113,6 +113,9 @@ def test_what_is_lacking_is_named(rebel):
         with pytest.raises(tilecast.UnsupportedError, match="absent"):
             use()
     assert not hasattr(rebel, "absent")
+    monkeypatch.setenv("RBLN_QUANT_BITS", "4")
+    with pytest.raises(tilecast.UnsupportedError, match="RBLN_QUANT_BITS"):
+        rebel.compile_from_torch(torch.nn.ReLU(), X)
 
 
 def test_lists_of_inputs_are_buckets(rebel):

@@ -1,5 +1,6 @@
 """`rebel.compile_from_torch` and `rebel.RBLNCompiledModel`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import torch
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_integer, checked_path
-from tilecast._errors import InputError
+from tilecast._errors import InputError, UnsupportedError
 from tilecast._rbln import machine
 from tilecast._rbln.context import CompileContext
 from tilecast._rbln.family import Family
@@ -75,6 +76,11 @@ def compile_from_torch(
 ) -> RBLNCompiledModel:
     """`input_info` lists each input's name, shape and type. A list of such lists compiles each, as buckets."""
     refuse_arguments("compile_from_torch", others)
+    if os.environ.get("RBLN_QUANT_BITS"):  # an argument in all but name
+        raise UnsupportedError(
+            "Tilecast's stand-in does not follow RBLN_QUANT_BITS, which optimum-rbln sets for weights='int4'; "
+            "compile without that quantisation, or give the checkpoint to tilecast.LLM"
+        )
     if not isinstance(mod, torch.nn.Module):
         raise InputError(f"compile_from_torch takes a torch.nn.Module, not a {type(mod).__name__}")
     if not isinstance(compile_context, CompileContext | None):
