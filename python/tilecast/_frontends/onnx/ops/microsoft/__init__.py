@@ -1,0 +1,6 @@
+"""The ops that ONNX Runtime's optimisers and quantisers add to a model. Most are in the domain com.microsoft."""
+
+from tilecast._frontends.onnx.ops.microsoft import attention, blocks, fused, norms, quantised
+from tilecast._frontends.onnx.ops.microsoft.schemas import SCHEMAS
+
+__all__ = ["SCHEMAS", "attention", "blocks", "fused", "norms", "quantised"]
