@@ -19,6 +19,7 @@ def _section(title: str, names: Iterable[str]) -> str:
 
 def onnx_part() -> str:
     from tilecast._frontends.onnx.node import HOST_OPS
+    from tilecast._frontends.onnx.ops.microsoft import DOMAIN, SCHEMAS
     from tilecast._frontends.onnx.support import standard_ops, supported_ops
 
     supported = set(supported_ops())
@@ -27,6 +28,7 @@ def onnx_part() -> str:
         + _section("On the device", supported - HOST_OPS)
         + _section("On the host", HOST_OPS)
         + _section("Refused", set(standard_ops()) - supported)
+        + _section("Of ONNX Runtime, on the device", (name.removeprefix(f"{DOMAIN}.") for name in SCHEMAS))
     )
 
 

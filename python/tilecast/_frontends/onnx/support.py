@@ -8,14 +8,16 @@ import onnx
 
 from tilecast import _core
 from tilecast._errors import ModelError, UnsupportedError
-from tilecast._frontends.onnx import ops  # noqa: F401 (fills TRANSLATIONS)
 from tilecast._frontends.onnx.node import TRANSLATIONS
+from tilecast._frontends.onnx.ops import microsoft  # importing any of the ops fills TRANSLATIONS with all
 from tilecast._frontends.onnx.ordering import needed_nodes, subgraphs
 from tilecast._passes import users_lowering
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # the newest that the translations were written against
 MAX_NESTING = 32  # of subgraphs and function calls
+_LAYER_NORM_OPSET = 17
+_LAYOUT_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 Opsets = Mapping[str, int]
 FunctionKey = tuple[str, str, str]
@@ -58,15 +60,22 @@ def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | Non
 
 def schema_of(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema | None:
     domain = domain_of(node.domain)
-    return _schema(node.op_type, opsets[domain], domain) if domain in opsets else None
+    if op_name(node) == "LayerNormalization":  # ONNX Runtime writes it in opsets before its own
+        return _schema(node.op_type, max(opsets.get("", 0), _LAYER_NORM_OPSET), "")
+    standard = _schema(node.op_type, opsets[domain], domain) if domain in opsets else None
+    return standard or microsoft.SCHEMAS.get(op_name(node))
 
 
 def is_translated(node: onnx.NodeProto) -> bool:
-    return not domain_of(node.domain) and node.op_type in TRANSLATIONS
+    return op_name(node) in TRANSLATIONS
 
 
 def why_unsupported(node: onnx.NodeProto, opsets: Opsets) -> str | None:
     schema = schema_of(node, opsets)
+    if schema is None and node.domain in _LAYOUT_DOMAINS:
+        return "it is laid out for one processor; have ONNX Runtime save the model at ORT_ENABLE_EXTENDED or below"
+    if schema is None and node.domain == microsoft.DOMAIN:
+        return "it is not among the supported ops of ONNX Runtime; give the model as it was before optimising"
     if schema is None:
         return "it is not a standard op" if domain_of(node.domain) else f"it is not in opset {opsets.get('')}"
     oldest = None if schema.domain else _schema(node.op_type, OLDEST_OPSET, "")

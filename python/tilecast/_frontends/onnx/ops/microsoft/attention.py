@@ -124,6 +124,23 @@ def multi_head_attention(node: Node) -> list[Value]:
     return [_attend(node, [q, k, v], past.extent(2) if past else 0, node.optional(4), node.optional(5)), k, v]
 
 
+@declared("RelativePositionBias", "bias_table query_length key_length", max_distance=REQUIRED, is_bidirectional=0)
+def relative_position_bias(node: Node) -> Value:
+    """T5's: near distances each have a bucket, and far ones share them by their logarithm."""
+    (buckets, heads), (queries,), (keys,) = node.input().shape, node.static("query_length"), node.static("key_length")
+    table = node.input().reshape([1, heads, buckets])  # it is stored by columns
+    ahead = np.arange(1 - queries, keys)
+    distances, first = np.maximum(-ahead, 0), np.zeros_like(ahead)
+    if node.get("is_bidirectional"):
+        buckets //= 2
+        distances, first = abs(ahead), (ahead > 0) * buckets
+    near = buckets // 2
+    shares = np.log(np.float32(np.maximum(distances, near) / near)) / math.log(node.get("max_distance") / near)
+    far = np.minimum(near + (shares * (buckets - near)).astype(np.int64), buckets - 1)
+    by_offset = table.take(2, (first + np.where(distances < near, distances, far)).tolist())
+    return by_offset.gather(_core.iota(node.builder, keys) - _core.iota(node.builder, queries).unsqueeze(1) + (queries - 1), 2)
+
+
 def _rotated(x: Value, positions: Value, tables: Sequence[Value], size: int, is_interleaved: bool) -> Value:
     """Turns the first `size` elements of each head. `positions` is [batch, tokens]."""
     half = size // 2

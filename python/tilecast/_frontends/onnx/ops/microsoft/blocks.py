@@ -111,12 +111,13 @@ def matmul_bnb4(node: Node) -> Value:
 
 
 def _table_codes(node: Node, index: int, bits: int) -> tuple[Array, int]:
-    """One to a byte and not negative, with what was added to make them so."""
+    """One to a byte and not negative, with the code that stands for 0 unless zero points say otherwise."""
     stored, operand = _stored(node, index), node.operands[index]
-    if stored.dtype == np.int8:
-        return (stored + 8).view(np.uint8), 8
-    is_split = isinstance(operand, StoredTensor) and operand.has_half_bytes
-    return stored if is_split else _split(stored, bits), 0
+    if not isinstance(operand, StoredTensor) or not operand.is_narrow:
+        return _split(stored, bits), 1 << bits - 1
+    if stored.dtype.kind == "f" or bits != 4:
+        raise UnsupportedError("its table must be of int4 or uint4 with 4 bits, or of uint8")
+    return ((stored + 8).view(np.uint8), 8) if stored.dtype == np.int8 else (stored, 0)
 
 
 def _gathered_codes(node: Node, codes: Array, bits: int, axis: int) -> Value:
@@ -132,14 +133,13 @@ def _gathered_codes(node: Node, codes: Array, bits: int, axis: int) -> Value:
 
 @declared("GatherBlockQuantized", "data indices scales zero_points?", bits=4, block_size=128, gather_axis=0, quantize_axis=1)
 def gather_block_quantized(node: Node) -> Value:
-    scales, bits, block, data = node.input(2), node.choice("bits", _BITS), node.get("block_size"), node.operands[0]
+    scales, bits, block = node.input(2), node.choice("bits", _BITS), node.get("block_size")
     (codes, zero), axis = _table_codes(node, 0, bits), scales.axis(node.get("gather_axis"))
     blocks_axis = scales.axis(node.get("quantize_axis"))
-    if node.operands[3:] and node.operands[3] is not None:
+    if node.optional(3, widen=True):
         given = _table_codes(node, 3, bits)[0].reshape(*scales.shape[:-1], -1)[..., : scales.extent(-1)]
         zero_points = node.builder.constant(np.ascontiguousarray(given))
     else:
-        zero = zero if isinstance(data, StoredTensor) and data.has_half_bytes else 1 << bits - 1
         zero_points = node.builder.constant(np.array(zero, np.uint8))
     rows = _gathered_codes(node, codes, bits, axis)
 
