@@ -25,8 +25,12 @@ with torch.device("meta" if FULL else "cpu"):
     text_sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": depth}
     text = transformers.CLIPTextModel(transformers.CLIPTextConfig(num_hidden_layers=depth, **text_sizes))
     unet = diffusers.UNet2DConditionModel(cross_attention_dim=width, **unet_sizes)
-    halves = {f"{way}_block_types": [f"{way.title()}{half}coderBlock2D"] * len(channels) for way, half in [("down", "En"), ("up", "De")]}
-    vae = diffusers.AutoencoderKL(block_out_channels=channels, layers_per_block=2 if FULL else 1, **halves)
+    vae = diffusers.AutoencoderKL(
+        block_out_channels=channels,
+        layers_per_block=2 if FULL else 1,
+        down_block_types=["DownEncoderBlock2D"] * len(channels),
+        up_block_types=["UpDecoderBlock2D"] * len(channels),
+    )
 decoder = torch.nn.Sequential(vae.post_quant_conv, vae.decoder)
 
 ids, noise = torch.randint(1000, (2, 77)), torch.randn(1, 4, side, side)  # ids: an empty prompt's, and the prompt's
@@ -41,7 +45,7 @@ executable = tilecast.compile(models, "atom", example_inputs=examples)
 
 def paint(call):
     """The scheduler's arithmetic stays in PyTorch, and is not timed."""
-    scheduler = diffusers.DDIMScheduler(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear")
+    scheduler = diffusers.DDIMScheduler(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", clip_sample=False)
     scheduler.set_timesteps(STEPS)
     prompts, latents = call("text", ids), noise
     for timestep in scheduler.timesteps:

@@ -26,8 +26,8 @@ prompt = processor.tokenizer.encode("<|startoftranscript|><|en|><|transcribe|><|
 inputs = {"input_features": features, "decoder_input_ids": np.array([prompt])}
 
 # The entries "start" and "step" share both attentions' caches, which stay in the device's DRAM.
-runtime = tilecast.Runtime(tilecast.compile(NAME, "atom", example_inputs=inputs))
-tokens = []
+executable = tilecast.compile(NAME, "atom", example_inputs=inputs)
+runtime, tokens = tilecast.Runtime(executable), []
 with runtime.profile() as profile:
     (logits,) = runtime.run(inputs, entry="start")
     logits[..., rules.begin_suppress_tokens] = -np.inf
@@ -39,5 +39,5 @@ with runtime.profile() as profile:
         (logits,) = runtime.run(np.array([[token]]), entry="step")
 
 summary = profile.summary()
-print(processor.decode(tokens).strip())
+print(processor.decode(tokens, clean_up_tokenization_spaces=False).strip())
 print(f"{len(tokens)} tokens in {summary['calls'] / summary['calls_per_s'] * 1e3:.2f} simulated ms")

@@ -14,8 +14,8 @@ inputs = dict(tokenizer(f"translate English to German: {text}", return_tensors="
 inputs["decoder_input_ids"] = np.array([[tokenizer.pad_token_id]])
 
 # T5's activations overflow IEEE fp16. ATOM's own 16-bit type has the range for them, and so has bf16.
-runtime = tilecast.Runtime(tilecast.compile(NAME, "atom", example_inputs=inputs, shapes={"max_len": MAX_LEN}))
-tokens = []
+executable = tilecast.compile(NAME, "atom", example_inputs=inputs, shapes={"max_len": MAX_LEN})
+runtime, tokens = tilecast.Runtime(executable), []
 with runtime.profile() as profile:
     (logits,) = runtime.run(inputs, entry="start")
     while (token := logits[0, -1].argmax()) != tokenizer.eos_token_id and len(tokens) + 1 < MAX_LEN:

@@ -1,11 +1,14 @@
 """Indexing and assignments that torch.export drops or cannot trace, spelt in ways that it can."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from tilecast._errors import UnsupportedError
+
+_SIGNS = {"add": 1, "__add__": 1, "__radd__": 1, "sub": -1, "__sub__": -1}
 
 
 def _is_position(item: object) -> bool:
@@ -57,8 +60,69 @@ def _with_masks_as_indices(items: Sequence[Any]) -> list[Any]:
     return [index for each in given for index in (indices(each) if _is_mask(each) else [each])]
 
 
+class _Positions:
+    """Remembers which positions are another plus a number, so that `x[p : p + 4]` is known to have four rows."""
+
+    def __init__(self) -> None:
+        self._sums: dict[Hashable, tuple[Hashable, int]] = {}
+        self._kept: list[torch.Tensor] = []  # so that no id is used again
+
+    def _origin(self, position: torch.Tensor) -> tuple[Hashable, int]:
+        key = id(position), position._version
+        return self._sums.get(key, (key, 0))
+
+    def note(self, name: str, args: Sequence[Any], result: Any) -> None:
+        if name in _SIGNS and len(args) == 2 and _is_position(args[0]) and type(args[1]) is int:
+            origin, offset = self._origin(args[0])
+            self._sums[id(result), result._version] = origin, offset + _SIGNS[name] * args[1]
+            self._kept += [args[0], result]
+
+    def length_of(self, item: object) -> int | None:
+        """Of a slice whose start depends on data, if that is fixed."""
+        if not isinstance(item, slice) or item.step not in (None, 1):
+            return None
+        length = None
+        if _is_position(item.start) and _is_position(item.stop):
+            (first, start), (second, stop) = self._origin(item.start), self._origin(item.stop)
+            length = stop - start if first == second else None
+        elif isinstance(item.start, torch.SymInt) and isinstance(item.stop, torch.SymInt):
+            length = (item.stop - item.start).node.maybe_as_int()
+        return length if length is not None and length > 0 else None
+
+    def with_fixed_lengths(self, x: torch.Tensor, items: Sequence[Any], *, longest: float) -> tuple[Any, ...]:
+        """Only among indices that each take one axis."""
+        if any(isinstance(each, bool) or _is_mask(each) for each in items):
+            return tuple(items)
+        fixed, skipped, axis = [], x.dim() - sum(item is not None and item is not ... for item in items), 0
+        for item in items:
+            length = self.length_of(item)
+            fixed.append(_window(item.start, length, x.shape[axis]) if length and length <= longest else item)
+            axis += skipped if item is ... else item is not None
+        return tuple(fixed)
+
+
+def _window(position: Any, length: int, extent: int) -> slice:
+    """PyTorch sees a slice's length only once it knows that neither end is clipped, so the device checks that."""
+    start = position.item() if _is_position(position) else position
+    torch._check(start >= 0)
+    torch._check(start + length <= extent)
+    return slice(start, start + length)
+
+
 class Respelling(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """It must be entered inside the traced function, to come before PyTorch's own modes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._positions = _Positions()
+
+    def _with_windows(self, name: str, args: Sequence[Any]) -> Sequence[Any]:
+        """An assignment takes the length of its value, unless that is 1 and so might be broadcast."""
+        if name not in ("__getitem__", "__setitem__") or not isinstance(args[1], tuple | slice):
+            return args
+        items = args[1] if isinstance(args[1], tuple) else (args[1],)
+        longest = 1 if name == "__setitem__" else math.inf
+        return args[0], self._positions.with_fixed_lengths(args[0], items, longest=longest), *args[2:]
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -73,6 +137,10 @@ class Respelling(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args[0].detach().copy_(args[1])
             return None
         name = getattr(func, "__name__", "")
+        args = self._with_windows(name, args)
+        if name == "narrow" and len(args) == 4 and _is_position(args[2]) and type(args[3]) is int:
+            start = torch.where(args[2] < 0, args[2] + args[0].shape[args[1]], args[2])
+            return func(*args[:2], _window(start, args[3], args[0].shape[args[1]]).start, args[3])
         if name == "__getitem__" and isinstance(args[1], tuple) and any(map(_is_mask, args[1])):
             return func(args[0], tuple(_with_masks_as_indices(args[1])))
         if name == "__setitem__":
@@ -83,4 +151,7 @@ class Respelling(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if len(others) < len(items) and all(type(item) in (int, slice, type(None), type(...)) for item in others):
                 _assign_at_positions(args[0], items, args[2])
                 return None
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if not kwargs:
+            self._positions.note(name, args, result)
+        return result
