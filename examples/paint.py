@@ -5,6 +5,7 @@ the sizes of Stable Diffusion 1.5 and no weights, and the same calls are only ti
 """
 
 import sys
+from collections.abc import Callable
 
 import diffusers
 import torch
@@ -43,9 +44,11 @@ models = {"text": text.eval(), "unet": unet.eval(), "decoder": decoder.eval()}
 executable = tilecast.compile(models, "atom", example_inputs=examples)
 
 
-def paint(call):
+def paint(call: Callable[..., torch.Tensor]) -> torch.Tensor:
     """The scheduler's arithmetic stays in PyTorch, and is not timed."""
-    scheduler = diffusers.DDIMScheduler(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", clip_sample=False)
+    scheduler = diffusers.DDIMScheduler(
+        beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", clip_sample=False
+    )
     scheduler.set_timesteps(STEPS)
     prompts, latents = call("text", ids), noise
     for timestep in scheduler.timesteps:

@@ -22,7 +22,9 @@ if not 0 < len(sound) <= 30 * rate:
 processor = transformers.AutoProcessor.from_pretrained(NAME)
 rules = transformers.GenerationConfig.from_pretrained(NAME)
 features = processor(signal.resample_poly(sound, RATE, rate), sampling_rate=RATE, return_tensors="np").input_features
-prompt = processor.tokenizer.encode("<|startoftranscript|><|en|><|transcribe|><|notimestamps|>", add_special_tokens=False)
+prompt = processor.tokenizer.encode(
+    "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>", add_special_tokens=False
+)
 inputs = {"input_features": features, "decoder_input_ids": np.array([prompt])}
 
 # The entries "start" and "step" share both attentions' caches, which stay in the device's DRAM.

@@ -13,7 +13,7 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 inputs = dict(tokenizer(f"translate English to German: {text}", return_tensors="np"))
 inputs["decoder_input_ids"] = np.array([[tokenizer.pad_token_id]])
 
-# T5's activations overflow IEEE fp16. ATOM's own 16-bit type has the range for them, and so has bf16.
+# T5's activations can pass the range of IEEE fp16. ATOM's own 16-bit type reaches further.
 executable = tilecast.compile(NAME, "atom", example_inputs=inputs, shapes={"max_len": MAX_LEN})
 runtime, tokens = tilecast.Runtime(executable), []
 with runtime.profile() as profile:

@@ -40,7 +40,9 @@ def holder(write, position=3):
     return Holder(step, {"cache": torch.randn(2, 4096, 8), "position": torch.tensor(position)})
 
 
-@pytest.mark.parametrize("write", [assigned, assigned_at_a_number, narrowed, written_through_a_view, spread_over_a_window])
+@pytest.mark.parametrize(
+    "write", [assigned, assigned_at_a_number, narrowed, written_through_a_view, spread_over_a_window]
+)
 def test_only_the_windows_rows_move(write):
     summary = tilecast.profile(alone(holder(write), (2, 1, 8), 3)).summary()
     assert summary["host_ops"] == []

@@ -55,7 +55,9 @@ def test_an_encoder_in_the_default_precision(encoder, tmp_path):
 
 
 def test_an_encoder_with_separate_projections(encoder, tmp_path):
-    path = fused(encoder, tmp_path / "fused.onnx", "bert", 12, 384, use_multi_head_attention=True, enable_gelu_approximation=True)
+    path = fused(
+        encoder, tmp_path / "fused.onnx", "bert", 12, 384, use_multi_head_attention=True, enable_gelu_approximation=True
+    )
     assert_matches(path, TOKENS, {"MultiHeadAttention", "FastGelu"})
 
 
@@ -74,7 +76,7 @@ def test_the_position_bias_of_t5(is_decoder):
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
         bias (float[32, 2] table) => (float[1, 2, 150, 150] y) <int64 n = {{150}}> {{
-            y = com.microsoft.RelativePositionBias<max_distance=128, is_bidirectional={int(not is_decoder)}>(table, n, n)
+            y = com.microsoft.RelativePositionBias<max_distance=128, is_bidirectional={1 - is_decoder}>(table, n, n)
         }}
     """)
     (bias,) = run_on_chip(model, table.T.reshape(table.shape))

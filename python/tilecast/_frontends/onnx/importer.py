@@ -207,7 +207,7 @@ class _Importer:
             return results
 
         node = Node(
-            proto.op_type,
+            support.op_name(proto),
             schema,
             self.builder,
             self.file,

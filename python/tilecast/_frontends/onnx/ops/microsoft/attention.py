@@ -105,7 +105,9 @@ def _given_heads(node: Node) -> list[Value]:
             heads.append(x if x.rank == 4 else _split_heads(x, count))
     if not bias:
         return heads
-    biases = [each.reshape([count, 1, each.extent(0) // count]) for each in _parts(bias, [count * x.extent(3) for x in heads])]
+    biases = [
+        each.reshape([count, 1, each.extent(0) // count]) for each in _parts(bias, [count * x.extent(3) for x in heads])
+    ]
     is_cached = (keys := node.optional(1)) is not None and keys.rank == 4
     return [x if at and is_cached else x + biases[at] for at, x in enumerate(heads)]
 
@@ -138,7 +140,9 @@ def relative_position_bias(node: Node) -> Value:
     shares = np.log(np.float32(np.maximum(distances, near) / near)) / math.log(node.get("max_distance") / near)
     far = np.minimum(near + (shares * (buckets - near)).astype(np.int64), buckets - 1)
     by_offset = table.take(2, (first + np.where(distances < near, distances, far)).tolist())
-    return by_offset.gather(_core.iota(node.builder, keys) - _core.iota(node.builder, queries).unsqueeze(1) + (queries - 1), 2)
+    return by_offset.gather(
+        _core.iota(node.builder, keys) - _core.iota(node.builder, queries).unsqueeze(1) + (queries - 1), 2
+    )
 
 
 def _rotated(x: Value, positions: Value, tables: Sequence[Value], size: int, is_interleaved: bool) -> Value:

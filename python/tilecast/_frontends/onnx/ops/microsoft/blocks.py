@@ -98,7 +98,14 @@ def matmul_n_bits(node: Node) -> Value:
 
 
 @declared(
-    "MatMulBnb4", "A B absmax", K=REQUIRED, N=REQUIRED, block_size=REQUIRED, quant_type=REQUIRED, transB=1, training_mode=0
+    "MatMulBnb4",
+    "A B absmax",
+    K=REQUIRED,
+    N=REQUIRED,
+    block_size=REQUIRED,
+    quant_type=REQUIRED,
+    transB=1,
+    training_mode=0,
 )
 def matmul_bnb4(node: Node) -> Value:
     """The chip has no table for these codes, so the weights are stored wide."""
@@ -106,7 +113,7 @@ def matmul_bnb4(node: Node) -> Value:
     x, book, shape = node.input(), node.choice("quant_type", _CODE_BOOKS), (node.get("N"), node.get("K"))
     codes = _split(_stored(node, 1), 4).reshape(-1, 2)[:, ::-1].reshape(-1)[: math.prod(shape)]
     scales = _stored(node, 2).astype(np.float32).reshape(-1)[np.arange(len(codes)) // node.get("block_size")]
-    weights = node.builder.constant((np.float32(book)[codes] * scales).reshape(shape)).convert(x.dtype)
+    weights = node.builder.constant((np.array(book, np.float32)[codes] * scales).reshape(shape)).convert(x.dtype)
     return x.matmul(weights.move_axis(0, 1) if node.get("transB") else weights)
 
 
@@ -131,7 +138,9 @@ def _gathered_codes(node: Node, codes: Array, bits: int, axis: int) -> Value:
     return _core.concat(parts, -1)
 
 
-@declared("GatherBlockQuantized", "data indices scales zero_points?", bits=4, block_size=128, gather_axis=0, quantize_axis=1)
+@declared(
+    "GatherBlockQuantized", "data indices scales zero_points?", bits=4, block_size=128, gather_axis=0, quantize_axis=1
+)
 def gather_block_quantized(node: Node) -> Value:
     scales, bits, block = node.input(2), node.choice("bits", _BITS), node.get("block_size")
     (codes, zero), axis = _table_codes(node, 0, bits), scales.axis(node.get("gather_axis"))

@@ -16,13 +16,15 @@ from tilecast._frontends.onnx.ops.microsoft.schemas import (
     with_channels_first,
 )
 
+_DEFAULT_DOMAIN = ""
+
 
 def _layer_norm(node: Node, x: Value, scale: Value, shift: Value | None) -> list[Value]:
     standardised, *statistics = x.standardise([x.rank - 1], node.get("epsilon"))
     return [plus(standardised * scale.convert(x.dtype), shift), *(each.convert(np.float32) for each in statistics)]
 
 
-@declared("SimplifiedLayerNormalization", "X scale", domain="", axis=-1, epsilon=1e-5, stash_type=1)
+@declared("SimplifiedLayerNormalization", "X scale", _DEFAULT_DOMAIN, axis=-1, epsilon=1e-5, stash_type=1)
 def simplified_layer_normalization(node: Node) -> Value:
     normalised: Value = as_standard(node, "RMSNormalization", *node.inputs())
     return normalised

@@ -33,7 +33,9 @@ _Y = "Y_scale Y_zero_point?"
 def _real(node: Node, index: int) -> Value:
     """Of the codes at this index, which their scale and zero point follow."""
     codes = node.input(index)
-    return codes.dequantise(node.input(index + 1).reshape([]), (node.optional(index + 2) or codes.scalar(0)).reshape([]))
+    return codes.dequantise(
+        node.input(index + 1).reshape([]), (node.optional(index + 2) or codes.scalar(0)).reshape([])
+    )
 
 
 def _codes(node: Node, y: Value, index: int) -> Value:
@@ -109,7 +111,9 @@ def scaled(sums: Value, left_scale: Value, right_scale: Value) -> Value:
     return sums.dequantise(scale, sums.scalar(0)).convert(left_scale.dtype)
 
 
-@declared("QGemm", "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?", alpha=1.0, transA=0, transB=0)
+@declared(
+    "QGemm", "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?", alpha=1.0, transA=0, transB=0
+)
 def quantised_gemm(node: Node) -> Value:
     left = node.input(0).move_axis(-1, -2) if node.get("transA") else node.input(0)
     right = node.input(3).move_axis(-1, -2) if node.get("transB") else node.input(3)
@@ -127,7 +131,9 @@ def matmul_integer_to_float(node: Node) -> Value:
 @declared("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?")
 def dynamic_quantize_matmul(node: Node) -> Value:
     x = node.input()
-    least, most = (x.reduce(step, range(x.rank)).reshape([]).apply(step, 0) for step in (Arithmetic.MIN, Arithmetic.MAX))
+    least, most = (
+        x.reduce(step, range(x.rank)).reshape([]).apply(step, 0) for step in (Arithmetic.MIN, Arithmetic.MAX)
+    )
     scale = most.apply(Arithmetic.EQUAL, least).select(x.scalar(1), (most - least) / 255)
     zero_point = least.negate().quantise(scale, x.scalar(0).convert(np.uint8))
     sums = integer_product(x.quantise(scale, zero_point), zero_point, node.input(1), node.optional(3))

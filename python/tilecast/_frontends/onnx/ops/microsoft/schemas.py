@@ -24,8 +24,10 @@ _OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalPa
 
 
 def _attribute(name: str, given: Any) -> OpSchema.Attribute:
-    if given is REQUIRED or isinstance(given, OpSchema.AttrType):
-        return OpSchema.Attribute(name, INT if given is REQUIRED else given, required=given is REQUIRED)
+    if given is REQUIRED:
+        return OpSchema.Attribute(name, INT, required=True)
+    if isinstance(given, OpSchema.AttrType):
+        return OpSchema.Attribute(name, given, required=False)
     return OpSchema.Attribute(name, onnx.helper.make_attribute(name, given))
 
 
@@ -35,7 +37,7 @@ def _parameter(text: str) -> OpSchema.FormalParameter:
 
 
 def declared(
-    name: str, inputs: str, /, *, domain: str = DOMAIN, **attributes: Any
+    name: str, inputs: str, domain: str = DOMAIN, /, **attributes: Any
 ) -> Callable[[Translation], Translation]:
     """An input may end in `?` for optional, or `*` for several. An attribute is its default, or else its type."""
     full_name = f"{domain}.{name}" if domain else name
