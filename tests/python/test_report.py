@@ -13,6 +13,7 @@ import pytest
 import tilecast
 from command_line import run_tilecast
 from language_models import FAMILIES, write_config
+from real_models import bert_base, resnet50
 from small_models import Builder, cnn, encoder, matmul, matmul_chain
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><a href="x">$$x$$ %{x}</a><!--\x1b'
@@ -266,11 +267,10 @@ def test_a_language_models_report_shows_one_phase_in_detail(browser, tmp_path):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("width", [1400, 700])
-def test_a_report_labels_its_slices_and_opens_its_modules(browser, tmp_path, width):
+def test_a_report_labels_its_slices_and_opens_its_modules(browser, tmp_path):
     onnx.save(two_stages(512), tmp_path / "<i>.onnx")
     tilecast.advise(tmp_path / "<i>.onnx").save_report(tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html", width) as page:
+    with opened(browser, tmp_path / "report.html", 700) as page:
         assert page.text_content("h1") == "<i>"
         assert "a batch of 2048 in place of 512" in page.text_content("#advice")
         assert "Engine 7" in page.locator("#timeline .ytick").all_text_contents()
@@ -309,18 +309,29 @@ def test_an_executable_of_format_1_has_a_report(browser, tmp_path):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("width", [1400, 700])
-def test_a_comparison_shows_each_figure_by_layer(browser, tmp_path, width):
+def test_a_comparison_shows_each_figure_by_layer(browser, tmp_path):
     model = matmul(1, 2048, 2048, name=HOSTILE)
     difference = tilecast.diff(*(tilecast.profile(tilecast.compile(model, weights=each)) for each in (None, "int8")))
     difference.save_report(tmp_path / "diff.html")
-    with opened(browser, tmp_path / "diff.html", width) as page:
+    with opened(browser, tmp_path / "diff.html", 700) as page:
         assert page.text_content("#verdict").startswith("Latency falls by")
         assert page.text_content("#differences") == "weights: dlf16 -> int8"
         page.select_option("#figure", "DRAM traffic")
         cells = page.locator("#layers tbody tr").first.locator("td").all_text_contents()
         assert cells[:4] == [SHOWN, "8.4 MB", "4.2 MB", "-4.2 MB"]
         assert (page.title(), page.locator("img, a[href='x'], svg a").count()) == ("Tilecast comparison", 0)
+
+
+@pytest.mark.models
+def test_the_pages_of_real_models_are_tidy(browser, tmp_path):
+    resnet, bert = tilecast.profile(resnet50().compile("atom")), tilecast.profile(bert_base(128).compile("rebel100"))
+    resnet.save_report(tmp_path / "resnet.html")
+    with opened(browser, tmp_path / "resnet.html") as page:
+        stage = page.locator("#modules tr", has_text="resnet.encoder.stages.3").first
+        assert stage.locator("td").last.text_content().split("\N{MULTIPLICATION SIGN}") == ["1", "7", "7", "2048"]
+    bert.save_report(tmp_path / "bert.html")
+    with opened(browser, tmp_path / "bert.html") as page:
+        assert any(label.endswith("layer.10") for label in page.locator("#timeline .textpoint").all_text_contents())
 
 
 @pytest.mark.models

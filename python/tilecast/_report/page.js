@@ -23,7 +23,7 @@ function append(parent, tag, text = "", className = "") {
 // A line may end between the parts of a name, but not inside a word or a number. A long name shows whole on a click.
 function appendName(parent, name) {
   const element = append(parent, "div", "", "name");
-  name.split(/(?<=[+/(]|\D[.,]|[.,](?=\D))/).forEach((part, at) => {
+  name.split(/(?<=[+/]|\w\(|\D[.,]|[.,](?=\D))/).forEach((part, at) => {
     if (at) append(element, "wbr");
     element.append(part);
   });

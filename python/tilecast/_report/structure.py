@@ -60,11 +60,12 @@ def structure_data(outline: Outline) -> Record:
 
 
 def layer_labels(outline: Outline, layers: Sequence[str]) -> list[Record]:
-    """For each layer, a short name and a module: those of its first node."""
-    first = {node.join: node for node in reversed(outline.nodes)} | {node.name: node for node in outline.nodes}
+    """For each layer, a short name and a module: those of its slowest node."""
+    by_time = sorted(outline.nodes, key=lambda node: node.figures["time_us"])
+    slowest = {node.join: node for node in by_time} | {node.name: node for node in by_time}
 
     def labels(layer: str) -> Record:
-        node = first.get(layer) or Node(layer, "", [layer])
+        node = slowest.get(layer) or Node(layer, "", [layer])
         label = node.sources[0].removeprefix(_EXPORTERS_PREFIX) + ("" if node.name == layer else "+")
         return {"label": printable(label), "module": list(map(printable, node.module))}
 

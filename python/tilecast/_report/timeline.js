@@ -6,7 +6,7 @@ const SRAM_ROWS = 160;
 const SRAM_HEIGHT = 200;
 const LANE_HEIGHT = 17;
 const MOST_ENGINES = 64;
-const MOST_MODULE_SPANS = 40;
+const [ENOUGH_MODULE_SPANS, MOST_MODULE_SPANS] = [10, 100];
 const MOST_MODULE_LEVELS = 12;
 const MODULE_SHADES = [0, 4];
 const MODULE_TRACK = "Its modules";
@@ -48,12 +48,12 @@ function paint(items, boxOf, [left, right], [bottom, top], rows) {
   return { owners, trace: { ...style, z, x0: left + dx / 2, dx, y0: bottom + dy / 2, dy } };
 }
 
-// The critical path by module, at the deepest level whose spans in view are few enough to read.
+// The critical path by module, at the first level that has enough spans in view, unless those are too many to read.
 function moduleSpans(path, labels, [left, right], lane) {
   const inView = path.filter(({ start_us, end_us }) => end_us >= left && start_us <= right);
   const deepest = inView.reduce((most, { layer }) => Math.max(most, labels[layer].module.length), 0);
   let best = [];
-  for (let depth = 1; depth <= Math.min(deepest, MOST_MODULE_LEVELS); ++depth) {
+  for (let depth = 1; depth <= Math.min(deepest, MOST_MODULE_LEVELS) && best.length < ENOUGH_MODULE_SPANS; ++depth) {
     const spans = [];
     for (const { layer, start_us, end_us } of inView) {
       const module = labels[layer].module.slice(0, depth).join(".");
