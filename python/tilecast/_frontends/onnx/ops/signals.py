@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from tilecast._core import Value
+from tilecast._core import Arithmetic, Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends import fourier
 from tilecast._frontends.onnx.node import Node, op
 from tilecast._frontends.onnx.tensors import dtype_of
 
 _MAX_FILTER_WEIGHTS = 2**26
+_LEAST_IMAGINARY = 2**-23  # every 16-bit format holds it
 
 
 @op("DFT")
@@ -24,6 +25,17 @@ def dft(node: Node) -> Value:
     return fourier.transform(node.builder, x, axis, length, inverse=inverse, one_sided=one_sided, scale=scale)
 
 
+def _off_the_real_axis(spectra: Value, length: int) -> Value:
+    """Exporters spell a phase as atan(imaginary / real), and in 16 bits both are often 0, which would give NaN.
+
+    The side decides between pi and -pi. ONNX Runtime gives -pi for frames of a power of two, and mostly pi for others.
+    """
+    least = spectra.scalar(_LEAST_IMAGINARY if length & (length - 1) else -_LEAST_IMAGINARY)
+    is_imaginary = spectra.positions_along(-1).convert(np.bool_)
+    is_lost = spectra.apply(Arithmetic.ABS).apply(Arithmetic.LESS, _LEAST_IMAGINARY)
+    return is_imaginary.apply(Arithmetic.AND, is_lost).select(least, spectra)
+
+
 @op("STFT")
 def stft(node: Node) -> Value:
     x, window, (step,) = node.input(), node.optional(2), node.static("frame_step")
@@ -34,7 +46,9 @@ def stft(node: Node) -> Value:
     if window and window.shape != [length]:
         raise ModelError(f"its window has the shape {window.shape}, but its frames have {length} samples")
     window = window or x.scalar(1).broadcast([length])
-    return fourier.short_time(node.builder, x, window, step, one_sided=bool(node.get("onesided")))
+    spectra = fourier.short_time(node.builder, x, window, step, one_sided=bool(node.get("onesided")))
+    takes_phases = any(each.op_type == "Atan" for each in node.file.proto.graph.node)
+    return _off_the_real_axis(spectra, length) if takes_phases else spectra
 
 
 @op("MelWeightMatrix")
