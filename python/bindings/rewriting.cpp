@@ -19,7 +19,7 @@ namespace {
 
 Graph rewritten(const Graph& graph, const nb::callable& rule, const std::function<Graph(const Graph&)>& rewrite_body) {
   std::map<const Graph*, std::shared_ptr<const Graph>> bodies;
-  return Rewriter::run(graph, [&](Rewriter& rewriter, ValueId value) -> std::optional<Value> {
+  Graph result = Rewriter::run(graph, [&](Rewriter& rewriter, ValueId value) -> std::optional<Value> {
     const Node& node = graph[value];
     if (const auto* old = as<primitive::Control>(node)) {
       primitive::Control control = *old;
@@ -45,6 +45,8 @@ Graph rewritten(const Graph& graph, const nb::callable& rule, const std::functio
     return nb::cast<std::optional<Value>>(
         rule(index_of(value), rewriter.builder().shared_from_this(), nb::cpp_function(value_of)));
   });
+  result.sizes = graph.sizes;  // for timing to name. Without live parts, they get no tiers
+  return result;
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ Value identity_for(const Value& x, Arithmetic op) { return x.with(x.builder().id
 
 Value slide_bounded(const Value& x, Arithmetic op, const Shape& kernel, const SlidingWindow& window,
                     const Shape& pads_after, const std::function<ValueId(ValueId)>& slide) {
-  if (is_bounded(x, -1)) refuse_bounded(x.builder(), "a convolution or a pool of so many channels");
+  if (is_bounded(x, -1)) refuse_bounded(x.builder(), "the channels of a convolution or a pool");
   Counts counts = counts_of(x);
   Shape reached;
   for (auto& [axis, count] : counts) {

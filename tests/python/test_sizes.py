@@ -62,6 +62,8 @@ _WORK = {
     "softmax": ("y = Softmax (s)", {}),
     "log softmax": ("y = LogSoftmax (s)", {}),
     "instance norm": ("y = InstanceNormalization (s, w, w)", {"w": normal(4)}),
+    "hardmax": ("y = Hardmax (s)", {}),
+    "reversed start": (_TIME + "y = ReverseSequence (t, c3)", {}),
     "l2": ("y = ReduceL2 (s, c2)", {}),
     "last largest": ("i = ArgMax <axis = 2, select_last_index = 1> (s) \n y = Cast <to = 1> (i)", {}),
     "running sum": ("y = CumSum (s, two)", {}),
@@ -98,10 +100,31 @@ _WORK = {
 
 @pytest.mark.parametrize("name", _WORK)
 def test_work_along_such_an_axis(name):
+    """On a chip so slow that even this little work is compiled in tiers."""
     tail, constants = _WORK[name]
-    model, input_sets = signal(tail, **constants), signals(12, 7, 4, 3)
-    assert_as_reference(import_onnx(model).interpret, model, input_sets)
-    check(model, input_sets)
+    model = signal(tail, **constants)
+    assert_as_reference(import_onnx(model).interpret, model, signals(12, 7, 4, 3))
+    slow = tilecast.target("atom", {"clock_ghz": 0.001, "engine.vector_lanes": 1, "engine.mac_sustained": 0.01})
+    check(signal(tail, extent=48, **constants), signals(48, 25, 24, 12, 3, extent=48), slow)
+
+
+@pytest.mark.parametrize("precision", ["dlf16", "f16", "bf16"])
+def test_the_phases_of_a_constant_signal_are_numbers(precision):
+    model = signal(
+        """samples = Reshape (s, column)
+        spectra = STFT (samples, two, window)
+        real, imaginary = Split <axis = 3, num_outputs = 2> (spectra)
+        slope = Div (imaginary, real)
+        y = Atan (slope)""",
+        channels=1,
+        column=[1, -1, 1],
+        window=np.ones(6, np.float32),
+    )
+    (phases,) = tilecast.Runtime(tilecast.compile(model, precision=precision)).run(
+        np.ones((1, 1, 12), np.float32), np.array([8])
+    )
+    assert phases.shape == (1, 2, 4, 1)
+    assert np.isfinite(phases).all()
 
 
 def lengths_mask():
@@ -288,3 +311,36 @@ def test_time_follows_the_live_size(chip, changes):
     assumed = tilecast.profile(executable).summary()
     assert assumed["latency_us"] == pytest.approx(summaries[0]["latency_us"])
     assert [("at most 2048" in each) for each in assumed["assumptions"]] == [True]
+
+
+def test_time_follows_the_size_inside_a_branch():
+    model = signal(
+        """is_long = Greater (n, c0)
+        y = If (is_long) <
+            then_branch = a () => (float[] mixed) {
+                hidden = Conv (s, wide)
+                active = Tanh (hidden)
+                deep = Conv <pads = [4, 4]> (active, square)
+                mixed = ReduceMax (deep, c2)
+            },
+            else_branch = b () => (float[] nothing) { nothing = Identity (zeros) }
+        >""",
+        extent=2048,
+        wide=normal(256, 4, 1),
+        square=normal(256, 256, 9) / 50,
+        zeros=np.zeros((1, 256, 1), np.float32),
+    )
+    input_sets = signals(600, 200, extent=2048)
+    runtime, macs = tilecast.Runtime(check(model, input_sets)), []
+    for inputs in input_sets:
+        with runtime.profile() as profile:
+            runtime.run(inputs)
+        macs.append(profile.summary()["macs"])
+    assert macs == [steps * 256 * (4 + 256 * 9) for steps in (1024, 256)]
+
+
+def test_a_pass_keeps_the_assumption():
+    executable = tilecast.compile(
+        lengths_mask(), bounds={"steps": 8}, passes=[lambda graph: graph.rewrite(lambda _: None)]
+    )
+    assert "at most 8" in tilecast.profile(executable).summary()["assumptions"][0]

@@ -9,7 +9,7 @@ from tilecast._errors import UnsupportedError
 
 
 def flat(x: Value) -> Value:
-    return x.reshape([math.prod(x.shape)])
+    return x.reshape([math.prod(x.shape)]) if x.bounded_axis is None else x.reshape_live([None])
 
 
 def row(x: Value, index: int) -> Value:

@@ -257,7 +257,9 @@ class FlowWriter {
       const std::string layer = call.layers.empty() ? "control" : graph.layer_names[call.layers.front()];
       (this->*(control.is_loop() ? &FlowWriter::add_loop : &FlowWriter::add_branch))(control, layer, operands, results,
                                                                                      depth);
-      if (hands_on) return static_cast<void>(add_step(Graph{}, depth));  // where the branches meet
+      if (!hands_on) continue;
+      add_step(Graph{}, depth);  // where the branches meet
+      return;
     }
     std::vector<Graph::Port> writes = graph.outputs;
     for (size_t at = 0; outputs != nullptr && at < writes.size(); ++at) writes[at].name = (*outputs)[at];
@@ -310,7 +312,9 @@ Flow flow_of(const Module::Entry& entry, Cuts cuts, const Target& target, const 
   FlowWriter writer(entry.name);
   // Calibration runs a graph from its inputs, so it needs it whole.
   const bool may_cut = cuts.nodes.empty() && !options.calibration;
-  const std::optional<Graph> in_tiers = may_cut ? split_into_tiers(entry.graph, target) : std::nullopt;
+  // A narrow precision that is only timed gets the commands that it would have with calibration.
+  const bool is_narrow = options.precision && size_bytes(*options.precision) == 1;
+  const std::optional<Graph> in_tiers = may_cut && !is_narrow ? split_into_tiers(entry.graph, target) : std::nullopt;
   const Graph& graph = in_tiers ? *in_tiers : entry.graph;
   if (options.io == Io::Device || !target.has_host) return writer.write_between_variables(graph, cuts);
   if (std::ranges::any_of(graph.nodes, is_any_of<Control>)) return writer.write(graph);

@@ -143,7 +143,7 @@ Shrinker::Parts Shrinker::parts_for(const Node& node, const Shape& wanted) const
   if (is_any_of<Elementwise>(node)) {
     std::ranges::fill(parts.inputs, result);
   } else if (is_any_of<Reshape>(node)) {
-    first == result ? static_cast<void>(first = result = wanted) : fit_reshape(wanted, first, result);
+    fit_reshape(wanted, first, result);
   } else if (const auto* transpose = as<Transpose>(node)) {
     first = permuted(result, inverse_order(transpose->order));
   } else if (is_any_of<Broadcast>(node)) {

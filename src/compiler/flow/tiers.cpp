@@ -146,10 +146,12 @@ class Writer {
 
   // Leaves out a region that shares a node with an earlier one, or that would have to run both before and after it.
   void add(const Region& region) {
-    const std::vector<size_t> before = unit_;
     const auto first = static_cast<size_t>(std::ranges::find(region.members, true) - region.members.begin());
-    for (size_t at = 0; at < unit_.size(); ++at) {
-      if (region.members[at] && regions_.contains(before[at])) return static_cast<void>(unit_ = before);
+    for (size_t at = first; at < unit_.size(); ++at) {
+      if (region.members[at] && regions_.contains(unit_[at])) return;
+    }
+    const std::vector<size_t> before = unit_;
+    for (size_t at = first; at < unit_.size(); ++at) {
       if (region.members[at]) unit_[at] = first;
     }
     regions_[first] = &region;
@@ -163,7 +165,11 @@ class Writer {
       copies_[port.value] = builder_->input(port.name, graph_[port.value].type);
     const std::vector<size_t> units = order().value();
     for (const size_t unit : units) {
-      regions_.contains(unit) ? write_region(*regions_.at(unit)) : static_cast<void>(copy(static_cast<ValueId>(unit)));
+      if (regions_.contains(unit)) {
+        write_region(*regions_.at(unit));
+      } else {
+        copy(static_cast<ValueId>(unit));
+      }
     }
     for (const Graph::Port& port : graph_.outputs) builder_->output(port.name, copy(port.value));
     Graph result = builder_->finish();
@@ -175,7 +181,11 @@ class Writer {
   using Reader = std::function<Value(ValueId)>;
 
   void add_sources(size_t at, std::set<size_t>& sources) const {
-    cheap_[at] ? sources.insert(sources_[at].begin(), sources_[at].end()) : static_cast<void>(sources.insert(at));
+    if (cheap_[at]) {
+      sources.insert(sources_[at].begin(), sources_[at].end());
+    } else {
+      sources.insert(at);
+    }
   }
 
   // As near to the graph's own as can be. Empty if there is none.
@@ -273,7 +283,7 @@ class Writer {
 };
 
 std::optional<Graph> split_own_nodes(const Graph& graph, const Target& target) {
-  if (graph.sizes.empty()) return std::nullopt;
+  if (graph.live_parts.empty()) return std::nullopt;
   const Planner planner(graph, target);
   std::vector<Region> regions;
   for (const Graph::Size& size : graph.sizes) {

@@ -63,9 +63,10 @@ Value gather_elements(const Value& x, const Value& indices, int64_t axis) {
   for (int64_t other = 0; other < x.rank(); ++other) {
     if (other == x.axis(axis)) {
       flat.add_index(indices, x, other);
+    } else if (is_bounded(x, other)) {
+      flat.add_index(positions_along(indices, other), x, other);
     } else {
-      const Value positions = positions_along(indices, other);
-      is_bounded(x, other) ? flat.add_index(positions, x, other) : flat.add_position(positions, x.extent(other));
+      flat.add_position(positions_along(indices, other), x.extent(other));
     }
   }
   return padded(x).reshape({flat.rows()}).gather(flat.row());

@@ -185,7 +185,11 @@ Value reshape_live(const Value& x, const std::vector<std::optional<Value>>& size
   for (const std::optional<Value>& size : sizes) {
     if (!size) continue;
     const auto same = std::ranges::find_if(above, [&](const Value& own) { return are_equal(own, *size); });
-    same != above.end() ? static_cast<void>(above.erase(same)) : below.push_back(as_size(*size));
+    if (same != above.end()) {
+      above.erase(same);
+    } else {
+      below.push_back(as_size(*size));
+    }
   }
   std::vector<Value> to;
   for (const std::optional<Value>& size : sizes) {

@@ -47,7 +47,7 @@ Value standardise_groups(const Value& x, int64_t groups, double epsilon) {
     split.insert(split.begin() + 1, groups);
     return standardise(x.reshape(split), axis_range(2, x.rank() + 1), epsilon).value.reshape(x.shape());
   }
-  if (is_bounded(x, 1)) refuse_bounded(x.builder(), "a norm of groups of channels");
+  if (is_bounded(x, 1)) refuse_bounded(x.builder(), "the groups of a norm");
   const Value rows = x.reshape({x.extent(0), groups, element_count(x.shape()) / x.extent(0) / groups});
   return standardise(rows, {2}, epsilon).value.reshape(x.shape());
 }

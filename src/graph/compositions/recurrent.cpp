@@ -125,7 +125,7 @@ Unrolled unroll(const Value& x, const RecurrentLayer& layer, const RecurrentStat
                 const std::optional<Value>& lengths) {
   const int64_t steps = x.extent(0);
   if (is_bounded(x, 0)) {
-    if (is_bounded(x, 1)) refuse_bounded(x.builder(), "a recurrent layer with such a batch too");
+    if (is_bounded(x, 1)) refuse_bounded(x.builder(), "both the steps and the batch of a recurrent layer");
     return loop_over_steps(Stepper(layer).project(x), layer, initial, lengths);
   }
   if (steps > kMaxUnrolledSteps) {

@@ -149,7 +149,7 @@ Value conv_transpose(const Value& x, const Value& weights, const std::optional<V
   const Value filters =
       pad_with(weights, Shape(spare.size()), spare, weights.scalar(0)).reshape(split).transpose(order);
 
-  if (is_bounded(x, 1)) refuse_bounded(x.builder(), "a convolution of so many channels");
+  if (is_bounded(x, 1)) refuse_bounded(x.builder(), "the channels of a convolution");
   const Value image = hidden_padding(x.move_axis(1, -1), axis_range(1, spatial + 1), Arithmetic::Add);
   Value result = convolve_by_length(image, filters, axes, 0);
   for (int64_t axis = 0; axis < spatial; ++axis) result = interleave(result, axis + 1, axes[axis]);

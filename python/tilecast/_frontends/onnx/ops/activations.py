@@ -97,4 +97,5 @@ def hardmax(node: Node) -> Value:
     x, axes = node.input(), _row_axes(node)
     rows = x.reshape([*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :]])
     largest = rows.position_of(Arithmetic.MAX, axes[0], last=False)
-    return largest.apply(Arithmetic.EQUAL, rows.positions_along(axes[0])).convert(x.dtype).reshape(x.shape)
+    is_largest = largest.apply(Arithmetic.EQUAL, rows.positions_along(axes[0])).bounded(rows.counts)
+    return is_largest.convert(x.dtype).reshape(x.shape)

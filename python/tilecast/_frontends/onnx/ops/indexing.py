@@ -39,4 +39,4 @@ def reverse_sequence(node: Node) -> Value:
     x, time_axis = node.input(), node.get("time_axis")
     lengths, times = node.input(1).along_axis(x, node.get("batch_axis")), x.positions_along(time_axis)
     sources = times.apply(Arithmetic.LESS, lengths).select(lengths - times - 1, times)
-    return x.gather_elements(sources.broadcast(x.shape), time_axis)
+    return x.gather_elements(sources.broadcast(x.shape).bounded(x.counts), time_axis)

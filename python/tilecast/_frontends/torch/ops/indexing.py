@@ -26,7 +26,7 @@ def embedding(weight: Value, indices: Value) -> Value:
 
 @op("index_select")
 def index_select(x: Value, dim: int, index: Value) -> Value:
-    return x.gather(not_negative(index if index.rank else index.reshape([1]), x.extent(dim)), dim) if x.rank else x
+    return x.pick(not_negative(index if index.rank else index.reshape([1]), x.extent(dim)), dim) if x.rank else x
 
 
 @op("gather", ignoring=["sparse_grad"])
