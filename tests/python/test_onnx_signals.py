@@ -7,6 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tilecast
 from onnx_text import interpret, parse, run_on_chip, single_node
+from tilecast import _core
+from tilecast._frontends.fourier import frames_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -53,6 +55,15 @@ def test_stft(length, step, parts):
     spectra = np.fft.fft(sliding_window_view(numbers, length, 1)[:, ::step] * window)
     (y,) = run_on_chip(single_node("STFT", x, step, window, onesided=2 - parts), x)
     assert error(y, spectra if parts == 2 else spectra[..., : length // 2 + 1]) < 1e-6
+
+
+def test_frames_of_any_length_and_step():
+    x = signal(2, 90, 2)[0]
+    for length, step in [(90, 1), (90, 200), (1, 1), (0, 3), *RANDOM.integers(1, 40, (40, 2)).tolist()]:
+        builder = _core.GraphBuilder()
+        builder.output("y", frames_of(builder, builder.input("x", x.dtype, x.shape), 1, length, step))
+        expected = sliding_window_view(x, length, 1)[:, ::step].swapaxes(2, 3)
+        np.testing.assert_array_equal(builder.finish().interpret([x])[0], expected, strict=True)
 
 
 @pytest.mark.parametrize("settings", [(80, 400, 16000, 0, 8000), (40, 1024, 22050, 125, 7600), (64, 33, 8000, 0, 3000)])

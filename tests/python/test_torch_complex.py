@@ -92,3 +92,12 @@ def test_torch_compile_takes_and_gives_complex_tensors():
 def test_an_op_that_is_only_for_real_numbers_is_named():
     with pytest.raises(tilecast.UnsupportedError, match=r"aten\.tanh\.default on complex numbers"):
         tilecast.compile(Call(torch.tanh), example_inputs=(Z,))
+
+
+def test_frames_from_unfold_move_as_blocks():
+    def latency(function):
+        executable = tilecast.compile(Call(function), example_inputs=(torch.zeros(16000),), io="device")
+        return tilecast.profile(executable).summary()["latency_us"]
+
+    places = torch.arange(16000).unfold(0, 400, 160)
+    assert 10 * latency(lambda x: x.unfold(0, 400, 160) + 1) < latency(lambda x: x[places] + 1)

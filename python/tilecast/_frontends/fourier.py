@@ -139,7 +139,7 @@ def transform(
 def frames_of(builder: _core.GraphBuilder, x: Value, axis: int, length: int, step: int) -> Value:
     """An axis of frames and one of their samples take the place of `axis`."""
     count, blocks = (x.extent(axis) - length) // step + 1, -(-length // step)
-    if blocks > _MOST_BLOCKS or x.bounded_axis == axis:
+    if not 0 < blocks <= _MOST_BLOCKS or x.is_bounded(axis):
         return x.gather(_core.iota(builder, count).unsqueeze(1) * step + _core.iota(builder, length), axis)
     # Each frame is a few neighbouring blocks of `step` samples. Those move much faster than single samples do.
     rows = count + blocks - 1

@@ -16,7 +16,7 @@ _ELEMENTWISE = {
     name
     for name, translation in TRANSLATIONS.items()
     if translation.__module__ in (activations.__name__, arithmetic.__name__) and name not in _ALONG_AXES
-}
+} | {"Dropout"}
 
 
 def _squeezes_all(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """Ops that run on the host."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _REDUCTIONS = {
     "mul": Arithmetic.MUL,
     "max": Arithmetic.MAX,
     "min": Arithmetic.MIN,
+    "mean": None,
 }
 _INTERPOLATIONS = {
     "nearest": GridInterpolation.NEAREST,
@@ -54,16 +56,25 @@ def unique(node: Node) -> list[Value]:
     return x.unique(axis, bool(node.get("sorted")))
 
 
+def _scattered(node: Node, put: Callable[[Value, Value, Arithmetic], Value]) -> Value:
+    x, updates = node.input(0), node.input(2)
+    if (reduction := node.choice("reduction", _REDUCTIONS, "none")) is not None:
+        return put(x, updates, reduction)
+    wide = x.dtype if x.dtype.itemsize == 8 else np.float32 if x.is_float else np.int64
+    sums = put(x.convert(wide), updates.convert(wide), Arithmetic.ADD)
+    ones, new_ones = (bounded.spread(node.builder, sums.scalar(1), bounded.sizes_of(each)) for each in (x, updates))
+    counts = put(ones, new_ones, Arithmetic.ADD)
+    return ((sums if x.is_float else sums - sums.modulo(counts)) / counts).convert(x.dtype)
+
+
 @op("Scatter", "ScatterElements", host=True)
 def scatter_elements(node: Node) -> Value:
-    (x, indices, updates), reduction = node.inputs(), node.choice("reduction", _REDUCTIONS, "none")
-    return x.scatter_elements(indices, updates, node.get("axis"), reduction)
+    return _scattered(node, lambda x, new, how: x.scatter_elements(node.input(1), new, node.get("axis"), how))
 
 
 @op("ScatterND", host=True)
 def scatter_nd(node: Node) -> Value:
-    x, indices, updates = node.inputs()
-    return x.scatter_slices(indices, updates, node.choice("reduction", _REDUCTIONS, "none"))
+    return _scattered(node, lambda x, new, how: x.scatter_slices(node.input(1), new, how))
 
 
 @op("MaxUnpool", host=True)

@@ -13,6 +13,7 @@ from tilecast._core import Border, Value
 from tilecast._errors import UnsupportedError
 from tilecast._frontends import bounded
 from tilecast._frontends.bounded import Size, Sizes
+from tilecast._frontends.fourier import frames_of
 from tilecast._frontends.torch.node import Ints, Node, op
 from tilecast._frontends.torch.ops.rows import turned_back
 from tilecast._frontends.torch.weights import memory_order
@@ -109,8 +110,8 @@ def repeat(x: Value, repeats: Sizes) -> Value:
 
 @op("unfold")
 def unfold(node: Node, x: Value, dimension: int, size: int, step: int) -> Value:
-    axis, starts = x.axis(dimension), np.arange(0, x.extent(dimension) - size + 1, step)
-    return x.gather(node.constant(starts[:, None] + np.arange(size)), axis).move_axis(axis + 1, -1)
+    axis = x.axis(dimension)
+    return frames_of(node.builder, x, axis, size, step).move_axis(axis + 1, -1)
 
 
 @op("diagonal")
