@@ -34,16 +34,18 @@ def onnx_part() -> str:
 
 def torch_part() -> str:
     from tilecast._frontends.torch import ops  # noqa: F401 (fills the table of translations)
-    from tilecast._frontends.torch.node import TRANSLATIONS
+    from tilecast._frontends.torch.node import COMPLEX_TRANSLATIONS, TRANSLATIONS
 
     on_host = {name for name, translation in TRANSLATIONS.items() if translation.host}
     return (
-        "\n## PyTorch\n\nOther ATen ops work where PyTorch decomposes them into these.\n"
-        + _section("On the device", TRANSLATIONS.keys() - on_host)
+        "\n## PyTorch\n\nOther ATen ops work where PyTorch decomposes them into these, and are otherwise refused.\n"
+        + _section("On the device", (TRANSLATIONS | COMPLEX_TRANSLATIONS).keys() - on_host)
         + _section("On the host", on_host)
         + "\nThe scatters, `index_put` and `index_reduce` stay on the device for plain writes at constant indices,\n"
         + "under a mask, to [state](pytorch.md#state), or of up to 4,096 rows.\n"
-        + "Indexing needs the host only for a mask that is not constant.\n"
+        + "Indexing needs the host only for a mask that is not constant, and `multinomial` only for several\n"
+        + "samples without replacement.\n"
+        + _section("On complex numbers", COMPLEX_TRANSLATIONS)
     )
 
 

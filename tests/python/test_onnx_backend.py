@@ -15,11 +15,11 @@ RELU = parse("g(float[n] x) => (float[n] y) { y = Relu(x) }")
 
 def test_most_node_tests_pass_and_the_rest_are_refused():
     results = run_cases("device")
-    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 1753
-    results |= {case.name: run_case(case, "chip") for case in cases() if 'host is "never"' in results[case.name][1]}
+    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 2038
+    results |= {case.name: run_case(case, "chip") for case in cases() if 'host="needed"' in results[case.name][1]}
     failed = {name for name, (outcome, _) in results.items() if outcome not in {"passed", "refused"}}
     assert failed <= UNMATCHABLE
-    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 1831
+    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 2154
 
 
 @pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)

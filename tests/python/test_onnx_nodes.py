@@ -10,7 +10,7 @@ from tilecast._frontends.onnx import import_onnx
 def test_most_node_tests_pass_and_the_rest_are_refused(engine):
     results = run_cases(engine)
     assert {name for name, (outcome, _) in results.items() if outcome not in {"passed", "refused"}} <= UNMATCHABLE
-    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 1853
+    assert sum(outcome == "passed" for outcome, _ in results.values()) >= 2154
 
 
 def test_light_models_are_imported():
