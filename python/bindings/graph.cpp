@@ -20,6 +20,8 @@
 #include "graph/stack.h"
 #include "graph/value.h"
 
+NB_MAKE_OPAQUE(tilecast::States)
+
 namespace nb = nanobind;
 using namespace nb::literals;
 

@@ -14,7 +14,7 @@ uint8_t number(Enum value) {
   return static_cast<uint8_t>(value);
 }
 
-flatbuffers::Optional<int64_t> optional(std::optional<int64_t> value) {
+flatbuffers::Optional<int64_t> stored(std::optional<int64_t> value) {
   if (value) return *value;
   return flatbuffers::nullopt;
 }
@@ -89,7 +89,7 @@ class Encoder {
                                                              late->skips_negative)
                               : 0;
     return schema::CreateSegment(builder_, &source, &destination, segment.run_bytes, loops, engines, offsets,
-                                 optional(segment.count_word));
+                                 stored(segment.count_word));
   }
 
   Offset<schema::Transfer> write(const Transfer& transfer) {
@@ -139,7 +139,7 @@ class Encoder {
     const auto work = std::visit([this](const auto& typed) { return write(typed).Union(); }, command.work);
     const auto type = static_cast<schema::Work>(command.work.index() + 1);  // the union's order is the variant's
     return schema::CreateCommand(builder_, command.queue, waits, type, work, command.layer, command.macs,
-                                 command.collective, optional(command.predicate));
+                                 command.collective, stored(command.predicate));
   }
 
   Offset<schema::Block> write(const Block& block) {

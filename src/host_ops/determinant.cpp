@@ -7,7 +7,7 @@
 namespace tilecast::host {
 namespace {
 
-Signature check(const Arguments& call) {
+Signature check_determinant(const Arguments& call) {
   takes(call, 1, 0);
   const Array& x = call.inputs[0];
   require(is_float(x.format) && x.rank() >= 2 && x.shape.back() == x.shape[x.rank() - 2],
@@ -44,6 +44,6 @@ void determinant(const Arguments& call, std::span<Array> results) {
 
 }  // namespace
 
-const Definition kDeterminant{"determinant", "its pivots depend on data", check, determinant};
+const Definition kDeterminant{"determinant", "its pivots depend on data", check_determinant, determinant};
 
 }  // namespace tilecast::host

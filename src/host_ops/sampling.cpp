@@ -9,7 +9,7 @@
 namespace tilecast::host {
 namespace {
 
-constexpr std::string_view kReason = "it reads single elements at positions that depend on data";
+constexpr std::string_view kReadsScatter = "it reads single elements at positions that depend on data";
 constexpr int64_t kMaxSamples = 1 << 12;  // along one side of a bin
 constexpr double kFarOutside = 1e15;
 
@@ -193,7 +193,7 @@ void roi_align(const Arguments& call, std::span<Array> results) {
 
 }  // namespace
 
-const Definition kGridSample{"grid_sample", kReason, check_grid_sample, grid_sample};
-const Definition kRoiAlign{"roi_align", kReason, check_roi_align, roi_align};
+const Definition kGridSample{"grid_sample", kReadsScatter, check_grid_sample, grid_sample};
+const Definition kRoiAlign{"roi_align", kReadsScatter, check_roi_align, roi_align};
 
 }  // namespace tilecast::host

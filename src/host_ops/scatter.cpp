@@ -6,7 +6,7 @@
 namespace tilecast::host {
 namespace {
 
-constexpr std::string_view kReason = "its writes may collide, so they must happen in order";
+constexpr std::string_view kWritesCollide = "its writes may collide, so they must happen in order";
 
 void check_operands(const Arguments& call) {
   const Arithmetic reduction = arithmetic(call, 0);
@@ -84,7 +84,7 @@ void scatter_slices(const Arguments& call, std::span<Array> results) {
 
 }  // namespace
 
-const Definition kScatterElements{"scatter_elements", kReason, check_elements, scatter_elements};
-const Definition kScatterSlices{"scatter_slices", kReason, check_slices, scatter_slices};
+const Definition kScatterElements{"scatter_elements", kWritesCollide, check_elements, scatter_elements};
+const Definition kScatterSlices{"scatter_slices", kWritesCollide, check_slices, scatter_slices};
 
 }  // namespace tilecast::host

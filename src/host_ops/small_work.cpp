@@ -9,7 +9,7 @@
 namespace tilecast::host {
 namespace {
 
-constexpr std::string_view kReason = "it is faster there, by the cost model";
+constexpr std::string_view kFasterThere = "it is faster there, by the cost model";
 constexpr int kHalfWordBits = 32;
 constexpr int64_t kHalfWordMask = std::numeric_limits<uint32_t>::max();
 
@@ -185,10 +185,10 @@ std::vector<double> as_attributes(const Array& constant) {
 }
 
 const Definition kConstant{"constant", "", check_constant, constant};
-const Definition kElementwise{"elementwise", kReason, check_elementwise, elementwise};
-const Definition kGather{"gather", kReason, check_gather, gather};
-const Definition kConcat{"concat", kReason, check_concat, concat};
-const Definition kPad{"pad", kReason, check_pad, pad};
-const Definition kReduce{"reduce", kReason, check_reduce, reduce};
+const Definition kElementwise{"elementwise", kFasterThere, check_elementwise, elementwise};
+const Definition kGather{"gather", kFasterThere, check_gather, gather};
+const Definition kConcat{"concat", kFasterThere, check_concat, concat};
+const Definition kPad{"pad", kFasterThere, check_pad, pad};
+const Definition kReduce{"reduce", kFasterThere, check_reduce, reduce};
 
 }  // namespace tilecast::host

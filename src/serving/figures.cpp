@@ -14,7 +14,7 @@
 namespace tilecast::serving {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr double kMsPerSecond = 1000;
 constexpr double kSecondsPerHour = 3600;
@@ -30,7 +30,7 @@ constexpr auto kLatencies =
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-Json ratio(double part, double whole) { return whole > 0 ? Json(part / whole) : Json(); }
+OrderedJson ratio(double part, double whole) { return whole > 0 ? OrderedJson(part / whole) : OrderedJson(); }
 
 // As in vLLM, a request of one token has no TPOT.
 std::vector<std::pair<std::string, Distribution>> distributions(const RunRecord& record) {
@@ -55,7 +55,7 @@ bool meets(const Outcome& outcome, const Goals& goals) {
   });
 }
 
-void add_requests(const Simulation& simulation, const Goals& goals, Json& json) {
+void add_requests(const Simulation& simulation, const Goals& goals, OrderedJson& json) {
   const RunRecord& record = simulation.record();
   int64_t completed = 0, good = 0, input_tokens = 0, output_tokens = 0;
   std::map<std::string, int64_t> failures;
@@ -77,11 +77,11 @@ void add_requests(const Simulation& simulation, const Goals& goals, Json& json) 
   json["total_input_tokens"] = input_tokens;
   json["total_output_tokens"] = output_tokens;
   json["request_throughput"] = rate(completed);
-  json["request_goodput"] = goals.empty() ? Json() : Json(rate(good));
+  json["request_goodput"] = goals.empty() ? OrderedJson() : OrderedJson(rate(good));
   json["output_throughput"] = rate(output_tokens);
   json["total_token_throughput"] = rate(input_tokens + output_tokens);
   for (const auto& [name, seconds] : distributions(record)) {
-    const auto ms = [&](double value) { return completed > 0 ? Json(value * kMsPerSecond) : Json(); };
+    const auto ms = [&](double value) { return completed > 0 ? OrderedJson(value * kMsPerSecond) : OrderedJson(); };
     json["mean_" + name + "_ms"] = ms(seconds.mean());
     json["median_" + name + "_ms"] = ms(seconds.percentile(50));
     json["std_" + name + "_ms"] = ms(seconds.deviation());
@@ -90,21 +90,21 @@ void add_requests(const Simulation& simulation, const Goals& goals, Json& json) 
   json["failures"] = failures;
 }
 
-void add_costs(const Simulation& simulation, Json& json) {
+void add_costs(const Simulation& simulation, OrderedJson& json) {
   const Executable& executable = *simulation.timer().executable();
   const Totals& totals = simulation.record().totals;
   const double device_s = real(simulation.devices()) * totals.duration_s;
   const double output_tokens = json["total_output_tokens"];
   const double energy_j = totals.active_j + executable.target.energy.idle_w * device_s;
   const bool has_energy = energy_j > 0;
-  json["energy_j"] = has_energy ? Json(energy_j) : Json();
-  json["power_w"] = has_energy ? ratio(energy_j, totals.duration_s) : Json();
-  json["joules_per_token"] = has_energy ? ratio(energy_j, output_tokens) : Json();
+  json["energy_j"] = has_energy ? OrderedJson(energy_j) : OrderedJson();
+  json["power_w"] = has_energy ? ratio(energy_j, totals.duration_s) : OrderedJson();
+  json["joules_per_token"] = has_energy ? ratio(energy_j, output_tokens) : OrderedJson();
   const double cost = executable.target.price_per_hour * device_s / kSecondsPerHour;
-  json["cost_per_million_tokens"] = cost > 0 ? ratio(cost * kMillion, output_tokens) : Json();
+  json["cost_per_million_tokens"] = cost > 0 ? ratio(cost * kMillion, output_tokens) : OrderedJson();
 }
 
-Json steps_json(const Simulation& simulation, StepKind kind) {
+OrderedJson steps_json(const Simulation& simulation, StepKind kind) {
   const Totals& totals = simulation.record().totals;
   const auto found = totals.kinds.find(kind);
   if (found == totals.kinds.end()) return {};
@@ -115,16 +115,16 @@ Json steps_json(const Simulation& simulation, StepKind kind) {
           {"mean_tokens", real(steps.tokens) / real(steps.steps)},
           {"padding", 1 - real(steps.tokens) / real(steps.rows)},
           {"limit", typical.limit},
-          {"typical", Json::parse(to_json(typical.summary))}};
+          {"typical", OrderedJson::parse(to_json(typical.summary))}};
 }
 
-void add_load(const Simulation& simulation, Json& json) {
+void add_load(const Simulation& simulation, OrderedJson& json) {
   const Totals& totals = simulation.record().totals;
   const Capacity& capacity = simulation.timer().model().capacity;
   const Load load = judge_load(simulation.record());
   json["overloaded"] = load.is_overloaded;
   json["limit"] = load.limit;
-  json["request_rate"] = load.offered_per_s ? Json(*load.offered_per_s) : Json();
+  json["request_rate"] = load.offered_per_s ? OrderedJson(*load.offered_per_s) : OrderedJson();
   json["busy"] = ratio(totals.busy_s, totals.duration_s * real(simulation.options().service.replicas));
   json["time_split"] = load.time_split;
   json["wait_split"] = load.wait_split;
@@ -143,7 +143,7 @@ void add_load(const Simulation& simulation, Json& json) {
 }  // namespace
 
 std::string summary_json(const Simulation& simulation, const Goals& goals) {
-  Json json;
+  OrderedJson json;
   add_requests(simulation, goals, json);
   add_costs(simulation, json);
   add_load(simulation, json);
@@ -156,9 +156,9 @@ std::string curves_json(const Simulation& simulation) {
   std::vector<double> percents;
   for (int percent = 0; percent < 99; ++percent) percents.push_back(percent);
   for (int tenth = 990; tenth <= 1000; ++tenth) percents.push_back(tenth / 10.0);
-  Json json{{"percents", percents}};
+  OrderedJson json{{"percents", percents}};
   for (const auto& [name, seconds] : distributions(simulation.record())) {
-    Json& curve = json["latencies_ms"][name] = Json::array();
+    OrderedJson& curve = json["latencies_ms"][name] = OrderedJson::array();
     for (const double percent : percents) curve.push_back(seconds.percentile(percent) * kMsPerSecond);
   }
   const History history = history_of(simulation, kHistoryBins);

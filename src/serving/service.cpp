@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "serving/step_timer.h"
 #include "support/error.h"
 
 namespace tilecast::serving {
@@ -10,7 +11,6 @@ namespace {
 
 using Kind = ServiceEvent::Kind;
 
-constexpr double kSecondsPerUs = 1e-6;
 
 }  // namespace
 

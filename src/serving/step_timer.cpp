@@ -11,7 +11,6 @@
 namespace tilecast::serving {
 namespace {
 
-constexpr double kSecondsPerUs = 1e-6;
 constexpr double kSecondsPerNs = 1e-9;
 constexpr double kJoulesPerPj = 1e-12;
 

@@ -18,6 +18,8 @@
 
 namespace tilecast::serving {
 
+inline constexpr double kSecondsPerUs = 1e-6;
+
 struct StepCost {
   double latency_s = 0;
   double active_j = 0;           // beyond the devices' idle power

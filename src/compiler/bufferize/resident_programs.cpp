@@ -8,7 +8,7 @@
 namespace tilecast {
 namespace {
 
-constexpr double kScratchpadShare = 1.0 / 128;
+constexpr double kProgramsShare = 1.0 / 128;
 constexpr int64_t kLeastLoads = 2;
 
 }  // namespace
@@ -26,7 +26,7 @@ void ResidentPrograms::choose() {
   loads_.clear();
   std::ranges::stable_sort(ranked, std::greater<>(), &std::pair<int32_t, int64_t>::second);
   const auto room =
-      static_cast<int64_t>(eagerness_ * kScratchpadShare * static_cast<double>(builder_.target().scratchpad_bytes()));
+      static_cast<int64_t>(eagerness_ * kProgramsShare * static_cast<double>(builder_.target().scratchpad_bytes()));
   for (const auto& [program, loads] : ranked) {
     const int64_t bytes = round_up(size_of(program), kBufferAlignmentBytes);
     if (loads < kLeastLoads || size_bytes_ + bytes > room) continue;

@@ -76,7 +76,7 @@ std::optional<Value> broadcast_last(const Node& node, const Value& broadcast) {
   return source.reshape(view->compact().shape).broadcast(node.type.shape);
 }
 
-std::optional<Value> simplify(Rewriter& rewriter, ValueId value) {
+std::optional<Value> simplify_view(Rewriter& rewriter, ValueId value) {
   const Node& node = rewriter.old()[value];
   if (!reorders(node) && as<primitive::Broadcast>(node) == nullptr) return std::nullopt;
   const ValueId operand = node.inputs[0];
@@ -87,6 +87,6 @@ std::optional<Value> simplify(Rewriter& rewriter, ValueId value) {
 
 }  // namespace
 
-std::optional<Graph> simplify_views(const Graph& graph) { return Rewriter::run_if_needed(graph, simplify); }
+std::optional<Graph> simplify_views(const Graph& graph) { return Rewriter::run_if_needed(graph, simplify_view); }
 
 }  // namespace tilecast

@@ -14,7 +14,7 @@ namespace {
 
 constexpr double kWorthwhileGain = 0.98;
 // A kind of wave is given up once it is this much worse than the best.
-constexpr double kHopeless = 1.08;
+constexpr double kHopelessWave = 1.08;
 
 // Columns come in powers of two, which keep them aligned.
 std::vector<int32_t> wave_counts(WavesOf kind) {
@@ -57,7 +57,7 @@ ShardedGraph place_in_waves(const OpGraph& graph, const std::vector<ShardingChoi
       ShardedGraph sharded = place(waves.graph, waves.choices, waves.numbers, target, devices);
       Interleaving tried = interleave(sharded, library);
       const double tried_ns = cost_ns(tried.time_ns, tried.load, target);
-      if (tried_ns >= std::exchange(with_fewer_ns, tried_ns) || tried_ns > kHopeless * best_ns) break;
+      if (tried_ns >= std::exchange(with_fewer_ns, tried_ns) || tried_ns > kHopelessWave * best_ns) break;
       if (tried_ns >= kWorthwhileGain * best_ns) continue;
       best = std::move(sharded);
       turns = std::move(tried.turns);

@@ -13,7 +13,7 @@ namespace {
 
 // Of the array's columns or the vector unit's lanes. Above it, no other form is tried.
 constexpr double kGoodFill = 0.9;
-constexpr double kWorthwhileGain = 0.97;
+constexpr double kWorthwhileForm = 0.97;
 
 bool fills(int64_t extent, int64_t alignment) { return real(extent) >= kGoodFill * real(round_up(extent, alignment)); }
 
@@ -67,7 +67,7 @@ class Forms {
     const int64_t room_bytes = std::min(library_.tiling(plain)->spread.preloaded_bytes + limit_bytes / 8, limit_bytes);
     return library_.can_tile(form) && library_.spread(form).preloaded_bytes <= limit_bytes &&
            library_.tiling(form)->spread.preloaded_bytes <= room_bytes &&
-           cost_ns(form) < kWorthwhileGain * cost_ns(plain);
+           cost_ns(form) < kWorthwhileForm * cost_ns(plain);
   }
 
   // The array's columns then take the rows of the first factor, and the few columns of the second stream past.

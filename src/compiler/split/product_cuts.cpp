@@ -13,11 +13,11 @@
 namespace tilecast {
 namespace {
 
-constexpr double kNever = std::numeric_limits<double>::infinity();
+constexpr double kDoesNotFitNs = std::numeric_limits<double>::infinity();
 constexpr size_t kCutsTimed = 8;
 // The quick formula is too hopeful, but seldom by more for one cut than this times another.
 constexpr double kQuickError = 1.5;
-constexpr double kWorthwhileGain = 0.99;
+constexpr double kWorthwhileCombination = 0.99;
 
 // With about a quarter more pieces.
 int64_t next_size(int64_t extent, int64_t size, int64_t alignment) {
@@ -64,7 +64,7 @@ ProductCuts::Ladder ProductCuts::ladder(const AxisList& axes, bool is_outer_firs
   Ladder parts = {kernel_.extents};
   while (true) {
     Shape best;
-    double least = kNever;
+    double least = kDoesNotFitNs;
     for (const int axis : axes) {
       Shape part = parts.back();
       if (kernel_.can_cut(axis)) part[axis] = next_size(kernel_.extents[axis], part[axis], model_.alignment(axis));
@@ -93,7 +93,7 @@ double ProductCuts::quick_piece_ns(const Shape& part, int64_t weights_limit_byte
   const auto result_bytes = real(std::max(2 * cost_.partial_bytes(part), kernel_.output.patch_bytes(part)));
   const int64_t engines = target_.engines();
   const int64_t alignment = target_.engine.mac_columns;
-  double best_ns = kNever;
+  double best_ns = kDoesNotFitNs;
   for (int64_t down = engines; down > 0; down = engines / (engines / down + 1)) {
     const int64_t across = engines / down;
     MacShape share = whole;
@@ -147,7 +147,7 @@ Trial ProductCuts::with_best_rows(Shape part, const Ladder& rows, double bound_n
     copy_axes(*row_part, rows_, part);
     if (cost_.pieces(part) * startup_ns(target_, CommandKind::Engines) > bound_ns) break;
     const double piece_ns = quick_piece_ns(part, piece_limit_bytes(target_, kernel_));
-    Trial tried = piece_ns == kNever ? Trial{} : cost_.with_transfers(part, all_pieces_ns(part, piece_ns));
+    Trial tried = piece_ns == kDoesNotFitNs ? Trial{} : cost_.with_transfers(part, all_pieces_ns(part, piece_ns));
     misses = tried.time_ns < best.time_ns ? 0 : misses + 1;
     if (misses == 0) best = std::move(tried);
   }
@@ -174,7 +174,7 @@ Cut ProductCuts::improve(const Trial& known) const {
   if (known.excess > 1) return known.cut;
   Trial best = timed(known.cut.part);
   best.cut = known.cut;
-  best.time_ns *= kWorthwhileGain;
+  best.time_ns *= kWorthwhileCombination;
 
   const Ladder rows = ladder(rows_, false);
   Ladder depths = ladder(depth_, false);

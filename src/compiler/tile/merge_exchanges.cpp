@@ -13,7 +13,7 @@ namespace tilecast {
 namespace {
 
 // Inputs that come early wait in shared memory, of which all together may take one such part.
-constexpr int64_t kSharedMemoryParts = 256;
+constexpr int64_t kWaitingParts = 256;
 
 int64_t moved_bytes(const OpGraph& graph, const Op& op) {
   const std::vector<Exchange::Move>& moves = std::get<Exchange>(op.work).moves;
@@ -84,7 +84,7 @@ void merge_exchanges(PieceGraph& pieces, const Target& target) {
       is_ready[index_of(output)] = !first_input && std::holds_alternative<HostOp>(op.work);
     }
     if (is_input && first_input &&
-        early_bytes + moved_bytes(graph, op) <= tensor_room_bytes(target) / kSharedMemoryParts) {
+        early_bytes + moved_bytes(graph, op) <= tensor_room_bytes(target) / kWaitingParts) {
       early_bytes += moved_bytes(graph, op);
       append(op, ops[*first_input]);
       continue;
