@@ -25,13 +25,14 @@ from real_models import Workload
 
 Row = Sequence[str]
 
-# Name, workload, and the goal for a timing-only run as a fraction of ONNX Runtime's inference.
+HAS_AVX512 = " avx512f " in Path("/proc/cpuinfo").read_text()
+# Name, workload, and the goals for values and for timing only, as fractions of ONNX Runtime's inference.
 TIMED = (
-    ("ResNet-50", real_models.resnet50(), 0.1),
-    ("BERT-base, 128 tokens", real_models.bert_base(128), None),
-    ("BERT-base, 384 tokens", real_models.bert_base(384), None),
+    ("ResNet-50", real_models.resnet50(), 1.2, 0.08 if HAS_AVX512 else 0.05),  # AVX-512 speeds only the peer's run
+    ("BERT-base, 128 tokens", real_models.bert_base(128), 1.0, None),
+    ("BERT-base, 384 tokens", real_models.bert_base(384), 1.0, None),
 )
-VALUES_GOAL, COMPILE_GOAL = 1.5, 0.6
+COMPILE_GOAL = 0.6
 STORY, NEW_TOKENS = "Once upon a time", 64
 GROWTH_NODES, GROWTH_GOAL = (5_000, 50_000), 12
 DEPLOYMENTS = (("atom", 16), ("rebel100", 2))
@@ -100,7 +101,7 @@ def peer_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
 
 
 def wall_time_rows(
-    name: str, workload: Workload, timing_goal: float | None, threads: int, repeats: int
+    name: str, workload: Workload, values_goal: float, timing_goal: float | None, threads: int, repeats: int
 ) -> Iterator[Row]:
     def row(job: str, our_ms: float, peer_ms: float, goal: float | None) -> Row:
         return name, job, f"{our_ms:,.1f}", f"{peer_ms:,.1f}", *against(our_ms / peer_ms, goal)
@@ -116,7 +117,7 @@ def wall_time_rows(
         ),
         repeats,
     )
-    yield row("Values / inference", values_ms, inference_ms, VALUES_GOAL)
+    yield row("Values / inference", values_ms, inference_ms, values_goal)
     yield row("Timing only / inference", timing_ms, inference_ms, timing_goal)
     compile_ms, creation_ms = best_ms(
         (lambda: tilecast.compile(path, shapes=shapes), lambda: peer_session(path, threads)), max(repeats // 3, 1)
@@ -276,7 +277,7 @@ def main() -> None:
             generation_rows(threads, repeats),
         )
     if arguments.only in (None, "memory"):
-        rows = (memory_row(name, workload) for name, workload, _ in TIMED)
+        rows = (memory_row(name, workload) for name, workload, *_ in TIMED)
         print_table("Peak memory while compiling", ("Model", "File MB", "Peak MB", "Goal"), rows)
     if arguments.only in (None, "growth"):
         columns = ("Job", "CPU time ratio", "Goal", "Peak memory ratio", "Goal")

@@ -1,6 +1,7 @@
 #include "tile_math/loops.h"
 
 #include <cstdlib>
+#include <utility>
 
 namespace tilecast::tile_math {
 
@@ -27,14 +28,15 @@ Loops Loops::simplified(int operand) const {
     for (; at > 0 && distance(sorted[at - 1]) < distance(loop); --at) sorted[at] = sorted[at - 1];
     sorted[at] = loop;
   }
-  Loops merged;
-  for (Loop loop : sorted) {
-    if (merged.size_ > 0 && merged.innermost().strides == loop.advance({}, loop.count)) {
-      loop.count *= merged.take_innermost().count;
+  const int count = std::exchange(sorted.size_, 0);
+  for (int level = 0; level < count; ++level) {
+    Loop loop = sorted[level];
+    if (sorted.size_ > 0 && sorted[sorted.size_ - 1].strides == loop.advance({}, loop.count)) {
+      loop.count *= sorted[--sorted.size_].count;
     }
-    merged.push_back(loop);
+    sorted.push_back(loop);
   }
-  return merged;
+  return sorted;
 }
 
 Offsets Loops::offsets_at(int64_t iteration) const {

@@ -3,10 +3,14 @@
 // With many rows, both are widened into fp32 panels that stay in cache. With few, each element of the right matrix is
 // used too seldom to repay that, so it is converted in registers as it streams past.
 //
+// The windows of a convolution overlap, so there the left matrix is widened once, as it lies: a *patch*.
+//
 // Bytes are multiplied in fp32 too, which is exact over one panel's depth. Their totals between panels are integers.
 #include "tile_math/mac.h"
 
+#include <algorithm>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "support/shape.h"
@@ -19,11 +23,13 @@ namespace tilecast::tile_math {
 namespace {
 
 using simd::kFewRows;
-using simd::kLeftRowFloats;
 using simd::kMaxStripColumns;
 using simd::kPanelDepth;
 
 constexpr int64_t kPanelRows = 240;  // the left panel takes about half of a small second-level cache
+// The extra cache line keeps the rows of a left panel in different cache sets.
+constexpr int64_t kLeftRowFloats = kPanelDepth + 16;
+constexpr int64_t kLongRun = 96;  // of depth: enough for a panel of its own
 constexpr int64_t kStreamDepth = 4096;
 constexpr int64_t kStreamColumns = 1024;
 
@@ -63,6 +69,12 @@ void find_runs(const Loops& loops, int64_t first, int64_t count, std::vector<Run
   }
 }
 
+void list_offsets(const Run& run, int operand, const Loop& loop, int64_t* offsets) {
+  const int64_t stride = loop.strides[operand];
+  std::generate_n(offsets + run.position, run.count,
+                  [stride, offset = run.offsets[operand] - stride]() mutable { return offset += stride; });
+}
+
 Offsets operator+(Offsets offsets, const Offsets& more) { return Loop{1, more}.advance(offsets, 1); }
 
 // The size of the fewest equal blocks, so that the last one is not a sliver.
@@ -76,10 +88,11 @@ static_assert(kFewRows * kStreamColumns <= kPanelRows * kMaxStripColumns);
 
 struct Workspace {
   alignas(64) float left[kPanelRows * kLeftRowFloats];
-  alignas(64) float right[kPanelDepth * kMaxStripColumns];
+  alignas(64) float right[(kPanelDepth + simd::kStepsAhead) * kMaxStripColumns];
   alignas(64) float totals[kPanelRows * kMaxStripColumns];
   int64_t result_rows[kPanelRows];  // byte offsets
   int64_t total_rows[kPanelRows];
+  int64_t left_rows[kPanelRows];
   int64_t right_rows[kPanelDepth + simd::kStepsAhead];
   std::vector<Run> row_runs;
   std::vector<Run> depth_runs;
@@ -106,7 +119,7 @@ class Product {
     const bool streams = rows <= kFewRows && !is_integer() && is_vector_format(tile_.formats[kSecond]) &&
                          (is_long_and_dense(column_) || is_long_and_dense(step_));
     if (!streams) work_.read_ahead.start(upcoming);
-    for_each_block(rows, even_block(rows, kPanelRows, simd::kMostRowsAtOnce), [&](int64_t first, int64_t count) {
+    for_each_block(rows, even_block(rows, kPanelRows, simd::kRowsAtOnce), [&](int64_t first, int64_t count) {
       select_rows(first, count);
       roles_.batch.for_each({}, [&](const Offsets& start) { streams ? stream(start) : multiply_panels(start); });
     });
@@ -120,57 +133,90 @@ class Product {
     rows_ = count;
     find_runs(roles_.rows, first, count, work_.row_runs);
     for (const Run& run : work_.row_runs) {
-      for (int64_t row = 0; row < run.count; ++row) {
-        work_.result_rows[run.position + row] = run.offsets[kResult] + row * row_.strides[kResult];
-        work_.total_rows[run.position + row] = (run.position + row) * strip_ * kFloatBytes;
-      }
+      list_offsets(run, kResult, row_, work_.result_rows);
     }
   }
 
   void multiply_panels(const Offsets& start) {
+    const bool has_patch = widen_patch(start);
+    for (int64_t row = 0; row < rows_ && !has_patch; ++row) work_.left_rows[row] = row * kLeftRowFloats * kFloatBytes;
     const int64_t total_depth = roles_.depth.count();
-    for_each_block(total_depth, even_block(total_depth, kPanelDepth, 16), [&](int64_t first, int64_t depth) {
-      find_runs(roles_.depth, first, depth, work_.depth_runs);
-      for (const Run& run : work_.depth_runs) {
-        widen_left(start + run.offsets, run.count, float_plane(work_.left + run.position, kLeftRowFloats));
-        for (int64_t step = 0; step < run.count; ++step) {
-          work_.right_rows[run.position + step] = run.offsets[kSecond] + step * step_.strides[kSecond];
-        }
-      }
-      std::fill_n(work_.right_rows + depth, simd::kStepsAhead, work_.right_rows[depth - 1]);
-      for_each_strip(start, strip_, [&](const Offsets& at, int64_t columns) {
-        multiply_strip(at, columns, depth, tile_.accumulate || first > 0);
+    const int64_t stretch = has_long_runs() ? step_.count : total_depth;
+    for (int64_t first = 0; first < total_depth; first += stretch) {
+      for_each_block(stretch, even_block(stretch, kPanelDepth, 16), [&](int64_t step, int64_t depth) {
+        select_depth(start, first + step, depth, has_patch);
+        for_each_strip(start, widest_, [&](const Offsets& at, int64_t columns) {
+          multiply_strip(at, columns, depth, tile_.accumulate || first + step > 0);
+        });
       });
-    });
+    }
+  }
+
+  bool has_long_runs() const { return step_.count >= kLongRun; }
+
+  // Widens all from the first element of the selected rows to their last, if that is much less than they read.
+  bool widen_patch(const Offsets& start) {
+    if (roles_.depth.size() < 2 || !has_long_runs() || !tile_.is_dense(kFirst, step_)) return false;
+    const int64_t bytes = step_.strides[kFirst];
+    if (bytes > kFloatBytes) return false;
+    const auto is_regular = [&](const Loop& loop) {
+      return loop.strides[kFirst] >= 0 && loop.strides[kFirst] % bytes == 0;
+    };
+    if (!std::ranges::all_of(roles_.rows, is_regular) || !std::ranges::all_of(roles_.depth, is_regular)) return false;
+    for (const Run& run : work_.row_runs) list_offsets(run, kFirst, row_, work_.left_rows);
+    const auto [first, last] = std::ranges::minmax(std::span(work_.left_rows, rows_));
+    const int64_t depth = roles_.depth.count();
+    const int64_t elements = (last - first + roles_.depth.offsets_at(depth - 1)[kFirst]) / bytes + 1;
+    if (elements > std::min(rows_ * depth / 2, kPanelRows * kLeftRowFloats)) return false;
+    widen({tile_.formats[kFirst], tile_.source(kFirst, start) + first, 0, bytes}, {1, elements},
+          float_plane(work_.left, 0));
+    const int64_t growth = kFloatBytes / bytes;
+    for (int64_t row = 0; row < rows_; ++row) work_.left_rows[row] = (work_.left_rows[row] - first) * growth;
+    return true;
+  }
+
+  void select_depth(const Offsets& start, int64_t first, int64_t depth, bool has_patch) {
+    find_runs(roles_.depth, first, depth, work_.depth_runs);
+    left_ = work_.left + (has_patch ? work_.depth_runs.front().offsets[kFirst] / step_.strides[kFirst] : 0);
+    for (const Run& run : work_.depth_runs) {
+      if (!has_patch)
+        widen_left(start + run.offsets, run.count, float_plane(work_.left + run.position, kLeftRowFloats));
+      list_offsets(run, kSecond, step_, work_.right_rows);
+    }
+    std::fill_n(work_.right_rows + depth, simd::kStepsAhead, work_.right_rows[depth - 1]);
   }
 
   // Fills the right panel, or says where multiplying is to fill it from.
-  simd::Strip widen_right(const Offsets& at, int64_t columns, int64_t depth) {
+  simd::Strip widen_right(const Offsets& at, int64_t columns, int64_t width, int64_t depth) {
     const Format format = tile_.formats[kSecond];
-    if (columns == strip_ && tile_.is_dense(kSecond, column_) && is_vector_format(format) && rows_ >= rows_to_fill_) {
+    if (columns == widest_ && tile_.is_dense(kSecond, column_) && is_vector_format(format) &&
+        rows_ >= simd::kRowsToFill) {
       return {format, tile_.source(kSecond, at), work_.right_rows};
     }
     // Leftovers in the unused columns could be subnormal, which is slow on some CPUs.
-    if (columns < strip_) std::fill_n(work_.right, depth * strip_, 0.0f);
+    if (columns < width) std::fill_n(work_.right, depth * width, 0.0f);
     for (const Run& run : work_.depth_runs) {
       widen(tile_.source_plane(kSecond, at + run.offsets, step_, column_), {run.count, columns},
-            float_plane(work_.right + run.position * strip_, strip_));
+            float_plane(work_.right + run.position * width, width));
     }
     return {};
   }
 
   void multiply_strip(const Offsets& at, int64_t columns, int64_t depth, bool accumulate) {
-    const simd::Panels panels{work_.left,       work_.right, rows_, depth, widen_right(at, columns, depth),
-                              &work_.read_ahead};
+    const int64_t width = simd::strip_columns(columns);
+    const simd::Panels panels{
+        reinterpret_cast<const std::byte*>(left_), work_.left_rows,  work_.right, rows_, width, depth,
+        widen_right(at, columns, width, depth),    &work_.read_ahead};
+    if (!is_integer() && columns == width && tile_.is_dense(kResult, column_)) {
+      return simd::multiply_panels(panels, tile_.result + at[kResult], work_.result_rows, accumulate);
+    }
+    for (int64_t row = 0; row < rows_; ++row) work_.total_rows[row] = row * width * kFloatBytes;
     if (is_integer()) {
       simd::multiply_panels(panels, reinterpret_cast<std::byte*>(work_.totals), work_.total_rows, false);
       return simd::add_to_integers(work_.totals, {rows_, columns}, tile_.result + at[kResult], work_.result_rows,
                                    column_.strides[kResult], accumulate);
     }
-    if (columns == strip_ && tile_.is_dense(kResult, column_)) {
-      return simd::multiply_panels(panels, tile_.result + at[kResult], work_.result_rows, accumulate);
-    }
-    const Result totals = float_plane(work_.totals, strip_);
+    const Result totals = float_plane(work_.totals, width);
     if (accumulate) read_result(at, columns, totals);
     simd::multiply_panels(panels, totals.data, work_.total_rows, accumulate);
     write_result(at, columns, totals);
@@ -226,14 +272,14 @@ class Product {
   const Tile& tile_;
   const Roles& roles_;
   Workspace& work_ = thread_workspace();
-  const int64_t strip_ = simd::strip_columns();
-  const int64_t rows_to_fill_ = simd::rows_to_fill();
+  const int64_t widest_ = simd::strip_columns(kMaxStripColumns);
   Loops outer_columns_;
   // The innermost loop of the rows, the columns and the depth.
   const Loop row_;
   const Loop column_;
   const Loop step_;
   int64_t rows_ = 0;
+  const float* left_ = nullptr;  // where the selected depth starts
 };
 
 // Vectors run along the columns, so those should be the many, and adjacent in the result.

@@ -21,19 +21,6 @@ void ReadAhead::start(std::span<const Upcoming> upcoming) {
   }
 }
 
-Trail ReadAhead::take(int64_t lines) {
-  if (next_ == trails_.size()) return {reinterpret_cast<const std::byte*>(this)};
-  Trail& rest = trails_[next_];
-  const Trail trail = rest;
-  const int64_t bytes = lines * rest.stride;
-  if (bytes > rest.last) {
-    ++next_;
-  } else {
-    rest = {rest.first + bytes, rest.stride, rest.last - bytes};
-  }
-  return trail;
-}
-
 // Trails go along the runs or across them, whichever makes them longer.
 void ReadAhead::add(const std::byte* start, const Footprint& footprint, int loops) {
   const int64_t count = loops > 0 ? footprint.counts[loops - 1] : 1;
@@ -53,7 +40,7 @@ void ReadAhead::add(const std::byte* start, const Footprint& footprint, int loop
 void ReadAhead::add(const std::byte* first, int64_t stride, int64_t lines) {
   lines = std::min(lines, room_);
   room_ -= lines;
-  if (lines > 0) trails_.push_back({first, stride, (lines - 1) * stride});
+  if (lines > 0) trails_.push_back({reinterpret_cast<uintptr_t>(first), stride, lines});
 }
 
 }  // namespace tilecast::tile_math

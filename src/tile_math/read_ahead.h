@@ -1,6 +1,7 @@
 // A product leaves the host's memory idle. Meanwhile it fetches the cache lines that the next tiles will touch.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,19 +11,27 @@
 
 namespace tilecast::tile_math {
 
-// Cache lines at even steps, at `first` plus each multiple of `stride` up to `last`.
+// Cache lines at even steps. Addresses are integers, since a product may fetch a few lines too many.
 struct Trail {
-  const std::byte* first = nullptr;
+  uintptr_t first = 0;
   int64_t stride = 0;
-  int64_t last = 0;
+  int64_t lines = 0;
 };
 
 class ReadAhead {
  public:
   void start(std::span<const Upcoming> upcoming);
 
-  // At most so many lines, which then count as fetched. When none is left, a line that is in cache.
-  Trail take(int64_t lines);
+  // At most so many lines, which then count as fetched.
+  Trail take(int64_t lines) {
+    if (next_ == trails_.size()) return {};
+    Trail& rest = trails_[next_];
+    const Trail trail{rest.first, rest.stride, std::min(lines, rest.lines)};
+    rest.first += trail.lines * rest.stride;
+    rest.lines -= trail.lines;
+    if (rest.lines == 0) ++next_;
+    return trail;
+  }
 
  private:
   void add(const std::byte* start, const Footprint& footprint, int loops);

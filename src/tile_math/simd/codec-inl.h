@@ -99,6 +99,13 @@ HWY_INLINE hn::Vec<D> decode_aligned_dlf16(D d, Ints<D> aligned) {
   const hn::RebindToSigned<D> di;
   // Setting the two spare exponent bits turns exponent 63 into fp32's 255, and scales every number by 2^96.
   const auto scaled = hn::BitCast(d, hn::Or(aligned, hn::Set(di, 0x60000000)));
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<D, Full>) {
+    // Highway 1.0 has no masked arithmetic, and every weight passes through here.
+    const __mmask16 is_nonzero = _mm512_test_epi32_mask(aligned.raw, hn::Set(di, 0x1F800000).raw);
+    return {_mm512_mask_mul_ps(hn::And(scaled, hn::SignBit(d)).raw, is_nonzero, scaled.raw, hn::Set(d, 0x1p-96f).raw)};
+  }
+#endif
   const auto is_zero = hn::Eq(hn::And(aligned, hn::Set(di, 0x1F800000)), hn::Zero(di));
   return hn::Mul(scaled, hn::IfThenZeroElse(hn::RebindMask(d, is_zero), hn::Set(d, 0x1p-96f)));
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "support/shape.h"
 #include "tile_math/simd/targets.h"
@@ -15,22 +14,24 @@
 #include "tile_math/simd/codec-inl.h"
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define TILECAST_UNROLL _Pragma("GCC unroll 12")
+#define TILECAST_UNROLL _Pragma("GCC unroll 8")
 
 HWY_BEFORE_NAMESPACE();
 namespace tilecast::tile_math::simd::HWY_NAMESPACE {
 namespace {
 
 using Vector = hn::Vec<Full>;
-constexpr int kStripVectors = kLanes == 1 ? 4 : 2;
-constexpr int64_t kStripColumns = kStripVectors * kLanes;
-static_assert(kStripColumns <= kMaxStripColumns);
+// The sums of a wide strip take three quarters of the vector registers, or half while others are needed for converting.
+constexpr int kNarrowVectors = kLanes == 1 ? 4 : 2;
+constexpr int kWideVectors = HWY_TARGET == HWY_AVX3 ? 4 : kNarrowVectors;
+static_assert(kWideVectors * kLanes <= kMaxStripColumns);
 
-// The sums take three quarters of the vector registers, or half while others are needed for converting.
-constexpr int kRowsAtOnce = HWY_TARGET == HWY_AVX3 ? kMostRowsAtOnce : kMostRowsAtOnce / 2;
-constexpr int kRowsToFill = kRowsAtOnce * 2 / 3;
-// Of depth, for each cache line that is read ahead.
-constexpr int kStepsPerLine = HWY_TARGET == HWY_AVX3 ? 2 : 4;
+constexpr int kLineFloats = 16;
+constexpr int kStepsInFront = 4;
+// For so many steps of depth, so many cache lines are read ahead.
+constexpr int kStepsAtOnce = 16;
+constexpr int kLinesAtOnce = HWY_TARGET == HWY_AVX3 ? 8 : 4;
+constexpr int kUnrolledSteps = HWY_TARGET == HWY_AVX2 ? 4 : 1;
 
 struct Totals {
   std::byte* data;
@@ -39,44 +40,34 @@ struct Totals {
 };
 
 // A few rows of a strip's totals, in registers.
-template <int kRows>
+template <int kRows, int kVectors>
 class Sums {
  public:
-  HWY_INLINE explicit Sums(const Totals& totals) {
+  HWY_INLINE Sums(const Panels& panels, int64_t first_row, const Totals& totals) {
     TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
+      left_[row] = reinterpret_cast<const float*>(panels.left + panels.left_rows[first_row + row]);
       const std::byte* total = totals.data + totals.row_offsets[row];
-      __builtin_prefetch(total);
-      __builtin_prefetch(total + (kStripColumns - 1) * kFloatBytes);
-      TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) sums_[row][part] = hn::Zero(Full());
-    }
-  }
-
-  HWY_INLINE void add_step(const float* left, const Vector (&right)[kStripVectors]) {
-    TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Vector factor = hn::Set(Full(), left[row * kLeftRowFloats]);
-      TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
-        sums_[row][part] = hn::MulAdd(factor, right[part], sums_[row][part]);
+      TILECAST_UNROLL for (int part = 0; part < kVectors; ++part) {
+        if (part * kLanes % kLineFloats == 0) __builtin_prefetch(total + part * kLanes * kFloatBytes);
+        sums_[row][part] = hn::Zero(Full());
       }
     }
   }
 
-  HWY_INLINE void add_step(const float* left, const float* right) {
-    Vector parts[kStripVectors];
-    TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) parts[part] =
-        hn::Load(Full(), right + part * kLanes);
-    add_step(left, parts);
-  }
-
-  template <int... kSteps>
-  HWY_INLINE void add_steps(const float* left, const float* right, std::integer_sequence<int, kSteps...> /*steps*/) {
-    (add_step(left + kSteps, right + kSteps * kStripColumns), ...);
+  HWY_INLINE void add_step(int64_t step, const float* right) {
+    TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Vector factor = hn::Set(Full(), left_[row][step]);
+      TILECAST_UNROLL for (int part = 0; part < kVectors; ++part) {
+        sums_[row][part] = hn::MulAdd(factor, hn::Load(Full(), right + part * kLanes), sums_[row][part]);
+      }
+    }
   }
 
   HWY_INLINE void store(const Totals& totals) const {
     const Full d;
     TILECAST_UNROLL for (int row = 0; row < kRows; ++row) {
       std::byte* first = totals.data + totals.row_offsets[row];
-      TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
+      TILECAST_UNROLL for (int part = 0; part < kVectors; ++part) {
         std::byte* total = first + part * kLanes * kFloatBytes;
         store_lanes(d, totals.accumulate ? hn::Add(sums_[row][part], load_lanes(d, total)) : sums_[row][part], total);
       }
@@ -84,45 +75,54 @@ class Sums {
   }
 
  private:
-  Vector sums_[kRows][kStripVectors];
+  const float* left_[kRows];
+  Vector sums_[kRows][kVectors];
 };
 
-template <int kRows>
-void multiply_rows(const float* left, const float* right, int64_t depth, const Trail trail, const Totals totals) {
-  Sums<kRows> sums(totals);
-  const float* end = left + depth;
-  const float* whole = end - depth % kStepsPerLine;
-  for (int64_t ahead = 0; left != whole; left += kStepsPerLine, right += kStepsPerLine * kStripColumns) {
-    __builtin_prefetch(trail.first + ahead, 0, 2);
-    ahead = std::min(ahead + trail.stride, trail.last);
-    sums.add_steps(left, right, std::make_integer_sequence<int, kStepsPerLine>());
+template <int kRows, int kVectors>
+void multiply_rows(const Panels& panels, int64_t first_row, const Totals totals) {
+  Sums<kRows, kVectors> sums(panels, first_row, totals);
+  const int64_t depth = panels.depth;
+  const float* right = panels.right;
+  Trail trail = panels.read_ahead->take(ceil_div(depth, kStepsAtOnce) * kLinesAtOnce);
+  for (int64_t step = 0; step < depth; trail.lines -= kLinesAtOnce) {
+    int64_t end = depth;
+    if (trail.lines > 0) {
+      TILECAST_UNROLL for (int line = 0; line < kLinesAtOnce; ++line, trail.first += trail.stride) {
+        __builtin_prefetch(reinterpret_cast<const void*>(trail.first), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      }
+      end = std::min(depth, step + kStepsAtOnce);
+    }
+    // Were the count a constant, GCC would interleave the steps and run out of registers.
+#pragma GCC unroll kUnrolledSteps
+    for (; step < end; ++step, right += kVectors * kLanes) sums.add_step(step, right);
   }
-#pragma GCC unroll 1
-  for (; left != end; ++left, right += kStripColumns) sums.add_step(left, right);
   sums.store(totals);
 }
 
-template <int... kFewer>
-constexpr auto multipliers_by_rows(std::integer_sequence<int, kFewer...> /*counts*/) {
-  return std::array{multiply_rows<kFewer + 1>...};
-}
+template <int kVectors>
+constexpr std::array kMultipliersByRows = {multiply_rows<1, kVectors>, multiply_rows<2, kVectors>,
+                                           multiply_rows<3, kVectors>, multiply_rows<4, kVectors>,
+                                           multiply_rows<5, kVectors>, multiply_rows<6, kVectors>};
 
-// Converting waits on memory and multiplying does not, so together they take little longer than one.
+// Converting waits on memory and multiplying does not, so together they take little longer than one. The converting
+// stays a few steps in front.
 template <Format kFormat>
 HWY_NOINLINE void fill_and_multiply(const Panels panels, const Totals totals) {
-  Sums<kRowsToFill> sums(totals);
+  constexpr int64_t kStripColumns = kWideVectors * kLanes;
+  Sums<kRowsToFill, kWideVectors> sums(panels, 0, totals);
   const Strip& strip = panels.unread;
-  float* right = panels.right;
-  for (int64_t step = 0; step < panels.depth; ++step, right += kStripColumns) {
-    const std::byte* later = strip.data + strip.row_offsets[step + kStepsAhead];
-    __builtin_prefetch(later + (kStripColumns - 1) * size_bytes(kFormat));
-    const std::byte* from = strip.data + strip.row_offsets[step];
-    Vector parts[kStripVectors];
-    TILECAST_UNROLL for (int part = 0; part < kStripVectors; ++part) {
-      parts[part] = load<kFormat>(Full(), from + part * kLanes * size_bytes(kFormat));
-      hn::Store(parts[part], Full(), right + part * kLanes);
+  for (int64_t step = 0; step < panels.depth + kStepsInFront; ++step) {
+    const std::byte* later = strip.data + strip.row_offsets[step + kStepsAhead - kStepsInFront];
+    TILECAST_UNROLL for (int64_t end = kStripColumns * size_bytes(kFormat); end > 0; end -= kLineFloats * kFloatBytes) {
+      __builtin_prefetch(later + end - 1);
     }
-    sums.add_step(panels.left + step, parts);
+    const std::byte* from = strip.data + strip.row_offsets[step];
+    float* right = panels.right + step * kStripColumns;
+    TILECAST_UNROLL for (int part = 0; part < kWideVectors; ++part) {
+      hn::Store(load<kFormat>(Full(), from + part * kLanes * size_bytes(kFormat)), Full(), right + part * kLanes);
+    }
+    if (step >= kStepsInFront) sums.add_step(step - kStepsInFront, right - kStepsInFront * kStripColumns);
   }
   sums.store(totals);
 }
@@ -216,10 +216,14 @@ HWY_INLINE void add_integer_lanes(D d, const float* sums, std::byte* total, bool
 
 }  // namespace
 
+int64_t strip_width(int64_t columns) {
+  return (columns > kNarrowVectors * kLanes ? kWideVectors : kNarrowVectors) * kLanes;
+}
+
 void add_integers(const float* sums, Size size, std::byte* totals, const int64_t* row_offsets, int64_t column_stride,
                   bool accumulate) {
   const int64_t whole = column_stride == sizeof(int32_t) ? size.columns / kLanes * kLanes : 0;
-  for (int64_t row = 0; row < size.rows; ++row, sums += kStripColumns) {
+  for (int64_t row = 0; row < size.rows; ++row, sums += strip_width(size.columns)) {
     std::byte* total = totals + row_offsets[row];
     for (int64_t column = 0; column < whole; column += kLanes) {
       add_integer_lanes(Full(), sums + column, total + column * column_stride, accumulate);
@@ -230,12 +234,10 @@ void add_integers(const float* sums, Size size, std::byte* totals, const int64_t
   }
 }
 
-int64_t strip_width() { return kStripColumns; }
-
-int64_t filling_rows() { return kRowsToFill; }
-
 void multiply_strip(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate) {
-  static constexpr auto kByRows = multipliers_by_rows(std::make_integer_sequence<int, kRowsAtOnce>());
+  const auto& by_rows =
+      panels.columns == kWideVectors * kLanes ? kMultipliersByRows<kWideVectors> : kMultipliersByRows<kNarrowVectors>;
+  static_assert(kMultipliersByRows<kWideVectors>.size() == kRowsAtOnce);
   int64_t row = 0;
   if (panels.unread.data != nullptr) {
     with_format(panels.unread.format, [&](auto format) HWY_ATTR {
@@ -246,8 +248,7 @@ void multiply_strip(const Panels& panels, std::byte* totals, const int64_t* row_
   // Groups of nearly equal size, because one of very few rows would wait on its own sums.
   for (int64_t groups = ceil_div(panels.rows - row, kRowsAtOnce); groups > 0; --groups) {
     const int64_t rows = (panels.rows - row) / groups;
-    kByRows[rows - 1](panels.left + row * kLeftRowFloats, panels.right, panels.depth,
-                      panels.read_ahead->take(panels.depth / kStepsPerLine), {totals, row_offsets + row, accumulate});
+    by_rows[rows - 1](panels, row, {totals, row_offsets + row, accumulate});
     row += rows;
   }
 }
@@ -275,15 +276,12 @@ HWY_AFTER_NAMESPACE();
 namespace tilecast::tile_math::simd {
 
 HWY_EXPORT(strip_width);
-HWY_EXPORT(filling_rows);
 HWY_EXPORT(multiply_strip);
 HWY_EXPORT(add_integers);
 HWY_EXPORT(stream_columns);
 HWY_EXPORT(stream_depth);
 
-int64_t strip_columns() { return HWY_DYNAMIC_DISPATCH(strip_width)(); }
-
-int64_t rows_to_fill() { return HWY_DYNAMIC_DISPATCH(filling_rows)(); }
+int64_t strip_columns(int64_t columns) { return HWY_DYNAMIC_DISPATCH(strip_width)(columns); }
 
 void multiply_panels(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate) {
   HWY_DYNAMIC_DISPATCH(multiply_strip)(panels, totals, row_offsets, accumulate);

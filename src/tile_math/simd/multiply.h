@@ -6,20 +6,17 @@
 
 namespace tilecast::tile_math::simd {
 
-inline constexpr int64_t kMostRowsAtOnce = 12;
-inline constexpr int64_t kPanelDepth = 256;  // a right panel stays in the first-level cache
-// The extra cache line keeps the rows of a left panel in different cache sets.
-inline constexpr int64_t kLeftRowFloats = kPanelDepth + 16;
-inline constexpr int64_t kMaxStripColumns = 32;
-// A right matrix is fetched so many steps before it is widened.
-inline constexpr int64_t kStepsAhead = 16;
+inline constexpr int64_t kRowsAtOnce = 6;
+inline constexpr int64_t kRowsToFill = 4;  // are multiplied while a right panel is filled
+inline constexpr int64_t kPanelDepth = 256;
+inline constexpr int64_t kMaxStripColumns = 64;
+// A right matrix is fetched so many steps before it is multiplied.
+inline constexpr int64_t kStepsAhead = 20;
 
-// The width of a right panel on this CPU.
-int64_t strip_columns();
-// The fewest rows with which a right panel can be filled while it is multiplied.
-int64_t rows_to_fill();
+// The width of the next right panel on this CPU, when so many columns are left.
+int64_t strip_columns(int64_t columns);
 
-// Rows of strip_columns() adjacent elements in a vector format.
+// Rows of adjacent elements in a vector format, as many as the widest panel has.
 struct Strip {
   Format format = Format::F32;
   const std::byte* data = nullptr;
@@ -27,17 +24,19 @@ struct Strip {
 };
 
 struct Panels {
-  const float* left;  // rows of kLeftRowFloats
-  float* right;       // rows of strip_columns(), aligned to 64 bytes
+  const std::byte* left;     // floats, in dense rows
+  const int64_t* left_rows;  // their offsets
+  float* right;              // dense and aligned to 64 bytes, with room for kStepsAhead more rows
   int64_t rows;
+  int64_t columns;  // from strip_columns
   int64_t depth;
   Strip unread;  // if it has data, the right panel is still to be filled from it
   ReadAhead* read_ahead;
 };
 
-// Row i of the totals is strip_columns() floats at `totals + row_offsets[i]`.
+// Row i of the totals is `columns` floats at `totals + row_offsets[i]`.
 void multiply_panels(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate);
-// Adds whole numbers, in rows of strip_columns(), to int32 totals that wrap. Row i of those starts as above.
+// Adds whole numbers, in rows as wide as their panel, to int32 totals that wrap. Row i of those starts as above.
 void add_to_integers(const float* sums, Size size, std::byte* totals, const int64_t* row_offsets, int64_t column_stride,
                      bool accumulate);
 

@@ -163,7 +163,8 @@ RC_GTEST_PROP(TileMath, MacMatchesTheReference, ()) {
 }
 
 TEST(TileMath, MacIsRightAcrossTheEdgesOfItsBlocks) {
-  const std::vector<Axes> sizes = {{250, 17, 9}, {7, 17, 530}, {49, 33, 20}, {2, 1030, 9}, {1, 9, 4110}, {40, 3, 40}};
+  const std::vector<Axes> sizes = {{250, 17, 9}, {7, 17, 530}, {49, 33, 20}, {2, 1030, 9},
+                                   {1, 9, 4110}, {40, 3, 40},  {5, 161, 3},  {23, 100, 270}};
   uint64_t seed = 0;
   for (const Axes& rows_columns_depth : sizes) {
     for (const auto& second_axes : {std::vector{1, 2}, std::vector{2, 1}}) {
@@ -175,6 +176,29 @@ TEST(TileMath, MacIsRightAcrossTheEdgesOfItsBlocks) {
       maker.add_result(F32, {0, 1});
       maker.add_source(maker.pick(kVectorFormats), {0, 2});
       maker.add_source(maker.pick(kVectorFormats), second_axes);
+      EXPECT_EQ(difference_from_reference(maker.tile), "");
+    }
+  }
+}
+
+// The axes are output height and width, output channels, filter height and width, and input channels.
+TEST(TileMath, MacIsRightWhereWindowsOverlap) {
+  uint64_t seed = 0;
+  for (const Axes& extents : {Axes{5, 7, 70, 3, 3, 32}, Axes{4, 6, 9, 3, 3, 100}, Axes{18, 15, 5, 2, 3, 32}}) {
+    for (const Format format : {Dlf16, F32, F8}) {
+      Maker maker(++seed, TileKind::Mac);
+      maker.plain_layouts = true;
+      TileOp& op = maker.op;
+      op.rank = 6;
+      op.extents = extents;
+      maker.add_result(F32, {0, 1, 2});
+      op.extents[0] += extents[3] - 1;
+      op.extents[1] += extents[4] - 1;
+      maker.add_source(format, {0, 1, 5});
+      op.extents = extents;
+      op.sources[0].strides[3] = op.sources[0].strides[0];
+      op.sources[0].strides[4] = op.sources[0].strides[1];
+      maker.add_source(format, {3, 4, 5, 2});
       EXPECT_EQ(difference_from_reference(maker.tile), "");
     }
   }
