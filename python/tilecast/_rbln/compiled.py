@@ -1,5 +1,6 @@
 """`rebel.compile_from_torch` and `rebel.RBLNCompiledModel`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +8,13 @@ import torch
 
 from tilecast import _core
 from tilecast._arguments import PathLike, checked_integer, checked_path
-from tilecast._errors import InputError
-from tilecast._executable import Executable
+from tilecast._errors import InputError, UnsupportedError
 from tilecast._rbln import machine
 from tilecast._rbln.context import CompileContext
 from tilecast._rbln.family import Family
 from tilecast._rbln.files import Label, open_file, save_file
 from tilecast._rbln.linking import Linker, Options
+from tilecast._rbln.memory import AnswersForMemory
 from tilecast._rbln.missing import NamesWhatItLacks, refuse_arguments
 from tilecast._rbln.tracing import checked_buckets, checked_examples
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from tilecast._rbln.runtime import Runtime
 
 
-class RBLNCompiledModel(NamesWhatItLacks):
+class RBLNCompiledModel(AnswersForMemory, NamesWhatItLacks):
     """One graph, from `compile_from_torch` or from the file that it was saved in."""
 
     def __init__(self, path: PathLike, **others: Any) -> None:
@@ -47,15 +48,12 @@ class RBLNCompiledModel(NamesWhatItLacks):
         return f"<rebel.RBLNCompiledModel {self._label.entry}, simulated by Tilecast>"
 
 
-class _Alone(Family):
+class _Alone(Linker):
     """A graph without a context is finished at once, and lets go of its module."""
 
     def __init__(self, linker: Linker) -> None:
         super().__init__(None)
-        self._latest = linker.latest()
-
-    def latest(self) -> tuple[int, Executable]:
-        return self._latest
+        self._revision, self._executable = linker.latest()
 
 
 def _checked_count(num_devices: object, tensor_parallel_size: object) -> int:
@@ -78,6 +76,11 @@ def compile_from_torch(
 ) -> RBLNCompiledModel:
     """`input_info` lists each input's name, shape and type. A list of such lists compiles each, as buckets."""
     refuse_arguments("compile_from_torch", others)
+    if os.environ.get("RBLN_QUANT_BITS"):  # an argument in all but name
+        raise UnsupportedError(
+            "Tilecast's stand-in does not follow RBLN_QUANT_BITS, which optimum-rbln sets for weights='int4'; "
+            "compile without that quantisation, or give the checkpoint to tilecast.LLM"
+        )
     if not isinstance(mod, torch.nn.Module):
         raise InputError(f"compile_from_torch takes a torch.nn.Module, not a {type(mod).__name__}")
     if not isinstance(compile_context, CompileContext | None):
@@ -92,6 +95,7 @@ def compile_from_torch(
     label = Label(
         entry=linker.add(mod, buckets, statics, options),
         inputs=[each.name for at, each in enumerate(buckets[0]) if at not in statics],
+        statics={name: list(linker.statics[name].shape) for name in statics.values()},
         family=linker.identity,
         shares_weights=compile_context is not None and compile_context.use_weight_sharing,
     )

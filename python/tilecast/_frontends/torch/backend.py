@@ -13,6 +13,7 @@ import torch
 from tilecast._compile import compile
 from tilecast._errors import Error, InputError, UnsupportedError
 from tilecast._frontends.draws import CALL_NUMBER
+from tilecast._frontends.given_bounds import bounding_by
 from tilecast._frontends.torch import aliasing, dynamo_graphs, programs, support
 from tilecast._frontends.torch.importer import import_program
 from tilecast._frontends.torch.states import Program
@@ -98,13 +99,20 @@ class _Graph:
         if unknown := [name for name in self._options if name not in _OPTIONS]:
             raise InputError(f"the tilecast backend has no option {unknown}; choose from {_OPTIONS}")
         varying = self._varying | {at for at in stale if not isinstance(arguments[at], torch.nn.Parameter)}
-        with lowering_by(checked_passes(self._options.get("passes"))):
+        # A bound may be for another of the model's graphs.
+        bounds = bounding_by(self._options.get("bounds"), needs_all=False)
+        with lowering_by(checked_passes(self._options.get("passes"))), bounds:
             for choice in (varying, self._varying):
                 with contextlib.suppress(Error):
                     if choice:
                         compiled, self._varying = self._compile(arguments, choice), choice
                         return compiled
             return self._compile(arguments, set())
+
+    @property
+    def _graph_options(self) -> dict[str, Any]:
+        """Those that apply to a graph once it is imported."""
+        return {name: value for name, value in self._options.items() if name != "bounds"}
 
     def _export(self, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs) -> Program:
         fixed = [each.item() if at in numbers else each for at, each in enumerate(arguments)]
@@ -137,7 +145,10 @@ class _Graph:
             shapes = {name: list(each.shape) for name, each in given.items()}
             constants = {name: given[name] for name in fixed}
             graph: Any = import_program(program, results, shapes, constants=constants, draws_by_input=True)
-            runtime, is_random = Runtime(compile(graph, **self._options)), CALL_NUMBER in graph.input_names
+            runtime, is_random = (
+                Runtime(compile(graph, **self._graph_options)),
+                CALL_NUMBER in graph.input_names,
+            )
         return _Compiled(
             {at: checksum_of(arguments[at]) for at in [*numbers, *fixed.values()]},
             inputs,
