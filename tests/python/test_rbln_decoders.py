@@ -12,9 +12,9 @@ pytestmark = pytest.mark.models
 
 # Each with the arguments of an LLM that is compiled alike.
 CASES = {
-    "llama": {},
+    "llama": {"target": "rebel100"},
     "qwen3": {"max_len": 4096, "block_size": 1024, "devices": 2},
-    "gemma": {"target": "rebel100"},
+    "gemma": {},
     "gemma3": {},
     "mixtral": {},
     "gpt_oss": {},
@@ -57,8 +57,9 @@ def test_a_step_takes_the_time_of_an_llm_under_the_stack_and_keeps_its_cache_on_
     assert step["summary"]["host_ops"] == []
     least_cache_bytes = min(np.sum(each) for each in step["caches"].values())
     assert 0 < step["link_bytes"] < least_cache_bytes / 2
-    if name == "llama":  # whose weights, unlike the others', take longer than its launches
-        assert step["summary"]["device_us"] == pytest.approx(own["device_us"], rel=0.1)
+    if name == "llama":  # whose weights are large enough to be worth sharding
+        for key in ("device_us", "dram_bytes"):
+            assert step["summary"][key] == pytest.approx(own[key], rel=0.1)
 
 
 def test_a_step_reads_only_the_chosen_experts(root):

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import tilecast
 from test_torch_rbln import rebel  # noqa: F401
@@ -91,15 +92,17 @@ def test_a_sliding_cache_follows_chunks_and_steps_of_any_length(rebel, window, b
             np.testing.assert_allclose(actual[..., :real, :], expected[block][..., start:end, :], atol=1e-5)
 
 
-def test_a_mask_hides_cached_and_new_keys_in_blocks_of_any_order_and_padding_may_pass_the_end(rebel):  # noqa: F811
-    inputs = {"seq": whole(0), "block_table": whole(4, 0, 2), "mask": (torch.arange(36) % 5 != 3).float()[None]}
+@pytest.mark.parametrize("both_ways", [False, True])
+def test_a_mask_hides_keys_in_blocks_of_any_order_and_padding_may_pass_the_end(rebel, both_ways):  # noqa: F811
+    inputs = {"seq": whole(0), "block_table": whole(4, 0, 2), "mask": (torch.arange(48) % 5 != 3).float()[None]}
     compiled = Layer(rebel, 5, 12).compile(
-        "paged_flash_causal_attn_prefill", CHUNK, inputs, partition=12, is_bidirectional=False
+        "paged_flash_causal_attn_prefill", CHUNK, inputs, partition=12, is_bidirectional=both_ways
     )
     runtime, tokens = rebel.Runtime(compiled), tokens_of(36)
-    expected = attended(tokens, (distances(36) >= 0) & inputs["mask"].bool())
     for start, end in itertools.pairwise([0, 8, 11, 19, 27, 33, 36]):
-        actual = runtime(*part_of(tokens, start, end - start, CHUNK), whole(start), whole(4, 0, 2), inputs["mask"])
+        mask = inputs["mask"] * (torch.arange(48) < end)
+        expected = attended(tokens, ((distances(36) >= 0) | both_ways) & mask[:, :36].bool())
+        actual = runtime(*part_of(tokens, start, end - start, CHUNK), whole(start), whole(4, 0, 2), mask)
         np.testing.assert_allclose(actual[..., : end - start, :], expected[..., start:end, :], atol=1e-5)
     with pytest.raises(tilecast.RunError):
         runtime(*tokens_of(CHUNK), whole(12), whole(5, 0, 2), inputs["mask"])
@@ -183,6 +186,74 @@ def test_experts_follow_scaled_routing_weights_and_refuse_others(rebel):  # noqa
     module.routing = lambda x: module.router @ x.T
     with pytest.raises(tilecast.UnsupportedError, match="scattered into zeros"):
         rebel.compile_from_torch(module, example_inputs=[x])
+
+
+class Clipped(Routed):
+    """As gpt-oss's experts are by default: in MXFP4, and otherwise in bfloat16."""
+
+    def __init__(self):
+        super().__init__()
+        self.router, self.scales = self.router.bfloat16(), self.scales.bfloat16()
+        self.blocks = torch.randint(256, (6, 32, 16), dtype=torch.uint8)
+        self.exponents = torch.randint(123, 125, (6, 32, 1), dtype=torch.uint8)
+        self.bias = torch.randn(6, 32).bfloat16()
+
+    def forward(self, x):
+        numbers = [torch.tensor(each, dtype=x.dtype) for each in (1.5, 2)]
+        matrices = [self.blocks, self.exponents, self.bias] * 3
+        return torch.ops.rbln_custom_ops.custom_moe_glu_mxfp4(x, *matrices, self.routing(x), *numbers)
+
+
+def test_mxfp4_experts_take_bfloat16(rebel):  # noqa: F811
+    module, x = Clipped(), torch.randn(1, 32).bfloat16()
+    weights = convert_moe_packed_tensors(module.blocks[:, :, None], module.exponents, dtype=torch.float32)
+    inner = x.float() @ weights + module.bias[:, None]
+    gate = inner.clamp(max=2)
+    results = (gate * (1.5 * gate).sigmoid() * (inner.clamp(-2, 2) + 1)) @ weights + module.bias[:, None]
+    expected = (results * module.routing(x)[..., None]).sum(0)
+    actual = rebel.Runtime(rebel.compile_from_torch(module, example_inputs=[x]), tensor_type="pt")(x)
+    assert actual.dtype == torch.bfloat16
+    np.testing.assert_allclose(actual.float(), expected, atol=0.02 * expected.abs().max().item())
+
+
+class Quantised(torch.nn.Module):
+    def __init__(self, codes):
+        super().__init__()
+        self.codes, self.scales, self.bias = codes, torch.rand(len(codes), 1) / 100, torch.randn(len(codes))
+
+    def forward(self, x):
+        return torch.ops.rbln_custom_ops.linear(x, self.codes.float() * self.scales, self.bias)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bound", "bits"), [(torch.int8, 128, 8), (torch.int8, 8, 4), (torch.float8_e4m3fn, 128, 8)]
+)
+def test_a_quantised_layers_weights_stay_narrow(rebel, monkeypatch, dtype, bound, bits):  # noqa: F811
+    monkeypatch.delenv("TILECAST_NPU_PRECISION")
+    module, x = Quantised(torch.randint(-bound, bound, (1024, 1024)).to(dtype)), torch.randn(1, 1024)
+    runtime, expected = rebel.Runtime(rebel.compile_from_torch(module, None, [x], npu="RBLN-CR03")), module(x)
+    with tilecast.record() as timing:
+        np.testing.assert_allclose(runtime(x), expected, atol=0.02 * expected.abs().max().item())
+    assert 1 <= timing.summary()["dram_bytes"] / (1024 * 1024 * bits / 8) < 1.3
+
+
+class Positions(torch.nn.Module):
+    def __init__(self, order):
+        super().__init__()
+        self.order, self.table = order, torch.randn(50, 16)
+
+    def forward(self, places):
+        return torch.cat([self.table[:40][places[at : at + 1]].unsqueeze(1) for at in self.order])
+
+
+def test_positions_that_are_looked_up_in_turn_take_one_gather(rebel):  # noqa: F811
+    places, commands = torch.randint(40, (8, 2)), []
+    for module in (Positions(range(8)), Positions([1, 0, *range(2, 8)])):
+        runtime = rebel.Runtime(rebel.compile_from_torch(module, example_inputs=[places]))
+        with tilecast.record() as timing:
+            np.testing.assert_array_equal(runtime(places), module(places))
+        commands.append(len(timing.commands()))
+    assert 2 * commands[0] < commands[1]
 
 
 def test_a_cache_update_writes_in_place_and_needs_a_static_tensor_of_fixed_size(rebel):  # noqa: F811

@@ -13,9 +13,11 @@ from tilecast._frontends.torch.node import Translation, known, op
 from tilecast._frontends.torch.ops.products import linear
 from tilecast._frontends.torch.origins import layer_of
 from tilecast._frontends.torch.states import Program, name_states
+from tilecast._frontends.torch.weights import dtype_of
 from tilecast._rbln.custom_ops import experts, schemas
 from tilecast._rbln.custom_ops.attention import Attention
 from tilecast._rbln.custom_ops.caches import Caches
+from tilecast._rbln.idioms import find_idiom
 from tilecast._rbln.statics import Static
 
 op(f"{schemas.NAMESPACE}.linear")(linear)
@@ -32,8 +34,10 @@ def _is_update(result: Any) -> bool:
     return isinstance(result, Node) and schemas.name_of(result) in schemas.UPDATES
 
 
-def _operands(node: Node) -> Sequence[Node]:
+def _operands(node: Node, held: Mapping[Node, Any]) -> Sequence[Node]:
     """Those whose values it reads. A custom op reaches its caches itself, and its routing before the scatter."""
+    if (idiom := find_idiom(node, held)) is not None:
+        return idiom.operands
     if not _is_custom(node):
         return list(node.all_input_nodes)
     with blaming(node, layer_of(node)):
@@ -63,7 +67,7 @@ class _Import(ProgramImport):
         needed = {each for each in [*results, *self._changed.values()] if isinstance(each, Node)}
         for node in reversed(nodes):
             if node in needed or support.is_assertion(node) or _is_custom(node):
-                needed.update([node, *_operands(node)])
+                needed.update([node, *_operands(node, self.program.held)])
         return [node for node in nodes if node in needed]
 
     def check_ops(self, nodes: Sequence[Node], varying: set[str]) -> None:
@@ -81,6 +85,10 @@ class _Import(ProgramImport):
                 with blaming(node, layer_of(node)):
                     self.builder.set_layer(layer_of(node))
                     self.scope[node] = self._lowered(node)
+            elif (idiom := find_idiom(node, self.program.held)) is not None:
+                self.builder.set_layer(layer_of(node))
+                made, example = idiom.build(*map(self.value_of, idiom.operands)), node.meta["val"]
+                self.scope[node] = made.reshape(list(example.shape)).convert(dtype_of(example.dtype))
             else:
                 self.importer.run([node], self.scope)
         self._caches.finish()

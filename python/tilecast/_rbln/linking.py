@@ -46,6 +46,10 @@ class _Traced:
     graph: _core.Graph | None = None
     buffers: Mapping[Hashable, str] = field(default_factory=dict)  # those of its own that are state in `graph`
 
+    @property
+    def prefills(self) -> bool:
+        return any(map(schemas.is_prefill, self.program.core.graph.nodes))
+
     def imported(self, known: Mapping[str, Static], buffers: Mapping[Hashable, str]) -> _core.Graph:
         if self.graph is None or buffers != self.buffers:
             names = self.program.core.graph_signature.user_inputs
@@ -169,13 +173,15 @@ class Linker(Family):
         """The vendor's devices share out each op. A language model's calls also take its software's time."""
         assert self._options is not None
         buffers = self._buffers()
+        # The first entry chooses how weights are sharded. A prefill would rather copy them, which decoding pays for.
+        ordered = sorted(self._traced.items(), key=lambda each: each[1].prefills)
         executable = compile_graph(
-            lambda: module_of({name: traced.imported(self.statics, buffers) for name, traced in self._traced.items()}),
+            lambda: module_of({name: traced.imported(self.statics, buffers) for name, traced in ordered}),
             self._options.chip,
             precision=self._options.precision,
             devices=self._options.devices,
             parallel=_core.Mesh(self._options.devices, 1, 1, False),
         )
-        if any(schemas.is_prefill(node) for each in self._traced.values() for node in each.program.core.graph.nodes):
+        if any(each.prefills for each in self._traced.values()):
             _core.load_stack("optimum-rbln", self._options.chip._core).charge_worker(executable._core)
         return executable

@@ -23,15 +23,16 @@ SIZES = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 96, "num_hidd
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
 SIZES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
 BOTH_KINDS = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16}
+WIDE = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 3}
 EAGER = {"batch_size": 2, "max_seq_len": 128, "prefill_chunk_size": 64}
 FLASH = {"batch_size": 2, "max_seq_len": 4096, "kvcache_partition_len": 1024, "attn_impl": "flash_attn"}
 # Without this phase, optimum-rbln asks for Gemma 3's prompts to be read in both directions.
 WITH_IMAGES = {"phases": ["prefill", "image_prefill", "decode"], "image_prefill_chunk_size": 64}
 # The family, its config, its rbln_config, and the longest prompt.
 CASES = {
-    "llama": ("Llama", {"hidden_size": 512, "intermediate_size": 1536}, EAGER | {"decoder_batch_sizes": [2, 1]}, 75),
+    "llama": ("Llama", WIDE, EAGER | {"decoder_batch_sizes": [2, 1], "npu": "RBLN-CR03"}, 75),
     "qwen3": ("Qwen3", {}, FLASH | {"num_devices": 2}, 1020),
-    "gemma": ("Gemma", {}, EAGER | {"use_attention_mask": True, "npu": "RBLN-CR03"}, 75),
+    "gemma": ("Gemma", {}, EAGER | {"use_attention_mask": True}, 75),
     "gemma3": ("Gemma3", BOTH_KINDS, EAGER | WITH_IMAGES | {"use_inputs_embeds": True}, 75),
     "mixtral": ("Mixtral", {"num_local_experts": 16, "intermediate_size": 512}, EAGER, 75),
     "gpt_oss": ("GptOss", BOTH_KINDS | {"num_local_experts": 8, "num_experts_per_tok": 2}, EAGER, 75),

@@ -21,6 +21,7 @@ from tilecast._llm.cache import mixed_values
 from tilecast._llm.sizes import GRANULE_ROWS
 from tilecast._rbln.custom_ops import schemas
 from tilecast._rbln.custom_ops.caches import Caches, PagedCache
+from tilecast._rbln.idioms import spelling_of
 
 _LAYERS_OWN = ("q", "k", "v", "kcache", "vcache", "scale", "k_scale", "v_scale", "s_aux")
 
@@ -85,7 +86,7 @@ class Attention:
         return float(elements[0])
 
     def _pages_for(self, name: str | None, given: dict[str, Any], queries: Value, cache: PagedCache) -> _Pages:
-        shared = (_source(each) for argument, each in given.items() if argument not in _LAYERS_OWN)
+        shared = (spelling_of(each) for argument, each in given.items() if argument not in _LAYERS_OWN)
         key = (name, cache.blocks, queries.dtype, *shared)
         if key not in self._pages:
             self._builder.set_layer("cache_places")
@@ -99,7 +100,8 @@ class Attention:
         tables, lengths = self._tables(given, sequences, cache), self._whole_numbers(given["seq"], sequences)
         capacity = tables.extent(1) * block_size
         # Only padding can lie past the last row. It may overwrite that row, since no token can follow the one there.
-        positions = (lengths + self._whole(np.arange(count))).apply(Arithmetic.MIN, capacity - 1)
+        unbounded = lengths + self._whole(np.arange(count))
+        positions = unbounded.apply(Arithmetic.MIN, capacity - 1)
         mask = given["mask"] and self._value_of(given["mask"])
         sees_all = given.get("is_bidirectional") or (mask is not None and mask.rank > 2)
         new_bias = self._floats(np.where(sees_all or np.tri(count), 0, -np.inf), queries)
@@ -107,6 +109,8 @@ class Attention:
         if mask is not None:
             bias = self._mask_bias(mask.reshape([sequences, count if mask.rank > 2 else 1, mask.extent(-1)]), queries)
             new_bias = new_bias + self._columns(bias, positions)
+            if count > 1:
+                new_bias = new_bias + self._bias(unbounded.unsqueeze(1).apply(Arithmetic.LESS, capacity), queries)
             pool_bias = bias.slice(2, 0, capacity).broadcast([sequences, count, capacity])
         slots = self._slots(tables, positions, block_size)
         return _Pages(
@@ -221,10 +225,3 @@ class Attention:
 
     def _bias(self, is_seen: Value, like: Value) -> Value:
         return is_seen.select(self._floats(0, like), self._floats(-np.inf, like))
-
-
-def _source(argument: Any) -> Any:
-    """Each layer takes its own view of a mask or of the lengths."""
-    if not isinstance(argument, Node) or not getattr(argument.target, "is_view", False):
-        return argument
-    return argument.target, _source(argument.args[0]), str(argument.args[1:])

@@ -11,11 +11,9 @@ from torch.fx import Node
 
 from tilecast._core import GraphBuilder, Value
 from tilecast._errors import UnsupportedError
-from tilecast._frontends.torch.node import short_name
 from tilecast._frontends.torch.weights import Weights, dtype_of
+from tilecast._rbln.idioms import behind_reshapes
 from tilecast._rbln.statics import Static
-
-_RESHAPES = ("view", "_unsafe_view", "alias", "squeeze", "unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -85,8 +83,6 @@ class Caches:
 
     def _own(self, node: Node) -> Node:
         """The static input that a node is all of, in any shape."""
-        while node.op == "call_function" and short_name(node.target) in _RESHAPES:
-            node = node.all_input_nodes[0]
-        if node.name not in self._statics:
+        if (node := behind_reshapes(node)).name not in self._statics:
             raise UnsupportedError("its cache must be an input that CompileContext.mark_static_address has marked")
         return node

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import Node
 
@@ -94,4 +95,5 @@ def mix(builder: GraphBuilder, node: Node, value_of: Callable[[Node], Value]) ->
         builder.set_layer(layer_of(node))
         return results
 
-    return mix_experts(x, indices, weights.convert(x.dtype), experts, expert)
+    dtype = x.dtype if "gate_proj_weight" in given else np.float32  # which is the type of unpacked weights
+    return mix_experts(x.convert(dtype), indices, weights.convert(dtype), experts, expert).convert(x.dtype)
