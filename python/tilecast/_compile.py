@@ -17,6 +17,8 @@ from tilecast._frontends import import_model
 from tilecast._frontends.buckets import Buckets
 from tilecast._frontends.entries import import_entries, module_of
 from tilecast._frontends.files import unchanged_files
+from tilecast._frontends.given_bounds import Bounds, bounding_by
+from tilecast._frontends.labels import model_name, noting_modules
 from tilecast._frontends.shapes import Shapes
 from tilecast._parallel import Parallel, checked_mesh
 from tilecast._passes import Pass, checked_passes, lowering_by, run_passes
@@ -47,6 +49,7 @@ def compile(
     parallel: Parallel | None = None,
     shapes: Shapes | None = None,
     buckets: Buckets | None = None,
+    bounds: Bounds | None = None,
     example_inputs: Any = None,
     host: str = "needed",
     io: str = "host",
@@ -70,6 +73,8 @@ def compile(
         shapes: Sizes for dynamic dimensions: `{"input": (1, 3, 224, 224)}` or `{"batch": 1}`.
         buckets: Several sizes for a dimension, `{"batch": [1, 4, 8]}`, or shapes for an input. Each is compiled, over
             one copy of the weights, and a call's inputs choose among them.
+        bounds: The most that sizes which depend on data may be, by layer or tensor: `{"NonZero_3": 512}`. A call that
+            exceeds one traps.
         example_inputs: For a `torch.nn.Module`: a tuple of its arguments, or a dict of its keywords. For a dict of
             modules: a dict of those, by entry. For a pretrained model, optionally a dict of arrays.
         host: Which ops run on the host: "never", "needed" (those that the engines lack), or "faster" (also small
@@ -81,26 +86,38 @@ def compile(
         passes: Functions from one `tilecast.graph.Graph` to another, which run in order on each imported graph. A
             `tilecast.graph.Lowering` among them builds an op of your own.
     """
-    return compile_graph(
-        lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes)),
-        target,
-        precision=precision,
-        weights=weights,
-        calibration=calibration,
-        devices=devices,
-        parallel=parallel,
-        host=host,
-        io=io,
-        dump=dump,
-        decisions=decisions,
-    )
+    with noting_modules() as modules:
+        executable = compile_graph(
+            lambda: module_of(import_graphs(model, shapes, example_inputs, buckets, passes, bounds)),
+            target,
+            precision=precision,
+            weights=weights,
+            calibration=calibration,
+            devices=devices,
+            parallel=parallel,
+            host=host,
+            io=io,
+            dump=dump,
+            decisions=decisions,
+        )
+    return labelled(executable, model, modules)
+
+
+def labelled(executable: Executable, model: Any, modules: dict[str, str]) -> Executable:
+    executable._core.model_name, executable._core.modules = model_name(model), modules
+    return executable
 
 
 def import_graphs(
-    model: Any, shapes: Shapes | None, example_inputs: Any, buckets: Buckets | None, passes: Sequence[Pass] | None
+    model: Any,
+    shapes: Shapes | None,
+    example_inputs: Any,
+    buckets: Buckets | None,
+    passes: Sequence[Pass] | None,
+    bounds: Bounds | None,
 ) -> dict[str, _core.Graph]:
     passes = checked_passes(passes)
-    with lowering_by(passes):
+    with lowering_by(passes), bounding_by(bounds):
         graphs = import_entries(model, shapes, example_inputs, buckets)
     return {name: run_passes(passes, graph) for name, graph in graphs.items()}
 

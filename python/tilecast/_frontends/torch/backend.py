@@ -12,6 +12,8 @@ import torch
 
 from tilecast._compile import compile
 from tilecast._errors import Error, InputError, UnsupportedError
+from tilecast._frontends.draws import CALL_NUMBER
+from tilecast._frontends.given_bounds import bounding_by
 from tilecast._frontends.torch import aliasing, dynamo_graphs, programs, support
 from tilecast._frontends.torch.importer import import_program
 from tilecast._frontends.torch.states import Program
@@ -41,11 +43,13 @@ class _Compiled:
     runtime: Runtime | None  # unless the graph only takes views
     fed: list[int]  # which inputs the runtime takes
     changed: list[int]  # which inputs' new values follow its other outputs
+    is_random: bool  # and so takes a last input, which PyTorch's generator draws
 
     def call(self, arguments: Sequence[Any]) -> list[Any]:
         tensors = self.inputs.tensors_of(arguments)
+        fed = [tensors[at] for at in self.fed] + ([torch.randint(2**62, [], device="cpu")] if self.is_random else [])
         # An executable without inputs gives arrays.
-        arrays = [] if self.runtime is None else self.runtime.run(*(tensors[at] for at in self.fed))
+        arrays = [] if self.runtime is None else self.runtime.run(*fed)
         results = list(map(aliasing.as_tensor, arrays))
         count = len(results) - len(self.changed)
         for at, new in zip(self.changed, results[count:], strict=True):
@@ -95,13 +99,20 @@ class _Graph:
         if unknown := [name for name in self._options if name not in _OPTIONS]:
             raise InputError(f"the tilecast backend has no option {unknown}; choose from {_OPTIONS}")
         varying = self._varying | {at for at in stale if not isinstance(arguments[at], torch.nn.Parameter)}
-        with lowering_by(checked_passes(self._options.get("passes"))):
+        # A bound may be for another of the model's graphs.
+        bounds = bounding_by(self._options.get("bounds"), needs_all=False)
+        with lowering_by(checked_passes(self._options.get("passes"))), bounds:
             for choice in (varying, self._varying):
                 with contextlib.suppress(Error):
                     if choice:
                         compiled, self._varying = self._compile(arguments, choice), choice
                         return compiled
             return self._compile(arguments, set())
+
+    @property
+    def _graph_options(self) -> dict[str, Any]:
+        """Those that apply to a graph once it is imported."""
+        return {name: value for name, value in self._options.items() if name != "bounds"}
 
     def _export(self, arguments: Sequence[Any], numbers: Collection[int], inputs: aliasing.Inputs) -> Program:
         fixed = [each.item() if at in numbers else each for at, each in enumerate(arguments)]
@@ -129,11 +140,15 @@ class _Graph:
         outputs = aliasing.Outputs(program.exported)
         returned = [program.outputs[f"output_{at}"] for at in outputs.computed]
         results = {f"output_{at}": each for at, each in enumerate([*returned, *program.changed_inputs.values()])}
-        runtime = None
+        runtime, is_random = None, False
         if results or support.needed_nodes(program.core.graph, []):
             shapes = {name: list(each.shape) for name, each in given.items()}
-            graph: Any = import_program(program, results, shapes, constants={name: given[name] for name in fixed})
-            runtime = Runtime(compile(graph, **self._options))
+            constants = {name: given[name] for name in fixed}
+            graph: Any = import_program(program, results, shapes, constants=constants, draws_by_input=True)
+            runtime, is_random = (
+                Runtime(compile(graph, **self._graph_options)),
+                CALL_NUMBER in graph.input_names,
+            )
         return _Compiled(
             {at: checksum_of(arguments[at]) for at in [*numbers, *fixed.values()]},
             inputs,
@@ -141,6 +156,7 @@ class _Graph:
             runtime,
             [at for at, name in enumerate(inputs.names) if name not in fixed],
             [inputs.names.index(name) for name in program.changed_inputs],
+            is_random,
         )
 
 
