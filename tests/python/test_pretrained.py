@@ -65,6 +65,18 @@ def test_sizes_are_the_usual_ones_unless_given(folder):
         shapes(shapes={"token": 7})
 
 
+def test_a_decoder_starts_with_an_empty_cache(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 20]>
+        decoder (float[b, tokens] new, float[b, past_tokens] past, float[b, total] mask) => (float[b, total] y) {
+            present = Concat<axis=1>(past, new)
+            y = Mul(present, mask)
+        }
+    """)
+    onnx.save(model, tmp_path / "decoder.onnx")
+    assert [tuple(port.shape) for port in tilecast.compile(tmp_path).inputs] == [(1, 128), (1, 0), (1, 128)]
+
+
 def test_commands_take_a_folder_and_print_its_inputs(folder):
     result = run_without_extras("profile", "encoder", "--json", cwd=folder.parent)
     assert json.loads(result.stdout)["latency_us"] > 0

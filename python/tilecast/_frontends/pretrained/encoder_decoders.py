@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 
+from tilecast._errors import UnsupportedError
 from tilecast._frontends.pretrained.sizing import Example, Sizes, Unsized
 from tilecast._frontends.shapes import BATCH
 from tilecast._frontends.source import Source
@@ -29,7 +30,10 @@ class _Caches(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any, inputs: Mapping[str, torch.Tensor], max_len: int) -> None:
         super().__init__()
         source = {name: each for name, each in inputs.items() if not name.startswith("decoder_")}
-        self.encoded_shape = model.get_encoder()(**source)[0].shape
+        encoded = model.get_encoder()(**source)
+        if len(encoded) > 1:
+            raise UnsupportedError(f"the decoder would need {list(encoded)} of the encoder; give it only its main input")
+        self.encoded_type, self.encoded_shape = type(encoded), encoded[0].shape
         self.mask = torch.ones_like(source["attention_mask"]) if "attention_mask" in source else None
         own, cross = (transformers.StaticCache(model.config, rows) for rows in (max_len, self.encoded_shape[1]))
         self.both = transformers.EncoderDecoderCache(own, cross)
@@ -40,7 +44,7 @@ class _Caches(torch.nn.Module):  # type: ignore[misc]
         cache = copy.copy(self.both)
         cache.is_updated = is_updated
         if not source:  # the cross-attention's cache stands for the encoder's result
-            source = {"encoder_outputs": transformers.modeling_outputs.BaseModelOutput(torch.zeros(self.encoded_shape))}
+            source = {"encoder_outputs": self.encoded_type(torch.zeros(self.encoded_shape))}
             source |= {} if self.mask is None else {"attention_mask": self.mask}
         return {"logits": model(**source, decoder_input_ids=ids, past_key_values=cache, use_cache=True).logits}
 

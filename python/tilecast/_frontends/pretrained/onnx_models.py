@@ -11,10 +11,15 @@ from tilecast._frontends.shapes import Declared
 from tilecast._frontends.source import Source
 
 
+def _usual_size(name: str) -> int:
+    """A decoder starts with nothing in its cache, so its past and present together are as long as its input."""
+    return 0 if name.startswith("past") and "+" not in name else TOKENS
+
+
 def _usual_shape(declared: Declared, known: Example | None) -> list[int]:
     if known is not None and (declared is None or len(declared) == len(known.usual)):
         return known.usual
-    return [TOKENS if axis else 1 for axis in range(len(declared or []))]
+    return [_usual_size(str(name)) if axis else 1 for axis, name in enumerate(declared or [])]
 
 
 def onnx_entry(store: Store, file: str, example_inputs: Any) -> Unsized:
