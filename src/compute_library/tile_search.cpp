@@ -159,13 +159,17 @@ double wasted_dram_ns(const Target& target, const Kernel& kernel, const Shape& s
   double wasted_bytes = 0;
   for (const Access& input : kernel.inputs) {
     if (!input.preloaded) continue;
+    // A row of the weights goes to the engines in so many equal runs, and a shorter one.
     int64_t run = 1;
-    for (auto dim = input.dims.rbegin(); dim != input.dims.rend() && dim->stride == run; ++dim) {
+    int64_t row = 1;
+    for (auto dim = input.dims.rbegin(); dim != input.dims.rend() && dim->stride == run && run == row; ++dim) {
+      row = run * std::max(dim->size, dim->span(share));
       run *= dim->span(share);
-      if (dim->span(share) != dim->size) break;
     }
-    const int64_t run_bytes = run * size_bytes(input.format);
-    const double moved = real(burst_bytes(1, run_bytes, target.dram.burst_bytes)) / real(run_bytes);
+    const int64_t bytes = size_bytes(input.format);
+    const int64_t burst = target.dram.burst_bytes;
+    const double moved =
+        real(burst_bytes(row / run, run * bytes, burst) + burst_bytes(1, row % run * bytes, burst)) / real(row * bytes);
     wasted_bytes += (moved - 1) * real(input.patch_bytes(kernel.extents));
   }
   return link_ns(target, LinkKind::Dram, wasted_bytes);
