@@ -10,6 +10,8 @@ endif()
 # not use one name for two things, even in an anonymous namespace.
 function(tilecast_join_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILECAST_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes a joined source for a header, whose classes must not hold a type of an anonymous namespace.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)

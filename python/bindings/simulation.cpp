@@ -106,7 +106,7 @@ std::vector<TokenRow> step_engine(Engine& engine) {
   return rows;
 }
 
-std::map<std::string, int64_t> counts_of(const Engine& engine) {
+std::map<std::string, int64_t> engine_counts(const Engine& engine) {
   const serving::SchedulerCounts counts = engine.service().counts();
   return {{"running", counts.running},
           {"waiting", counts.waiting},
@@ -161,7 +161,7 @@ void bind_simulation(nb::module_& module) {
           "tokens"_a, "max_new_tokens"_a, "options"_a, "arrival_s"_a)
       .def("cancel", &Engine::cancel, "request"_a)
       .def("step", &step_engine, WithoutGil())
-      .def("counts", &counts_of)
+      .def("counts", &engine_counts)
       .def_prop_ro("now_s", [](const Engine& self) { return self.service().now_s(); })
       .def_prop_ro("next_s", [](const Engine& self) { return self.service().next_s(); });
 }

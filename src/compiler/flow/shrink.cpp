@@ -79,7 +79,7 @@ std::vector<bool> find_cheap(const Graph& graph) {
 }
 
 bool can_shrink(const Node& node) {
-  const auto* call = as<HostOp>(node);
+  const auto* call = as<primitive::HostOp>(node);
   return call != nullptr
              ? call->name == "roi_align"
              : is_view(node) ||
@@ -167,7 +167,7 @@ Shrinker::Parts Shrinker::parts_for(const Node& node, const Shape& wanted) const
     fit_window(node, conv->window, parts.inputs[1], parts);
   } else if (const auto* pool = as<Pool>(node)) {
     fit_window(node, pool->window, pool->kernel, parts);
-  } else if (is_any_of<HostOp>(node)) {
+  } else if (is_any_of<primitive::HostOp>(node)) {
     (result = node.type.shape)[0] = parts.inputs[1][0] = parts.inputs[2][0] = wanted[0];
   } else {
     fit_product(node, parts);

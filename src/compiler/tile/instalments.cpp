@@ -27,7 +27,7 @@ constexpr int kMostTries = 64;
 // The ends of an op in more pieces than these are too small a part of it.
 constexpr size_t kMostPieces = 256;
 // What one more command must gain, as a share of the chiplet's work.
-constexpr double kWorthwhileGain = 0.002;
+constexpr double kWorthwhileCommand = 0.002;
 constexpr size_t kLongestLadder = 6;
 constexpr auto kGrowths = std::to_array({1 / 7.0, 1 / 3.0, 1 / 1.7, 1.0, 1.3, 1.7, 3.0, 7.0});
 
@@ -487,7 +487,7 @@ void cut_into_instalments(PieceGraph& pieces, ComputeLibrary& library) {
   for (const auto& [group, run] : runs) {
     if (run.has_joins || run.pieces.size() > kMostPieces) continue;
     const Chiplet& chiplet = chiplets.at(pieces.graph[pieces.graph.ops[run.pieces.front()].outputs[0]].chiplet);
-    EndsPlanner(pieces, run.pieces, library).plan(kWorthwhileGain * chiplet.engines_ns, replacements);
+    EndsPlanner(pieces, run.pieces, library).plan(kWorthwhileCommand * chiplet.engines_ns, replacements);
   }
   if (replacements.empty()) return;
   std::vector<Op> ops = std::exchange(pieces.graph.ops, {});

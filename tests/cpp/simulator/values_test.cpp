@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "addresses.h"
 #include "error_text.h"
 #include "small_executable.h"
 #include "support/arithmetic.h"
@@ -20,16 +21,11 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Words = std::vector<int64_t>;
 
-constexpr int64_t kWord = SmallExecutable::kWord;
 constexpr int64_t kOutput = SmallExecutable::kOutput;
 constexpr int64_t kProgramAddress = 1024;
 
-Address slot(int64_t offset = 0) { return {Space::Slot, 0, offset}; }
-Address weights(int32_t chiplet = 0) { return {Space::Dram, chiplet, SmallExecutable::kWeights}; }
 Address state() { return {Space::Dram, 0, SmallExecutable::kState}; }
 Address work(int32_t chiplet = 0) { return {Space::Dram, chiplet, SmallExecutable::kWork}; }
-Address shared(int32_t chiplet = 0) { return {Space::Shared, chiplet, 0}; }
-Address scratchpad(int64_t offset = 0) { return {Space::Scratchpad, 0, offset}; }
 
 // Calls the entry with its input at the start of host memory, and its output at kOutput.
 class Machine {
@@ -256,8 +252,8 @@ TEST(Values, LargeStridedTransfersSurviveBeingSplitOverThreads) {
 
 TEST(Values, DataCrossesChipletsAndDevices) {
   SmallExecutable small("rebel100", 2);
-  small.move(TaskDma, {weights(2), shared(1), kWord}, 1);
-  small.move(TaskDma, {shared(1), work(3), kWord}, 1);
+  small.move(TaskDma, {weights(2), shared(0, 1), kWord}, 1);
+  small.move(TaskDma, {shared(0, 1), work(3), kWord}, 1);
   small.move(DeviceHdma, {work(3), work(6), kWord}, 3);
   small.add(DeviceSync, Confirmation{}, 6);
   small.to_host(work(6), kOutput, 1);
