@@ -56,7 +56,7 @@ def test_suppression_is_timed_by_the_boxes_that_it_saw():
         return profile.summary()["latency_us"]
 
     assumed = tilecast.profile(executable).summary()
-    assert "1,000 boxes" in assumed["assumptions"][0]
+    assert any("1,000 boxes" in each for each in assumed["assumptions"])
     assert 5 * latency_us(10) < assumed["latency_us"] < latency_us(3000) / 5
     assert abs(latency_us(1000) / assumed["latency_us"] - 1) < 0.01
 

@@ -131,7 +131,7 @@ def test_the_demo_needs_no_extra(tmp_path):
             for verb, suffix in [("compile", "onnx"), ("run", "tcast")]
             for kind in ("missing", "empty", "truncated", "text")
         ),
-        ("compile . -o out", ["."]),
+        ("compile .. -o out", ["..", "no .onnx file"]),
         ("compile model.tcast -o out", ["already compiled"]),
         ("compile unsupported.onnx -o out", ["Frobnicate", "first", "Twiddle"]),
         ("compile dynamic.onnx -o out", ["batch", "x", "--shape"]),

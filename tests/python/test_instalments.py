@@ -1,5 +1,6 @@
 """The first and last pieces of work on tensors in DRAM run in instalments, which hide most of their transfers."""
 
+import json
 import random
 
 import pytest
@@ -61,3 +62,21 @@ def test_a_large_product_hides_nearly_all_of_its_transfers_and_makes_each_once(s
     assert summary["device_us"] <= 1.02 * summary["reference_us"] + 6
     assert summary["dram_bytes"] <= 1.01 * summary["compulsory_bytes"]
     assert summary["macs"] == shape[0] * shape[1] * shape[2]
+
+
+def test_a_pinned_tiling_is_the_one_that_runs(tmp_path):
+    net = Builder()
+    model, path = net.model(net.linear(net.input("x", (1024, 2048)), 2048, 2048)), tmp_path / "decisions.json"
+
+    def is_cut(**options):
+        tilecast.compile(model, "tpu-v5e", io="device", dump=tmp_path, **options).save_decisions(path)
+        return "instalment" in (tmp_path / "block-1" / "3-tile.txt").read_text()
+
+    assert is_cut()
+    assert is_cut(decisions=path)
+    decisions = json.loads(path.read_text())
+    for op in decisions["graphs"]["main/block-1"]["ops"].values():
+        for tiling in op.get("tiling", []):
+            tiling["tile"][1] = 16
+    path.write_text(json.dumps(decisions))
+    assert not is_cut(decisions=path)

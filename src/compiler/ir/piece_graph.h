@@ -27,6 +27,7 @@ struct Piece {
   int32_t pass = 0;
   int32_t passes = 1;
   std::shared_ptr<const Tiling> tiling;  // from tiling on, for what runs on the engines
+  bool has_given_tiling = false;         // by the user
   bool joins_next = false;
   bool opens = false;   // its op is the chiplet's first, and reads from DRAM
   bool closes = false;  // its op is the chiplet's last, and writes to DRAM

@@ -83,8 +83,7 @@ void merge_exchanges(PieceGraph& pieces, const Target& target) {
       is_used[index_of(output)] = true;
       is_ready[index_of(output)] = !first_input && std::holds_alternative<HostOp>(op.work);
     }
-    if (is_input && first_input &&
-        early_bytes + moved_bytes(graph, op) <= tensor_room_bytes(target) / kWaitingParts) {
+    if (is_input && first_input && early_bytes + moved_bytes(graph, op) <= tensor_room_bytes(target) / kWaitingParts) {
       early_bytes += moved_bytes(graph, op);
       append(op, ops[*first_input]);
       continue;

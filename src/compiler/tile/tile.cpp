@@ -44,7 +44,9 @@ PieceGraph tile(PieceGraph pieces, ComputeLibrary& library, Chooser& chooser) {
     const std::string& op = pieces.graph.layers[pieces.graph.ops[index].layer].name;
     const Answer::Fields found = {{"share", tiling->spread.share}, {"tile", tiling->tile}};
     const Answer::Fields wanted = chooser.choose(Search::Tiling, op, kernel->extents, found);
-    if (wanted != found) tiling = given_tiling(*kernel, op, wanted.at("share"), wanted.at("tile"), library);
+    if (wanted == found) continue;
+    tiling = given_tiling(*kernel, op, wanted.at("share"), wanted.at("tile"), library);
+    pieces.pieces[index].has_given_tiling = true;
   }
   join_pieces(pieces, library);
   cut_into_instalments(pieces, library);
