@@ -83,3 +83,36 @@ def test_mel_filters(settings):
 def test_bad_lengths(op, operands, message):
     with pytest.raises(tilecast.Error, match=message):
         tilecast.compile(single_node(op, signal(1, 8, 1)[0], *operands))
+
+
+_PHASES = """real = Gather <axis = 3> (spectra, zero)
+    imaginary = Gather <axis = 3> (spectra, one)
+    slope = Div (imaginary, real)
+    y = Atan (slope)"""
+_STFT = 'spectra = STFT (x, step, "", length)'
+_STFT_IN_A_BRANCH = f"""yes = Constant <value = bool {{1}}> ()
+    spectra = If (yes) <
+        then_branch = a () => (float[] first) {{ {_STFT.replace("spectra", "first")} }},
+        else_branch = b () => (float[] second) {{ {_STFT.replace("spectra", "second")} }}
+    >"""
+
+
+def spectra_and(tail, x, precision, head=_STFT):
+    numbers = {name: np.array(number) for name, number in {"zero": 0, "one": 1, "step": 5, "length": 20}.items()}
+    model = parse(f"f (float[1,200,1] x) => (float[] spectra, float[] y) {{ {head} \n {tail} }}", **numbers)
+    return tilecast.Runtime(tilecast.compile(model, precision=precision)).run(x)
+
+
+def test_an_atan_changes_only_the_zeros_of_a_spectrum_that_leads_to_it():
+    x = signal(1, 200, 1)[0] * 1e-9
+    plain, beside, before = (spectra_and(tail, x, "f32")[0] for tail in ("y = Neg (x)", "y = Atan (x)", _PHASES))
+    assert (plain == 0).any()
+    np.testing.assert_array_equal(beside, plain)
+    np.testing.assert_array_equal(before[plain != 0], plain[plain != 0])
+
+
+@pytest.mark.parametrize("head", [_STFT, _STFT_IN_A_BRANCH], ids=["plain", "branch"])
+@pytest.mark.parametrize("precision", ["dlf16", "f16", "bf16", "f32"])
+def test_the_phases_of_a_fading_signal_are_numbers(precision, head):
+    x = signal(1, 200, 1)[0] * np.float32(np.r_[np.logspace(0, -16, 170), np.zeros(30)])[:, None]
+    assert np.isfinite(spectra_and(_PHASES, x, precision, head)[1]).all()

@@ -268,6 +268,79 @@ def test_a_stacking_loop_takes_a_bound():
         tilecast.Runtime(executable).run(np.array(16, np.float32))
 
 
+def decoding(rows, *, reads_all=False, limit=""):
+    """Appends to a prompt of 20 rows, and to a log of none, for n trips."""
+    return parse(
+        f"""f (float[20] prompt, int64 n, int64 most) => (float[] tokens, float[] log) {{
+            [decode] tokens, log = Loop ({limit or '""'}, yes, prompt, none) <
+                body = g (int64 trip, bool c, float[] old, float[] lines) => (bool more, float[] new, float[] longer) {{
+                    count = Add (trip, one)
+                    more = Less (count, n)
+                    last = {"ReduceMax (old)" if reads_all else "Cast <to = 1> (count)"}
+                    added = Add (last, steps)
+                    new = Concat <axis = 0> (old, added)
+                    longer = Concat <axis = 0> (lines, added, added)
+                }}
+            >
+        }}""",
+        yes=np.array(True),
+        one=np.array(1),
+        none=np.zeros(0, np.float32),
+        steps=np.arange(1, rows + 1, dtype=np.float32),
+    )
+
+
+def decoded(*trips):
+    return [{"prompt": normal(20), "n": np.array(n), "most": np.array(1000)} for n in trips]
+
+
+@pytest.mark.parametrize("limit", ["", "most"])
+@pytest.mark.parametrize("reads_all", [False, True])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_loops_name_bounds_only_its_trips(rows, reads_all, limit):
+    model = decoding(rows, reads_all=reads_all, limit=limit)
+    with pytest.raises(tilecast.UnsupportedError, match=r'bounds=\{"decode": 512\}'):
+        tilecast.compile(model)
+    executable = check(model, decoded(1, 4, 16), bounds={"decode": 16})
+    assert [port.shape for port in executable.outputs] == [(20 + 16 * rows,), (32 * rows,)]
+    with pytest.raises(tilecast.RunError, match="bound of 16"):
+        tilecast.Runtime(executable).run(*decoded(17))
+
+
+@pytest.mark.parametrize("reads_all", [False, True])
+@pytest.mark.parametrize("others", [{"decode": 16}, {"log": 128}])
+def test_a_loops_result_bounds_only_its_own_rows(reads_all, others):
+    executable = check(decoding(4, reads_all=reads_all), decoded(1, 5), bounds={"tokens": 40} | others)
+    assert [port.shape for port in executable.outputs] == [(40,), (128,)]
+    with pytest.raises(tilecast.RunError, match="bound of 40"):
+        tilecast.Runtime(executable).run(*decoded(6))
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        """size = Shape <start = 2> (s)
+        rest = Sub (size, c2)
+        few = Min (rest, c9)
+        many = Sub (size, few)
+        sizes = Concat <axis = 0> (few, many)
+        [both] a, b = Split <axis = 2> (s, sizes)""",
+        """is_long = Greater (n, c4)
+        [both] a, b = If (is_long) <
+            then_branch = p () => (float[] a1, float[] b1) { a1 = Slice (s, c0, c9, c2) b1 = Neg (s) },
+            else_branch = q () => (float[] a2, float[] b2) { a2 = Abs (s) b2 = Abs (s) }
+        >""",
+    ],
+    ids=["Split", "If"],
+)
+def test_each_result_has_its_own_bound(tail):
+    model = signal(tail + "\ny = Concat <axis = 2> (a, b)", extent=600)
+    check(model, signals(4, 400, extent=600), bounds={"a": 9, "b": 500})
+    for bounds, message in [({"a": 8, "b": 500}, "bound of 8"), ({"b": 300}, "of 300"), ({"both": 300}, "of 300")]:
+        with pytest.raises(tilecast.RunError, match=message):
+            tilecast.Runtime(tilecast.compile(model, bounds=bounds)).run(*signals(400, extent=600))
+
+
 def test_an_output_has_at_most_one_such_axis():
     with pytest.raises(tilecast.UnsupportedError, match="output 'y' has 2 axes"):
         tilecast.compile(signal(_KEYS + "y = Identity (scores)"))

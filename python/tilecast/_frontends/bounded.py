@@ -7,7 +7,7 @@ import numpy as np
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import ModelError, UnsupportedError
-from tilecast._frontends.given_bounds import given_bound, has_bound, needed_bound, within_bound
+from tilecast._frontends.given_bounds import has_bound, needed_bound, within_bound
 from tilecast._frontends.values import without_axes
 
 Size = int | Value  # a Value is one integer
@@ -266,12 +266,14 @@ def changes_size(before: Value, after: Value, room: Mapping[int, int]) -> bool:
     return bool(_changed_axes(before, after, room))
 
 
-def room_for(before: Value, after: Value, room: Mapping[int, int], trips: int | None) -> dict[int, int]:
-    """Every trip is taken to add as much as this one could. A call in which they add more traps."""
+def room_for(
+    before: Value, after: Value, room: Mapping[int, int], trips: int | None, given: int | None
+) -> dict[int, int]:
+    """Unless a bound is given, every trip is taken to add as much as this one could. A call that adds more traps."""
     needed = dict(room)
     for axis, (old, new) in _changed_axes(before, after, room).items():
-        if new > old and (trips is None or given_bound() is not None):
-            needed[axis] = needed_bound("its number of trips")
+        if new <= old or given is not None:
+            needed[axis] = max(old, given or 0)
         else:
-            needed[axis] = old + (trips or 0) * max(new - old, 0)
+            needed[axis] = old + (needed_bound("its number of trips") if trips is None else trips) * (new - old)
     return needed

@@ -27,7 +27,7 @@ class _Given:
 
 @dataclass(frozen=True)
 class _Place:
-    names: Sequence[str] = ("",)  # the result's first
+    names: Sequence[str] = ("",)  # an error suggests the first
     declared: Callable[[], int | None] = lambda: None  # the bound that the model itself states
 
 
@@ -73,9 +73,10 @@ def translating(names: Sequence[str], declared: Callable[[], int | None] = lambd
         yield
 
 
-def given_bound() -> int | None:
+def given_bound(names: Sequence[str] | None = None) -> int | None:
+    """The least under any of the names, which by default are those of the node."""
     given, place = _GIVEN.get() or _Given(), _PLACE.get() or _Place()
-    names = [name for name in place.names if name in given.bounds]
+    names = [name for name in (place.names if names is None else names) if name and name in given.bounds]
     given.used.update(names)
     return min((given.bounds[name] for name in names), default=None)
 
@@ -109,9 +110,9 @@ def within_bound(size: Value) -> Value:
     return size.limited_size(needed_bound(f"the values of {inputs}" if inputs else "data"))
 
 
-def within_given_bound(result: _T) -> _T | Value:
+def within_given_bound(result: _T, names: Sequence[str] | None = None) -> _T | Value:
     """A node's result, with any bound that the user gave it."""
-    if not isinstance(result, Value) or result.bounded_axis is None or (most := given_bound()) is None:
+    if not isinstance(result, Value) or result.bounded_axis is None or (most := given_bound(names)) is None:
         return result
     x: Value = result
     for axis, count in result.counts.items():

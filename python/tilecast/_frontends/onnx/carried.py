@@ -67,18 +67,22 @@ def _steady_loop(node: Node, translate: _Translate) -> Sequence[Operand | None]:
             raise _StructureChangesError
         return flattened(results)
 
+    def for_each_tensor(names: Sequence[str]) -> list[str]:
+        repeated = [name for name, each in zip(names, carried, strict=False) for _ in flattened([each])]
+        return [*repeated, *names[len(carried) :]]
+
     # The translation counts the body's inputs and outputs, so it is shown a body with one for each tensor.
     graph, shown = node.get("body"), onnx.AttributeProto()
     shown.CopyFrom(node.attributes["body"])
     for ports, start in [(shown.g.input, _CONTROLS), (shown.g.output, 1)]:
         names = [port.name for port in ports]
         del ports[start:]
-        repeated = [name for name, each in zip(names[start:], carried, strict=False) for _ in flattened([each])]
-        ports.extend(onnx.ValueInfoProto(name=name) for name in repeated + names[start + len(carried) :])
+        ports.extend(onnx.ValueInfoProto(name=name) for name in for_each_tensor(names[start:]))
     flat = replace(
         node,
         operands=flattened(node.operands),
         attributes={"body": shown},
+        outputs=for_each_tensor(node.outputs),
         run_subgraph=lambda _, arguments: run(lambda given: node.run_subgraph(graph, given), arguments),
         run_body=lambda body, _, arguments: run(lambda given: node.run_body(body, graph, given), arguments),
     )

@@ -2,9 +2,10 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from tilecast._frontends.onnx.files import ModelFile
 from tilecast._frontends.onnx.inputs import declared_shape, is_sequence, tensors_of
 from tilecast._frontends.onnx.narrow import NARROW_TYPES, Narrow, byte_type
 from tilecast._frontends.onnx.node import NeedsConstantError, Node, Operand, value_of
-from tilecast._frontends.onnx.ordering import needed_nodes
+from tilecast._frontends.onnx.ordering import downstream, has_op, needed_nodes
 from tilecast._frontends.onnx.squeezed import SqueezedValues
 from tilecast._frontends.onnx.tensors import StoredTensor, dtype_of, element_type_of
 from tilecast._frontends.shapes import Shapes, resolve_shapes
@@ -51,13 +52,27 @@ class _Scope:
     caller: str = ""
     standard: bool = False  # inside a standard op's function body, which is all one layer
     depth: int = 0
+    feeds: Callable[[str], bool] = lambda _op: False  # whether the node being run leads to an op of this type
 
     def layer_of(self, node: onnx.NodeProto) -> str:
         return self.caller if self.standard else "/".join(filter(None, [self.caller, support.layer_name(node)]))
 
     def names_of(self, node: onnx.NodeProto) -> list[str]:
-        """Those by which a user may give it a bound."""
-        return [self.caller] if self.standard else [*filter(None, node.output), self.layer_of(node), node.name]
+        """Those by which a user may bound the node as a whole. A sole result stands for it, but not for its trips."""
+        if self.standard:
+            return [self.caller]
+        results = [] if node.op_type == "Loop" else list(filter(None, node.output))
+        return [*(results if len(results) == 1 else []), self.layer_of(node), node.name]
+
+    def results_of(self, node: onnx.NodeProto) -> list[str]:
+        """As a user knows them."""
+        return ["" if self.standard else name for name in node.output]
+
+    def names_of_result(self, node: onnx.NodeProto, position: int) -> list[str]:
+        own, whole = self.results_of(node)[position], self.names_of(node)
+        if node.op_type == "Loop":
+            return [] if own in whole else [own]
+        return [own, *whole]
 
     def attributes_of(self, node: onnx.NodeProto) -> _Attributes:
         return {
@@ -65,6 +80,10 @@ class _Scope:
             for attribute in node.attribute
             if not attribute.ref_attr_name or attribute.ref_attr_name in self.arguments
         }
+
+    def leads_to(self, nodes: Sequence[onnx.NodeProto], node: onnx.NodeProto, op: str) -> bool:
+        """Among the nodes of its own graph, or after the node which that graph belongs to."""
+        return any(has_op(each, op) for each in downstream(nodes, node)) or self.feeds(op)
 
     def find(self, name: str) -> Operand:
         if name not in self.values:
@@ -166,10 +185,11 @@ class _Importer:
             note_module(layer, node)
             with _blaming(layer, node.op_type), translating(scope.names_of(node)):
                 self.builder.set_layer(layer)
-                results = self._run_node(node, scope)
+                results = self._run_node(node, replace(scope, feeds=partial(scope.leads_to, nodes, node)))
                 for position, name in enumerate(node.output):
                     if name:
-                        scope.values[name] = within_given_bound(self._result(results, position, scope))
+                        result = self._result(results, position, scope)
+                        scope.values[name] = within_given_bound(result, scope.names_of_result(node, position))
 
     def _result(self, results: Sequence[Operand | None], position: int, scope: _Scope) -> Operand:
         result = results[position] if position < len(results) else None
@@ -213,12 +233,13 @@ class _Importer:
             self.file,
             operands,
             attributes,
-            len(proto.output),
+            scope.results_of(proto),
             run_subgraph,
             lambda body, graph, arguments: self._run_body(body, graph, arguments, inner),
             inner.caller,
             expand,
             self.draws,
+            scope.feeds,
             self.prefers_constants,
         )
         results = with_containers(node, self.squeezed.translate) if support.is_translated(proto) else expand()

@@ -46,12 +46,13 @@ class Node:
     file: ModelFile
     operands: Sequence[Operand | None]
     attributes: Mapping[str, onnx.AttributeProto]
-    output_count: int
+    outputs: Sequence[str]  # empty where a user has no name for one
     run_subgraph: Callable[[onnx.GraphProto, Sequence[Any]], list[Any]]  # on Values and containers
     run_body: Callable[[_core.Body, onnx.GraphProto, Sequence[Any]], list[Any]]
     layer: str
     expand: Callable[[], Sequence[Operand | None]]  # translates the node by its function body in the standard
     draws: Draws
+    feeds: Callable[[str], bool]  # whether an op of this type depends on the node
     prefers_constants: bool = False  # an input that decides a shape can be fixed, and then needs no bound
     read: set[str] = field(default_factory=set)
 
@@ -59,6 +60,10 @@ class Node:
     def version(self) -> int:
         """The opset in which the op last changed, up to the model's."""
         return self.schema.since_version
+
+    @property
+    def output_count(self) -> int:
+        return len(self.outputs)
 
     def optional(self, index: int, *, widen: bool = False) -> Value | None:
         operand = self.operands[index] if index < len(self.operands) else None

@@ -22,6 +22,20 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
+def has_op(node: onnx.NodeProto, op: str) -> bool:
+    """Whether the node is of this type, or a node within it is."""
+    return node.op_type == op or any(has_op(inner, op) for graph in subgraphs(node) for inner in graph.node)
+
+
+def downstream(nodes: Sequence[onnx.NodeProto], start: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """Those of the ordered nodes that depend on `start`."""
+    reached = set(filter(None, start.output))
+    for node in nodes:
+        if not reached.isdisjoint(names_read(node)):
+            reached.update(filter(None, node.output))
+            yield node
+
+
 def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """The nodes that the outputs depend on, each after its operands, and otherwise in the file's order."""
     makers: dict[str, int] = {}

@@ -32,7 +32,9 @@ class _Caches(torch.nn.Module):  # type: ignore[misc]
         source = {name: each for name, each in inputs.items() if not name.startswith("decoder_")}
         encoded = model.get_encoder()(**source)
         if len(encoded) > 1:
-            raise UnsupportedError(f"the decoder would need {list(encoded)} of the encoder; give it only its main input")
+            raise UnsupportedError(
+                f"the decoder would need {list(encoded)} of the encoder; give it only its main input"
+            )
         self.encoded_type, self.encoded_shape = type(encoded), encoded[0].shape
         self.mask = torch.ones_like(source["attention_mask"]) if "attention_mask" in source else None
         own, cross = (transformers.StaticCache(model.config, rows) for rows in (max_len, self.encoded_shape[1]))

@@ -1,6 +1,6 @@
 """Loop: on the Command Processor where every trip has the same shapes, and otherwise unrolled or given room."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -9,9 +9,9 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import ModelError, UnsupportedError
 from tilecast._frontends import bounded
-from tilecast._frontends.given_bounds import given_bound, has_bound, needed_bound, within_bound
+from tilecast._frontends.given_bounds import given_bound, has_bound, needed_bound
 from tilecast._frontends.onnx.node import NeedsConstantError, Node, op
-from tilecast._frontends.onnx.ordering import needed_nodes, subgraphs
+from tilecast._frontends.onnx.ordering import has_op, needed_nodes, subgraphs
 from tilecast._frontends.values import stack
 
 
@@ -35,16 +35,20 @@ class _NeedsRoomError(UnsupportedError):
         self.before, self.after = before, after
 
 
-def _max_trips(node: Node, *, needed: bool) -> int | None:
-    """The most that there can be."""
-    limit = node.optional(0)
-    if limit is None:
-        return given_bound()
-    if limit.contents() is not None:
-        return min(max(int(node.static("M")[0]), 0), given_bound() or 2**63)
-    if not needed and not has_bound(limit.as_size()):
-        return None
-    return bounded.bound_of(bounded.as_value(limit, node.sizes("M")[0]).relu())
+def _given_rows(node: Node, position: int) -> int | None:
+    return given_bound(node.outputs[position : position + 1])
+
+
+def _max_trips(node: Node, stacked: Sequence[int] = ()) -> int | None:
+    """The most that there can be. Each trip adds to the stacked results, so there are no more than their rows."""
+    limit, bounds = node.optional(0), [given_bound(), *(_given_rows(node, at) for at in stacked)]
+    if limit is not None and limit.contents() is not None:
+        bounds.append(max(int(node.static("M")[0]), 0))
+    elif limit is not None and has_bound(limit.as_size()):
+        bounds.append(max(int(limit.as_size().ends()[1]), 0))
+    elif limit is not None and stacked and not any(bounds):
+        bounds.append(bounded.bound_of(bounded.as_value(limit, node.sizes("M")[0]).relu()))
+    return min((each for each in bounds if each is not None), default=None)
 
 
 def _is_appended_to(graph: onnx.GraphProto, position: int, initial: Value) -> bool:
@@ -77,9 +81,10 @@ def _on_command_processor(
     node: Node, graph: onnx.GraphProto, initial: list[Value], rooms: list[dict[int, int]], appended: set[int]
 ) -> list[Value]:
     """The rows that are appended to a value are stacked, rather than carried with all before them."""
-    stacks = len(graph.output) - 1 - len(initial) + len(appended)
-    limit, given, max_trips = node.optional(0), node.optional(1), _max_trips(node, needed=stacks > 0)
-    if stacks and (max_trips is None or max_trips > _core.MAX_LOOP_TRIPS):
+    carried = [at for at in range(len(initial)) if at not in appended]
+    stacked = [at for at in range(len(graph.output) - 1) if at not in carried]
+    limit, given, max_trips = node.optional(0), node.optional(1), _max_trips(node, stacked)
+    if stacked and (max_trips is None or max_trips > _core.MAX_LOOP_TRIPS):
         max_trips = needed_bound("its number of trips")
     body = _core.Body(node.builder, node.layer)
     holds, trip = body.capture(_constant(node, True)), body.carry(_constant(node, 0))
@@ -87,21 +92,22 @@ def _on_command_processor(
         body.capture(x.slice(0, 0, 0)) if at in appended else body.carry(x, rooms[at]) for at, x in enumerate(initial)
     ]
     again, *results = node.run_body(body, graph, [trip, holds, *state])
-    carried = [at for at in range(len(state)) if at not in appended]
     if any(bounded.changes_size(state[at], results[at], rooms[at]) for at in carried):
         raise _NeedsRoomError(state, [x if at in carried else state[at] for at, x in enumerate(results[: len(state)])])
     # Without a condition input, the body's is ignored.
     first, again = (_constant(node, True), holds) if given is None else (given.reshape([]), again.reshape([]))
     ends_early = not all(known is not None and known.all() for known in (first.contents(), again.contents()))
     if limit is not None and limit.contents() is None:
-        limit = limit.as_size().relu() if max_trips is None else within_bound(limit.as_size().relu())
+        limit = limit.as_size().relu()
+        # A loop that may end early can keep to its bound whatever its limit.
+        limit = limit if max_trips is None or ends_early else limit.limited_size(max_trips)
         first = first.apply(Arithmetic.AND, limit.scalar(0).apply(Arithmetic.LESS, limit))
         again = again.apply(Arithmetic.AND, (trip + 1).apply(Arithmetic.LESS, body.capture(limit)))
     count, most = trip + 1, max_trips
     if max_trips is not None and (limit is None or limit.ends()[1] > max_trips):
         # The bound is the user's, so one more trip traps.
         count, most = count.limited_size(max_trips), max_trips + 1
-    stacked = [at for at in range(len(results)) if at not in carried]
+        trip = count - 1  # or else its write would trap first, and not name the bound
     nexts = [results[at] for at in carried] + [_stacked(node, body, trip, results[at], max_trips) for at in stacked]
     trips, *last = _core.loop(body, first, again, [count, *nexts], most)
     ends = dict(zip(carried + stacked, last, strict=True))
@@ -118,9 +124,12 @@ def _with_room(node: Node, graph: onnx.GraphProto, initial: list[Value], rooms: 
     try:
         return _on_command_processor(node, graph, initial, rooms, set())
     except _NeedsRoomError as error:
-        trips = _max_trips(node, needed=False)
+        trips = _max_trips(node)
         trips = trips if trips is not None and trips <= _core.MAX_LOOP_TRIPS else None
-        rooms = [bounded.room_for(*each, trips) for each in zip(error.before, error.after, rooms, strict=True)]
+        rooms = [
+            bounded.room_for(before, after, room, trips, _given_rows(node, at))
+            for at, (before, after, room) in enumerate(zip(error.before, error.after, rooms, strict=True))
+        ]
     return _with_room(node, graph, initial, rooms)
 
 
@@ -136,7 +145,7 @@ def _unrolled(node: Node, graph: onnx.GraphProto, state: list[Value], trips: int
 
 
 def _has_loop(graph: onnx.GraphProto) -> bool:
-    return any(step.op_type == "Loop" or any(map(_has_loop, subgraphs(step))) for step in graph.node)
+    return any(has_op(step, "Loop") for step in graph.node)
 
 
 @op("Loop")

@@ -32,7 +32,7 @@ def _off_the_real_axis(spectra: Value, length: int) -> Value:
     """
     least = spectra.scalar(_LEAST_IMAGINARY if length & (length - 1) else -_LEAST_IMAGINARY)
     is_imaginary = spectra.positions_along(-1).convert(np.bool_)
-    is_lost = spectra.apply(Arithmetic.ABS).apply(Arithmetic.LESS, _LEAST_IMAGINARY)
+    is_lost = spectra.apply(Arithmetic.EQUAL, 0)
     return is_imaginary.apply(Arithmetic.AND, is_lost).select(least, spectra)
 
 
@@ -47,8 +47,7 @@ def stft(node: Node) -> Value:
         raise ModelError(f"its window has the shape {window.shape}, but its frames have {length} samples")
     window = window or x.scalar(1).broadcast([length])
     spectra = fourier.short_time(node.builder, x, window, step, one_sided=bool(node.get("onesided")))
-    takes_phases = any(each.op_type == "Atan" for each in node.file.proto.graph.node)
-    return _off_the_real_axis(spectra, length) if takes_phases else spectra
+    return _off_the_real_axis(spectra, length) if node.feeds("Atan") else spectra
 
 
 @op("MelWeightMatrix")
