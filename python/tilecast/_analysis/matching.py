@@ -1,5 +1,6 @@
 """Pairs the nodes of two profiles by the model's own layers, however each compilation fused those."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -29,32 +30,26 @@ class Match:
 
 
 class _Groups:
-    """Of the nodes of both sides, numbered in one run. A group's root is its lowest number."""
+    """Of the nodes of both sides, numbered in one run."""
 
     def __init__(self, before: int, after: int) -> None:
-        self._before = before
-        self._parents = list(range(before + after))
+        from scipy.cluster.hierarchy import DisjointSet  # slow to load
 
-    def root(self, node: int) -> int:
-        while self._parents[node] != node:
-            self._parents[node] = self._parents[self._parents[node]]
-            node = self._parents[node]
-        return node
+        self._before = before
+        self._sets = DisjointSet(range(before + after))
 
     def unite(self, nodes: Iterable[int]) -> None:
-        roots = set(map(self.root, nodes))
-        lowest = min(roots)
-        for root in roots:
-            self._parents[root] = lowest
+        for pair in itertools.pairwise(nodes):
+            self._sets.merge(*pair)
 
     def has_both_sides(self, nodes: Iterable[int]) -> bool:
         return len({node < self._before for node in nodes}) == 2
 
-    def members(self) -> dict[int, list[int]]:
-        return _by_key(range(len(self._parents)), lambda node: [self.root(node)])
+    def members(self) -> list[list[int]]:
+        return sorted(map(sorted, self._sets.subsets()))
 
     def unpaired(self) -> list[int]:
-        return sorted(node for group in self.members().values() if not self.has_both_sides(group) for node in group)
+        return sorted(node for group in self.members() if not self.has_both_sides(group) for node in group)
 
 
 def _by_key(nodes: Iterable[int], keys_of: Callable[[int], Iterable[_K]]) -> dict[_K, list[int]]:
@@ -96,5 +91,5 @@ def match_nodes(before: Outline, after: Outline) -> list[Match]:
         groups.unite([node, *next((paired[source][:1] for source in sources[node] if source in paired), [])])
     return [
         Match([nodes[at] for at in group if at < first_after], [nodes[at] for at in group if at >= first_after])
-        for group in groups.members().values()
+        for group in groups.members()
     ]
