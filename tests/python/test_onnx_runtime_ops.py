@@ -291,3 +291,22 @@ def test_a_node_gives_what_onnx_runtime_does(model, inputs):
 def test_a_refusal_names_its_cause(bad, message):
     with pytest.raises(tilecast.Error, match=message):
         tilecast.compile(bad.values[0])
+
+
+@pytest.mark.parametrize(
+    ("activation", "given", "defaults"),
+    [
+        ("HardSigmoid", {"beta": 0.1}, {"alpha": 0.2}),
+        ("Selu", {"gamma": 2.0}, {"alpha": 1.67326319}),
+        ("Selu", {"alpha": 1.5, "beta": 9.0, "gamma": 2.0}, {}),
+    ],
+)
+def test_a_gemms_activation_takes_its_parameters_by_name(activation, given, defaults):
+    """ONNX Runtime has no defaults, so it is given the standard's."""
+    operands = x(3, 4), real(4, 5)
+    (model, inputs), (whole, _) = (
+        case("FusedGemm", *operands, activation=activation, **{f"activation_{k}": v for k, v in each.items()}).values
+        for each in (given, given | defaults)
+    )
+    expected = onnxruntime.InferenceSession(whole.SerializeToString()).run(None, inputs)
+    np.testing.assert_allclose(run_on_chip(model, *inputs.values()), expected, atol=1e-5)

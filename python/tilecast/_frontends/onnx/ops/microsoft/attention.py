@@ -9,6 +9,7 @@ from tilecast import _core
 from tilecast._core import Arithmetic, Value
 from tilecast._errors import ModelError
 from tilecast._frontends.onnx.node import Node
+from tilecast._frontends.onnx.ops.caches import written
 from tilecast._frontends.onnx.ops.microsoft.quantised import integer_product, scaled
 from tilecast._frontends.onnx.ops.microsoft.schemas import FLOAT, INTS, REQUIRED, declared, plus, refuse_inputs
 from tilecast._frontends.values import flat, row, stack
@@ -185,9 +186,7 @@ def _appended(past: Value | None, new: Value, places: Value, rows: int) -> Value
     """A cache of so many rows, with each sequence's new ones at their places."""
     kept = [past] if past else []
     blank = new.scalar(0).broadcast([*new.shape[:2], rows - sum(each.extent(2) for each in kept), new.extent(3)])
-    cache = _core.concat([*kept, blank], 2)
-    parts = [cache.slice(0, at, 1).scatter(row(places, at), new.slice(0, at, 1), 2) for at in range(new.extent(0))]
-    return _core.concat(parts, 0)
+    return written(_core.concat([*kept, blank], 2), new, places, 2)
 
 
 def _spelt_out(node: Node, q: Value, k: Value, v: Value, bias: Value) -> Value:

@@ -1,6 +1,7 @@
 """Products and activations that ONNX Runtime has joined into one node."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 from tilecast._core import Arithmetic, Value
 from tilecast._frontends.onnx.node import Node
@@ -14,27 +15,28 @@ from tilecast._frontends.onnx.ops.microsoft.schemas import (
     with_channels_first,
 )
 
-# Each with the defaults of its parameters.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], list[float]]] = {
-    "": (lambda x: x, []),
-    "Relu": (Value.relu, []),
-    "Tanh": (lambda x: x.apply(Arithmetic.TANH), []),
-    "Sigmoid": (lambda x: x.apply(Arithmetic.SIGMOID), []),
-    "Softsign": (Value.softsign, []),
-    "Softplus": (Value.softplus, []),
-    "Elu": (Value.elu, [1]),
-    "Selu": (lambda x, alpha, gamma: x.elu(alpha) * gamma, [1.67326319, 1.05070102]),
-    "LeakyRelu": (lambda x, alpha: x.leaky_relu(x.scalar(alpha)), [0.01]),
-    "ThresholdedRelu": (lambda x, alpha: x.apply(Arithmetic.LESS_EQUAL, alpha).select(x.scalar(0), x), [1]),
-    "HardSigmoid": (Value.hard_sigmoid, [0.2, 0.5]),
-    "HardSwish": (lambda x: x * x.hard_sigmoid(1 / 6, 0.5), []),
-    "Clip": (lambda x, least, most: x.clip(x.scalar(least), x.scalar(most)), [-float("inf"), float("inf")]),
+# Each with its parameters, in order, and their defaults.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
+    "": (lambda x: x, {}),
+    "Relu": (Value.relu, {}),
+    "Tanh": (lambda x: x.apply(Arithmetic.TANH), {}),
+    "Sigmoid": (lambda x: x.apply(Arithmetic.SIGMOID), {}),
+    "Softsign": (Value.softsign, {}),
+    "Softplus": (Value.softplus, {}),
+    "Elu": (Value.elu, {"alpha": 1}),
+    "Selu": (lambda x, alpha, gamma: x.elu(alpha) * gamma, {"alpha": 1.67326319, "gamma": 1.05070102}),
+    "LeakyRelu": (lambda x, alpha: x.leaky_relu(x.scalar(alpha)), {"alpha": 0.01}),
+    "ThresholdedRelu": (lambda x, alpha: x.apply(Arithmetic.LESS_EQUAL, alpha).select(x.scalar(0), x), {"alpha": 1}),
+    "HardSigmoid": (Value.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "HardSwish": (lambda x: x * x.hard_sigmoid(1 / 6, 0.5), {}),
+    "Clip": (lambda x, least, most: x.clip(x.scalar(least), x.scalar(most)), {"min": -math.inf, "max": math.inf}),
 }
 
 
-def _activated(node: Node, x: Value, given: Sequence[float]) -> Value:
+def _activated(node: Node, x: Value, given: Sequence[float] | Mapping[str, float]) -> Value:
     function, defaults = node.choice("activation", _ACTIVATIONS)
-    return function(x, *[*given, *defaults[len(given) :]][: len(defaults)])
+    named = given if isinstance(given, Mapping) else dict(zip(defaults, given, strict=False))
+    return function(x, *(named.get(name, default) for name, default in defaults.items()))
 
 
 @declared("FusedConv", "X W B? Z?", **WINDOW, group=1, activation="", activation_params=FLOATS)
@@ -59,7 +61,7 @@ _GEMM_PARAMETERS = dict.fromkeys(["activation_alpha", "activation_beta", "activa
 
 @declared("FusedGemm", "A B C?", transA=0, transB=0, alpha=1.0, beta=1.0, activation="", **_GEMM_PARAMETERS)
 def fused_gemm(node: Node) -> Value:
-    given = [value for value in map(node.get, _GEMM_PARAMETERS) if value is not None]
+    given = {name.removeprefix("activation_"): node.get(name) for name in _GEMM_PARAMETERS if name in node.attributes}
     return _activated(node, as_standard(node, "Gemm", node.input(0), node.input(1), node.optional(2)), given)
 
 
