@@ -89,6 +89,13 @@ def test_bernoulli_gives_one_with_the_chance_given():
     assert y.mean(0).tolist() == [0, pytest.approx(0.2, abs=0.025), 1]
 
 
+def test_too_many_samples_of_too_many_classes_are_refused():
+    logits = np.zeros((1, 50_000), np.float32)
+    with pytest.raises(tilecast.UnsupportedError, match="limit is 268435456; draw at most 5368 in each call"):
+        tilecast.compile(single_node("Multinomial", logits, sample_size=50_000))
+    tilecast.compile(single_node("Multinomial", logits, sample_size=5368))
+
+
 def test_multinomial_follows_its_logits():
     shares = np.float32([[0.1, 0.6, 0.3], [0.5, 0, 0.5]])
     with np.errstate(divide="ignore"):

@@ -14,6 +14,7 @@ import numpy as np
 
 from tilecast import _core
 from tilecast._core import Arithmetic, Value
+from tilecast._errors import UnsupportedError
 from tilecast._frontends import bounded
 
 CALL_NUMBER = "(random)"
@@ -22,6 +23,7 @@ _STEP = 0x9E3779B97F4A7C15
 _ROUNDS = [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]
 _LAST_SHIFT = 31
 _FLOAT_DIGITS = 24
+_MAX_SAMPLING_DRAWS = 2**28
 _DIGITS = {"float16": 11, "bfloat16": 8}
 
 
@@ -108,6 +110,11 @@ class Draws:
     def categorical(self, logits: Value, samples: int, seed: float = 0) -> Value:
         """Classes [..., samples] for logits [..., classes]: each is the largest logit once Gumbel noise is added."""
         *batch, classes = bounded.sizes_of(logits)
+        if samples > 1 and (size := math.prod(logits.shape)) * samples > _MAX_SAMPLING_DRAWS:
+            raise UnsupportedError(
+                f"{samples} samples with replacement from {logits.shape} take {size * samples} random numbers, and the "
+                f"limit is {_MAX_SAMPLING_DRAWS}; draw at most {max(_MAX_SAMPLING_DRAWS // size, 1)} in each call"
+            )
         noise = self.exponential([*batch, samples, classes], seed).apply(Arithmetic.LOG)
         scores = logits.convert(np.float32).unsqueeze(logits.rank - 1) - noise
         return scores.position_of(Arithmetic.MAX, logits.rank, False).squeeze(logits.rank)
