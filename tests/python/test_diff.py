@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import tilecast
 from command_line import run_python, run_tilecast
 from language_models import FAMILIES, write_config
+from onnx_text import parse
 from released_targets import ATOM
 from small_models import Builder, cnn, encoder, matmul, matmul_chain
 from tilecast._cli.commands import app
@@ -115,6 +116,14 @@ def test_each_side_takes_its_own_flags(folder):
     slower = tilecast.target("atom", {"dram.gb_per_s": 50, "host.call_us": 9})
     assert comparison["latency_us"]["after"] == profile_of(folder / "model.onnx", slower).summary()["latency_us"]
     assert comparison["layers"][0]["name"] == "product"
+
+
+def test_a_sides_bound_keeps_the_other_shared_ones(tmp_path):
+    model = parse("f (float[900] x) => (int64[1,n] a, int64[1,m] b) { a = NonZero (x) z = Relu (x) b = NonZero (z) }")
+    onnx.save(model, tmp_path / "model.onnx")
+    flags = ("--bound", "a=8", "--bound", "b=16", "--after", "--bound b=500", "--json")
+    comparison = json.loads(run_tilecast("diff", "model.onnx", *flags, cwd=tmp_path))
+    assert comparison["latency_us"]["after"] == profile_of(model, bounds={"a": 8, "b": 500}).summary()["latency_us"]
 
 
 def test_two_estimates_of_a_language_model_compare(tmp_path, monkeypatch):

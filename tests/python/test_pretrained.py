@@ -1,6 +1,8 @@
 """Models by their hub names and folders, as far as that needs no PyTorch."""
 
+import csv
 import json
+import re
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ import tilecast
 from command_line import run_python, run_tilecast, run_without_extras
 from mock_hub import NAME, serving
 from tilecast._frontends.pretrained import is_pretrained
+from tilecast._sweep.subject import open_subject
 
 WEIGHTS = np.arange(40, dtype=np.float32).reshape(10, 4)
 
@@ -48,6 +51,10 @@ def test_names_are_told_from_files(tmp_path, monkeypatch):
         "a/b/c",
         "a b",
         "../x/y.onnx",
+        "model.onx",
+        "net.tflite",
+        "out/x.rbln",
+        "out/a.tprof",
     ]
     assert [each for each in names + files if is_pretrained(each)] == names
 
@@ -94,6 +101,56 @@ def test_a_repository_runs_on_the_inputs_given(folder, tmp_path, monkeypatch, na
         result = run_python("-m", "tilecast", "run", name, "--input", "input_ids=ids.npy", "-o", "y.npz", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], WEIGHTS[ids])
+
+
+@pytest.mark.parametrize("name", [NAME, f"{NAME}/onnx/other.onnx"])
+def test_a_sweep_sizes_a_repository_as_a_profile_does(folder, tmp_path, monkeypatch, name):
+    with serving([folder], tmp_path / "home", monkeypatch):
+        run_tilecast("sweep", name, "--jobs", "1", "-o", "sweep.csv", cwd=tmp_path)
+        summary = json.loads(run_python("-m", "tilecast", "profile", name, "--json", cwd=tmp_path).stdout)
+    (row,) = csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines())
+    assert float(row["dram_bytes"]) == summary["dram_bytes"]
+
+
+@pytest.mark.parametrize("file", ["config.json", "preprocessor_config.json"])
+def test_what_decides_the_usual_sizes_is_part_of_a_sweeps_subject(folder, file):
+    before = open_subject(str(folder))
+    (folder / file).write_text('{"architectures": ["BertModel"], "size": 32}')
+    after = open_subject(str(folder))
+    assert file in after.files
+    assert after.digest != before.digest
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "profile model.onx",
+        "profile a.tprof",
+        "profile ./name",
+        "inspect x.rbln",
+        "check ./some/model",
+        "compile name/ -o x.tcast",
+        "diff ./name ./other",
+        "sweep net.tflite",
+        "estimate net.tflite",
+    ],
+)
+def test_a_mistyped_path_does_not_go_to_the_hub(folder, tmp_path, monkeypatch, arguments):
+    asked = []
+    with serving([folder], tmp_path / "home", monkeypatch) as hub:
+        hub.after_request = asked.append
+        result = run_python("-m", "tilecast", *arguments.split(), cwd=tmp_path)
+    assert re.match("error: .*(there is no file|does not exist|No such file)", result.stderr)
+    assert not asked
+
+
+def test_a_path_that_may_be_on_the_hub_is_first_said_to_be_missing(folder, tmp_path, monkeypatch):
+    name = "out/models/net.onnx"
+    with serving([folder], tmp_path / "home", monkeypatch):
+        result = run_python("-m", "tilecast", "profile", name, cwd=tmp_path)
+    assert result.stdout.startswith(f"There is no file {name} here")
+    for each in (result, run_without_extras("profile", name, cwd=tmp_path)):
+        assert each.stderr.startswith(f"error: the model '{name}' does not exist here")
 
 
 def test_a_gated_model_says_how_to_get_access(folder, tmp_path, monkeypatch):

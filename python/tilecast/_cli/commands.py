@@ -148,9 +148,7 @@ app.command()(fit)
 @app.command()
 @with_compile_flags()
 def check(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a model's hub name or folder.")
-    ],
+    model: Source,
     inputs: Inputs = None,
     entry: Entry = None,
     tolerance: Annotated[

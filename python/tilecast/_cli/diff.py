@@ -15,7 +15,7 @@ from tilecast._analysis.saved import is_saved_profile
 from tilecast._arguments import check_choice, checked_number
 from tilecast._cli.compile_flags import CompileFlags, with_compile_flags
 from tilecast._cli.options import Report
-from tilecast._cli.paths import is_executable, refuse_overwriting
+from tilecast._cli.paths import is_executable, model_path, refuse_overwriting
 from tilecast._cli.profile import CallFlags, profile_of, with_call_flags
 from tilecast._cli.terminal import print_line, print_table
 from tilecast._wording import Record, shortened
@@ -49,7 +49,7 @@ def _own_flags(option: str, text: str, shared: CallFlags) -> tuple[CompileFlags,
 def _merged(shared: CompileFlags, own: CompileFlags) -> CompileFlags:
     """A side's own flag wins. Of those that can be repeated, it replaces only the shared ones of its name."""
     given = {name: value for name, value in vars(own).items() if value is not None}
-    for name in given.keys() & {"overrides", "shapes", "buckets"}:
+    for name in given.keys() & {"overrides", "shapes", "buckets", "bounds"}:
         keys = {text.partition("=")[0] for text in given[name]}
         given[name] = [text for text in getattr(shared, name) or () if text.partition("=")[0] not in keys] + given[name]
     return replace(shared, **given)
@@ -153,8 +153,10 @@ def _breaches(comparison: Record, gates: Sequence[str], limit: float) -> list[st
 @with_compile_flags()
 @with_call_flags
 def diff(
-    first: Annotated[Path, typer.Argument(metavar="A", help=_SIDE)],
-    second: Annotated[Path | None, typer.Argument(metavar="[B]", help="Likewise; by default A again.")] = None,
+    first: Annotated[Path, typer.Argument(metavar="A", parser=model_path, help=_SIDE)],
+    second: Annotated[
+        Path | None, typer.Argument(metavar="[B]", parser=model_path, help="Likewise; by default A again.")
+    ] = None,
     before: Annotated[str, typer.Option(metavar="FLAGS", help="Flags for A alone, like '--precision f32'.")] = "",
     after: Annotated[str, typer.Option(metavar="FLAGS", help="Flags for B alone.")] = "",
     report: Report = None,

@@ -8,14 +8,20 @@ from typing import Annotated, Any
 import typer
 
 import tilecast
-from tilecast._cli.paths import EXECUTABLE_SUFFIX
+from tilecast._cli.paths import EXECUTABLE_SUFFIX, model_path
 from tilecast._target import TargetValue
 
 DEFAULT_TARGET = "atom"
 
-Source = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a model's hub name or folder.")]
+Source = Annotated[
+    Path,
+    typer.Argument(metavar="MODEL", parser=model_path, help="An ONNX or .pt2 file, or a model's hub name or folder."),
+]
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help=f"An ONNX, .pt2 or {EXECUTABLE_SUFFIX} file, or a hub name or folder.")
+    Path,
+    typer.Argument(
+        metavar="MODEL", parser=model_path, help=f"An ONNX, .pt2 or {EXECUTABLE_SUFFIX} file, or a hub name or folder."
+    ),
 ]
 TargetName = Annotated[
     str | None,

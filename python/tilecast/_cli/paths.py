@@ -5,8 +5,15 @@ from pathlib import Path
 
 from tilecast._errors import InputError
 from tilecast._executable import RBLN_SUFFIX, starts_as_executable
+from tilecast._frontends.pretrained import is_pretrained
 
 EXECUTABLE_SUFFIX = ".tcast"
+
+
+def model_path(text: str) -> Path:
+    """A Path drops the `./` or the last `/` that tells a local name from one on the hub."""
+    path = Path(text)
+    return path.absolute() if not is_pretrained(text) and is_pretrained(path) else path
 
 
 def is_executable(model: Path) -> bool:

@@ -11,7 +11,7 @@ from tilecast import _core
 from tilecast._errors import InputError
 from tilecast._frontends import import_models
 from tilecast._frontends.buckets import Bucket, Buckets, bucket_name, expand, resized_examples
-from tilecast._frontends.pretrained import Unsized, entries_of, is_pretrained
+from tilecast._frontends.pretrained import Store, Unsized, entries_of, is_pretrained, open_store
 from tilecast._frontends.shapes import FIRST_AXIS, OfferedShapes, Shapes
 from tilecast._frontends.source import Source
 from tilecast._tensors import is_torch
@@ -26,10 +26,11 @@ def _is_model(value: object) -> bool:
 
 def _opened(name: str, source: Source) -> dict[str, Source]:
     """A pretrained model may have several entries of its own. Beside other models, their names start with its name."""
-    if not is_pretrained(source.model):
+    if not isinstance(source.model, Store) and not is_pretrained(source.model):
         return {name: source}
     with source.named_in_errors():
-        entries = entries_of(source.model, source.example_inputs)
+        store = source.model if isinstance(source.model, Store) else open_store(str(source.model))
+        entries = entries_of(store, source.example_inputs)
     if len(entries) == 1:
         return {name: replace(source, model=entries[MAIN_ENTRY], example_inputs=None)}
     named = {own if name == MAIN_ENTRY else f"{name}.{own}": each for own, each in entries.items()}

@@ -1,7 +1,6 @@
 """Where a model's files are: in a folder, on the Hugging Face hub, or nowhere but for a config."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -10,11 +9,10 @@ from typing import Any
 
 from tilecast._errors import FileError
 from tilecast._files import read_json, reading
-from tilecast._llm.hub import Repository
+from tilecast._hub import Repository, is_repository_name
 from tilecast._wording import printable
 
 CONFIG = "config.json"
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _NOT_CONFIGS = (".bin", ".gguf", ".onnx", ".pt", ".pt2", ".safetensors", ".tcast")
 
 
@@ -48,7 +46,7 @@ def open_source(name: str) -> Source:
         return Source(name, path, lambda _file: None)
     if is_folder:
         return _with_config(name, lambda file: path / file if (path / file).is_file() else None)
-    if path.suffix == ".json" or not _HUB_NAME.fullmatch(name):
+    if not is_repository_name(name):
         raise FileError(f"there is no file or folder {name}, and it is not a Hugging Face name such as Qwen/Qwen3-4B")
     return _with_config(name, cache(Repository(name, CONFIG).find), is_on_hub=True)
 

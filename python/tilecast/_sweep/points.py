@@ -15,6 +15,7 @@ from tilecast._errors import explained
 from tilecast._files import read_text
 from tilecast._frontends.buckets import size_text
 from tilecast._frontends.entries import module_of
+from tilecast._frontends.pretrained import Store
 from tilecast._frontends.shapes import FIRST_AXIS
 from tilecast._llm.build import open_stack
 from tilecast._parallel import Parallel, read_parallel
@@ -139,11 +140,11 @@ def cost_per_million(target: tilecast.Target, devices: int, per_s: float) -> flo
     return devices * price / 3600 / per_s * 1e6 if price else None
 
 
-def _time_model(path: Path, target: tilecast.Target, point: Point) -> dict[str, Any]:
+def _time_model(model: Path | Store, target: tilecast.Target, point: Point) -> dict[str, Any]:
     shapes = dict(point.shapes) | ({} if point.batch is None else {FIRST_AXIS: point.batch})
     entry, buckets = (point.bucket.entry, dict(point.bucket.among)) if point.bucket else (None, None)
     executable = compile_graph(
-        lambda: module_of(import_graphs(path, shapes, None, buckets, None, dict(point.bounds))),
+        lambda: module_of(import_graphs(model, shapes, None, buckets, None, dict(point.bounds))),
         target,
         precision=point.precision,
         devices=point.devices,
@@ -178,7 +179,7 @@ def measure(subject: Subject, point: Point) -> Outcome:
         if point.lengths:
             figures = _time_llm(subject.path, target, point, point.lengths)
         else:
-            figures = _time_model(subject.path, target, point)
+            figures = _time_model(subject.model, target, point)
     except Exception as error:
         # The folder differs from worker to worker, and a row must not.
         message = explained(error).removeprefix("error: ").replace(f"{subject.folder}{os.sep}", "")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tilecast._frontends.files import map_file, unchanged_files
 from tilecast._frontends.pretrained import is_pretrained, open_store
+from tilecast._frontends.pretrained.stores import CONFIG, Store
 
 MODEL_FIGURES = ("latency_us", "samples_per_s", "device_us", "host_us", "bound_us", "macs", "dram_bytes")
 LLM_FIGURES = ("ttft_ms", "decode_step_ms", "tokens_per_s", "device_bytes")
@@ -22,11 +23,19 @@ class Subject:
     files: tuple[str, ...]  # within the folder; the model's own is first
     digest: str  # of their contents
     is_llm: bool
-    is_folder: bool = False  # the model is the folder, as a pretrained one is
+    is_pretrained: bool = False
 
     @property
     def path(self) -> Path:
-        return self.folder if self.is_folder else self.folder / self.files[0]
+        return self.folder / self.files[0]
+
+    @property
+    def model(self) -> Path | Store:
+        """A pretrained one sees only `files`, whatever else a worker's folder has."""
+        if not self.is_pretrained:
+            return self.path
+        paths = {file: self.folder / file for file in self.files}
+        return Store(self.name, paths.get, self.files, None if self.files[0] == CONFIG else self.files[0])
 
     @property
     def needed_figures(self) -> tuple[str, ...]:
@@ -49,7 +58,7 @@ def open_subject(name: str) -> Subject:
     if is_pretrained(name) and not (store := open_store(name, extra="llm")).is_language_model:
         folder, own = store.fetch_model()
         digest = digest_of(*(folder / file for file in own))
-        return Subject(name, folder.absolute(), tuple(own), digest, is_llm=False, is_folder=store.named_file is None)
+        return Subject(name, folder.absolute(), tuple(own), digest, is_llm=False, is_pretrained=True)
     path, data_files = Path(name), []
     is_llm = not (path.suffix.lower() in (".onnx", ".pt2") or (path.is_file() and path.suffix.lower() != ".json"))
     if is_llm:

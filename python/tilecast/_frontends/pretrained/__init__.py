@@ -16,8 +16,7 @@ def examples_among(model: Any, arguments: Sequence[Any]) -> Any:
     return arguments[0] if has_names and is_pretrained(model) else None
 
 
-def entries_of(model: Any, example_inputs: Any) -> dict[str, Unsized]:
-    store = open_store(str(model))
+def entries_of(store: Store, example_inputs: Any) -> dict[str, Unsized]:
     if (file := store.onnx_file()) is not None:
         from tilecast._frontends.pretrained.onnx_models import onnx_entry
 

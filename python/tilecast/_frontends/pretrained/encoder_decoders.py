@@ -10,10 +10,10 @@ import torch
 import transformers
 
 from tilecast._errors import UnsupportedError
+from tilecast._frontends.pretrained.building import building
 from tilecast._frontends.pretrained.sizing import Example, Sizes, Unsized
 from tilecast._frontends.shapes import BATCH
 from tilecast._frontends.source import Source
-from tilecast._llm.through_torch.loading import building
 
 START_IDS = "decoder_input_ids"
 _CACHE = "(cache)"

@@ -1,8 +1,8 @@
 """Tells a pretrained model's name from a file's, and finds the files that hold the model."""
 
 import importlib.util
+import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -11,14 +11,12 @@ from typing import Any
 
 from tilecast._errors import FileError, UnsupportedError
 from tilecast._files import read_json, reading
-from tilecast._llm.hub import Repository, listed_files
+from tilecast._hub import PART, Repository, is_repository_name, listed_files
 
 CONFIG = "config.json"
 PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _USUAL_ONNX = ("model.onnx", "onnx/model.onnx")
-_PART = re.compile(r"\w[\w.-]*")
-_FILE_SUFFIXES = (".bin", ".gguf", ".json", ".npy", ".npz", ".onnx", ".pt", ".pt2", ".pth", ".safetensors", ".tcast")
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _MOST_LISTED = 6
 
@@ -30,9 +28,9 @@ def is_pretrained(model: object) -> bool:
     if os.path.isdir(os.path.expanduser(text)):  # noqa: PTH111, PTH112 (pathlib's may raise)
         return True
     parts = text.split("/")
-    if not all(map(_PART.fullmatch, parts)) or os.path.lexists(parts[0]):
+    if not all(map(PART.fullmatch, parts)) or os.path.lexists(parts[0]):
         return False
-    return text.endswith(".onnx") if len(parts) > 2 else not text.lower().endswith(_FILE_SUFFIXES)
+    return text.endswith(".onnx") if len(parts) > 2 else is_repository_name(text)
 
 
 @dataclass(frozen=True)
@@ -107,10 +105,11 @@ class Store:
 
             data = ModelFile.read(self.fetched(first)).external_files()
             files = [first, *((Path(first).parent / each).as_posix() for each in data)]
+            files += filter(self._has, (CONFIG, *PROCESSOR_CONFIGS))  # which decide its usual sizes
         else:
             weights = next(filter(self._has, _WEIGHTS))
             shards = self.json(weights).get("weight_map", {}) if weights.endswith(".json") else {}
-            if not isinstance(shards, dict) or not all(_PART.fullmatch(str(each)) for each in shards.values()):
+            if not isinstance(shards, dict) or not all(PART.fullmatch(str(each)) for each in shards.values()):
                 raise FileError(f"the {weights} of {self.name} must name files beside it; download the model again")
             files = [CONFIG, weights, *sorted(set(shards.values())), *filter(self._has, PROCESSOR_CONFIGS)]
         paths = [self.fetched(file) for file in files]
@@ -127,12 +126,21 @@ def open_store(name: str, *, extra: str = "hub") -> Store:
             return Store(name, lambda file: folder / file if (folder / file).is_file() else None, listing)
     parts = name.split("/")
     repository, file = "/".join(parts[:2]), "/".join(parts[2:])
-    listing = listed_files(repository, extra=extra)
+    not_here = f"the model '{name}' does not exist here."
+    if file:  # more often than not a mistyped path, and the hub may be slow to say so
+        logging.getLogger("tilecast").info("There is no file %s here, so it is looked for on the hub", name)
+    try:
+        listing = listed_files(repository, extra=extra)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{not_here} {error}") from None
     if listing and file and file not in listing:
         raise FileError(f"there is no file {name} here, and {repository} on the hub has no {file}; check the spelling")
     # The first file fixes the revision, and is the one that shows a repository to be missing or gated.
     first = file or (CONFIG if not listing or CONFIG in listing else min(listing, key=lambda each: each.count("/")))
     try:
-        return Store(repository, cache(Repository(repository, first, extra=extra).find), listing, file or None)
+        store = Store(repository, cache(Repository(repository, first, extra=extra).find), listing, file or None)
+        if file:
+            store.fetched(file)
     except FileError as error:
-        raise FileError(f"the model '{name}' does not exist here. {error}") from None
+        raise FileError(f"{not_here} {error}") from None
+    return store

@@ -11,12 +11,12 @@ import transformers
 from torch.utils import _pytree as pytree
 
 from tilecast._errors import InputError, ModelError, UnsupportedError
+from tilecast._frontends.pretrained.building import building, config_of, read_checkpoint
 from tilecast._frontends.pretrained.encoder_decoders import START_IDS, cached_entries, has_static_caches
 from tilecast._frontends.pretrained.sizing import Example, Sizes, Unsized, usual_inputs, with_users
 from tilecast._frontends.pretrained.stores import CONFIG, Store
 from tilecast._frontends.source import Source
 from tilecast._frontends.torch import programs
-from tilecast._llm.through_torch.loading import building, config_of, read_checkpoint
 
 
 def _tensors(examples: Mapping[str, Example], sizes: Sizes) -> dict[str, torch.Tensor]:

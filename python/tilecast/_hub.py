@@ -1,9 +1,26 @@
 """A repository of the Hugging Face hub, with all its files from one revision."""
 
+import re
 from pathlib import Path
 
 from tilecast._errors import FileError
 from tilecast._extras import needs_extra
+
+PART = re.compile(r"\w[\w.-]*")
+# A model's name may have dots too, as in whisper-tiny.en, so only a known suffix tells a file.
+_FILE_NAME = re.compile(
+    r".*\.(bin|ckpt|gguf|h5|json|keras|np[yz]|onn?x|ort|pb|pkl|pt[2h]?|rbln|safetensors|tcast|tflite|toml|tprof)",
+    re.IGNORECASE,
+)
+_TIMEOUT_S = 10
+
+
+def is_repository_name(text: str) -> bool:
+    """`owner/model`, or one of the few old names without an owner, none of which has a dot."""
+    parts = text.split("/")
+    if len(parts) > 2 or not all(map(PART.fullmatch, parts)) or _FILE_NAME.fullmatch(text):
+        return False
+    return len(parts) == 2 or "." not in text
 
 
 def listed_files(name: str, *, extra: str) -> list[str]:
@@ -11,7 +28,7 @@ def listed_files(name: str, *, extra: str) -> list[str]:
     with needs_extra(extra, f"{name} is not a local file or folder, and downloading it"):
         import huggingface_hub
     try:
-        return sorted(each.rfilename for each in huggingface_hub.model_info(name, timeout=30).siblings or [])
+        return sorted(each.rfilename for each in huggingface_hub.model_info(name, timeout=_TIMEOUT_S).siblings or [])
     except Exception:
         return []
 
