@@ -293,6 +293,16 @@ def test_a_refusal_names_its_cause(bad, message):
         tilecast.compile(bad.values[0])
 
 
+def test_a_batch_of_caches_takes_no_more_commands_than_a_pair():
+    def commands(batch):
+        operands = [x(batch, 1, 32) for _ in range(3)] + [x(batch, 2, 8, 16) for _ in range(2)]
+        lengths = Given(int32([4] * batch)), int32(8)
+        model, _ = case("GroupQueryAttention", *operands, *lengths, outputs=3, num_heads=2, kv_num_heads=2).values
+        return sum(tilecast.profile(tilecast.compile(model)).summary()["commands"].values())
+
+    assert commands(16) <= commands(2)
+
+
 @pytest.mark.parametrize(
     ("activation", "given", "defaults"),
     [

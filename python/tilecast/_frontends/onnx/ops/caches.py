@@ -15,8 +15,10 @@ def written(cache: Value, update: Value, places: Value, axis: int) -> Value:
     """In one scatter, each sequence's rows at its own `places` [batch, steps]. A place outside the cache traps."""
     (batch, *others, length), inner = cache.shape[: axis + 1], cache.shape[axis + 1 :]
     runs, places = batch * math.prod(others), places.unsqueeze(1)
-    firsts = places.indices([run * length for run in range(runs)]).reshape([batch, math.prod(others), 1])
     is_inside = places.modulo(places.scalar(length)).apply(Arithmetic.EQUAL, places)
+    if batch == 1:  # all heads can share their indices
+        return cache.scatter(flat(is_inside.select(places, places.scalar(length))), update, axis)
+    firsts = places.indices([run * length for run in range(runs)]).reshape([batch, math.prod(others), 1])
     indices = flat(is_inside.select(firsts + places, places.scalar(runs * length)))
     rows = cache.reshape([runs * length, *inner]).scatter(indices, update.reshape([indices.extent(0), *inner]))
     return rows.reshape(cache.shape)
