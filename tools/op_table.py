@@ -11,6 +11,16 @@ _HEADING = """# Supported ops
 explains host ops and control flow.
 """
 
+# PyTorch has no closed list of ops, so these are chosen by hand. test_op_table.py checks that each is refused.
+_REFUSED_IN_PYTORCH = """
+    bincount binomial cholesky_solve digamma erfinv fractional_max_pool2d frexp gcd histc i0 igamma lcm lgamma
+    linalg_cholesky_ex linalg_eig linalg_inv_ex linalg_lstsq linalg_lu linalg_matrix_exp linalg_qr
+    linalg_solve_triangular logcumsumexp median mode nanmedian nextafter poisson polygamma put quantize_per_tensor
+    segment_reduce special_bessel_j0 special_ndtri special_zeta unique_consecutive _ctc_loss _linalg_eigh
+    _linalg_slogdet _linalg_solve_ex _linalg_svd
+"""
+REFUSED_IN_PYTORCH = _REFUSED_IN_PYTORCH.split()
+
 
 def _section(title: str, names: Iterable[str]) -> str:
     listing = textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 120, break_on_hyphens=False)
@@ -46,6 +56,8 @@ def torch_part() -> str:
         + "Indexing needs the host only for a mask that is not constant, and `multinomial` only for several\n"
         + "samples without replacement.\n"
         + _section("On complex numbers", COMPLEX_TRANSLATIONS)
+        + _section("Refused, among others", REFUSED_IN_PYTORCH)
+        + "\nThese work only on constants. A [`Lowering`](research.md#ops-of-your-own) can add one.\n"
     )
 
 

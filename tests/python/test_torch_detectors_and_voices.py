@@ -10,6 +10,7 @@ import onnx
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from torch.utils.flop_counter import FlopCounterMode
 
 import detectors
 import tilecast
@@ -43,13 +44,15 @@ def test_a_detector_from_onnx(name, tmp_path):
     assert_detects(lambda image: dict(zip(names, runtime.run(image), strict=True)), model, (1, 2))
 
 
-def test_a_detector_under_torch_compile():
-    """Mask R-CNN holds Faster R-CNN."""
-    model = detectors.seeded("mask_rcnn")
+@pytest.mark.parametrize("name", detectors.NAMES)
+def test_a_detector_under_torch_compile(name):
+    model = detectors.seeded(name)
     compiled = torch.compile(model, backend=backend)
     with tilecast.record() as profile:
         assert_detects(lambda image: compiled([image])[0], model, (1,))
-    assert profile.summary()["macs"] * profile.summary()["calls"] > 1e9
+    with FlopCounterMode(display=False) as eager:
+        model([detectors.image(1)])
+    assert profile.summary()["macs"] * profile.summary()["calls"] > 0.99 * eager.get_total_flops() / 2
     torch.compiler.reset()
 
 

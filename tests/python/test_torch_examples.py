@@ -66,6 +66,14 @@ def test_whisper_transcribes(run, tmp_path):
     assert step["device_us"] < 1.1 * step["floor_us"]
 
 
+def test_a_whisper_step_with_narrow_weights_takes_under_200_us():
+    """In 16 bits, reading its weights and caches alone takes longer."""
+    executable = tilecast.compile("openai/whisper-tiny", "atom", weights="int4", shapes={"max_len": 128})
+    step = tilecast.profile(executable, entry="step").summary()
+    assert step["host_ops"] == []
+    assert step["latency_us"] < 200
+
+
 def test_t5_translates(run):
     script, text, total_ms = run("translate.py", "The river runs through the old town.")
     model = transformers.T5ForConditionalGeneration.from_pretrained(script["NAME"])

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import tilecast
+from command_line import run_python
 
 pytestmark = pytest.mark.models
 
@@ -113,6 +114,12 @@ def test_what_cannot_be_built_from_the_librarys_classes_is_refused(tmp_path, cha
     with pytest.raises(tilecast.Error, match=message):
         tilecast.compile(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_profile_of_a_name_on_the_hub_prints_its_inputs(tmp_path):
+    printed = run_python("-m", "tilecast", "profile", "facebook/dinov2-small", cwd=tmp_path).stdout
+    assert printed.startswith("facebook/dinov2-small (Dinov2Model) takes pixel_values: float32[1, 3, 224, 224]")
+    assert "Latency" in printed
 
 
 def test_a_name_on_the_hub():

@@ -158,16 +158,19 @@ def _sharing_memory(program: ExportedProgram) -> dict[str, torch.Tensor]:
     return {name: each for name, each in tensors.items() if counts[memory_of(each)] > 1}
 
 
+def decompositions() -> dict[Any, Any]:
+    table = dict(torch.export.default_decompositions().materialize())
+    table |= torch._decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
+    return {op: how for op, how in table.items() if not translation_of(op)}
+
+
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """Removes in-place updates, and spells ops in Core ATen unless they have a translation of their own."""
     try:
         with _quietly():
-            table = dict(torch.export.default_decompositions().materialize())
-            table |= torch._decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
-            table = {op: how for op, how in table.items() if not translation_of(op)}
             # PyTorch fails if a buffer that is updated shares its memory, even with itself under another name.
             shared = _sharing_memory(program)
             apart = holding(program, {name: _blank_like(each, each.device) for name, each in shared.items()})
-            return holding(apart.run_decompositions(table), shared)
+            return holding(apart.run_decompositions(decompositions()), shared)
     except Exception as error:
         raise UnsupportedError(f"PyTorch cannot lower the model to Core ATen: {summary(error)}") from error
