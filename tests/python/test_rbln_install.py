@@ -72,6 +72,23 @@ def test_the_machine_follows_the_environment(monkeypatch):
     assert (machine.chip_for(None).name, machine.chip_for("RBLN-CA12").name) == ("rebel100", "atom")
 
 
+def test_optimums_check_of_the_devices_is_not_told_the_card_and_the_machine_answers_every_caller_alike(tmp_path):
+    (tmp_path / "optimum/rbln/utils").mkdir(parents=True)
+    (tmp_path / "optimum/rbln/utils/runtime_utils.py").write_text(
+        "def tp_and_devices_are_ok(device=None, npu=None): return device, npu"
+    )
+    (tmp_path / "script.py").write_text(
+        "from optimum.rbln.utils.runtime_utils import tp_and_devices_are_ok as check\n"
+        "print(check(device=3, npu='RBLN-CR03'))"
+    )
+    assert run_python("-m", "tilecast.rbln", "script.py", cwd=tmp_path).stdout == "(3, None)\n"
+
+    def tp_and_devices_are_ok(npu):
+        return machine.get_npu_name() == npu
+
+    assert not tp_and_devices_are_ok("RBLN-CR03")
+
+
 def test_the_sdk_is_known_by_its_distribution_too(folder):
     (folder / "rebel_compiler-0.12.0.dist-info").mkdir()
     (folder / "rebel_compiler-0.12.0.dist-info/METADATA").write_text("Name: rebel-compiler\nVersion: 0.12.0\n")

@@ -153,6 +153,33 @@ def test_files_that_were_saved_apart_share_a_static_tensor_and_each_opening_has_
     graphs.assert_reads(read_again, 2)
 
 
+@pytest.mark.parametrize("order", ["abab", "abba"])
+def test_equal_models_in_two_folders_keep_their_static_tensors_apart(rebel, tmp_path, order):
+    for folder in "ab":
+        torch.manual_seed(0)
+        graphs = Graphs(rebel)
+        (tmp_path / folder).mkdir()
+        for kind in (Adding, Reading):
+            graphs.compile(kind).save(tmp_path / folder / f"{kind.__name__}.rbln")
+    assert (tmp_path / "a/Reading.rbln").read_bytes() == (tmp_path / "b/Reading.rbln").read_bytes()
+    files = zip(order, ["Adding", "Adding", "Reading", "Reading"], strict=True)
+    runtimes = {folder + name: rebel.Runtime(tmp_path / folder / f"{name}.rbln") for folder, name in files}
+    runtimes["aAdding"](graphs.x)
+    graphs.assert_reads(runtimes["aReading"], 1)
+    graphs.assert_reads(runtimes["bReading"], 0)
+
+
+@pytest.mark.parametrize("others", [(torch.nn.ReLU(), torch.nn.Tanh()), (torch.nn.PReLU(), torch.nn.PReLU(init=2))])
+def test_models_that_differ_only_in_a_later_graphs_ops_or_weights_are_not_taken_for_one(rebel, tmp_path, others):
+    x = torch.randn(4, WIDTH)
+    for name, other in zip("ab", others, strict=True):
+        context, modules = rebel.CompileContext(), (Counting(), torch.nn.Sequential(other))
+        for at, each in enumerate([rebel.compile_from_torch(each, X, compile_context=context) for each in modules]):
+            each.save(tmp_path / f"{name}{at}.rbln")
+    runtimes = [rebel.Runtime(tmp_path / f"{name}.rbln", tensor_type="pt") for name in ("a0", "b1", "a1")]
+    torch.testing.assert_close([runtimes[2](x), runtimes[1](x)], [each(x) for each in others])
+
+
 def test_weights_lie_once_on_the_device_and_in_a_folder_and_a_static_tensor_stays_off_the_link(rebel, tmp_path):
     graphs = Graphs(rebel)
     first, second = graphs.compile(Adding), graphs.compile(Reading)

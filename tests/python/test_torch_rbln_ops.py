@@ -153,11 +153,60 @@ def test_the_graphs_of_a_context_report_their_memory_once_and_resize_one_cache(r
     for ratios, message in [({"k": (1, 1)}, "no static tensor 'k'"), ({"kcache": (1, 3)}, "not a whole number")]:
         with pytest.raises(tilecast.InputError, match=message):
             opened[0].exp_rescale_buffer_size(ratios)
-    (source,) = tmp_path.glob("*.pt")
-    for spoil, message in [(lambda: source.write_bytes(b"cut"), "is damaged"), (source.unlink, "is missing")]:
-        spoil()
-        with pytest.raises(tilecast.FileError, match=message):
-            rebel.RBLNCompiledModel(tmp_path / "0.rbln").exp_multiply_buffer_size({"kcache": 2})
+
+
+def save_resizable(rebel, folder, **options):  # noqa: F811
+    graphs = paged_pair(rebel, **options)
+    folder.mkdir(exist_ok=True)
+    for each in graphs:
+        each.exp_multiply_buffer_size({"kcache": 2, "vcache": 2})
+    for name, each in zip(("prefill", "decode"), graphs, strict=True):
+        each.save(folder / f"{name}.rbln")
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_compiling_again_gives_the_same_files_and_another_model_replaces_them(rebel, tmp_path):  # noqa: F811
+    first, again = (save_resizable(rebel, tmp_path / name) for name in "ab")
+    other = save_resizable(rebel, tmp_path / "a", num_devices=2)
+    assert first.keys() == again.keys() == other.keys() == {"prefill.rbln", "decode.rbln", "for_resizing_prefill.pt"}
+    assert [name for name in first if first[name] != again[name] or first[name] == other[name]] == []
+
+
+def test_only_resizing_reads_the_source_and_a_bad_one_is_a_file_error(rebel, tmp_path):  # noqa: F811
+    save_resizable(rebel, tmp_path)
+    (path,) = tmp_path.glob("*.pt")
+    good = torch.load(path)
+    name, (program, inputs, statics) = next(iter(good["graphs"].items()))
+    changed = {key: each + 1 for key, each in program["weights"].items()}
+    cut = {"graphs": good["graphs"] | {name: (program | {"graph": program["graph"][:99]}, inputs, statics)}}
+    for change, message in [
+        (cut, "is damaged"),
+        (cut | {"torch": "1.0"}, "PyTorch 1.0"),
+        ({"graphs": {}}, "is damaged"),
+        ({"graphs": good["graphs"] | {name: (program | {"weights": {}}, inputs, statics)}}, "is damaged"),
+        ({"graphs": good["graphs"] | {name: (program, inputs[:1], statics)}}, "is damaged"),
+        ({"graphs": good["graphs"] | {name: (program, inputs, {0: "absent"})}}, "is damaged"),
+        ({"graphs": good["graphs"] | {name: (program | {"weights": changed}, inputs, statics)}}, "is damaged"),
+        ({"statics": {}}, "is damaged"),
+        ({"statics": dict.fromkeys(good["statics"], (1, 2))}, "is damaged"),
+        ({"family": "0"}, "another compilation"),
+        ({"format": 2}, "newer Tilecast"),
+        (b"cut", "is damaged"),
+        (None, "is missing"),
+    ]:
+        path.unlink()
+        if isinstance(change, dict):
+            torch.save(good | change, path)
+        elif change:
+            path.write_bytes(change)
+        opened = rebel.RBLNCompiledModel(tmp_path / "decode.rbln")
+        with pytest.raises(tilecast.FileError, match=f"{path.name}.*{message}.*Compile the model again"):
+            opened.exp_multiply_buffer_size({"kcache": 2})
+        assert rebel.Runtime(opened)(*tokens_of(1), whole(0), whole(0, 1)).shape == (1, HEADS, GROUP, 1, WIDTH)
+    (tmp_path / "apart").mkdir()
+    paged_pair(rebel)[0].save(tmp_path / "apart/fixed.rbln")
+    with pytest.raises(tilecast.FileError, match="a cache of fixed size"):
+        rebel.RBLNCompiledModel(tmp_path / "apart/fixed.rbln").exp_multiply_buffer_size({"kcache": 2})
 
 
 class Routed(torch.nn.Module):
@@ -225,16 +274,14 @@ class Quantised(torch.nn.Module):
         return torch.ops.rbln_custom_ops.linear(x, self.codes.float() * self.scales, self.bias)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "bound", "bits"), [(torch.int8, 128, 8), (torch.int8, 8, 4), (torch.float8_e4m3fn, 128, 8)]
-)
-def test_a_quantised_layers_weights_stay_narrow(rebel, monkeypatch, dtype, bound, bits):  # noqa: F811
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.int8, 128), (torch.int8, 8), (torch.float8_e4m3fn, 128)])
+def test_a_quantised_layers_weights_take_a_byte_whatever_their_values(rebel, monkeypatch, dtype, bound):  # noqa: F811
     monkeypatch.delenv("TILECAST_NPU_PRECISION")
     module, x = Quantised(torch.randint(-bound, bound, (1024, 1024)).to(dtype)), torch.randn(1, 1024)
     runtime, expected = rebel.Runtime(rebel.compile_from_torch(module, None, [x], npu="RBLN-CR03")), module(x)
     with tilecast.record() as timing:
         np.testing.assert_allclose(runtime(x), expected, atol=0.02 * expected.abs().max().item())
-    assert 1 <= timing.summary()["dram_bytes"] / (1024 * 1024 * bits / 8) < 1.3
+    assert 1 <= timing.summary()["dram_bytes"] / (1024 * 1024) < 1.3
 
 
 class Positions(torch.nn.Module):

@@ -96,7 +96,6 @@ def compile_from_torch(
         entry=linker.add(mod, buckets, statics, options),
         inputs=[each.name for at, each in enumerate(buckets[0]) if at not in statics],
         statics={name: list(linker.statics[name].shape) for name in statics.values()},
-        family=linker.identity,
         shares_weights=compile_context is not None and compile_context.use_weight_sharing,
     )
     return RBLNCompiledModel._of(label, _Alone(linker) if compile_context is None else linker)

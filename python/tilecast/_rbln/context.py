@@ -1,7 +1,6 @@
 """`rebel.CompileContext`."""
 
 import reprlib
-import uuid
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ class CompileContext(NamesWhatItLacks):
     def __init__(self, use_weight_sharing: bool = False, **others: Any) -> None:
         refuse_arguments("CompileContext", others)
         self.use_weight_sharing = bool(use_weight_sharing)
-        self._linker = Linker(uuid.uuid4().hex)
+        self._linker = Linker("")
         self._marked: dict[Hashable, tuple[torch.Tensor, str | None]] = {}  # holding a tensor keeps its identity unique
         self._names: dict[Hashable, str] = {}
 

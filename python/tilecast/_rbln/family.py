@@ -1,6 +1,6 @@
 """A *family* is the graphs of one CompileContext. They are entries of one executable, which holds their static tensors
 and their weights once. Each time that a graph joins, or a static tensor is resized, that executable has a new
-*revision*.
+*revision*. A family's *identity* is a digest of each graph in turn, so an earlier one is a prefix of a later one.
 """
 
 import threading
@@ -31,8 +31,8 @@ class Family(ABC):
         """Gives some static tensors other shapes, in every graph."""
 
     @abstractmethod
-    def save_source(self, folder: Path) -> None:
-        """Leaves there what resizing needs, if the family is one that gets resized."""
+    def save_source(self, beside: Path) -> str | None:
+        """Saves what resizing needs, if the family is one that gets resized, and returns that file's name."""
 
     def executable(self) -> Executable:
         return self.latest()[1]

@@ -109,11 +109,9 @@ def _rotation(node: Node) -> Idiom | None:
 
 
 def _codes_of(weights: torch.Tensor, scales: torch.Tensor) -> Codes:
-    """optimum-rbln keeps codes of 4 bits in bytes too, so their range tells them apart."""
     outputs, inputs = weights.shape
     if weights.dtype == torch.int8:
-        codes = array_of(weights)
-        kind = "int4" if -8 <= codes.min() <= codes.max() < 8 and inputs % 2 == 0 else "int8"
+        codes, kind = array_of(weights), "int8"
     else:
         codes, kind = array_of(weights.view(torch.uint8)).view(ml_dtypes.float8_e4m3fn), "fp8"
     return Codes(Scheme("plain", kind), codes, array_of(scales.float().reshape(-1, 1).expand(outputs, 1)), inputs)

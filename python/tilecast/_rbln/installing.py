@@ -9,7 +9,7 @@ from types import ModuleType
 from tilecast._arguments import PathLike
 from tilecast._errors import InputError
 from tilecast._extras import needs_extra
-from tilecast._rbln import machine
+from tilecast._rbln import card_check, machine
 from tilecast._target import Target
 
 _PACKAGE = "rebel"
@@ -20,7 +20,9 @@ _NOTICE = "tilecast: rebel is Tilecast's stand-in. No card is used: all results 
 class _Finder:
     """Finds and loads the stand-in's modules. PyTorch is imported only with them."""
 
-    def find_spec(self, name: str, _path: Sequence[str] | None, _target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, _target: object = None) -> ModuleSpec | None:
+        if name == card_check.MODULE:
+            return card_check.relaxed_spec(path)
         if name not in (_PACKAGE, f"{_PACKAGE}.compile_context"):
             return None
         return ModuleSpec(name, self, origin="tilecast", is_package=name == _PACKAGE)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Compiles a family's graphs into one executable. That waits until it is needed, since more graphs may come."""
 
+import hashlib
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
@@ -91,6 +92,8 @@ class Linker(Family):
                 for at, inputs in enumerate(buckets)
             }
             self._traced |= added
+            if self.identity is not None:
+                self.identity += self._digest(added, options)
             self._entries.append(entry)
             self._options, self._executable = options, None
             return entry
@@ -106,6 +109,19 @@ class Linker(Family):
                 if isinstance(weight, torch.Tensor) and identity_of(weight) not in self._checksums:
                     self._checksums[identity_of(weight)] = (program.path_of(weight), weight, checksum_of(weight))
         return traced
+
+    def _digest(self, added: Mapping[str, _Traced], options: Options) -> str:
+        """Of all that these graphs add to the executable, so that compiling again gives the same files."""
+        parts: list[object] = [str(options), options.chip.to_toml()]
+        buffers = self._buffers()
+        for name, traced in added.items():
+            weights = [identity_of(each) for each in traced.program.held.values() if isinstance(each, torch.Tensor)]
+            initials = [self.statics[each].initial for each in traced.statics.values()]
+            parts += [name, traced.inputs, traced.statics]
+            parts += [getattr(each, "code", None) for each in traced.program.core.graph_module.modules()]
+            parts += [(self._checksums[key][1].shape, self._checksums[key][2], buffers.get(key)) for key in weights]
+            parts += [None if each is None else checksum_of(each) for each in initials]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     def _buffers(self, *added: Program) -> dict[Hashable, str]:
         """A module's own tensor is state in every graph if any of them writes it."""
@@ -128,29 +144,38 @@ class Linker(Family):
             if fresh:
                 self._executable = None
 
-    def save_source(self, folder: Path) -> None:
+    def save_source(self, beside: Path) -> str | None:
         with self.lock:
             if not self._is_resized or any(each.program.assignments for each in self._traced.values()):
-                return
+                return None
             graphs = {
                 name: (sources.stored_program(each.program), list(map(astuple, each.inputs)), dict(each.statics))
                 for name, each in self._traced.items()
             }
             statics = {name: (each.dtype, each.initial) for name, each in self.statics.items()}
-            path = sources.source_path(folder, self.identity)
+            path = beside.with_name(f"for_resizing_{beside.stem}.pt")  # so that a model replaces its forerunner's
             sources.write_source(path, self.identity, {"graphs": graphs, "statics": statics})
+            return path.name
 
     @classmethod
-    def from_source(cls, folder: Path, saved: Family) -> "Linker":
-        """Goes on from a family that was saved in the folder."""
-        source = sources.read_source(sources.source_path(folder, saved.identity), saved.identity)
+    def from_source(cls, path: Path, saved: Family) -> "Linker":
+        """Goes on from a family that was saved."""
         made = cls(saved.identity)
         made._revision, made._executable = saved.latest()
         made._options = Options(made._executable.target, made._executable.devices, made._executable.precision)
-        for name, shape in saved.static_shapes().items():
-            made.statics[name] = Static(name, tuple(shape), *source["statics"][name])
-        for name, (program, inputs, statics) in source["graphs"].items():
-            made._traced[name] = _Traced(sources.restored_program(program), [Input(*each) for each in inputs], statics)
+        with sources.reading_source(path, saved.identity) as source:
+            for name, shape in saved.static_shapes().items():
+                made.statics[name] = static = Static(name, tuple(shape), *source["statics"][name])
+                if not (isinstance(static.dtype, torch.dtype) and isinstance(static.initial, torch.Tensor | None)):
+                    raise TypeError(f"{name!r} is no tensor")
+            for name, (program, inputs, statics) in source["graphs"].items():
+                restored = sources.restored_program(program)
+                made._traced[name] = _Traced(restored, [Input(*each) for each in inputs], statics)
+            if {name.partition("[")[0] for name in made._traced} != set(made._executable.entries):
+                raise ValueError("its graphs are not the model's")
+            buffers = made._buffers()
+            for traced in made._traced.values():
+                traced.imported(made.statics, buffers)  # so that what is wrong with it is blamed on the file
         return made
 
     def latest(self) -> tuple[int, Executable]:

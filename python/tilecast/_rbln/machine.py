@@ -1,6 +1,5 @@
 """The simulated machine, as a script sees it: its card, and how many devices it has."""
 
-import inspect
 import os
 from typing import Any
 
@@ -87,14 +86,7 @@ def npu_is_available(device_id: int = 0) -> bool:
 
 def get_npu_name(device_id: int = 0) -> str | None:
     """None if there is no such device."""
-    if not npu_is_available(device_id):
-        return None
-    # A simulated device is whichever card a model is compiled for. optimum-rbln refuses a model whose `npu` is not the
-    # device's, and does not say which it wants, so that one check is answered with its own argument.
-    caller = getattr(inspect.currentframe(), "f_back", None)
-    is_check = caller is not None and caller.f_code.co_name == "tp_and_devices_are_ok"
-    wanted = caller.f_locals.get("npu") if caller is not None and is_check else None
-    return wanted if isinstance(wanted, str) else _card()[0]
+    return _card()[0] if npu_is_available(device_id) else None
 
 
 def checked_devices(device: object, count: int) -> tuple[int, ...] | None:

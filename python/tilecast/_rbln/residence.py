@@ -28,11 +28,6 @@ def _bytes_by_chiplet(executable: Executable, devices: Sequence[int]) -> dict[_C
     }
 
 
-def _usable_bytes(executable: Executable) -> int:
-    settings = executable.target.settings
-    return int(float(settings["dram.size_gib"].value) * (1 - float(settings["dram.reserved_fraction"].value)) * 2**30)
-
-
 class Residence:
     """A family's weights, static tensors and work space, in the DRAM of some devices."""
 
@@ -62,7 +57,7 @@ class Residence:
             yield self._runtime
 
     def _admit(self, executable: Executable) -> None:
-        needed, usable = _bytes_by_chiplet(executable, self._devices), _usable_bytes(executable)
+        needed, usable = _bytes_by_chiplet(executable, self._devices), executable.target._core.usable_dram_bytes
 
         def shortage() -> str | None:
             taken = sum((Counter(each._bytes) for each in list(_residences) if each is not self), Counter[_Chiplet]())
