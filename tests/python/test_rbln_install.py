@@ -8,6 +8,7 @@ from command_line import run_python
 from tilecast._cli.commands import app
 from tilecast._rbln import machine
 
+CARDS = [f"RBLN-{each}" for each in ("CA02", "CA12", "CA22", "CA25", "CR03", "CR13")]
 FINDS_REBEL = "import importlib.util as util; print(getattr(util.find_spec('rebel'), 'origin', None))\n"
 
 
@@ -70,6 +71,13 @@ def test_the_machine_follows_the_environment(monkeypatch):
     assert [machine.get_npu_name(device) for device in range(3)] == ["RBLN-CR03", "RBLN-CR03", None]
     assert (machine.device_count(), machine.npu_is_available(1), machine.npu_is_available(2)) == (2, True, False)
     assert (machine.chip_for(None).name, machine.chip_for("RBLN-CA12").name) == ("rebel100", "atom")
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_the_machine_is_the_very_card_that_was_chosen_and_compiles_for_any_other(monkeypatch, card):
+    monkeypatch.setenv("TILECAST_NPU", card.lower())
+    assert machine.get_npu_name() == card
+    assert [machine.chip_for(each).to_toml() for each in CARDS] == [tilecast.target(each).to_toml() for each in CARDS]
 
 
 def test_optimums_check_of_the_devices_is_not_told_the_card_and_the_machine_answers_every_caller_alike(tmp_path):

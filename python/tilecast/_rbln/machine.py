@@ -1,6 +1,7 @@
 """The simulated machine, as a script sees it: its card, and how many devices it has."""
 
 import os
+import re
 from typing import Any
 
 from tilecast import _core
@@ -8,7 +9,7 @@ from tilecast._arguments import PathLike, check_choice, checked_integer
 from tilecast._errors import Error, InputError, TargetError
 from tilecast._target import Target, target
 
-_CARD_PREFIX = "RBLN-"
+_CARD = re.compile(r"RBLN-C[AR]\d+", re.IGNORECASE)
 _USUAL_CARDS = {"atom": "RBLN-CA22", "rebel100": "RBLN-CR03"}
 _USUAL_DEVICES = 16
 _PRECISIONS = ("dlf16", "f16", "bf16", "f32")
@@ -19,8 +20,8 @@ _chosen: dict[str, Any] = {}
 
 def _checked_npu(npu: PathLike | Target) -> tuple[str, Target]:
     chip = target(npu)
-    if isinstance(npu, str) and npu.startswith(_CARD_PREFIX) and npu in _core.builtin_targets():
-        return npu, chip
+    if isinstance(npu, str) and _CARD.fullmatch(npu):
+        return npu.upper(), chip
     if chip.name not in _USUAL_CARDS:
         raise TargetError(
             f"the target {chip.name!r} is not one of Rebellions' chips; give a card such as 'RBLN-CA22', or a target "
