@@ -2,19 +2,28 @@
 
 import dataclasses
 import inspect
+import io
+import json
 import pkgutil
+import re
+from contextlib import redirect_stdout
 from pathlib import Path
 
+import pytest
 import typer
 
 import tilecast
 from language_models import FAMILIES, write_config
 from small_models import matmul
-from tilecast import graph, onnx_backend
+from tilecast import _core, graph, onnx_backend
 from tilecast._cli.commands import app
 from tilecast.rbln.__main__ import app as rbln_app
 
 PINNED = Path(__file__).parent.parent / "fixtures/public-surface.txt"
+# These are keyed by what the model, the target and the traffic happen to have.
+KEYED_BY_CHANCE = {"commands", "overrides", "host_reasons", "prefill_limits", "decode_limits"}
+KEYED_BY_CHANCE |= {"failures", "time_split", "wait_split"}
+REFUSED = "others", inspect.Parameter.VAR_KEYWORD
 
 
 def public(names):
@@ -22,8 +31,9 @@ def public(names):
 
 
 def parameters_of(function):
-    """One that can be passed by position has its number."""
+    """One that can be passed by position has its number. The stand-in for `rebel` takes `others` to refuse them."""
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    parameters = [each for each in parameters if each.name[0] != "_" and (each.name, each.kind) != REFUSED]
     for position, each in enumerate(parameters):
         text = str(each.replace(annotation=each.empty))
         yield f"{position}:{text}" if each.kind == each.POSITIONAL_OR_KEYWORD else text
@@ -58,6 +68,25 @@ def python_surface():
         yield f"onnx_backend.{name}()", parameters_of(getattr(onnx_backend, name))
 
 
+def named_surface():
+    yield "targets", _core.builtin_targets()
+    yield "stacks", [path.stem for path in (PINNED.parents[2] / "stacks").glob("*.toml")]
+    for path in Path(tilecast.__file__).parent.rglob("*.py"):
+        yield "variables", re.findall(r'"(TILECAST_[A-Z_]+)"', path.read_text())
+
+
+def rebel_surface():
+    from tilecast._rbln.package import _NAMES
+
+    for module, values in _NAMES.items():
+        yield module, [each.__name__ for each in values]
+    for value in _NAMES["rebel"]:
+        name = f"rebel.{value.__name__}"
+        yield f"{name}()", parameters_of(value)
+        for kind in getattr(value, "__mro__", ()):
+            yield from class_surface(name, kind)
+
+
 def command_surface():
     def words(command):
         arguments = [each for each in command.params if each.param_type_name == "argument"]
@@ -80,8 +109,7 @@ def key_surface(name, value):
     if any(records):
         yield name, [key.replace(" ", "_") for record in records for key in record]
     for record in records:
-        # These are keyed by what the model and the target happen to have.
-        for key in record.keys() - {"commands", "overrides", "host_reasons", "prefill_limits", "decode_limits"}:
+        for key in record.keys() - KEYED_BY_CHANCE:
             yield from key_surface(f"{name}.{key}", record[key])
 
 
@@ -101,10 +129,42 @@ def result_surface(folder):
     yield from key_surface("estimate", tilecast.LLM(write_config(folder, FAMILIES["llama"]), max_len=8).estimate(2, 2))
 
 
-def test_the_public_surface_only_grows(tmp_path):
-    surface = [*python_surface(), *command_surface(), *result_surface(tmp_path)]
+def serving_surface(folder):
+    config = write_config(folder, FAMILIES["llama"])
+    requests = tilecast.traffic(num_prompts=2, random_input_len=4, random_output_len=2)
+    run = tilecast.LLM(config, max_len=8).simulate(requests, goodput={"ttft": 1000, "tpot": 1000, "e2el": 1000})
+    yield "a request", requests[0]._fields
+    yield from key_surface("serving", run.summary())
+    yield from key_surface("serving requests", run.requests)
+    yield from key_surface("serving step", run.step(0))
+    flags = "--request-rate=1 --num-prompts=2 --random-input-len=4 --random-output-len=2 --goodput=ttft:1000 --json"
+    flags += " --tensor=1 --pipeline=1 --batch=1 --jobs=1"
+    (folder / "small.toml").write_text(tilecast.target("atom", {"dram.size_gib": 1e-4}).to_toml())  # which is pruned
+    paths = ["--target", f"atom,{folder / 'small.toml'}", "-o", str(folder / "plan.jsonl")]
+    with redirect_stdout(io.StringIO()) as printed:
+        app(["plan", str(config), *flags.split(), *paths], standalone_mode=False)
+    plan = json.loads(printed.getvalue())
+    assert plan["best"] == plan["candidates"][0]
+    assert plan["best"]["summary"].keys() == run.summary().keys()
+    yield "plan", plan
+    yield from key_surface("plan.candidates", [each | {"summary": None} for each in plan["candidates"]])
+    yield "plan.pruned", plan["pruned"][0]
+
+
+def assert_pinned(surface, *, of_rebel=False):
     current = {(subject, word) for subject, words in surface for word in words}
     lines = (line.partition(": ") for line in PINNED.read_text().splitlines() if not line.startswith("#"))
     pinned = {(subject, word) for subject, _, words in lines for word in words.split()}
+    pinned = {each for each in pinned if each[0].startswith("rebel") == of_rebel}
     assert pinned - current == set(), "users rely on these: bring them back"
     assert current - pinned == set(), f"make these private, or else add them to {PINNED.name} for good"
+
+
+def test_the_public_surface_only_grows(tmp_path):
+    results = [*result_surface(tmp_path), *serving_surface(tmp_path)]
+    assert_pinned([*python_surface(), *named_surface(), *command_surface(), *results])
+
+
+@pytest.mark.models
+def test_the_surface_of_the_stand_in_for_rebel_only_grows():
+    assert_pinned(rebel_surface(), of_rebel=True)

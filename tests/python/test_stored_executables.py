@@ -1,5 +1,6 @@
 """Executables that releases wrote must load, verify, run and be timed. Their files are never written again."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -36,6 +37,18 @@ def test_a_stored_model_gives_the_outputs_of_onnx_runtime(path):
         assert (output.dtype, output.shape) == (expected.dtype, expected.shape)
         assert relative_error(output, expected) <= (LIMITS[path.stem.split("-")[-1]] if output.dtype.kind == "f" else 0)
     assert profile.summary()["latency_us"] > profile.summary()["device_us"] >= profile.summary()["bound_us"]
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_stored_model_keeps_its_name_its_modules_and_its_diagram(folder):
+    (entry,) = tilecast.profile(tilecast.load(folder / "labelled-f32.tcast"))._timing().entries()
+    assert entry["model"] == "chain"
+    assert dict(entry["modules"]) == {f"product{at}": f"blocks.{at}" for at in range(40)}
+    assert [node["name"] for node in entry["nodes"] if node["kind"] == "matmul"] == [f"product{at}" for at in range(40)]
+    assert all(a["outputs"][0] in b["inputs"] for a, b in itertools.pairwise(entry["nodes"]))
+    last = entry["tensors"][entry["nodes"][-1]["outputs"][0]]
+    assert (last["name"], last["shape"]) == ("x40", [8, 16])
+    assert {part["macs"] for join in entry["joins"] for part in join["parts"]} == {8 * 16 * 16}
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -87,6 +87,18 @@ def store_models(folder):
     store(folder / "host-ops-f32", host_ops, inputs, "atom", precision="f32", host="faster")
 
 
+def store_labelled_model(folder):
+    """It has all that reports read: a name, modules, and a diagram in which so many layers are joined."""
+    steps = [f"[product{at}] x{at + 1} = MatMul (x{at}, w)" for at in range(40)]
+    text = "chain (float[8,16] x0) => (float[8,16] x40) {\n" + "\n".join(steps) + "\n}"
+    random = np.random.default_rng(1)
+    chain = parse(text, w=np.linalg.qr(random.normal(size=(16, 16)))[0].astype(np.float32))
+    for at, node in enumerate(chain.graph.node):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(["", f"blocks.{at}", node.name]))
+    inputs = {"x0": random.normal(size=(8, 16)).astype(np.float32)}
+    store(folder / "labelled-f32", chain, inputs, "atom", precision="f32")
+
+
 def store_language_model(folder):
     """Its caches are sharded over the chiplets of two devices."""
     config = FAMILIES["llama"] | {"vocab_size": 257, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
@@ -107,4 +119,5 @@ def store_language_model(folder):
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir()
     store_models(Path(sys.argv[1]))
+    store_labelled_model(Path(sys.argv[1]))
     store_language_model(Path(sys.argv[1]))
