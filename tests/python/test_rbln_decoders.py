@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilecast
+from language_models import SMOLLM2
 from rbln_process import run_script
 
 pytestmark = pytest.mark.models
@@ -43,7 +44,7 @@ def test_a_decoder_matches_after_saving_and_loading_in_a_new_process(root, name)
     step_of(root, name)
     expected, actual = np.load(root / name / "expected.npz"), np.load(root / name / "actual.npz")
     assert np.std(expected["logits"]) > 0.5
-    np.testing.assert_allclose(actual["logits"], expected["logits"], atol=2e-4, strict=True)
+    np.testing.assert_allclose(actual["logits"], expected["logits"], atol=1e-4, strict=True)
     np.testing.assert_array_equal(actual["tokens"], expected["tokens"])
     tilecast.verify(tilecast.load(root / name / "compiled/prefill.rbln"))
 
@@ -72,6 +73,21 @@ def test_a_flash_cache_is_sized_then_resized_by_the_vendors_command_and_sharded_
     assert json.loads((root / "qwen3/compiled/rbln_config.json").read_text())["kvcache_num_blocks"] == 8
     step, head_block_bytes = step_of(root, "qwen3"), 1024 * 16 * 4
     assert step["blocks"] == 5
+    assert [path.name for path in root.glob("qwen3/*/*.pt")] == ["for_resizing_prefill.pt"] * 2
     assert step["caches"] == {f"past_key_values_{n}": [[5 * head_block_bytes]] * 2 for n in range(2)}
     assert step["summary"]["parallel"]["tensor"] == 2
     assert all(each["macs"] > 0 for each in step["summary"]["per_device"])
+
+
+def test_smollm2_answers_as_an_llm_does_in_the_same_time_and_only_logits_cross_the_link():
+    """It is deep enough that the device's time outweighs the stack's."""
+    question = "What is the capital of France?"
+    step = json.loads(run_script("chat.py", SMOLLM2, question).stdout)
+    llm = tilecast.LLM(SMOLLM2, max_len=1024, stack="optimum-rbln")
+    assert "Paris" in step["answer"]
+    assert step["answer"] == llm.generate(question, 16, chat=True)
+    own = llm.profile_step([step["context"]]).summary()
+    for key in ("latency_us", "device_us", "dram_bytes"):
+        assert step["summary"][key] == pytest.approx(own[key], rel=0.1)
+    logits_bytes, token_cache_bytes = 49152 * 2, 30 * 2 * 3 * 64 * 2
+    assert 0 <= step["link_bytes"] - logits_bytes < token_cache_bytes

@@ -23,7 +23,8 @@ SIZES = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 96, "num_hidd
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
 SIZES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
 BOTH_KINDS = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16}
-WIDE = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 3}
+# Its weights shrink with its width, or transformers' own rounding would pass the tolerance.
+WIDE = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 3, "initializer_range": 0.07}
 EAGER = {"batch_size": 2, "max_seq_len": 128, "prefill_chunk_size": 64}
 FLASH = {"batch_size": 2, "max_seq_len": 4096, "kvcache_partition_len": 1024, "attn_impl": "flash_attn"}
 # Without this phase, optimum-rbln asks for Gemma 3's prompts to be read in both directions.
