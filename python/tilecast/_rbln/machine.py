@@ -1,7 +1,7 @@
 """The simulated machine, as a script sees it: its card, and how many devices it has."""
 
-import inspect
 import os
+import re
 from typing import Any
 
 from tilecast import _core
@@ -9,7 +9,7 @@ from tilecast._arguments import PathLike, check_choice, checked_integer
 from tilecast._errors import Error, InputError, TargetError
 from tilecast._target import Target, target
 
-_CARD_PREFIX = "RBLN-"
+_CARD = re.compile(r"RBLN-C[AR]\d+", re.IGNORECASE)
 _USUAL_CARDS = {"atom": "RBLN-CA22", "rebel100": "RBLN-CR03"}
 _USUAL_DEVICES = 16
 _PRECISIONS = ("dlf16", "f16", "bf16", "f32")
@@ -20,8 +20,8 @@ _chosen: dict[str, Any] = {}
 
 def _checked_npu(npu: PathLike | Target) -> tuple[str, Target]:
     chip = target(npu)
-    if isinstance(npu, str) and npu.startswith(_CARD_PREFIX) and npu in _core.builtin_targets():
-        return npu, chip
+    if isinstance(npu, str) and _CARD.fullmatch(npu):
+        return npu.upper(), chip
     if chip.name not in _USUAL_CARDS:
         raise TargetError(
             f"the target {chip.name!r} is not one of Rebellions' chips; give a card such as 'RBLN-CA22', or a target "
@@ -87,14 +87,7 @@ def npu_is_available(device_id: int = 0) -> bool:
 
 def get_npu_name(device_id: int = 0) -> str | None:
     """None if there is no such device."""
-    if not npu_is_available(device_id):
-        return None
-    # A simulated device is whichever card a model is compiled for. optimum-rbln refuses a model whose `npu` is not the
-    # device's, and does not say which it wants, so that one check is answered with its own argument.
-    caller = getattr(inspect.currentframe(), "f_back", None)
-    is_check = caller is not None and caller.f_code.co_name == "tp_and_devices_are_ok"
-    wanted = caller.f_locals.get("npu") if caller is not None and is_check else None
-    return wanted if isinstance(wanted, str) else _card()[0]
+    return _card()[0] if npu_is_available(device_id) else None
 
 
 def checked_devices(device: object, count: int) -> tuple[int, ...] | None:
