@@ -11,7 +11,6 @@ namespace {
 
 using Kind = ServiceEvent::Kind;
 
-
 }  // namespace
 
 SchedulerRules rules_for(const LanguageModel& model, const ServiceOptions& options) {
