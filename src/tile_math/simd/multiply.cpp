@@ -235,8 +235,8 @@ void add_integers(const float* sums, Size size, std::byte* totals, const int64_t
 }
 
 void multiply_strip(const Panels& panels, std::byte* totals, const int64_t* row_offsets, bool accumulate) {
-  const auto& by_rows =
-      panels.columns == kWideVectors * kLanes ? kMultipliersByRows<kWideVectors> : kMultipliersByRows<kNarrowVectors>;
+  static constexpr std::array kByWidth = {kMultipliersByRows<kNarrowVectors>, kMultipliersByRows<kWideVectors>};
+  const auto& by_rows = kByWidth[panels.columns == kWideVectors * kLanes ? 1 : 0];
   static_assert(kMultipliersByRows<kWideVectors>.size() == kRowsAtOnce);
   int64_t row = 0;
   if (panels.unread.data != nullptr) {

@@ -18,6 +18,8 @@
 
 namespace tilecast {
 
+using enum Arithmetic;
+
 struct RandomGraphOptions {
   int steps = 6;
   int64_t max_extent = 9;       // of a new axis
@@ -43,7 +45,6 @@ class RandomGraphMaker {
   }
 
  protected:
-  using enum Arithmetic;
 
   // Each draw is a statement of its own wherever the order of evaluation is open, so compilers agree on the graph.
   int64_t between(int64_t least, int64_t most) { return least + static_cast<int64_t>(random_() % (most - least + 1)); }

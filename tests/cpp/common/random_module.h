@@ -15,6 +15,8 @@
 
 namespace tilecast {
 
+using enum Arithmetic;
+
 class RandomModuleMaker : RandomGraphMaker {
  public:
   using RandomGraphMaker::RandomGraphMaker;
@@ -29,7 +31,6 @@ class RandomModuleMaker : RandomGraphMaker {
   }
 
  private:
-  using enum Arithmetic;
   static constexpr size_t kDeepestNesting = 2;
 
   struct Declared {
