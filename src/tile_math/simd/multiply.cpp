@@ -80,7 +80,8 @@ class Sums {
 };
 
 template <int kRows, int kVectors>
-void multiply_rows(const Panels& panels, int64_t first_row, const Totals totals) {
+void multiply_rows(const Panels& panels, int64_t first_row, const Totals& all) {
+  const Totals totals{all.data, all.row_offsets + first_row, all.accumulate};
   Sums<kRows, kVectors> sums(panels, first_row, totals);
   const int64_t depth = panels.depth;
   const float* right = panels.right;
@@ -108,17 +109,17 @@ constexpr std::array kMultipliersByRows = {multiply_rows<1, kVectors>, multiply_
 // Converting waits on memory and multiplying does not, so together they take little longer than one. The converting
 // stays a few steps in front.
 template <Format kFormat>
-HWY_NOINLINE void fill_and_multiply(const Panels panels, const Totals totals) {
+HWY_NOINLINE void fill_and_multiply(const Panels& panels, const Totals& totals) {
   constexpr int64_t kStripColumns = kWideVectors * kLanes;
   Sums<kRowsToFill, kWideVectors> sums(panels, 0, totals);
-  const Strip& strip = panels.unread;
-  for (int64_t step = 0; step < panels.depth + kStepsInFront; ++step) {
+  const Strip strip = panels.unread;
+  float* right = panels.right;
+  for (int64_t step = 0, end = panels.depth + kStepsInFront; step < end; ++step, right += kStripColumns) {
     const std::byte* later = strip.data + strip.row_offsets[step + kStepsAhead - kStepsInFront];
-    TILECAST_UNROLL for (int64_t end = kStripColumns * size_bytes(kFormat); end > 0; end -= kLineFloats * kFloatBytes) {
-      __builtin_prefetch(later + end - 1);
+    TILECAST_UNROLL for (int64_t at = kStripColumns * size_bytes(kFormat); at > 0; at -= kLineFloats * kFloatBytes) {
+      __builtin_prefetch(later + at - 1);
     }
     const std::byte* from = strip.data + strip.row_offsets[step];
-    float* right = panels.right + step * kStripColumns;
     TILECAST_UNROLL for (int part = 0; part < kWideVectors; ++part) {
       hn::Store(load<kFormat>(Full(), from + part * kLanes * size_bytes(kFormat)), Full(), right + part * kLanes);
     }
@@ -238,17 +239,17 @@ void multiply_strip(const Panels& panels, std::byte* totals, const int64_t* row_
   static constexpr std::array kByWidth = {kMultipliersByRows<kNarrowVectors>, kMultipliersByRows<kWideVectors>};
   const auto& by_rows = kByWidth[panels.columns == kWideVectors * kLanes ? 1 : 0];
   static_assert(kMultipliersByRows<kWideVectors>.size() == kRowsAtOnce);
+  // By reference, since copying a struct that was just written waits for every store before it.
+  const Totals all{totals, row_offsets, accumulate};
   int64_t row = 0;
   if (panels.unread.data != nullptr) {
-    with_format(panels.unread.format, [&](auto format) HWY_ATTR {
-      fill_and_multiply<format.value>(panels, {totals, row_offsets, accumulate});
-    });
+    with_format(panels.unread.format, [&](auto format) HWY_ATTR { fill_and_multiply<format.value>(panels, all); });
     row = kRowsToFill;
   }
-  // Groups of nearly equal size, because one of very few rows would wait on its own sums.
-  for (int64_t groups = ceil_div(panels.rows - row, kRowsAtOnce); groups > 0; --groups) {
-    const int64_t rows = (panels.rows - row) / groups;
-    by_rows[rows - 1](panels, row, {totals, row_offsets + row, accumulate});
+  // The last two groups are of nearly equal size, because one of very few rows would wait on its own sums.
+  for (int64_t left = panels.rows - row; left > 0; left = panels.rows - row) {
+    const int64_t rows = left <= kRowsAtOnce ? left : std::min(kRowsAtOnce, (left + 1) / 2);
+    by_rows[rows - 1](panels, row, all);
     row += rows;
   }
 }
