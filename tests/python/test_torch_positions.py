@@ -56,12 +56,12 @@ def test_a_window_that_pytorch_would_clip_traps(position):
         tilecast.Runtime(tilecast.compile(holder(assigned, position), example_inputs=(x,))).run(x)
 
 
-def test_a_position_that_changed_meanwhile_gives_no_length():
+def test_a_position_that_changed_meanwhile_gives_the_length_that_is_left():
     def step(held, x):
         end = held.position + 3
         held.position += 1
         return x + held.cache[held.position : end].sum()
 
-    module = Holder(step, {"cache": torch.randn(16), "position": torch.tensor(0)})
-    with pytest.raises(tilecast.UnsupportedError, match="needs a fixed length"):
-        tilecast.compile(module, example_inputs=(torch.zeros(1),))
+    module, x = Holder(step, {"cache": torch.arange(16.0), "position": torch.tensor(0)}), torch.zeros(1)
+    runtime = tilecast.Runtime(tilecast.compile(module, example_inputs=(x,)))
+    assert [runtime.run(x)[0].item() for _ in range(3)] == [1 + 2, 2 + 3, 3 + 4]
