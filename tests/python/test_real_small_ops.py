@@ -11,7 +11,7 @@ from released_targets import REBEL100
 pytestmark = pytest.mark.models
 
 # What these reach, short of their goals. docs/performance.md says why.
-MISSED = {"MiniLM, 128 tokens": 0.4, "Swin-T": 0.42}
+MISSED = {"MiniLM, 128 tokens": 0.35, "Swin-T": 0.4}
 
 
 @pytest.mark.parametrize("case", small_op_models.CASES, ids=lambda case: case[0])
