@@ -7,6 +7,7 @@ from tilecast._parallel import count_devices, parallel_text
 
 Record = dict[str, Any]
 _LAYER_NAME_WIDTH = 56
+_LAYER_NAME_START = 10
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -42,8 +43,13 @@ def _ratio(value: float, base: float) -> str:
 
 
 def shortened(name: str) -> str:
-    half = (_LAYER_NAME_WIDTH - 3) // 2
-    return name if len(name) <= _LAYER_NAME_WIDTH else f"{name[:half]}...{name[-half:]}"
+    """A long fused name keeps its first layer, whose end is what tells it from its neighbours."""
+    if len(name) <= _LAYER_NAME_WIDTH:
+        return name
+    if name.startswith("fused(") and "+" in name:
+        name = f"{name.removeprefix('fused(').partition('+')[0]} +{name.count('+')}"
+    end = _LAYER_NAME_WIDTH - _LAYER_NAME_START - len("...")
+    return name if len(name) <= _LAYER_NAME_WIDTH else f"{name[:_LAYER_NAME_START]}...{name[-end:]}"
 
 
 def calibration_text(calibrated: bool) -> str:

@@ -1,11 +1,12 @@
 """Findings name what limits a model, and their gains are real."""
 
+import onnx
 import pytest
 
 import tilecast
 from command_line import run_tilecast
 from released_targets import ATOM  # host and arithmetic nearly tie, so a new fit could swap them
-from small_models import convolution, matmul_chain, save_matvec_chain
+from small_models import Builder, convolution, matmul_chain, save_matvec_chain
 
 
 def test_streaming_weights_waits_for_dram(tmp_path):
@@ -54,3 +55,15 @@ def test_the_critical_path_runs_from_the_first_command_to_the_last():
     length_us = path[-1]["start_us"] + path[-1]["duration_us"] - path[0]["start_us"]
     assert length_us + summary["driver_us"] == pytest.approx(summary["latency_us"])
     assert sum(each["duration_us"] for each in path) <= length_us + 1e-6
+
+
+def test_the_terminal_tells_long_fused_names_apart(tmp_path):
+    net = Builder()
+    x = net.input("x", (64, 256))
+    for stage in range(3):
+        module = f"backbone.encoder.pyramid.stages.{stage}.layers.0.layer.1"
+        x = net.op("MatMul", x, net.random(256, 256), name=f"{module}.projection")
+        x = net.op("Relu", x, name=f"{module}.activation")
+    onnx.save(net.model(x), tmp_path / "model.onnx")
+    printed = run_tilecast("profile", "model.onnx", cwd=tmp_path)
+    assert all(f"stages.{stage}.layers.0.layer.1.projection +1 " in printed for stage in range(3))
