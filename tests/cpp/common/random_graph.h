@@ -45,7 +45,6 @@ class RandomGraphMaker {
   }
 
  protected:
-
   // Each draw is a statement of its own wherever the order of evaluation is open, so compilers agree on the graph.
   int64_t between(int64_t least, int64_t most) { return least + static_cast<int64_t>(random_() % (most - least + 1)); }
   bool one_in(int64_t count) { return between(1, count) == 1; }
