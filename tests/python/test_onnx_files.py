@@ -1,6 +1,7 @@
 """Model files as people have them: they load, or the error names the cause."""
 
 import contextlib
+import gc
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import tilecast
 from onnx_text import interpret, parse
 from tilecast._frontends.onnx import import_onnx
+from tilecast._frontends.onnx.files import ModelFile
 
 WEIGHTS = np.arange(600, dtype=np.float32)
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
@@ -147,6 +149,7 @@ def test_weights_are_not_copied(tmp_path):
 import re, sys
 sys.path.insert(0, sys.argv[2])
 from tilecast._frontends.onnx import import_onnx
+from tilecast._frontends.onnx.files import ModelFile
 def peak_kib():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = peak_kib()
@@ -155,3 +158,18 @@ print(peak_kib() - before)
 """
     growth_kib = int(subprocess.check_output([sys.executable, "-c", script, path, Path(tilecast.__file__).parents[1]]))
     assert growth_kib * 1024 < path.stat().st_size / 2
+
+
+def test_a_dropped_executable_frees_its_file_without_a_collection(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(model(np.arange(100_000, dtype=np.float32)), path)
+
+    def files_held():
+        return sum(type(each) is ModelFile and each.path == path for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        tilecast.compile(path)
+        assert files_held() == 0
+    finally:
+        gc.enable()

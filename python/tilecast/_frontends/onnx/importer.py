@@ -217,8 +217,11 @@ class _Importer:
             raise UnsupportedError(f"the op is not supported: {reason}")
         support.check_signature(schema, proto, attributes)
 
+        # Were `expand` to refer to the node, the cycle would hold the model's weights until Python next collected.
+        read: set[str] = set()
+
         def expand() -> Sequence[Operand | None]:
-            node.accept(*attributes)
+            read.update(attributes)
             return self._expand(proto, schema, operands, replace(inner, arguments=attributes, standard=True))
 
         def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Any]) -> list[Any]:
@@ -241,9 +244,10 @@ class _Importer:
             self.draws,
             scope.feeds,
             self.prefers_constants,
+            read,
         )
         results = with_containers(node, self.squeezed.translate) if support.is_translated(proto) else expand()
-        if unread := sorted(attributes.keys() - node.read):
+        if unread := sorted(attributes.keys() - read):
             raise UnsupportedError(f"the attributes {unread} are not supported")
         return results
 
