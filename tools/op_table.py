@@ -45,11 +45,14 @@ def onnx_part() -> str:
 def torch_part() -> str:
     from tilecast._frontends.torch import ops  # noqa: F401 (fills the table of translations)
     from tilecast._frontends.torch.node import COMPLEX_TRANSLATIONS, TRANSLATIONS
+    from tilecast._rbln.custom_ops.schemas import NAMESPACE
 
+    # The vendor's ops join the table once their stand-in is imported, and have a page of their own.
+    names = {name for name in TRANSLATIONS | COMPLEX_TRANSLATIONS if not name.startswith(f"{NAMESPACE}.")}
     on_host = {name for name, translation in TRANSLATIONS.items() if translation.host}
     return (
         "\n## PyTorch\n\nOther ATen ops work where PyTorch decomposes them into these, and are otherwise refused.\n"
-        + _section("On the device", (TRANSLATIONS | COMPLEX_TRANSLATIONS).keys() - on_host)
+        + _section("On the device", names - on_host)
         + _section("On the host", on_host)
         + "\nThe scatters, `index_put` and `index_reduce` stay on the device for plain writes at constant indices,\n"
         + "under a mask, to [state](pytorch.md#state), or of up to 4,096 rows.\n"

@@ -1,5 +1,6 @@
 """docs/ops.md says what the code does."""
 
+import importlib
 import runpy
 from pathlib import Path
 
@@ -11,6 +12,12 @@ TOOL = runpy.run_path(str(Path(__file__).parents[2] / "tools/op_table.py"))
 @pytest.mark.parametrize("part", ["onnx_part", pytest.param("torch_part", marks=pytest.mark.models)])
 def test_the_page_is_current(part):
     assert TOOL[part]() in TOOL["PAGE"].read_text(), "run tools/op_table.py"
+
+
+@pytest.mark.models
+def test_the_page_is_the_same_once_the_vendors_stand_in_has_added_its_ops():
+    importlib.import_module("tilecast._rbln.importing")
+    assert TOOL["torch_part"]() in TOOL["PAGE"].read_text()
 
 
 @pytest.mark.models
