@@ -10,15 +10,12 @@ from released_targets import REBEL100
 
 pytestmark = pytest.mark.models
 
-# What these reach, short of their goals. docs/performance.md says why.
-MISSED = {"MiniLM, 128 tokens": 0.35, "Swin-T": 0.4}
-
 
 @pytest.mark.parametrize("case", small_op_models.CASES, ids=lambda case: case[0])
 def test_a_figure_holds(case):
-    name, _, measure, goal = case
+    _, _, measure, goal = case
     summary, value = measure()
-    assert value <= MISSED.get(name, goal)
+    assert value <= goal
     assert summary["reference_us"] <= summary["floor_us"] <= summary["device_us"]
 
 

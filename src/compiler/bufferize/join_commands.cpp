@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "compute_library/joined_program.h"
@@ -18,6 +19,28 @@ void add_fetch(const Task& part, Task& joined) {
   }
   for (const Segment& segment : std::get<Transfer>(part.command.work).segments) segments.push_back(segment);
   joined.uses.insert(joined.uses.end(), part.uses.begin(), part.uses.end());
+}
+
+// Weights that may find no room until the command before has ended must not hold up the others.
+void join_fetches(CommandList& list, const std::vector<size_t>& fetches, const Target& target,
+                  std::vector<bool>& is_absorbed) {
+  std::optional<size_t> first;
+  int64_t bytes = 0;
+  for (const size_t fetch : fetches) {
+    std::set<BufferId> filled;
+    int64_t own_bytes = 0;
+    for (const Use& use : list.tasks[fetch].uses) {
+      if (use.writes && filled.insert(use.buffer).second) own_bytes += list[use.buffer].size_bytes;
+    }
+    bytes += own_bytes;
+    is_absorbed[fetch] = first && bytes <= most_early_bytes(target);
+    if (is_absorbed[fetch]) {
+      add_fetch(list.tasks[fetch], list.tasks[*first]);
+    } else {
+      first = fetch;
+      bytes = own_bytes;
+    }
+  }
 }
 
 Task joined_run(const CommandList& list, const std::vector<size_t>& runs, const Target& target) {
@@ -85,11 +108,8 @@ void CommandJoiner::join(CommandList& list, const Target& target) const {
     }
     list.tasks[runs.back()] = joined_run(list, runs, target);
     list.tasks[runs.back()].command.layer = layer;
-    for (const size_t fetch : fetches) {
-      list.tasks[fetch].command.layer = layer;
-      is_absorbed[fetch] = fetch != fetches.front();
-      if (is_absorbed[fetch]) add_fetch(list.tasks[fetch], list.tasks[fetches.front()]);
-    }
+    for (const size_t fetch : fetches) list.tasks[fetch].command.layer = layer;
+    join_fetches(list, fetches, target, is_absorbed);
   }
   remove_tasks(list, is_absorbed);
 }

@@ -6,7 +6,9 @@
 #include <map>
 
 #include "compiler/fuse/channel_scales.h"
+#include "compiler/fuse/forward_copies.h"
 #include "compiler/fuse/lower.h"
+#include "compiler/fuse/match_copy_axes.h"
 #include "compiler/fuse/merge.h"
 #include "compiler/fuse/narrow_sums.h"
 #include "compiler/fuse/order.h"
@@ -220,8 +222,10 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     note_formats(fused, op, precision, fused.layers[op.layer]);
     fused.ops.push_back(std::move(op));
   }
+  if (merge) fused = forward_copies(std::move(fused));
   fused = widen_narrow_sums(order_depth_first(std::move(fused)), library.target());
   if (merge) fused = move_channel_scales(std::move(fused));
+  if (merge && library.target().chiplets > 1) fused = match_copy_axes(std::move(fused));
   fused.sources = std::move(sources);
   for (size_t at = 0; at < fused.tensors.size(); ++at) fused.tensors[at].origin = static_cast<int32_t>(at);
   return fused;

@@ -49,6 +49,11 @@ inline constexpr int64_t kLeastInstalmentBytes = int64_t{256} * 1024;
 // The most of a scratchpad that weights may take by staying for a group's later passes.
 inline int64_t most_kept_bytes(const Target& target) { return keep_limit_bytes(target) * 7 / 4; }
 
+// The most of a scratchpad that weights may take and still leave room for any one piece's.
+inline int64_t most_early_bytes(const Target& target) {
+  return 2 * keep_limit_bytes(target) - preload_limit_bytes(target);
+}
+
 std::string to_text(const PieceGraph& pieces);
 void verify(const PieceGraph& pieces);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/ir/box_copy.h"
 #include "compiler/partition/paged_attention.h"
 #include "compiler/partition/sorted_rows.h"
 #include "compiler/partition/split_context.h"
@@ -234,6 +235,17 @@ void ShardingOptions::add_finished(const Op& op, const ShardingOption& main, con
   }
 }
 
+// Its exchange is the least that it costs, with nothing to fetch from other chiplets.
+ShardingOption ShardingOptions::by_transfer(const Op& op) {
+  const Kernel& kernel = *op.kernel();
+  ShardingOption option = measure(op, {kernel.extents, chiplets_}, operand_shapes(op));
+  option.choice.by_transfer = true;
+  option.engine_ns = 0;
+  option.exchange.time_ns = exchange_ns(target_, LinkKind::Die, 0) +
+                            link_ns(target_, LinkKind::SharedMemory, real(kernel.output.patch_bytes(kernel.extents)));
+  return option;
+}
+
 const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
   const Kernel& kernel = *op.kernel();
   const std::vector<Shape> shapes = operand_shapes(op);
@@ -253,6 +265,9 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
     fixed = {{kernel.extents, chiplets_}};
     key.push_back(chiplets_);
   }
+  const bool may_transfer = devices_ == 1 && chiplets_ > 1 && copied_box(graph_, op, 0) && copied_box(graph_, op, 1) &&
+                            !graph_[op.inputs[0]].constant;
+  key.push_back(may_transfer ? 1 : 0);
   auto [entry, is_new] = options_.try_emplace(std::move(key));
   if (is_new && kernel.paging) add_paged(op, entry->second);
   if (!is_new || kernel.paging) return entry->second;
@@ -263,6 +278,7 @@ const std::vector<ShardingOption>& ShardingOptions::of(const Op& op) {
       entry->second.push_back(measure(op, sharding, shapes));
     }
   }
+  if (may_transfer) entry->second.push_back(by_transfer(op));
   return entry->second;
 }
 
@@ -303,7 +319,8 @@ ExchangeCost ShardingOptions::price(const Distribution* held, const Distribution
   const int64_t holders = std::ranges::count_if(*held, [](const Box& box) { return volume(box) > 0; });
   const double near_ns =
       width > 1 ? exchange_ns(target_, LinkKind::Die, real(std::max(most_near, all_near / holders)) * bytes) : 0;
-  if (most_far == 0) return {near_ns};
+  // A distribution can leave out boxes that its chiplets hold, but on one device those are never far.
+  if (most_far == 0 || devices_ == 1) return {near_ns};
   const double busiest = real(std::max(most_far, all_far / ceil_div(holders, int64_t{width_}))) * bytes;
   return {near_ns + exchange_ns(target_, LinkKind::Device, busiest), link_ns(target_, LinkKind::Device, busiest)};
 }
@@ -318,6 +335,20 @@ ShardingOptions::Fetch ShardingOptions::fetch(DistributionId held, DistributionI
     entry->second = {price(is_on_host ? nullptr : &(*this)[held], (*this)[needed], format), joined(held, needed)};
   }
   return entry->second;
+}
+
+bool ShardingOptions::is_replicated(DistributionId id) const {
+  return id != DistributionId::OnHost && std::ranges::count((*this)[id], (*this)[id].front()) == chiplets_;
+}
+
+// While every chiplet makes every part, it is taken to hold those between them too, which have yet to be written.
+DistributionId ShardingOptions::written(DistributionId held, DistributionId added) {
+  if (!is_replicated(held)) return joined(held, added);
+  const Box before = (*this)[held].front();
+  const Distribution& parts = (*this)[added];
+  if (is_replicated(added)) return intern(Distribution(chiplets_, hull(before, parts.front())));
+  return std::ranges::any_of(parts, [&](const Box& part) { return overlap(part, before); }) ? added
+                                                                                            : joined(added, held);
 }
 
 DistributionId ShardingOptions::joined(DistributionId held, DistributionId added) {

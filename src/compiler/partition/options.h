@@ -57,8 +57,10 @@ class ShardingOptions {
     DistributionId held_after{};
   };
   Fetch fetch(DistributionId held, DistributionId needed, Format format);
-  // What the chiplets hold once they have fetched, or written, `added` too.
-  DistributionId joined(DistributionId held, DistributionId added);
+  // What the chiplets hold once they have written `added` too.
+  DistributionId written(DistributionId held, DistributionId added);
+
+  bool is_replicated(DistributionId id) const;
 
   DistributionId home(const DenseTensor& state);
   DistributionId intern(Distribution distribution);
@@ -69,11 +71,13 @@ class ShardingOptions {
   ShardingOption measure(const Op& op, const Sharding& sharding, const std::vector<Shape>& shapes,
                          Format partials = Format::F32);
   DistributionId distribution(const std::vector<Shard>& shards, size_t operand, const Shape& shape);
+  ShardingOption by_transfer(const Op& op);
   void add_paged(const Op& op, std::vector<ShardingOption>& options);
   void add_reduced(const Op& op, const Sharding& sharding, std::vector<ShardingOption>& options);
   void add_finished(const Op& op, const ShardingOption& main, const Partials& partials,
                     std::vector<ShardingOption>& options);
   std::vector<Shape> operand_shapes(const Op& op) const;
+  DistributionId joined(DistributionId held, DistributionId added);
   ExchangeCost price(const Distribution* held, const Distribution& needed, Format format) const;
 
   const OpGraph& graph_;

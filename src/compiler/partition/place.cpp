@@ -146,6 +146,12 @@ class Partitioner {
     waves_.push_back(wave);
   }
 
+  std::vector<Part> nearest_first(std::vector<Part> parts, int32_t chiplet) const {
+    std::ranges::stable_sort(parts, {},
+                             [&](const Part& part) { return mesh_hops(target_, chiplet_of(part.copy), chiplet); });
+    return parts;
+  }
+
   // Fills as much of `missing` as the sources hold, and returns the parts that arrived.
   std::vector<Part> fill(std::vector<Box>& missing, TensorId copy, const std::vector<Part>& sources,
                          ExchangesByWave& exchanges) const {
@@ -196,10 +202,7 @@ class Partitioner {
         if (part.copy == copy) subtract(missing, part.box);
       }
       if (missing.empty()) continue;
-      std::vector<Part> nearest = on_device;
-      std::ranges::stable_sort(
-          nearest, {}, [&](const Part& part) { return mesh_hops(target_, chiplet_of(part.copy), need.chiplet); });
-      std::ranges::move(fill(missing, copy, nearest, near), std::back_inserter(spread));
+      std::ranges::move(fill(missing, copy, nearest_first(on_device, need.chiplet), near), std::back_inserter(spread));
       std::ranges::move(fill(missing, copy, holdings.produced, far), std::back_inserter(on_device));
       ensure(missing.empty(), "no chiplet holds part of an input of {}", source_.layers[layer].name);
     }
@@ -249,7 +252,39 @@ class Partitioner {
     keep_only_home(result);
   }
 
+  // Does nothing unless the first device holds the input. Copies into one tensor share a transfer.
+  bool place_as_transfer(const Op& op, int32_t chiplets) {
+    const Box read = footprint(op.kernel()->inputs[0], wholes_[index_of(op.inputs[0])].shape);
+    const Box written = footprint(op.kernel()->output, wholes_[index_of(op.outputs[0])].shape);
+    std::vector<Part> sources = holdings_[index_of(op.inputs[0])].valid[0];
+    std::vector<Box> missing = {read};
+    for (const Part& part : sources) subtract(missing, part.box);
+    if (!missing.empty()) return false;
+    if (open_transfer_ != std::pair(result_.ops.size(), op.outputs[0]))
+      add({.work = Exchange{}, .layer = op.layer}, wave_);
+    open_transfer_ = {result_.ops.size(), op.outputs[0]};
+    Op& transfer = result_.ops.back();
+    for (int32_t chiplet = 0; chiplet < chiplets; ++chiplet) {
+      const TensorId copy = produce(op.outputs[0], chiplet, written);
+      missing = {read};
+      for (const Part& source : nearest_first(sources, chiplet)) {
+        for (const Box& box : missing) {
+          if (!overlap(box, source.box)) continue;
+          const Box part = intersection(box, source.box);
+          std::get<Exchange>(transfer.work)
+              .moves.push_back({part, relative_to(part, relative_to(read, written.begin).begin).begin});
+          transfer.inputs.push_back(source.copy);
+          transfer.outputs.push_back(copy);
+        }
+        subtract(missing, source.box);
+      }
+    }
+    last_results_[wave_] = op.outputs[0];
+    return true;
+  }
+
   void place(const Op& op, const ShardingChoice& choice) {
+    if (choice.by_transfer && place_as_transfer(op, choice.main.copies)) return;
     if (!choice.finish) {
       place_shards(shards_of(op, choice.main));
       return;
@@ -328,10 +363,11 @@ class Partitioner {
   int32_t chiplets_;
   std::vector<DenseTensor> wholes_;  // the graph's tensors, then the partial sums
   std::vector<Holdings> holdings_;
-  std::vector<Copy> copies_;                  // one for each tensor of the result
-  int32_t wave_ = 0;                          // of the op that is being placed
-  std::map<int32_t, TensorId> last_results_;  // by wave
-  std::vector<int32_t> waves_;                // for each op of the result
+  std::vector<Copy> copies_;                                  // one for each tensor of the result
+  int32_t wave_ = 0;                                          // of the op that is being placed
+  std::map<int32_t, TensorId> last_results_;                  // by wave
+  std::vector<int32_t> waves_;                                // for each op of the result
+  std::optional<std::pair<size_t, TensorId>> open_transfer_;  // the count of ops after it, and what it writes
   ContextParts context_parts_;
   OpGraph result_;
 };

@@ -30,6 +30,7 @@ struct Trial {
   double penalty_ns = 0;
   int32_t parent = 0;
   int32_t option = 0;
+  bool by_transfer = false;
 
   double score() const { return engine_ns + penalty_ns; }
 };
@@ -160,6 +161,10 @@ class BeamSearch {
       const DenseTensor& tensor = graph_[op.inputs[input]];
       if (tensor.constant) continue;
       const ShardingOptions::Fetch fetch = options_.fetch(held[slots[input]], option.needs[input], tensor.format);
+      if (option.choice.by_transfer) {
+        cost = std::ranges::max(cost, fetch.cost, {}, &ExchangeCost::time_ns);
+        break;
+      }
       cost += fetch.cost;
       // What one op needs of other chiplets comes in one transfer.
       const bool is_near =
@@ -171,11 +176,19 @@ class BeamSearch {
       held[slots.back()] = home->second;
       return cost += options_.fetch(option.gives, home->second, graph_[op.outputs[0]].format).cost;
     }
-    held[slots.back()] = options_.joined(held[slots.back()], option.gives);
+    held[slots.back()] = options_.written(held[slots.back()], option.gives);
     return cost;
   }
 
-  Trial extended(Trial trial, const ShardingOption& option, const ExchangeCost& exchange) const {
+  Trial extended(Trial trial, const ShardingOption& option, ExchangeCost exchange, bool continues_output) const {
+    if (trial.by_transfer && option.choice.by_transfer && continues_output) {
+      exchange.time_ns -= exchange_ns(target_, LinkKind::Die, 0);
+    } else if (exchange.time_ns > 0) {
+      // Without it, this op might have shared a command with the one before.
+      trial.penalty_ns +=
+          std::min(startup_ns(target_, CommandKind::Engines), startup_ns(target_, CommandKind::TaskDma));
+    }
+    trial.by_transfer = option.choice.by_transfer;
     const double rate = bytes_per_ns(target_, LinkKind::Dram);
     trial.dram_ns = std::max(trial.dram_ns, trial.engine_ns - prefetch_lead_ns(target_)) + option.fetch_ns;
     trial.engine_ns = std::max(trial.engine_ns + exchange.time_ns + option.engine_ns, trial.dram_ns);
@@ -200,6 +213,7 @@ class BeamSearch {
 
     const std::vector<ShardingOption>& options = options_.of(op);
     const std::vector<double> surcharges_ns = duplication_ns(op, options);
+    const bool continues_output = index > 0 && graph_.ops[index - 1].outputs == op.outputs;
     std::vector<Trial> trials;
     std::vector<DistributionId> helds;  // a row for each trial
     std::vector<DistributionId> held;
@@ -208,7 +222,7 @@ class BeamSearch {
         held = beam_[parent].held;
         const ExchangeCost exchange = place(op, slots, options[option], held);
         helds.insert(helds.end(), held.begin(), held.end());
-        Trial& trial = trials.emplace_back(extended(beam_[parent].last, options[option], exchange));
+        Trial& trial = trials.emplace_back(extended(beam_[parent].last, options[option], exchange, continues_output));
         trial.penalty_ns += surcharges_ns[option];
         trial.parent = static_cast<int32_t>(parent);
         trial.option = static_cast<int32_t>(option);
@@ -225,11 +239,16 @@ class BeamSearch {
     for (size_t slot = 0; slot < tracked_.size(); ++slot) settled_[index_of(tracked_[slot])] = row_of(trials[0])[slot];
 
     beam_.clear();
+    // A result that every chiplet holds costs more now, but suits any reader. One such state always stays.
+    bool has_replica = false;
     for (const Trial& trial : trials) {
+      const bool is_first_replica = !has_replica && options_.is_replicated(row_of(trial)[slots.back()]);
+      has_replica |= is_first_replica;
+      if (beam_.size() >= kBeamWidth && !is_first_replica) continue;
       held.clear();
       for (const size_t slot : kept) held.push_back(row_of(trial)[slot]);
       if (std::ranges::find(beam_, held, &State::held) == beam_.end()) beam_.push_back({trial, held});
-      if (beam_.size() == kBeamWidth) break;
+      if (beam_.size() >= kBeamWidth && has_replica) break;
     }
     for (size_t at = 0; at < kept.size(); ++at) tracked_[at] = tracked_[kept[at]];
     tracked_.resize(kept.size());

@@ -28,6 +28,8 @@ struct ShardingChoice {
   // Only one of so many slices of each shard's columns is done. The chiplets that make a slice also finish it.
   int32_t slice = 0;
   int32_t slices = 1;
+  // The op only copies a box, and the transfer that would bring the chiplets its input puts that in place instead.
+  bool by_transfer = false;
 };
 
 struct Shard {

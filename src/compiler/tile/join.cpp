@@ -28,6 +28,8 @@ constexpr size_t kLeastOps = 24;
 constexpr double kWorthwhileGain = 0.025;
 // Weights that several engines hold take the room of those that could be fetched ahead.
 constexpr double kWeightsPrice = 0.02;
+// In start-ups. Of two plans that are nearly as fast, the one with fewer commands wins.
+constexpr double kCommandPrice = 1.1;
 // All that a command touches is in SRAM at once.
 constexpr int64_t kSharedMemoryParts = 16;
 constexpr int64_t kProgramParts = 64;
@@ -35,8 +37,8 @@ constexpr int64_t kProgramParts = 64;
 // Some of a chiplet's pieces, with nothing else between them there.
 struct Run {
   std::vector<size_t> pieces;
-  std::vector<double> weights_ns;  // when DRAM can have given each its weights
-  double others_ns = 0;            // of the pieces since the run before
+  std::vector<int64_t> weights_bytes;  // that the chiplet has needed up to each
+  double others_ns = 0;                // of the pieces since the run before
 };
 
 // When a chiplet's engines are done so far.
@@ -79,7 +81,7 @@ bool is_on_chip(const PieceGraph& pieces, const Op& op, size_t begin, size_t end
 struct Survey {
   std::vector<Run> runs;
   double engines_ns = 0;
-  double weights_ns = 0;
+  int64_t weights_bytes = 0;
   size_t results = 0;
 };
 
@@ -111,7 +113,7 @@ std::vector<Survey> survey(const PieceGraph& pieces, const Target& target) {
       int64_t& fetched = fetched_bytes[index_of(op.inputs[at])];
       const int64_t bytes = std::min(input.patch_bytes(op.kernel()->extents), graph[op.inputs[at]].bytes() - fetched);
       fetched += bytes;
-      own.weights_ns += link_ns(target, LinkKind::Dram, real(bytes));
+      own.weights_bytes += bytes;
     }
     if (!is_joinable) {
       others_ns[chiplet] += tiling->spread.time_ns;
@@ -121,7 +123,7 @@ std::vector<Survey> survey(const PieceGraph& pieces, const Target& target) {
       own.runs.push_back({.others_ns = std::exchange(others_ns[chiplet], 0)});
     }
     own.runs.back().pieces.push_back(index);
-    own.runs.back().weights_ns.push_back(own.weights_ns);
+    own.runs.back().weights_bytes.push_back(own.weights_bytes);
     is_open[chiplet] = is_on_chip(pieces, op, op.inputs.size(), op.operands());
   }
   return chiplets;
@@ -186,7 +188,7 @@ class RunPlanner {
   }
 
   // A command waits for the weights of all its pieces.
-  std::vector<Step> plan(Clocks& clocks) {
+  std::vector<Step> plan(int64_t all_weights_bytes, Clocks& clocks) {
     std::vector<double> best_ns(options_.size() + 1, std::numeric_limits<double>::infinity());
     std::vector<Chain> last(options_.size() + 1);
     last[0].preloaded_bytes = clocks.last_bytes;
@@ -194,20 +196,23 @@ class RunPlanner {
     clocks.apart_ns += run_.others_ns;
     for (size_t first = 0; first < options_.size(); ++first) {
       clocks.apart_ns =
-          std::max(clocks.apart_ns, run_.weights_ns[first]) + startup_ns_ + options_[first].front().cost_ns;
-      // Each command's weights must fit beside those of the one before, and leave room for any one piece's.
-      const int64_t room_bytes =
-          2 * keep_limit_bytes(target_) - std::max(last[first].preloaded_bytes, preload_limit_bytes(target_));
+          std::max(clocks.apart_ns, weights_ns(first)) + kCommandPrice * startup_ns_ + options_[first].front().cost_ns;
+      // Each command's weights must fit beside those of the one before, and leave room for any one piece's that follow.
+      const auto room_bytes = [&](size_t end) {
+        const int64_t later_bytes = std::min(all_weights_bytes - run_.weights_bytes[end], preload_limit_bytes(target_));
+        return 2 * keep_limit_bytes(target_) - std::max(last[first].preloaded_bytes, later_bytes);
+      };
       for (Option& leader : options_[first]) {
         Chain command;
         add(leader, command);
         for (size_t end = first + 1;; ++end) {
-          if (const double time_ns = std::max(best_ns[first], run_.weights_ns[end - 1]) + startup_ns_ + command.cost_ns;
+          if (const double time_ns =
+                  std::max(best_ns[first], weights_ns(end - 1)) + kCommandPrice * startup_ns_ + command.cost_ns;
               time_ns < best_ns[end] && (end > first + 1 || &leader == options_[first].data())) {
             best_ns[end] = time_ns;
             last[end] = command;
           }
-          Option* next = end < options_.size() ? cheapest_follower(command, options_[end], room_bytes) : nullptr;
+          Option* next = end < options_.size() ? cheapest_follower(command, options_[end], room_bytes(end)) : nullptr;
           if (next == nullptr) break;
           add(*next, command);
         }
@@ -232,6 +237,9 @@ class RunPlanner {
     int64_t program_bytes = 0;
     int64_t result_bytes = 0;
   };
+
+  // When DRAM can have given a piece its weights.
+  double weights_ns(size_t piece) const { return link_ns(target_, LinkKind::Dram, real(run_.weights_bytes[piece])); }
 
   static int row_axis(const Kernel& kernel) {
     int axis = 0;
@@ -358,7 +366,8 @@ Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_r
   const double wanted_ns = kWorthwhileGain * busiest.engines_ns;
   size_t followers = 0;
   for (const Run& run : busiest.runs) followers += run.pieces.size() - 1;
-  if (busiest.results < kLeastOps || busiest.engines_ns - busiest.weights_ns < wanted_ns ||
+  if (busiest.results < kLeastOps ||
+      busiest.engines_ns - link_ns(target, LinkKind::Dram, real(busiest.weights_bytes)) < wanted_ns ||
       static_cast<double>(followers) * startup_ns(target, CommandKind::Engines) <= wanted_ns) {
     return {};
   }
@@ -371,7 +380,9 @@ Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_r
   for (const Survey& chiplet : chiplets) {
     Clocks clocks{inputs_ns, inputs_ns};
     for (const Run& run : chiplet.runs) {
-      plan.emplace_back(run.pieces, RunPlanner(pieces, run, target, may_respread ? &others : nullptr).plan(clocks));
+      plan.emplace_back(
+          run.pieces,
+          RunPlanner(pieces, run, target, may_respread ? &others : nullptr).plan(chiplet.weights_bytes, clocks));
     }
     if (&chiplet == &busiest && clocks.apart_ns - clocks.joined_ns <= wanted_ns) return {};
   }
