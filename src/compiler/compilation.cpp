@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/allocate/block_weights.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/draw_diagrams.h"
 #include "compiler/floor.h"
@@ -154,6 +155,7 @@ const DramImage& Compilation::end_attempt() {
   pin_for_loops(flows_, plans_, target_);
   const int32_t chiplets_of_stage = options_.mesh().tensor * static_cast<int32_t>(target_.chiplets);
   for (const Part& part : parts_) plan_of(part).first_chiplet = part.stage * chiplets_of_stage;
+  if (plans_.size() == 1 && plans_[0].list.ahead.empty()) block_weights(plans_[0].list, target_);
   dram_ = lay_out_dram(plans_, decision_programs(flows_));
   hand_overs_ = write_hand_overs(flows_, options_.mesh(), dram_);
   return dram_;

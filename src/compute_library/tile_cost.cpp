@@ -293,7 +293,8 @@ double TileCostModel::excess(const Spread& spread, const Shape& tile) const {
 double TileCostModel::reads_per_mac(const Shape& tile) const {
   if (macs_.empty()) return 0;
   const MacShape shape = mac_of(macs_.front(), tile);
-  return 1 / real(shape.rows) + 1 / real(shape.columns);
+  // Totals need no converting, so they count half.
+  return 1 / real(shape.rows) + 1 / real(shape.columns) + 0.5 / real(std::max<int64_t>(shape.depth, 32));
 }
 
 TileCost TileCostModel::cost(const Spread& spread, const Shape& tile) const {

@@ -14,6 +14,8 @@ namespace {
 constexpr size_t kSpreadsTried = 4;
 // Of two tiles about as fast, the squarer reads its operands less often, which is most of what simulating it costs.
 constexpr double kOperandReadPrice = 2;
+// Among large tiles, whose times differ little, the price is double.
+constexpr double kReadsOfLargeTile = 0.04;
 // An op would rather take this much longer than fill the room for kept weights by itself.
 constexpr double kKeptWeightsPrice = 2;
 // A smaller tile must gain this much, since it also makes the program slower to simulate.
@@ -78,7 +80,8 @@ void add_spreads(const TileCostModel& model, int axis, Spread spread, std::vecto
 
 TileCost priced(const TileCostModel& model, const Spread& spread, const Shape& tile) {
   TileCost cost = model.cost(spread, tile);
-  cost.time_ns *= 1 + kOperandReadPrice * std::min(model.reads_per_mac(tile), 0.25);
+  const double reads = model.reads_per_mac(tile);
+  cost.time_ns *= 1 + kOperandReadPrice * (std::min(reads, 0.25) + std::min(reads, kReadsOfLargeTile));
   return cost;
 }
 

@@ -26,7 +26,8 @@ class ValueSimulator::State {
         executable_(executable),
         options_(std::move(options)),
         pool_(options_.shuffle_seed ? 1 : options_.threads),
-        dma_(memories, pool_, !options_.shuffle_seed && executable.target.has_scratchpads()) {
+        dma_(memories, pool_, !options_.shuffle_seed && executable.target.has_scratchpads()),
+        engines_(executable, memories, dma_, pool_) {
     if (options_.shuffle_seed) random_.emplace(*options_.shuffle_seed);
     for (const Entry& entry : executable.entries) orders_.emplace_back(entry.blocks.size());
   }
@@ -92,7 +93,9 @@ class ValueSimulator::State {
                      const std::optional<int64_t> operations = options_.run_host_op(work, memories.host());
                      if (operations) visit.host_operations[index] = *operations;
                    },
-                   [&](const EngineWork& work) { run_engines(work, chiplet, poller); },
+                   [&](const EngineWork& work) {
+                     engines_.run(command, chiplet, shuffled(resolve_launches(memories, chiplet, work)), poller);
+                   },
                    [&](const Transfer& work) { run_transfer(work, chiplet); },
                    [&](const Confirmation&) {},
                    [&](const ControlProgram& work) {
@@ -101,15 +104,6 @@ class ValueSimulator::State {
                    },
                },
                command.work);
-  }
-
-  void run_engines(const EngineWork& work, int32_t chiplet, Poller& poller) {
-    const std::vector<EngineWork::Launch> launches = shuffled(resolve_launches(memories, chiplet, work));
-    pool_.for_each(std::ssize(launches), [&](int64_t index) {
-      const EngineWork::Launch& launch = launches[index];
-      dma_.finish_deferred(chiplet, launch.engine);
-      run_engine(executable_, memories, chiplet, work, launch, dma_.loans(chiplet, launch.engine), poller);
-    });
   }
 
   void run_transfer(const Transfer& transfer, int32_t chiplet) {
@@ -129,6 +123,7 @@ class ValueSimulator::State {
   const ValueOptions options_;
   ThreadPool pool_;
   Dma dma_;
+  Engines engines_;
   std::optional<std::mt19937_64> random_;
   std::vector<std::vector<Order>> orders_;  // by entry and block, made on first use
 };

@@ -18,6 +18,7 @@
 #include "tile_math/read_ahead.h"
 #include "tile_math/reduce.h"
 #include "tile_math/simd/multiply.h"
+#include "tile_math/simd/multiply_sparse.h"
 
 namespace tilecast::tile_math {
 namespace {
@@ -30,6 +31,7 @@ constexpr int64_t kPanelRows = 240;  // the left panel takes about half of a sma
 // The extra cache line keeps the rows of a left panel in different cache sets.
 constexpr int64_t kLeftRowFloats = kPanelDepth + 16;
 constexpr int64_t kLongRun = 96;  // of depth: enough for a panel of its own
+constexpr int64_t kLeastSparseRows = 16;
 constexpr int64_t kStreamDepth = 4096;
 constexpr int64_t kStreamColumns = 1024;
 
@@ -87,9 +89,10 @@ static_assert(kFewRows * kStreamDepth <= kPanelRows * kLeftRowFloats);
 static_assert(kFewRows * kStreamColumns <= kPanelRows * kMaxStripColumns);
 
 struct Workspace {
-  alignas(64) float left[kPanelRows * kLeftRowFloats];
+  alignas(64) float left[kPanelRows * kLeftRowFloats + simd::kMaskSteps];  // a mask reads a whole number of steps
   alignas(64) float right[(kPanelDepth + simd::kStepsAhead) * kMaxStripColumns];
   alignas(64) float totals[kPanelRows * kMaxStripColumns];
+  uint64_t masks[kPanelRows * simd::kMasksOfRow];
   int64_t result_rows[kPanelRows];  // byte offsets
   int64_t total_rows[kPanelRows];
   int64_t left_rows[kPanelRows];
@@ -141,18 +144,57 @@ class Product {
     const bool has_patch = widen_patch(start);
     for (int64_t row = 0; row < rows_ && !has_patch; ++row) work_.left_rows[row] = row * kLeftRowFloats * kFloatBytes;
     const int64_t total_depth = roles_.depth.count();
-    const int64_t stretch = has_long_runs() ? step_.count : total_depth;
+    const int64_t stretch = has_long_runs() ? even_steps_ : total_depth;
     for (int64_t first = 0; first < total_depth; first += stretch) {
       for_each_block(stretch, even_block(stretch, kPanelDepth, 16), [&](int64_t step, int64_t depth) {
         select_depth(start, first + step, depth, has_patch);
-        for_each_strip(start, widest_, [&](const Offsets& at, int64_t columns) {
-          multiply_strip(at, columns, depth, tile_.accumulate || first + step > 0);
-        });
+        multiply_strips(start, depth, tile_.accumulate || first + step > 0);
       });
     }
   }
 
-  bool has_long_runs() const { return step_.count >= kLongRun; }
+  void multiply_strips(const Offsets& start, int64_t depth, bool accumulate) {
+    const int64_t width = simd::sparse_columns();
+    simd::Panels panels{reinterpret_cast<const std::byte*>(left_),
+                        work_.left_rows,
+                        work_.right,
+                        rows_,
+                        width,
+                        depth,
+                        {},
+                        &work_.read_ahead};
+    const bool is_sparse = column_.count >= width && rows_ >= kLeastSparseRows && !is_integer() &&
+                           has_vector_strips() && tile_.is_dense(kResult, column_) &&
+                           simd::find_sparse_steps(panels, work_.masks);
+    outer_columns_.for_each(start, [&](const Offsets& first) {
+      int64_t column = 0;
+      for (; is_sparse && column + width <= column_.count; column += width) {
+        const Offsets at = column_.advance(first, column);
+        panels.unread = {tile_.formats[kSecond], tile_.source(kSecond, at), work_.right_rows};
+        simd::multiply_sparse(panels, work_.masks, work_.totals, tile_.result + at[kResult], work_.result_rows,
+                              accumulate);
+      }
+      for (; column < column_.count; column += widest_) {
+        multiply_strip(column_.advance(first, column), std::min(widest_, column_.count - column), depth, accumulate);
+      }
+    });
+  }
+
+  bool has_vector_strips() const {
+    return tile_.is_dense(kSecond, column_) && is_vector_format(tile_.formats[kSecond]);
+  }
+
+  bool has_long_runs() const { return even_steps_ >= kLongRun; }
+
+  // How many steps of depth lie evenly in the left matrix.
+  int64_t count_even_steps() const {
+    int64_t steps = step_.count;
+    for (int level = roles_.depth.size() - 2;
+         level >= 0 && roles_.depth[level].strides[kFirst] == steps * step_.strides[kFirst]; --level) {
+      steps *= roles_.depth[level].count;
+    }
+    return steps;
+  }
 
   // Widens all from the first element of the selected rows to their last, if that is much less than they read.
   bool widen_patch(const Offsets& start) {
@@ -188,10 +230,8 @@ class Product {
 
   // Fills the right panel, or says where multiplying is to fill it from.
   simd::Strip widen_right(const Offsets& at, int64_t columns, int64_t width, int64_t depth) {
-    const Format format = tile_.formats[kSecond];
-    if (columns == widest_ && tile_.is_dense(kSecond, column_) && is_vector_format(format) &&
-        rows_ >= simd::kRowsToFill) {
-      return {format, tile_.source(kSecond, at), work_.right_rows};
+    if (columns == widest_ && has_vector_strips() && rows_ >= simd::kRowsToFill) {
+      return {tile_.formats[kSecond], tile_.source(kSecond, at), work_.right_rows};
     }
     // Leftovers in the unused columns could be subnormal, which is slow on some CPUs.
     if (columns < width) std::fill_n(work_.right, depth * width, 0.0f);
@@ -278,6 +318,7 @@ class Product {
   const Loop row_;
   const Loop column_;
   const Loop step_;
+  const int64_t even_steps_ = count_even_steps();
   int64_t rows_ = 0;
   const float* left_ = nullptr;  // where the selected depth starts
 };

@@ -7,8 +7,7 @@
 namespace tilecast::tile_math {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
-constexpr int64_t kMostLines = 6144;  // more would push each other out of a second-level cache
+constexpr int64_t kMostLines = 3072;  // more would push each other out of a second-level cache
 
 }  // namespace
 

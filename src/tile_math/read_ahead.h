@@ -11,11 +11,22 @@
 
 namespace tilecast::tile_math {
 
+inline constexpr int64_t kLineBytes = 64;
+
 // Cache lines at even steps. Addresses are integers, since a product may fetch a few lines too many.
 struct Trail {
   uintptr_t first = 0;
   int64_t stride = 0;
   int64_t lines = 0;
+
+  // Moves on by so many lines, and leaves `lines` as it is.
+  template <int kLines>
+  void fetch() {
+#pragma GCC unroll 8
+    for (int line = 0; line < kLines; ++line, first += stride) {
+      __builtin_prefetch(reinterpret_cast<const void*>(first), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    }
+  }
 };
 
 class ReadAhead {

@@ -76,6 +76,23 @@ def test_bits_depend_on_neither_threads_nor_shuffle_seed(model):
         assert_same_bits(tilecast.Runtime(executable, threads, seed).run(inputs), expected)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_large_products_keep_their_bits_however_threads_divide_them(seed):
+    """A shuffled run makes every copy, and runs each engine by itself."""
+    rng = np.random.default_rng(seed)
+    rows, width, inner = (int(rng.choice(each)) for each in ([128, 200, 384], [384, 768], [1000, 1536, 3072]))
+    net = small_models.Builder()
+    x = net.input("x", (rows, width))
+    hidden = net.op("Relu" if seed % 2 else "Tanh", net.linear(net.linear(x, width, width), width, inner))
+    model = net.model(net.op("Add", x, net.linear(hidden, inner, width)))
+    executable = tilecast.compile(model, precision="f32" if seed > 5 else "dlf16")
+    check(model, executable)
+    inputs = seeded_inputs(executable, 1)
+    expected = tilecast.Runtime(executable, shuffle_seed=seed).run(inputs)
+    for threads in (1, 2, 3, 7):
+        assert_same_bits(tilecast.Runtime(executable, threads).run(inputs), expected)
+
+
 def test_compiling_is_deterministic(model, tmp_path):
     for name in "ab":
         tilecast.compile(model).save(tmp_path / name)

@@ -1,109 +1,44 @@
 #include "simulator/values/engine.h"
 
-#include <array>
 #include <cstring>
+#include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "isa/access.h"
 #include "isa/scalar_core.h"
+#include "simulator/values/twins.h"
+#include "simulator/values/units.h"
 #include "support/error.h"
-#include "tile_math/run_tile.h"
 
 namespace tilecast::values {
 namespace {
 
-// Runs tile instructions in the order of their issue, so there is never anything to wait for. A product is held back
-// until the next one is known, so that it can read ahead for that one and for those in between.
-class Units final : public EngineListener {
+// Twins gain too little on a smaller command to repay finding them.
+constexpr int64_t kLeastTwinMacs = 1 << 24;
+
+// Tile instructions take effect in the order of their issue, so there is never anything to wait for.
+template <typename Take>
+class Issuer final : public EngineListener {
  public:
-  Units(const Target& target, std::byte* scratchpad, std::byte* shared, Loans& loans, Poller& poller)
-      : target_(target), scratchpad_(scratchpad), shared_(shared), loans_(loans), poller_(poller) {}
+  Issuer(std::byte* scratchpad, std::byte* shared, Loans& loans, const Take& take)
+      : scratchpad_(scratchpad), shared_(shared), loans_(loans), take_(take) {}
 
   void issue(const TileOp& op, int64_t /*cycle*/) override {
-    Work work{op,
-              {.result = op.kind == TileKind::Store ? shared_ : scratchpad_,
-               .sources = {op.kind == TileKind::Load ? shared_ : scratchpad_, scratchpad_, scratchpad_}}};
+    TileWork work{op,
+                  {.result = op.kind == TileKind::Store ? shared_ : scratchpad_,
+                   .sources = {op.kind == TileKind::Load ? shared_ : scratchpad_, scratchpad_, scratchpad_}}};
     loans_.prepare(work.op, work.memories);
-    if (op.kind == TileKind::Mac || held_.size() == kMostHeld) finish(&work);
-    if (op.kind != TileKind::Mac && held_.empty()) return run(work);
-    held_.reserve(kMostHeld);
-    held_.push_back(work);
+    take_(work);
   }
 
   void wait(uint8_t /*unit_mask*/, int64_t /*cycle*/) override {}
 
-  void finish() { finish(nullptr); }
-
  private:
-  static constexpr size_t kMostHeld = 32;
-  struct Work {
-    TileOp op;
-    TileMemories memories;
-  };
-
-  void finish(const Work* next) {
-    if (held_.empty()) return;
-    upcoming_.clear();
-    if (next != nullptr) expect(*next);
-    for (const Work& work : std::span(held_).subspan(1)) expect(work);
-    for (const Work& work : held_) run(work);
-    held_.clear();
-  }
-
-  // What lies in the scratchpad is in the host's cache already.
-  void expect(const Work& work) {
-    const auto& [op, memories] = work;
-    if (op.kind == TileKind::Store) upcoming_.push_back({shared_, result_footprint(op)});
-    for (int source = 0; source < op.source_count; ++source) {
-      const std::byte* memory = memories.sources[source];
-      if (memory == scratchpad_ || memory == held_.front().memories.sources[source]) continue;
-      upcoming_.push_back({memory, source_footprint(op, source)});
-    }
-  }
-
-  void run(const Work& work) {
-    if (work.op.kind == TileKind::Mac && target_.engine.f32_as_bf16) {
-      multiply_as_bf16(work.op, work.memories);
-    } else {
-      run_tile(work.op, work.memories, upcoming_);
-    }
-    if (work.op.kind == TileKind::Mac || work.op.kind == TileKind::Store) poller_.poll_if_due();
-  }
-
-  void multiply_as_bf16(TileOp op, TileMemories memories) {
-    for (size_t at = 0; at < rounded_.size(); ++at) {
-      if (op.sources[at].format != Format::F32) continue;
-      TileOp copy{.rank = op.rank,
-                  .extents = op.extents,
-                  .result = {Format::Bf16},
-                  .sources = {op.sources[at]},
-                  .source_count = 1};
-      int64_t bytes = size_bytes(Format::Bf16);
-      for (int axis = op.rank; axis-- > 0;) {
-        if (op.sources[at].strides[axis] == 0) {
-          copy.extents[axis] = 1;
-        } else {
-          copy.result.strides[axis] = bytes;
-          bytes *= op.extents[axis];
-        }
-      }
-      rounded_[at].resize(bytes);
-      run_tile(copy, {rounded_[at].data(), {memories.sources[at]}});
-      op.sources[at] = copy.result;
-      memories.sources[at] = rounded_[at].data();
-    }
-    run_tile(op, memories, upcoming_);
-  }
-
-  const Target& target_;
   std::byte* scratchpad_;
   std::byte* shared_;
   Loans& loans_;
-  Poller& poller_;
-  std::vector<Work> held_;  // a product, and what came after it
-  std::vector<Upcoming> upcoming_;
-  std::array<std::vector<std::byte>, 2> rounded_;
+  const Take& take_;
 };
 
 void check_loaded(const Memories& memories, const Place& scratchpad, const EngineWork& work, Loans& loans) {
@@ -132,14 +67,51 @@ std::vector<EngineWork::Launch> resolve_launches(const Memories& memories, int32
   return launches;
 }
 
-void run_engine(const Executable& executable, const Memories& memories, int32_t chiplet, const EngineWork& work,
-                const EngineWork::Launch& launch, Loans& loans, Poller& poller) {
+std::vector<Engines::Job> Engines::jobs_of(const Command& command, int32_t chiplet,
+                                           const std::vector<EngineWork::Launch>& launches) {
+  const bool seeks_twins = command.macs >= kLeastTwinMacs && std::ssize(launches) >= 2 * int64_t{pool_.threads()};
+  std::vector<Job> jobs;
+  std::map<const std::byte*, size_t> single;  // by their weights
+  for (const EngineWork::Launch& launch : launches) {
+    if (seeks_twins) dma_.finish_deferred(chiplet, launch.engine);
+    const std::byte* weights = seeks_twins ? dma_.loans(chiplet, launch.engine).largest_at(launch.parameters) : nullptr;
+    if (const auto twin = single.extract(weights)) {
+      jobs[twin.mapped()].second = &launch;
+      continue;
+    }
+    if (weights != nullptr) single[weights] = jobs.size();
+    jobs.push_back({&launch});
+  }
+  return jobs;
+}
+
+template <typename Take>
+void Engines::issue(const EngineWork& work, int32_t chiplet, const EngineWork::Launch& launch, const Take& take) {
   const Place scratchpad{Space::Scratchpad, chiplet, launch.engine};
-  check_loaded(memories, scratchpad, work, loans);
-  Units units(executable.target, memories.whole(scratchpad).data(), memories.whole({Space::Shared, chiplet}).data(),
-              loans, poller);
-  run_engine_program(executable.target, executable.programs[work.program], launch.parameters, units);
-  units.finish();
+  Loans& loans = dma_.loans(chiplet, launch.engine);
+  dma_.finish_deferred(chiplet, launch.engine);
+  check_loaded(memories_, scratchpad, work, loans);
+  Issuer issuer(memories_.whole(scratchpad).data(), memories_.whole({Space::Shared, chiplet}).data(), loans, take);
+  run_engine_program(executable_.target, executable_.programs[work.program], launch.parameters, issuer);
+}
+
+void Engines::run(const Command& command, int32_t chiplet, const std::vector<EngineWork::Launch>& launches,
+                  Poller& poller) {
+  const auto& work = std::get<EngineWork>(command.work);
+  const std::vector<Job> jobs = jobs_of(command, chiplet, launches);
+  pool_.for_each(std::ssize(jobs), [&](int64_t index) {
+    const Job& job = jobs[index];
+    Units units(executable_.target, pool_, poller);
+    if (job.second == nullptr) {
+      issue(work, chiplet, *job.first, [&](const TileWork& tile) { units.take(tile); });
+    } else {
+      Twins twins(units);
+      issue(work, chiplet, *job.first, [&](const TileWork& tile) { twins.take_of_first(tile); });
+      issue(work, chiplet, *job.second, [&](const TileWork& tile) { twins.take_of_second(tile); });
+      twins.finish();
+    }
+    units.finish();
+  });
 }
 
 }  // namespace tilecast::values

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <utility>
 
 namespace tilecast::values {
 namespace {
@@ -25,7 +26,7 @@ bool changes_loops(const TileOp& op, int source, const Axes& strides) {
       if (op.extents[outer] == 1 || op.extents[inner] == 1) continue;
       const auto joins = [&](const Axes& each) { return each[outer] == each[inner] * op.extents[inner]; };
       bool changes = joins(strides) != joins(op.sources[source].strides) && joins(op.result.strides);
-      for (int other = 0; other < op.source_count; ++other) {
+      for (int other = 0; other < op.source_count && op.kind != TileKind::Mac; ++other) {
         changes = changes && (other == source || joins(op.sources[other].strides));
       }
       if (changes) return true;
@@ -66,6 +67,16 @@ void Loans::prepare(TileOp& op, TileMemories& memories) {
 }
 
 void Loans::settle(ByteRange range) { end(range, true); }
+
+const std::byte* Loans::largest_at(std::span<const int64_t> addresses) const {
+  std::pair<int64_t, const std::byte*> largest;
+  for (const int64_t address : addresses) {
+    const auto next = loans_.upper_bound(address);
+    if (next == loans_.end() || next->second.begin != address || next->first - address <= largest.first) continue;
+    largest = {next->first - address, next->second.source_of(address)};
+  }
+  return largest.second;
+}
 
 bool Loans::touches(ByteRange range) const {
   if (loans_.empty() || range.end <= loans_.begin()->second.begin) return false;

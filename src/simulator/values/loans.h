@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 
 #include "isa/access.h"
 #include "simulator/values/copy.h"
@@ -25,6 +26,8 @@ class Loans {
   // before.
   void prepare(TileOp& op, TileMemories& memories);
   void settle(ByteRange range);
+  // Where the largest loan that begins at one of these addresses lies, or null.
+  const std::byte* largest_at(std::span<const int64_t> addresses) const;
 
  private:
   // Runs that are adjacent in the scratchpad, from `origin` on.

@@ -22,6 +22,9 @@
 #define TILECAST_NATIVE_F16 0
 #endif
 
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define TILECAST_UNROLL _Pragma("GCC unroll 8")
+
 HWY_BEFORE_NAMESPACE();
 namespace tilecast::tile_math::simd::HWY_NAMESPACE {
 
@@ -104,6 +107,12 @@ HWY_INLINE hn::Vec<D> decode_aligned_dlf16(D d, Ints<D> aligned) {
     // Highway 1.0 has no masked arithmetic, and every weight passes through here.
     const __mmask16 is_nonzero = _mm512_test_epi32_mask(aligned.raw, hn::Set(di, 0x1F800000).raw);
     return {_mm512_mask_mul_ps(hn::And(scaled, hn::SignBit(d)).raw, is_nonzero, scaled.raw, hn::Set(d, 0x1p-96f).raw)};
+  }
+#elif HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<D, Full>) {
+    // Highway lacks this instruction, which gives its first operand unless the second is zero.
+    const __m256i exponent = hn::And(aligned, hn::Set(di, 0x1F800000)).raw;
+    return hn::Mul(scaled, hn::BitCast(d, Ints<D>{_mm256_sign_epi32(hn::Set(di, (127 - 96) << 23).raw, exponent)}));
   }
 #endif
   const auto is_zero = hn::Eq(hn::And(aligned, hn::Set(di, 0x1F800000)), hn::Zero(di));

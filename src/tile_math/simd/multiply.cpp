@@ -13,9 +13,6 @@
 
 #include "tile_math/simd/codec-inl.h"
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define TILECAST_UNROLL _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace tilecast::tile_math::simd::HWY_NAMESPACE {
 namespace {
@@ -89,9 +86,7 @@ void multiply_rows(const Panels& panels, int64_t first_row, const Totals& all) {
   for (int64_t step = 0; step < depth; trail.lines -= kLinesAtOnce) {
     int64_t end = depth;
     if (trail.lines > 0) {
-      TILECAST_UNROLL for (int line = 0; line < kLinesAtOnce; ++line, trail.first += trail.stride) {
-        __builtin_prefetch(reinterpret_cast<const void*>(trail.first), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-      }
+      trail.fetch<kLinesAtOnce>();
       end = std::min(depth, step + kStepsAtOnce);
     }
     // Were the count a constant, GCC would interleave the steps and run out of registers.

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <thread>
 
 #include "support/format.h"
 #include "support/shape.h"
@@ -61,6 +62,25 @@ TEST(ThreadPool, RunsEachIndexOnceAndRethrowsTheLowest) {
   EXPECT_EQ(runs, std::vector<int>(50, 500));
   const auto body = [](int64_t index) { index == 0 ? throw std::range_error("") : throw std::logic_error(""); };
   EXPECT_THROW(pool.for_each(50, body), std::range_error);
+}
+
+TEST(ThreadPool, RunsSharedWorkOnceAndRethrowsFromEitherHalf) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    std::vector<int> runs(6);
+    const auto in_halves = [&](int64_t index) {
+      const auto count = [&](int64_t half) {
+        std::this_thread::yield();
+        ++runs[2 * index + half];
+      };
+      for (int turn = 0; turn < 10; ++turn) pool.share([&] { count(0); }, [&] { count(1); });
+    };
+    for (int loop = 0; loop < 100; ++loop) pool.for_each(3, in_halves);
+    EXPECT_EQ(runs, std::vector<int>(6, 1000));
+    const auto fail = [] { throw std::range_error(""); };
+    EXPECT_THROW(pool.for_each(2, [&](int64_t) { pool.share(fail, [] {}); }), std::range_error);
+    EXPECT_THROW(pool.for_each(2, [&](int64_t) { pool.share([] {}, fail); }), std::range_error);
+  }
 }
 
 }  // namespace
