@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -12,7 +11,7 @@
 namespace tilecast {
 namespace {
 
-// Inputs that come early wait in shared memory, of which all together may take one such part.
+// What comes early waits in shared memory, of which one transfer may take one such part for it.
 constexpr int64_t kWaitingParts = 256;
 
 int64_t moved_bytes(const OpGraph& graph, const Op& op) {
@@ -55,50 +54,108 @@ void append(const Op& later, Op& earlier) {
   earlier.outputs.insert(earlier.outputs.end(), later.outputs.begin(), later.outputs.end());
 }
 
+// Positions count the ops that are kept, from 1.
+class Merger {
+ public:
+  Merger(const OpGraph& graph, const Target& target) : graph_(graph), target_(target), tensors_(graph.tensors.size()) {}
+
+  // Returns whether the op stays an op of its own.
+  bool add(Op op, bool is_in_passes) {
+    const bool moves = std::holds_alternative<Exchange>(op.work) && !op.inputs.empty() && !is_in_passes;
+    const bool is_input = moves && is_small_input(op);
+    const bool is_small_and_near = moves && is_near(graph_, op) && is_small(op, LinkKind::Die);
+    Carrier* carrier = is_input ? &first_input_ : is_small_and_near ? &last_near_ : nullptr;
+    const bool merges =
+        carrier != nullptr && carrier->position > 0 && (is_input ? takes_early(first_input_, op) : joins_last_near(op));
+    const size_t position = merges ? carrier->position : ops_.size() + 1;
+    if (!merges && carrier != nullptr && (is_small_and_near || carrier->position == 0)) {
+      *carrier = {position, last_of(op.inputs, &Uses::written)};
+    }
+    note_uses(op, position);
+    if (merges) {
+      append(op, ops_[position - 1]);
+    } else {
+      ops_.push_back(std::move(op));
+    }
+    return !merges;
+  }
+
+  std::vector<Op> take_ops() { return std::move(ops_); }
+
+ private:
+  struct Uses {
+    size_t written = 0;
+    size_t touched = 0;
+    bool is_ready = false;  // on the host, before the first input leaves it
+  };
+  // An exchange that takes others along.
+  struct Carrier {
+    size_t position = 0;
+    size_t sources_written = 0;
+    int64_t early_bytes = 0;
+  };
+
+  // The transfer that a merged one holds up must not have had more than a start-up to gain by running early.
+  bool is_small(const Op& op, LinkKind link) const {
+    const double bytes = real(moved_bytes(graph_, op)) / real(link == LinkKind::Die ? target_.chiplets : 1);
+    return link_ns(target_, link, bytes) <= startup_ns(target_, CommandKind::TaskDma);
+  }
+
+  bool is_small_input(const Op& op) const {
+    const auto is_new = [&](TensorId id) { return tensors_[index_of(id)].written == 0 && !graph_[id].state; };
+    return std::ranges::all_of(op.inputs, [&](TensorId id) { return tensors_[index_of(id)].is_ready; }) &&
+           std::ranges::all_of(op.outputs, is_new) && is_small(op, LinkKind::Host);
+  }
+
+  size_t last_of(const std::vector<TensorId>& tensors, size_t Uses::*use) const {
+    size_t last = 0;
+    for (const TensorId id : tensors) last = std::max(last, tensors_[index_of(id)].*use);
+    return last;
+  }
+
+  bool takes_early(Carrier& carrier, const Op& op) const {
+    const int64_t bytes = carrier.early_bytes + moved_bytes(graph_, op);
+    if (bytes > tensor_room_bytes(target_) / kWaitingParts) return false;
+    carrier.early_bytes = bytes;
+    return true;
+  }
+
+  bool joins_last_near(const Op& op) {
+    const Op& last = ops_[last_near_.position - 1];
+    if (last_near_.position == ops_.size() && last.layer == op.layer) return are_independent(last, op);
+    return last_of(op.inputs, &Uses::written) <= last_near_.sources_written &&
+           last_of(op.outputs, &Uses::touched) < last_near_.position && are_independent(last, op) &&
+           takes_early(last_near_, op);
+  }
+
+  void note_uses(const Op& op, size_t position) {
+    for (size_t at = 0; at < op.operands(); ++at) {
+      Uses& uses = tensors_[index_of(op.operand(at))];
+      uses.touched = std::max(uses.touched, position);
+      if (at < op.inputs.size()) continue;
+      uses.written = position;
+      uses.is_ready = first_input_.position == 0 && std::holds_alternative<HostOp>(op.work);
+    }
+  }
+
+  const OpGraph& graph_;
+  const Target& target_;
+  std::vector<Uses> tensors_;
+  std::vector<Op> ops_;
+  Carrier first_input_;
+  Carrier last_near_;
+};
+
 }  // namespace
 
 void merge_exchanges(PieceGraph& pieces, const Target& target) {
-  OpGraph& graph = pieces.graph;
-  // The transfer that a merged one holds up must not have had more than a start-up to gain by running early.
-  const auto is_small = [&](const Op& op, LinkKind link) {
-    const double bytes = real(moved_bytes(graph, op)) / real(link == LinkKind::Die ? target.chiplets : 1);
-    return link_ns(target, link, bytes) <= startup_ns(target, CommandKind::TaskDma);
-  };
-  std::vector<bool> is_ready(graph.tensors.size());  // on the host, before the first input leaves it
-  std::vector<bool> is_used(graph.tensors.size());
-  std::optional<size_t> first_input;
-  int64_t early_bytes = 0;
-  std::vector<Op> ops;
+  Merger merger(pieces.graph, target);
   std::vector<Piece> kept;
-  bool follows_near = false;
-  for (size_t index = 0; index < graph.ops.size(); ++index) {
-    Op& op = graph.ops[index];
-    const bool moves =
-        std::holds_alternative<Exchange>(op.work) && !op.inputs.empty() && pieces.pieces[index].passes == 1;
-    const bool is_input =
-        moves && std::ranges::all_of(op.inputs, [&](TensorId id) { return is_ready[index_of(id)]; }) &&
-        std::ranges::none_of(op.outputs, [&](TensorId id) { return is_used[index_of(id)] || graph[id].state; }) &&
-        is_small(op, LinkKind::Host);
-    for (const TensorId output : op.outputs) {
-      is_used[index_of(output)] = true;
-      is_ready[index_of(output)] = !first_input && std::holds_alternative<HostOp>(op.work);
-    }
-    if (is_input && first_input && early_bytes + moved_bytes(graph, op) <= tensor_room_bytes(target) / kWaitingParts) {
-      early_bytes += moved_bytes(graph, op);
-      append(op, ops[*first_input]);
-      continue;
-    }
-    if (is_input && !first_input) first_input = ops.size();
-    const bool is_small_and_near = moves && is_near(graph, op) && is_small(op, LinkKind::Die);
-    if (std::exchange(follows_near, is_small_and_near) && is_small_and_near && ops.back().layer == op.layer &&
-        are_independent(ops.back(), op)) {
-      append(op, ops.back());
-      continue;
-    }
-    ops.push_back(std::move(op));
-    kept.push_back(std::move(pieces.pieces[index]));
+  for (size_t index = 0; index < pieces.pieces.size(); ++index) {
+    Piece& piece = pieces.pieces[index];
+    if (merger.add(std::move(pieces.graph.ops[index]), piece.passes > 1)) kept.push_back(std::move(piece));
   }
-  graph.ops = std::move(ops);
+  pieces.graph.ops = merger.take_ops();
   pieces.pieces = std::move(kept);
 }
 
