@@ -7,10 +7,14 @@ namespace {
 
 // Rates within this ratio differ only by rounding.
 constexpr double kSameRate = 1 + 1e-12;
+constexpr double kClearlyLess = 1 - 1e-9;
 
 }  // namespace
 
-bool Network::LinkState::contended() const { return demand > bytes_per_ns * kSameRate; }
+void Network::LinkState::set_demand(double rate) {
+  demand = rate;
+  is_contended = demand > bytes_per_ns * kSameRate;
+}
 
 Network::Network(std::span<const Link> links, std::vector<LevelChange>& dram_gb_per_s) : dram_gb_per_s_(dram_gb_per_s) {
   links_.reserve(links.size());
@@ -36,6 +40,7 @@ void Network::add(const FlowRequest& request) {
       flow.solo_limit = links_[use.link].limit;
     }
   }
+  flow.solo_per_weight = flow.solo_rate / flow.weight;
   agenda_.set(id, request.begin_ns);
 }
 
@@ -60,23 +65,27 @@ void Network::begin(int32_t id, double now_ns) {
   for (const Share& share : flow.links) {
     LinkState& link = links_[share.id];
     link.flows.push_back({id, share.load});
-    link.demand += flow.solo_rate * share.load;
-    if (link.contended()) {
+    link.set_demand(link.demand + flow.solo_rate * share.load);
+    if (link.is_contended) {
       list(share.id);
       unhindered = false;
     }
   }
-  if (unhindered) set_rate(id, flow.solo_rate, flow.solo_limit, now_ns);
+  if (unhindered) return set_rate(id, flow.solo_rate, flow.solo_limit, now_ns);
+  settled_per_weight_ = 0;
 }
 
 void Network::end(int32_t id, double now_ns) {
   const Flow& flow = flows_[id];
   for (const Share& share : flow.links) {
     LinkState& link = links_[share.id];
-    if (link.contended()) list(share.id);
+    if (link.is_contended) {
+      list(share.id);
+      settled_per_weight_ = std::min(settled_per_weight_, kClearlyLess * flow.rate / flow.weight);
+    }
     *std::ranges::find(link.flows, id, &Share::id) = link.flows.back();
     link.flows.pop_back();
-    link.demand = link.flows.empty() ? 0 : link.demand - flow.solo_rate * share.load;
+    link.set_demand(link.flows.empty() ? 0 : link.demand - flow.solo_rate * share.load);
   }
   log_rate_change(flow, -flow.rate, now_ns);
   ended_.push_back({flow.owner, flow.limit});
@@ -115,29 +124,39 @@ void Network::list(int32_t link) {
 void Network::settle(double now_ns) {
   if (affected_links_.empty()) return;
   collect_affected();
-  while (!open_flows_.empty()) give_out_next(now_ns);
+  while (open_count_ > 0) give_out_next(now_ns);
+  open_flows_.clear();
   for (const int32_t link : affected_links_) links_[link].listed = false;
   affected_links_.clear();
+  settled_per_weight_ = kNever;
 }
 
 void Network::collect_affected() {
+  least_solo_per_weight_ = kNever;
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile.
   for (size_t at = 0; at < affected_links_.size(); ++at) {
     LinkState& link = links_[affected_links_[at]];
     link.spare = link.bytes_per_ns;
     link.open_weight = 0;
-    link.open_flows = static_cast<int32_t>(link.flows.size());
+    link.open_flows = 0;
     for (const Share& share : link.flows) {
       Flow& flow = flows_[share.id];
+      if (flow.rate < settled_per_weight_ * flow.weight) {
+        link.spare -= flow.rate * share.load;
+        continue;
+      }
+      ++link.open_flows;
       link.open_weight += flow.weight * share.load;
       if (flow.open) continue;
       flow.open = true;
       open_flows_.push_back(share.id);
+      least_solo_per_weight_ = std::min(least_solo_per_weight_, flow.solo_per_weight);
       for (const Share& other : flow.links) {
-        if (links_[other.id].contended()) list(other.id);
+        if (links_[other.id].is_contended) list(other.id);
       }
     }
   }
+  open_count_ = open_flows_.size();
 }
 
 // Progressive filling: all open flows speed up in proportion to their weights, until some reach their solo rate or a
@@ -152,25 +171,33 @@ void Network::give_out_next(double now_ns) {
       rate_per_weight = link.spare / link.open_weight;
     }
   }
-  bool reached_solo_rate = false;
+  if (rate_per_weight >= least_solo_per_weight_ && close_at_solo_rate(rate_per_weight, now_ns)) return;
+  for (const Share& share : fullest->flows) {
+    const Flow& flow = flows_[share.id];
+    if (flow.open) close(share.id, rate_per_weight * flow.weight, fullest->limit, now_ns);
+  }
+}
+
+// Returns whether any flow has reached it.
+bool Network::close_at_solo_rate(double rate_per_weight, double now_ns) {
+  const size_t open_before = open_count_;
+  least_solo_per_weight_ = kNever;
   for (const int32_t id : open_flows_) {
     const Flow& flow = flows_[id];
-    if (flow.solo_rate > rate_per_weight * flow.weight) continue;
-    close(id, flow.solo_rate, flow.solo_limit, now_ns);
-    reached_solo_rate = true;
-  }
-  if (!reached_solo_rate && fullest != nullptr) {
-    for (const Share& share : fullest->flows) {
-      const Flow& flow = flows_[share.id];
-      if (flow.open) close(share.id, rate_per_weight * flow.weight, fullest->limit, now_ns);
+    if (!flow.open) continue;
+    if (flow.solo_per_weight > rate_per_weight) {
+      least_solo_per_weight_ = std::min(least_solo_per_weight_, flow.solo_per_weight);
+    } else {
+      close(id, flow.solo_rate, flow.solo_limit, now_ns);
     }
   }
-  std::erase_if(open_flows_, [&](int32_t id) { return !flows_[id].open; });
+  return open_count_ < open_before;
 }
 
 void Network::close(int32_t id, double rate, Limit limit, double now_ns) {
   Flow& flow = flows_[id];
   flow.open = false;
+  --open_count_;
   for (const Share& share : flow.links) {
     LinkState& link = links_[share.id];
     if (!link.listed) continue;

@@ -4,6 +4,7 @@
 // than it carries. Other links cannot slow a flow, so a change is followed only across contended ones.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -66,19 +67,21 @@ class Network {
   };
   struct LinkState : Link {
     std::vector<Share> flows;
-    double demand = 0;    // at solo rates
+    double demand = 0;  // at solo rates
+    bool is_contended = false;
     bool listed = false;  // in affected_links_
     double spare = 0;     // while settling: the rate not yet given out, and the weight that still wants it
     double open_weight = 0;
     int32_t open_flows = 0;
 
-    bool contended() const;
+    void set_demand(double rate);
   };
   struct Flow {
     FlowOwner owner;
     std::vector<Share> links;
     double weight = 1;
     double solo_rate = 0;
+    double solo_per_weight = 0;
     double rate = 0;
     double bytes_left = 0;  // at updated_ns
     double updated_ns = 0;
@@ -95,6 +98,7 @@ class Network {
   void list(int32_t link);
   void collect_affected();
   void give_out_next(double now_ns);
+  bool close_at_solo_rate(double rate_per_weight, double now_ns);
   void close(int32_t id, double rate, Limit limit, double now_ns);
 
   std::vector<LinkState> links_;
@@ -103,7 +107,11 @@ class Network {
   Agenda agenda_;
   std::vector<EndedFlow> ended_;
   std::vector<int32_t> affected_links_;
-  std::vector<int32_t> open_flows_;
+  // A flow's end cannot change those that had less for their weight, since they had their rates before it had its own.
+  double settled_per_weight_ = kNever;
+  std::vector<int32_t> open_flows_;  // when settling began
+  size_t open_count_ = 0;
+  double least_solo_per_weight_ = 0;  // no open flow has less
 };
 
 }  // namespace tilecast::timing
