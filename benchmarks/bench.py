@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import onnxruntime
@@ -219,8 +220,12 @@ def simulation_rows(trace: str, repeats: int, peer: str | None) -> Iterator[Row]
 def growth_rows(repeats: int) -> Iterator[Row]:
     turns = [[in_new_process("growth.py", nodes) for nodes in GROWTH_NODES] for _ in range(repeats)]
     for job in turns[0][0]:
-        (few_s, few_mb), (many_s, many_mb) = (min(run[job] for run in runs) for runs in zip(*turns, strict=True))
-        yield job, *against(many_s / few_s, GROWTH_GOAL, ".1f"), *against(many_mb / few_mb, GROWTH_GOAL, ".1f")
+        few, many = ([run[job] for run in runs] for runs in zip(*turns, strict=True))
+        (few_s, few_mb), (many_s, many_mb) = min(few), min(many)
+        # On a shared machine, only a short run can fall wholly within a quiet spell.
+        of_medians = median(time_s for time_s, _ in many) / median(time_s for time_s, _ in few)
+        best, memory = (against(ratio, GROWTH_GOAL, ".1f") for ratio in (many_s / few_s, many_mb / few_mb))
+        yield job, *best, f"{of_medians:.1f}", *memory
 
 
 def processor_name() -> str:
@@ -280,7 +285,7 @@ def main() -> None:
         rows = (memory_row(name, workload) for name, workload, *_ in TIMED)
         print_table("Peak memory while compiling", ("Model", "File MB", "Peak MB", "Goal"), rows)
     if arguments.only in (None, "growth"):
-        columns = ("Job", "CPU time ratio", "Goal", "Peak memory ratio", "Goal")
+        columns = ("Job", "CPU time ratio", "Goal", "Of the medians", "Peak memory ratio", "Goal")
         title = "Growth from {:,} to {:,} nodes (best of {})".format(*GROWTH_NODES, repeats)
         print_table(title, columns, growth_rows(repeats))
     if arguments.only in (None, "estimates"):
