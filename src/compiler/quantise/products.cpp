@@ -66,6 +66,8 @@ std::optional<Coding> coding_of(const Graph& graph, ValueId value) {
 bool is_mask(const Constant& weights) {
   if (!is_float(weights.source->format) || !has_data(weights) || element_count(weights.view.shape) > kMostMaskElements)
     return false;
+  const double first = read_floats(leading_part(weights, Shape(weights.view.shape.size(), 1))).front();
+  if (first != 0 && first != 1) return false;
   const std::vector<double> values = read_floats(weights);
   const auto ones = std::ranges::count(values, 1);
   const auto zeros = std::ranges::count(values, 0);

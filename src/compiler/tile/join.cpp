@@ -60,7 +60,9 @@ struct Option {
   const Op* op = nullptr;
   std::shared_ptr<const Tiling> tiling;
   double cost_ns = 0;                         // without the start-up
-  std::vector<std::vector<Touched>> touched;  // by operand and engine, once it is needed
+  std::vector<std::vector<Touched>> touched;  // by operand and engine, while it is needed
+  // Of one of those with a later piece's.
+  std::map<std::pair<size_t, const std::vector<Touched>*>, bool> crossings;
 };
 
 bool may_join(const PieceGraph& pieces, size_t index, const Target& target) {
@@ -216,6 +218,8 @@ class RunPlanner {
           if (next == nullptr) break;
           add(*next, command);
         }
+        leader.touched.clear();
+        leader.crossings.clear();
       }
     }
     clocks.joined_ns = best_ns.back();
@@ -339,8 +343,8 @@ class RunPlanner {
     for (size_t one = 0; one < a.operands(); ++one) {
       for (size_t other = 0; other < b.operands(); ++other) {
         if (a.operand(one) != b.operand(other) || (one < a.inputs.size() && other < b.inputs.size())) continue;
-        const auto [known, is_new] = crossings_.try_emplace({&touched(earlier, one), &touched(later, other)});
-        if (is_new) known->second = cross(*known->first.first, *known->first.second);
+        const auto [known, is_new] = earlier.crossings.try_emplace({one, &touched(later, other)});
+        if (is_new) known->second = cross(touched(earlier, one), touched(later, other));
         if (known->second) return true;
       }
     }
@@ -352,7 +356,6 @@ class RunPlanner {
   const Target& target_;
   double startup_ns_;
   std::vector<std::vector<Option>> options_;  // for each piece, its own first
-  std::map<std::pair<const std::vector<Touched>*, const std::vector<Touched>*>, bool> crossings_;
 };
 
 using Plan = std::vector<std::pair<std::vector<size_t>, std::vector<RunPlanner::Step>>>;
