@@ -61,14 +61,10 @@ class Merger {
 
   // Returns whether the op stays an op of its own.
   bool add(Op op, bool is_in_passes) {
-    const bool moves = std::holds_alternative<Exchange>(op.work) && !op.inputs.empty() && !is_in_passes;
-    const bool is_input = moves && is_small_input(op);
-    const bool is_small_and_near = moves && is_near(graph_, op) && is_small(op, LinkKind::Die);
-    Carrier* carrier = is_input ? &first_input_ : is_small_and_near ? &last_near_ : nullptr;
-    const bool merges =
-        carrier != nullptr && carrier->position > 0 && (is_input ? takes_early(first_input_, op) : joins_last_near(op));
+    Carrier* carrier = is_in_passes ? nullptr : carrier_for(op);
+    const bool merges = carrier != nullptr && carrier->position > 0 && joins(*carrier, op);
     const size_t position = merges ? carrier->position : ops_.size() + 1;
-    if (!merges && carrier != nullptr && (is_small_and_near || carrier->position == 0)) {
+    if (!merges && carrier != nullptr && (carrier != &first_input_ || carrier->position == 0)) {
       *carrier = {position, last_of(op.inputs, &Uses::written)};
     }
     note_uses(op, position);
@@ -120,12 +116,25 @@ class Merger {
     return true;
   }
 
-  bool joins_last_near(const Op& op) {
-    const Op& last = ops_[last_near_.position - 1];
-    if (last_near_.position == ops_.size() && last.layer == op.layer) return are_independent(last, op);
-    return last_of(op.inputs, &Uses::written) <= last_near_.sources_written &&
-           last_of(op.outputs, &Uses::touched) < last_near_.position && are_independent(last, op) &&
-           takes_early(last_near_, op);
+  // Null unless it is a small exchange.
+  Carrier* carrier_for(const Op& op) {
+    const auto* exchange = std::get_if<Exchange>(&op.work);
+    if (exchange == nullptr || op.inputs.empty()) return nullptr;
+    if (is_small_input(op)) return &first_input_;
+    if (is_near(graph_, op)) return is_small(op, LinkKind::Die) ? &last_near_ : nullptr;
+    return !exchange->collective.empty() && is_small(op, LinkKind::Device) ? &last_far_ : nullptr;
+  }
+
+  bool joins(Carrier& carrier, const Op& op) {
+    if (&carrier == &first_input_) return takes_early(carrier, op);
+    const Op& last = ops_[carrier.position - 1];
+    const bool is_far = &carrier == &last_far_;
+    if (is_far && std::get<Exchange>(last.work).collective != std::get<Exchange>(op.work).collective) return false;
+    if (carrier.position == ops_.size() && last.layer == op.layer) return are_independent(last, op);
+    // It must not hold up a transfer that another layer waits for.
+    const size_t latest = is_far && last.layer == op.layer ? carrier.position - 1 : carrier.sources_written;
+    return last_of(op.inputs, &Uses::written) <= latest && last_of(op.outputs, &Uses::touched) < carrier.position &&
+           are_independent(last, op) && takes_early(carrier, op);
   }
 
   void note_uses(const Op& op, size_t position) {
@@ -144,6 +153,7 @@ class Merger {
   std::vector<Op> ops_;
   Carrier first_input_;
   Carrier last_near_;
+  Carrier last_far_;  // between devices
 };
 
 }  // namespace
