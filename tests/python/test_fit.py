@@ -191,6 +191,13 @@ def test_keys_that_the_points_cannot_tell_apart_are_named(tmp_path):
     assert found.source_of("dram.sustained").startswith("weakly")
 
 
+def test_a_key_that_is_lowered_until_it_hardly_matters_is_still_written(tmp_path):
+    points = [{"workload": "add", "elements": 64, "latency_us": 1}] * 40
+    path = write(tmp_path, {"fit": ["host.call_us"], "measurements": points})
+    found = search.fit(measurements.read_measurements(path), tilecast.target("atom"), print)
+    assert found.trial.of_target["host.call_us"] < 0.1
+
+
 def test_a_group_that_is_held_out_does_not_help_itself(tmp_path):
     records = [{"workload": "add", "elements": 64, "latency_us": 1}]
     records += [{"workload": "matmul", "rows": 1024, "depth": 2048, "columns": 2048, "device_us": 1}]

@@ -108,13 +108,15 @@ def fit(measurements: Measurements, start: tilecast.Target, report: Callable[[st
     compiled = problem.compile(problem.first_costs)
     surrogate = problem.surrogate(problem.first_costs, compiled, problem.errors(compiled))
     del compiled  # large models' commands take much memory
+    first_shares = surrogate.shares
     for number in range(1, _MOST_ROUNDS + 1):
         report(f"Round {number}: mean absolute error {np.abs(np.expm1(surrogate.errors)).mean():.1%}")
         if (better := _step(problem, surrogate)) is None:
             break
         surrogate = better
 
-    matters = np.abs(surrogate.shares).max(0) >= _LEAST_SHARE
+    # A key may have been lowered until nothing depends on it.
+    matters = np.abs([first_shares, surrogate.shares]).max((0, 1)) >= _LEAST_SHARE
     kept = [key for key, keep in zip(problem.keys, matters, strict=True) if keep]
     values, doubts = problem.trial(surrogate.costs).values, dict(zip(problem.keys, surrogate.doubts(), strict=True))
     return Fit(
