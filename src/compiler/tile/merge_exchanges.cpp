@@ -131,8 +131,8 @@ class Merger {
     const bool is_far = &carrier == &last_far_;
     if (is_far && std::get<Exchange>(last.work).collective != std::get<Exchange>(op.work).collective) return false;
     if (carrier.position == ops_.size() && last.layer == op.layer) return are_independent(last, op);
-    // It must not hold up a transfer that another layer waits for.
-    const size_t latest = is_far && last.layer == op.layer ? carrier.position - 1 : carrier.sources_written;
+    // It must not hold up a transfer that another layer waits for. A collective is named after its layer.
+    const size_t latest = is_far ? carrier.position - 1 : carrier.sources_written;
     return last_of(op.inputs, &Uses::written) <= latest && last_of(op.outputs, &Uses::touched) < carrier.position &&
            are_independent(last, op) && takes_early(carrier, op);
   }

@@ -5,8 +5,8 @@
 
 namespace tilecast {
 
-// Those between a device's chiplets merge if one op needs them all, or if the later one's sources were ready first. The
-// model's small inputs all come with the first.
+// They merge if one op needs them all. Within a device, so do two of which the later one's sources were ready first.
+// The model's small inputs all come with the first.
 void merge_exchanges(PieceGraph& pieces, const Target& target);
 
 }  // namespace tilecast

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -19,14 +20,14 @@ class MergedExchanges : public testing::Test {
 
   void update(TensorId tensor, std::vector<TensorId> inputs = {}) { add({Kernel{}, std::move(inputs), {tensor}}); }
 
-  TensorId sent(TensorId source) {
+  TensorId sent(TensorId source, const std::string& collective = "") {
     const TensorId copy = pieces_.graph.add({Format::F32, pieces_.graph[source].shape, 1});
-    send(source, copy);
+    send(source, copy, collective);
     return copy;
   }
 
-  void send(TensorId source, TensorId copy) {
-    add({Exchange{{{Box::whole(pieces_.graph[source].shape), {0}}}}, {source}, {copy}});
+  void send(TensorId source, TensorId copy, const std::string& collective = "") {
+    add({Exchange{{{Box::whole(pieces_.graph[source].shape), {0}}}, collective}, {source}, {copy}});
   }
 
   // Of each transfer.
@@ -55,6 +56,17 @@ TEST_F(MergedExchanges, WhatWasReadyAlreadyGoesWithTheLastTransfer) {
   sent(table);
   sent(later);
   EXPECT_EQ(moves(), (std::vector<size_t>{2, 1}));
+}
+
+TEST_F(MergedExchanges, WhatOneOpNeedsOfAnotherDeviceComesAtOnce) {
+  const TensorId queries = computed(64);
+  const TensorId keys = computed(64);
+  const TensorId landed = sent(queries, "exchange(attention)");
+  computed(64, {landed});
+  sent(keys, "exchange(attention)");
+  sent(computed(64), "exchange(attention)");
+  sent(queries, "exchange(another)");
+  EXPECT_EQ(moves(), (std::vector<size_t>{2, 1, 1}));
 }
 
 TEST_F(MergedExchanges, NothingOvertakesAnUpdateOfItsSource) {
