@@ -56,7 +56,8 @@ void block_weights(CommandList& list, const Target& target) {
       offset = offset % row_bytes * rows + offset / row_bytes * block_bytes;
       for (Segment::Loop& loop : segment->loops) loop.source_stride = loop.source_stride / row_bytes * block_bytes;
     }
-    constant = with_view(constant, [&](const View& view) { return in_blocks(view, block_bytes / size_bytes(format)); });
+    const int64_t columns = block_bytes / size_bytes(format);
+    constant = with_view(constant, [&](const View& view) { return in_blocks(view, columns); });
   }
 }
 
