@@ -23,7 +23,6 @@ constexpr int kNarrowVectors = kLanes == 1 ? 4 : 2;
 constexpr int kWideVectors = HWY_TARGET == HWY_AVX3 ? 4 : kNarrowVectors;
 static_assert(kWideVectors * kLanes <= kMaxStripColumns);
 
-constexpr int kLineFloats = 16;
 constexpr int kStepsInFront = 4;
 // For so many steps of depth, so many cache lines are read ahead.
 constexpr int kStepsAtOnce = 16;

@@ -6,6 +6,7 @@
 
 namespace tilecast::tile_math::simd {
 
+inline constexpr int64_t kLineFloats = kLineBytes / kFloatBytes;
 inline constexpr int64_t kRowsAtOnce = 6;
 inline constexpr int64_t kRowsToFill = 4;  // are multiplied while a right panel is filled
 inline constexpr int64_t kPanelDepth = 256;

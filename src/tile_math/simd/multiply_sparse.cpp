@@ -17,32 +17,40 @@ HWY_BEFORE_NAMESPACE();
 namespace tilecast::tile_math::simd::HWY_NAMESPACE {
 namespace {
 
-// One row's sums are in registers. Eight that do not wait for each other keep the multipliers busy.
 constexpr int kSumVectors = std::min<int>(8, kMaxStripColumns / kLanes);
 constexpr int64_t kColumns = kSumVectors * kLanes;
-// Above this share of steps that are not zero, a dense product is faster.
-constexpr double kMostDensity = 0.0875 * kSumVectors;
-constexpr int64_t kSampledRows = 4;
-constexpr int kLinesOfRow = 6;  // are read ahead while one mask is multiplied
+// A *band* of rows has its sums in registers, and takes the steps that any of them needs. The multipliers stay busy
+// only with eight sums that do not wait for each other. Neighbouring pixels have most of their zeros in common.
+constexpr int kBandRows = kSumVectors == 8 ? 1 : 3;
+static_assert(kRowsAtOnce % kBandRows == 0);
+// Above this share of steps that cannot be skipped, a dense product is faster.
+constexpr double kMostDensity = kBandRows == 1 ? 0.7 : 0.8;
+constexpr int64_t kSampledBands = 4;
+constexpr int kLinesOfBand = 6 * kBandRows;  // are read ahead while one mask is multiplied
 
 uint64_t first_bits(int64_t count) { return count >= kMaskSteps ? ~uint64_t{0} : (uint64_t{1} << count) - 1; }
 
+// Past the last row, that one is taken again.
 const float* left_row(const Panels& panels, int64_t row) {
-  return reinterpret_cast<const float*>(panels.left + panels.left_rows[row]);
+  return reinterpret_cast<const float*>(panels.left + panels.left_rows[std::min(row, panels.rows - 1)]);
 }
 
 // Returns how many steps are not zero.
-int64_t mask_row(const float* left, int64_t depth, uint64_t* masks) {
+int64_t mask_band(const Panels& panels, int64_t first_row, uint64_t* masks) {
   const Full d;
+  const float* left[kBandRows];
+  TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) left[row] = left_row(panels, first_row + row);
   int64_t count = 0;
-  for (int64_t first = 0; first < depth; first += kMaskSteps, ++masks) {
+  for (int64_t first = 0; first < panels.depth; first += kMaskSteps, ++masks) {
     uint64_t zeros = 0;
     TILECAST_UNROLL for (int64_t step = 0; step < kMaskSteps; step += kLanes) {
+      auto any = hn::Zero(d);
+      TILECAST_UNROLL for (const float* row : left) any = hn::Or(any, hn::LoadU(d, row + first + step));
       uint8_t bits[8] = {};
-      hn::StoreMaskBits(d, hn::Eq(hn::LoadU(d, left + first + step), hn::Zero(d)), bits);
+      hn::StoreMaskBits(d, hn::Eq(any, hn::Zero(d)), bits);
       zeros |= (bits[0] | (kLanes > 8 ? uint64_t{bits[1]} << 8 : 0)) << step;
     }
-    *masks = ~zeros & first_bits(depth - first);
+    *masks = ~zeros & first_bits(panels.depth - first);
     count += std::popcount(*masks);
   }
   return count;
@@ -80,33 +88,40 @@ struct Block {
 
 HWY_NOINLINE void multiply_block(const Panels panels, const Block block) {
   const Full d;
-  for (int64_t row = 0; row < panels.rows; ++row) {
-    if (Trail trail = panels.read_ahead->take(kLinesOfRow); trail.lines > 0) trail.fetch<kLinesOfRow>();
-    const float* next = left_row(panels, std::min(row + 1, panels.rows - 1)) + block.first;
-    TILECAST_UNROLL for (int64_t step = 0; step < kMaskSteps; step += kLineBytes / kFloatBytes) {
-      __builtin_prefetch(next + step);
-    }
-    float* kept = block.sums + row * kColumns;
-    hn::Vec<Full> sums[kSumVectors];
-    TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
-      sums[part] = block.first == 0 ? hn::Zero(d) : hn::Load(d, kept + part * kLanes);
-    }
-    const float* left = left_row(panels, row) + block.first;
-    for (uint64_t mask = block.masks[row * kMasksOfRow] | block.always; mask != 0; mask &= mask - 1) {
-      const size_t step = hwy::Num0BitsBelowLS1Bit_Nonzero64(mask);
-      const auto factor = hn::Set(d, left[step]);
-      const float* right = panels.right + step * kColumns;
+  for (int64_t first_row = 0; first_row < panels.rows; first_row += kBandRows) {
+    if (Trail trail = panels.read_ahead->take(kLinesOfBand); trail.lines > 0) trail.fetch<kLinesOfBand>();
+    float* kept = block.sums + first_row * kColumns;
+    const float* left[kBandRows];
+    hn::Vec<Full> sums[kBandRows][kSumVectors];
+    TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) {
+      left[row] = left_row(panels, first_row + row) + block.first;
+      const float* next = left_row(panels, first_row + kBandRows + row) + block.first;
+      TILECAST_UNROLL for (int64_t step = 0; step < kMaskSteps; step += kLineFloats) __builtin_prefetch(next + step);
       TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
-        sums[part] = hn::MulAdd(factor, hn::Load(d, right + part * kLanes), sums[part]);
+        sums[row][part] = block.first == 0 ? hn::Zero(d) : hn::Load(d, kept + row * kColumns + part * kLanes);
       }
     }
-    if (block.totals == nullptr) {
-      TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) hn::Store(sums[part], d, kept + part * kLanes);
-      continue;
+    for (uint64_t mask = block.masks[first_row * kMasksOfRow] | block.always; mask != 0; mask &= mask - 1) {
+      const size_t step = hwy::Num0BitsBelowLS1Bit_Nonzero64(mask);
+      const float* right = panels.right + step * kColumns;
+      TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) {
+        const auto factor = hn::Set(d, left[row][step]);
+        TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
+          sums[row][part] = hn::MulAdd(factor, hn::Load(d, right + part * kLanes), sums[row][part]);
+        }
+      }
     }
-    std::byte* total = block.totals + block.row_offsets[row];
-    TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part, total += kLanes * kFloatBytes) {
-      store_lanes(d, block.accumulate ? hn::Add(sums[part], load_lanes(d, total)) : sums[part], total);
+    TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) {
+      if (block.totals == nullptr) {
+        TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
+          hn::Store(sums[row][part], d, kept + row * kColumns + part * kLanes);
+        }
+      } else if (first_row + row < panels.rows) {
+        std::byte* total = block.totals + block.row_offsets[first_row + row];
+        TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part, total += kLanes * kFloatBytes) {
+          store_lanes(d, block.accumulate ? hn::Add(sums[row][part], load_lanes(d, total)) : sums[row][part], total);
+        }
+      }
     }
   }
 }
@@ -117,12 +132,11 @@ int64_t sparse_width() { return kColumns; }
 
 bool mask_panel(const Panels& panels, uint64_t* masks) {
   int64_t steps = 0;
-  for (int64_t sample = 0; sample < kSampledRows; ++sample) {
-    steps += mask_row(left_row(panels, (2 * sample + 1) * panels.rows / (2 * kSampledRows)), panels.depth, masks);
+  for (int64_t sample = 0; sample < kSampledBands; ++sample) {
+    steps += mask_band(panels, (2 * sample + 1) * panels.rows / (2 * kSampledBands), masks);
   }
-  if (real(steps) > kMostDensity * real(kSampledRows * panels.depth)) return false;
-  for (int64_t row = 0; row < panels.rows; ++row)
-    mask_row(left_row(panels, row), panels.depth, masks + row * kMasksOfRow);
+  if (real(steps) > kMostDensity * real(kSampledBands * panels.depth)) return false;
+  for (int64_t row = 0; row < panels.rows; row += kBandRows) mask_band(panels, row, masks + row * kMasksOfRow);
   return true;
 }
 
