@@ -93,6 +93,19 @@ def test_large_products_keep_their_bits_however_threads_divide_them(seed):
         assert_same_bits(tilecast.Runtime(executable, threads).run(inputs), expected)
 
 
+@pytest.mark.parametrize(("size", "channels", "outputs"), [(56, 64, 64), (29, 128, 48), (14, 256, 256)])
+def test_convolutions_after_a_relu_keep_their_bits_however_threads_divide_them(size, channels, outputs):
+    net = small_models.Builder()
+    hidden = net.op("Relu", net.conv(net.input("x", (1, 16, size, size)), 16, channels, 3))
+    model = net.model(net.conv(net.op("Relu", net.conv(hidden, channels, channels, 1)), channels, outputs, 3))
+    executable = tilecast.compile(model, precision="f32")
+    check(model, executable)
+    inputs = seeded_inputs(executable, 1)
+    expected = tilecast.Runtime(executable, shuffle_seed=0).run(inputs)
+    for threads in (1, 2, 3, 32):  # with more threads than engines, some are always free to take half of a product
+        assert_same_bits(tilecast.Runtime(executable, threads).run(inputs), expected)
+
+
 def test_compiling_is_deterministic(model, tmp_path):
     for name in "ab":
         tilecast.compile(model).save(tmp_path / name)

@@ -82,6 +82,10 @@ std::vector<Engines::Job> Engines::jobs_of(const Command& command, int32_t chipl
     if (weights != nullptr) single[weights] = jobs.size();
     jobs.push_back({&launch});
   }
+  // With a small job for each at the end, the threads finish more nearly together.
+  for (size_t end = jobs.size(), at = end - std::min<size_t>(end, pool_.threads() / 2); at < end; ++at) {
+    if (jobs[at].second != nullptr) jobs.push_back({std::exchange(jobs[at].second, nullptr)});
+  }
   return jobs;
 }
 

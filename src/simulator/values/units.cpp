@@ -13,21 +13,37 @@ constexpr size_t kMostHeld = 32;
 // A smaller product ends before another thread could be of use.
 constexpr int64_t kLeastSharedMacs = 1 << 19;
 constexpr int64_t kSharedColumns = 32;
+constexpr int64_t kLeastSharedRows = 48;
+static_assert(kLeastSharedRows / 3 >= kLeastFreeExtent, "a half is at least a third, and must keep its order of sums");
 
-// Leaves the first half of a product's columns in `op`, and returns the second.
+// Leaves so much of an axis in `op`, and returns the rest.
+TileOp cut(TileOp& op, int axis, int64_t kept) {
+  TileOp rest = op;
+  op.extents[axis] = kept;
+  rest.extents[axis] -= kept;
+  rest.result.address += kept * rest.result.strides[axis];
+  for (int source = 0; source < 2; ++source) rest.sources[source].address += kept * rest.sources[source].strides[axis];
+  return rest;
+}
+
+// Leaves the first half of a product in `op`, and returns the second. Columns are better to share than rows, for
+// which both threads convert all the weights.
 std::optional<TileOp> take_half(TileOp& op) {
   const MacShape shape = mac_shape(op);
   if (shape.macs() < kLeastSharedMacs || shape.rows < kLeastFreeExtent) return std::nullopt;
+  const auto is_free_in = [&](int source, int axis) {
+    return op.result.strides[axis] != 0 && op.sources[source].strides[axis] != 0 &&
+           op.sources[1 - source].strides[axis] == 0;
+  };
+  const auto is_dense = [&](int axis) { return op.result.strides[axis] == size_bytes(op.result.format); };
   for (int axis = 0; axis < op.rank; ++axis) {
-    const bool is_columns = op.result.strides[axis] == size_bytes(op.result.format) &&
-                            op.sources[0].strides[axis] == 0 && op.sources[1].strides[axis] != 0;
-    if (!is_columns || op.extents[axis] < 4 * kSharedColumns) continue;
-    TileOp rest = op;
-    const int64_t kept = op.extents[axis] = round_up(op.extents[axis] / 2, kSharedColumns);
-    rest.extents[axis] -= kept;
-    rest.result.address += kept * rest.result.strides[axis];
-    rest.sources[1].address += kept * rest.sources[1].strides[axis];
-    return rest;
+    if (is_free_in(1, axis) && is_dense(axis) && op.extents[axis] >= 4 * kSharedColumns)
+      return cut(op, axis, round_up(op.extents[axis] / 2, kSharedColumns));
+  }
+  if (shape.rows < kLeastSharedRows || shape.columns < kLeastFreeExtent) return std::nullopt;
+  for (int axis = 0; axis < op.rank; ++axis) {
+    if (is_free_in(0, axis) && !is_dense(axis) && op.extents[axis] > 1)
+      return cut(op, axis, ceil_div(op.extents[axis], 2));
   }
   return std::nullopt;
 }
