@@ -32,9 +32,12 @@ Calibration calibration_by(nb::handle calibrate) {
   };
 }
 
-// Stays in C++ until someone asks for its graphs, since every compile makes one.
+// These two are classes in Python, which would otherwise convert the maps whole.
 struct DecisionSet {
   Decisions graphs;
+};
+struct TakenDecisions {
+  DecisionLogs graphs;
 };
 
 void bind_decisions(nb::module_& module) {
@@ -51,7 +54,12 @@ void bind_decisions(nb::module_& module) {
       .def(nb::init<int64_t, decltype(GraphDecisions::ops)>())
       .def_ro("sram_retries", &GraphDecisions::sram_retries)
       .def_ro("ops", &GraphDecisions::ops);
-  nb::class_<DecisionSet>(module, "Decisions").def(nb::init<Decisions>()).def_ro("graphs", &DecisionSet::graphs);
+  nb::class_<DecisionSet>(module, "Decisions").def(nb::init<Decisions>());
+  nb::class_<TakenDecisions>(module, "TakenDecisions").def(nb::init<>()).def("graphs", [](const TakenDecisions& self) {
+    Decisions graphs;
+    for (const auto& [name, log] : self.graphs) graphs[name] = log.by_op();
+    return graphs;
+  });
 }
 
 void bind_layouts(nb::module_& module) {
@@ -102,7 +110,7 @@ void bind_compiler(nb::module_& module) {
       [](std::variant<const Graph*, const Module*> graph, const Target& target,
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
          const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
-         nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, DecisionSet* taken,
+         nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, TakenDecisions* taken,
          const Graph* calibration_graph, const Int4Recipe* int4, const std::optional<Mesh>& parallel,
          const std::optional<Workload>& workload) {
         CompileOptions options;

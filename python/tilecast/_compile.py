@@ -180,7 +180,7 @@ def compile_graph(
     devices, mesh = checked_integer("devices", devices, 1), checked_mesh(parallel)
     folder = None if dump is None else checked_path("dump", dump)
     given = None if decisions is None else read_decisions(Path(checked_path("decisions", decisions)))
-    taken = _core.Decisions({})
+    taken = _core.TakenDecisions()
     graphs = make_graph()
     is_shared = shares_samples or (isinstance(graphs, _core.Module) and graphs.entry_count > 1)
     calibrate = None if calibration is None else calibration_on(calibration, is_shared=is_shared)

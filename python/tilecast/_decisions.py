@@ -28,7 +28,7 @@ def _object(members: dict[str, str]) -> str:
     return _block("{}", [f"{json.dumps(name)}: {text}" for name, text in members.items()])
 
 
-def decisions_text(decisions: _core.Decisions) -> str:
+def decisions_text(decisions: _core.TakenDecisions) -> str:
     """One answer to a line, where `json.dumps` would give each number its own."""
 
     def answers_text(answers: list[_core.Answer]) -> str:
@@ -40,7 +40,7 @@ def decisions_text(decisions: _core.Decisions) -> str:
         ops = {op: _object({s.name: answers_text(each) for s, each in by.items()}) for op, by in graph.ops.items()}
         return _object({"sram_retries": str(graph.sram_retries), "ops": _object(ops)})
 
-    graphs = {name: graph_text(graph) for name, graph in decisions.graphs.items()}
+    graphs = {name: graph_text(graph) for name, graph in decisions.graphs().items()}
     return _object({"format": str(_FORMAT), "graphs": _object(graphs)}) + "\n"
 
 

@@ -45,7 +45,7 @@ def ports_of(ports: list[_core.Port]) -> list[Port]:
 class Executable:
     """A compiled model, from `tilecast.compile` or `tilecast.load`. It carries its weights and its target."""
 
-    def __init__(self, core: _core.Executable, decisions: _core.Decisions | None = None) -> None:
+    def __init__(self, core: _core.Executable, decisions: _core.TakenDecisions | None = None) -> None:
         if not isinstance(core, _core.Executable):
             raise InputError("an Executable is not made directly; get one from tilecast.compile or tilecast.load")
         self._core = core

@@ -27,7 +27,7 @@ std::vector<Part> parts_of(const std::vector<Flow>& flows, const CompileOptions&
     const StageRunner run = flows.size() == 1 ? runner : runner.within(flow.name);
     const size_t earlier = parts.size();
     for (size_t at = 0; at < flow.steps.size(); ++at) {
-      const Graph* graph = std::get_if<Graph>(&flow.steps[at].work);
+      const Graph* graph = flow.steps[at].graph();
       if (graph == nullptr) continue;
       const std::string block = fmt::format("block-{}", at);
       parts.push_back({*graph, flow.is_straight() ? run : run.within(block),
@@ -57,7 +57,7 @@ auto each(const std::vector<Part>& parts, const Of& of) {
 void report_decisions(std::vector<Part>& parts, const CompileOptions& options) {
   for (Part& part : parts) {
     part.chooser.check_all_taken();
-    if (options.decided == nullptr || part.chooser.taken().ops.empty()) continue;
+    if (options.decided == nullptr || part.chooser.taken().empty()) continue;
     (*options.decided)[part.name] = std::move(part.chooser.taken());
   }
 }

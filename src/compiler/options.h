@@ -67,10 +67,10 @@ struct CompileOptions {
   Int4Recipe int4;
   HostUse host = HostUse::Needed;
   Io io = Io::Host;
-  Decisions decisions;           // to take in place of the searches' own
-  Decisions* decided = nullptr;  // receives those taken
-  std::function<void()> poll;    // is called before each stage, and may throw to abandon the work
-  std::optional<Mesh> parallel;  // by default the devices share out each op, as far as that pays
+  Decisions decisions;              // to take in place of the searches' own
+  DecisionLogs* decided = nullptr;  // receives those taken
+  std::function<void()> poll;       // is called before each stage, and may throw to abandon the work
+  std::optional<Mesh> parallel;     // by default the devices share out each op, as far as that pays
   std::optional<Workload> workload;
 
   Mesh mesh() const { return parallel.value_or(Mesh{devices}); }

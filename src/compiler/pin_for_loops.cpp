@@ -47,7 +47,7 @@ Outline outline_of(const Flow& flow, std::span<MemoryPlan> plans) {
       if (decision->kind != Flow::Decision::Kind::NextTrip || at < loop_end) continue;
       outline.loops.emplace_back();
       loop_end = step.next;
-    } else if (std::holds_alternative<Graph>(step.work)) {
+    } else if (step.graph() != nullptr) {
       MemoryPlan* plan = outline.all.emplace_back(&plans[outline.all.size()]);
       if (!step.is_timed) outline.untimed.push_back(plan);
       if (at < loop_end) outline.loops.back().push_back(plan);

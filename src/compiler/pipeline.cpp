@@ -68,7 +68,9 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
 }
 
 Executable compile(const Graph& graph, const Target& target, const CompileOptions& options) {
-  return compile(Module{{{"main", graph}}}, target, options);
+  Module module;
+  module.entries.push_back({"main", graph});
+  return compile(module, target, options);
 }
 
 }  // namespace tilecast

@@ -25,6 +25,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   // For rewriting a graph: its layers keep their numbers.
   explicit GraphBuilder(std::vector<std::string> layer_names);
 
+  void reserve(size_t nodes) { graph_.nodes.reserve(nodes); }
+
   // The layer that the nodes made from now on belong to.
   void set_layer(const std::string& name);
   void set_layers(std::vector<int32_t> layers) { layers_ = std::move(layers); }

@@ -11,17 +11,19 @@ Graph remove_dead_nodes(Graph graph) {
   std::vector<ValueId> roots = results_of(graph);
   for (const Graph::Port& port : graph.inputs) roots.push_back(port.value);
   const std::vector<bool> live = find_needed(graph, roots);
-  std::vector<Node> nodes = std::exchange(graph.nodes, {});
-  graph.nodes.reserve(std::ranges::count(live, true));
+  std::vector<Node>& nodes = graph.nodes;
   graph.sizes.clear();
   graph.live_parts.clear();
   std::vector<ValueId> renumbered(nodes.size());
+  size_t kept = 0;
   for (size_t at = 0; at < nodes.size(); ++at) {
     if (!live[at]) continue;
     for (ValueId& input : nodes[at].inputs) input = renumbered[index_of(input)];
-    renumbered[at] = static_cast<ValueId>(graph.nodes.size());
-    graph.nodes.push_back(std::move(nodes[at]));
+    renumbered[at] = static_cast<ValueId>(kept);
+    if (kept != at) nodes[kept] = std::move(nodes[at]);
+    ++kept;
   }
+  nodes.resize(kept);
   for (Graph::Port& port : graph.inputs) port.value = renumbered[index_of(port.value)];
   for (Graph::Port& port : graph.outputs) port.value = renumbered[index_of(port.value)];
   return graph;
@@ -55,6 +57,7 @@ std::optional<Graph> Rewriter::apply(const Rule& rule) {
 GraphBuilder& Rewriter::builder() {
   if (builder_) return *builder_;
   builder_ = std::make_shared<GraphBuilder>(old_.layer_names);
+  builder_->reserve(old_.nodes.size());
   mapped_.resize(old_.nodes.size());
   for (const Graph::Port& port : old_.inputs) {
     mapped_[index_of(port.value)] = builder_->input(port.name, old_[port.value].type);

@@ -216,6 +216,9 @@ class FlowWriter {
     flow_.steps.push_back({std::move(work), flow_.steps.size() + 1, depth == 0, true, stage_});
     return flow_.steps.size() - 1;
   }
+  size_t add_step(Graph graph, int64_t depth) {
+    return add_step(std::make_shared<const Graph>(std::move(graph)), depth);
+  }
   void jump_here(size_t decision) { std::get<Flow::Decision>(flow_.steps[decision].work).jump = flow_.steps.size(); }
 
   void add_sections(const Graph& model, const Cuts& cuts, const Names* inputs, const Names* outputs) {
@@ -314,12 +317,14 @@ Flow flow_of(const Module::Entry& entry, Cuts cuts, const Target& target, const 
   const bool may_cut = cuts.nodes.empty() && !options.calibration;
   // A narrow precision that is only timed gets the commands that it would have with calibration.
   const bool is_narrow = options.precision && size_bytes(*options.precision) == 1;
-  const std::optional<Graph> in_tiers = may_cut && !is_narrow ? split_into_tiers(entry.graph, target) : std::nullopt;
+  std::optional<Graph> in_tiers = may_cut && !is_narrow ? split_into_tiers(entry.graph, target) : std::nullopt;
   const Graph& graph = in_tiers ? *in_tiers : entry.graph;
   if (options.io == Io::Device || !target.has_host) return writer.write_between_variables(graph, cuts);
   if (std::ranges::any_of(graph.nodes, is_any_of<Control>)) return writer.write(graph);
   if (may_cut) cuts.nodes = find_cuts(graph, target, options.mesh().tensor);
-  return cuts.nodes.empty() ? Flow{{{graph, 1}}} : writer.write_in_sections(graph, cuts);
+  if (!cuts.nodes.empty()) return writer.write_in_sections(graph, cuts);
+  if (in_tiers) return {{{std::make_shared<const Graph>(std::move(*in_tiers)), 1}}};
+  return {{{std::shared_ptr<const Graph>(std::shared_ptr<void>(), &entry.graph), 1}}};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -37,13 +38,18 @@ struct Flow {
   struct HandOver {};
 
   struct Step {
-    using Work = std::variant<Graph, Decision, HandOver>;
+    using Work = std::variant<std::shared_ptr<const Graph>, Decision, HandOver>;
 
     Work work;
     size_t next = 0;  // one past the last step is the return
     bool always_runs = true;
     bool is_timed = true;
     int32_t stage = 0;
+
+    const Graph* graph() const {
+      const auto* shared = std::get_if<std::shared_ptr<const Graph>>(&work);
+      return shared == nullptr ? nullptr : shared->get();
+    }
   };
 
   // The first takes the model's inputs, and the last gives its outputs.
@@ -55,7 +61,7 @@ struct Flow {
   bool is_straight() const { return steps.size() == 1; }
 };
 
-// One for each entry.
+// One for each entry. The module must outlive them, since an entry that is one step is not copied.
 std::vector<Flow> lay_out_flows(const Module& module, const Target& target, const CompileOptions& options);
 
 }  // namespace tilecast

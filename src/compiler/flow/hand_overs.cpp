@@ -15,7 +15,7 @@ namespace {
 std::map<std::string, std::set<int32_t>> stages_of_variables(const Flow& flow) {
   std::map<std::string, std::set<int32_t>> stages;
   for (const Flow::Step& step : flow.steps) {
-    const Graph* graph = std::get_if<Graph>(&step.work);
+    const Graph* graph = step.graph();
     if (graph == nullptr) continue;
     for (const Node& node : graph->nodes) {
       const auto* state = as<primitive::State>(node);

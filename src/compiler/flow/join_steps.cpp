@@ -54,7 +54,7 @@ class Joiner {
     size_t loop_start = 0;  // of the outermost loop, as is the next
     size_t loop_end = 0;
     for (const Flow::Step& step : flow_.steps) {
-      const auto of_graph = [&](const Graph&) {
+      const auto of_graph = [&](const std::shared_ptr<const Graph>&) {
         (step.always_runs ? entry_.compulsory_bytes : part->blocks.front().compulsory_bytes) += part->compulsory_bytes;
         if (part->blocks.size() > 1) add_fetches(*part, entry_.blocks[loop_start]);
         return to_stage_[step.stage](block_of(*part++));
@@ -150,8 +150,8 @@ std::vector<Entry> join_steps(std::span<const Flow> flows, std::span<Entry> part
                               const DramImage& dram, const Target& target, const Mesh& mesh) {
   std::vector<Entry> entries;
   for (const Flow& flow : flows) {
-    const auto count = static_cast<size_t>(std::ranges::count_if(
-        flow.steps, [](const Flow::Step& step) { return std::holds_alternative<Graph>(step.work); }));
+    const auto count = static_cast<size_t>(
+        std::ranges::count_if(flow.steps, [](const Flow::Step& step) { return step.graph() != nullptr; }));
     Entry& entry = entries.emplace_back(flow.is_straight()
                                             ? std::move(parts.front())
                                             : Joiner(flow, dram, target, mesh).join(parts.first(count), hand_overs));

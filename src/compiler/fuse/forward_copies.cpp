@@ -64,6 +64,7 @@ OpGraph forward_copies(OpGraph graph) {
     std::vector<std::vector<Op>> copies = bypass(graph, sources, parts_of(readers[tensor]));
     for (size_t at = 0; at < copies.size(); ++at) parts[readers[tensor][at]] = std::move(copies[at]);
   }
+  graph.ops.reserve(parts.size());
   for (std::vector<Op>& ops : parts) std::ranges::move(ops, std::back_inserter(graph.ops));
   return graph;
 }

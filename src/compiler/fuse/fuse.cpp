@@ -196,13 +196,15 @@ Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members, 
 
 OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge,
              const PreciseValues& precise) {
-  const LoweredGraph lowered = lower(spell_out_wide_attention(graph, precision, library), precision, precise, library);
+  const std::optional<Graph> narrowed = spell_out_wide_attention(graph, precision, library);
+  LoweredGraph lowered = lower(narrowed ? *narrowed : graph, precision, precise, library);
   Regions regions(lowered.graph, library);
   if (merge) {
     regions.grow(false);
     regions.grow(true);
   }
-  OpGraph fused{.tensors = lowered.graph.tensors, .inputs = lowered.graph.inputs, .outputs = lowered.graph.outputs};
+  OpGraph fused{
+      .tensors = std::move(lowered.graph.tensors), .inputs = lowered.graph.inputs, .outputs = lowered.graph.outputs};
   std::map<std::string, int32_t> layer_numbers;
   std::vector<std::vector<std::string>> sources;
   for (size_t index = 0; index < lowered.graph.ops.size(); ++index) {

@@ -32,7 +32,11 @@ OpBuilder::OpBuilder(const Graph& graph, Format precision, const PreciseValues& 
       precision_(precision),
       is_precise_(precise.find(graph)),
       formats_(choose_storage(graph, precision, is_precise_)),
-      stored_(graph.nodes.size()) {}
+      stored_(graph.nodes.size()) {
+  // Few nodes make more than one of each, and growing these would move hundreds of bytes for every op.
+  result_.graph.ops.reserve(graph.nodes.size());
+  result_.graph.tensors.reserve(graph.nodes.size());
+}
 
 void OpBuilder::begin(ValueId value) { current_ = value; }
 

@@ -87,6 +87,7 @@ OpGraph order_depth_first(OpGraph graph) {
     if (written.state && !written.state->name.empty()) precedence.add(precedence.node_of(op.outputs[0]), true);
   }
   std::vector<Op> unordered = std::exchange(graph.ops, {});
+  graph.ops.reserve(unordered.size());
   for (const size_t index : precedence.order()) graph.ops.push_back(std::move(unordered[index]));
   std::vector<bool> is_input(graph.tensors.size());
   for (const OpGraph::Port& input : graph.inputs) is_input[index_of(input.tensor)] = true;

@@ -27,12 +27,15 @@ void add_joined_layer(CommandList& list, const std::vector<int32_t>& parts) {
 
 void remove_tasks(CommandList& list, const std::vector<bool>& is_removed) {
   std::vector<std::optional<int32_t>> numbers;
-  for (Task& task : std::exchange(list.tasks, {})) {
+  int32_t kept = 0;
+  for (Task& task : list.tasks) {
     if (task.follows) task.follows = numbers[*task.follows];
     const bool goes = is_removed[numbers.size()];
-    numbers.push_back(goes ? task.follows : std::optional(static_cast<int32_t>(list.tasks.size())));
-    if (!goes) list.tasks.push_back(std::move(task));
+    numbers.push_back(goes ? task.follows : kept);
+    if (goes) continue;
+    if (Task& place = list.tasks[kept++]; &place != &task) place = std::move(task);
   }
+  list.tasks.resize(kept);
 }
 
 double estimate_ns(const Task& task, const Target& target) {

@@ -19,14 +19,47 @@ void refuse_decision(ErrorKind kind, const std::string& op, const std::string& r
        printable(op), reason);
 }
 
-void Chooser::restart(Search search) {
-  turns_.erase(search);
-  for (auto& [op, searches] : taken_.ops) searches.erase(search);
+void DecisionLog::add(Search search, const std::string& op, const Shape& of, const Answer::Fields& fields) {
+  auto known = numbers_.find(std::tie(of, fields));
+  if (known == numbers_.end()) known = numbers_.emplace(std::tuple(of, fields), numbers_.size()).first;
+  std::vector<Taken>& taken = taken_[search];
+  if (!taken.empty() && taken.back().answer == known->second && taken.back().op == op) {
+    ++taken.back().times;
+  } else {
+    taken.push_back({op, known->second});
+  }
 }
 
-const Answer* Chooser::given_for(Search search, const std::string& op, const Shape& of, int64_t turn) const {
+GraphDecisions DecisionLog::by_op() const {
+  std::vector<Answer> different(numbers_.size());
+  for (const auto& [answer, number] : numbers_) different[number] = {std::get<0>(answer), std::get<1>(answer)};
+  GraphDecisions decisions{sram_retries};
+  for (const auto& [search, all] : taken_) {
+    std::map<std::pair<std::string_view, Shape>, size_t> latest;  // by op and extents
+    for (const Taken& taken : all) {
+      const Answer& answer = different[taken.answer];
+      std::vector<Answer>& answers = decisions.ops[taken.op][search];
+      const auto [place, is_first] = latest.try_emplace({taken.op, answer.of});
+      if (is_first || answers[place->second].fields != answer.fields) {
+        place->second = answers.size();
+        answers.push_back({answer.of, answer.fields, 0});
+      }
+      answers[place->second].times += taken.times;
+    }
+  }
+  return decisions;
+}
+
+void Chooser::restart(Search search) {
+  for (auto& [op, searches] : turns_) searches.erase(search);
+  taken_.forget(search);
+}
+
+const Answer* Chooser::take_given(Search search, const std::string& op, const Shape& of) {
   const auto searches = given_.ops.find(op);
-  if (searches == given_.ops.end() || !searches->second.contains(search)) return nullptr;
+  if (searches == given_.ops.end()) return nullptr;
+  int64_t turn = turns_[op][search][of]++;
+  if (!searches->second.contains(search)) return nullptr;
   const Answer* due = nullptr;
   for (const Answer& answer : searches->second.at(search)) {
     if (answer.of != of) continue;
@@ -38,9 +71,8 @@ const Answer* Chooser::given_for(Search search, const std::string& op, const Sha
 }
 
 Answer::Fields Chooser::choose(Search search, const std::string& op, const Shape& of, const Answer::Fields& found) {
-  Turn& turn = turns_[search][op][of];
   Answer::Fields fields = found;
-  if (const Answer* given = given_for(search, op, of, turn.count)) {
+  if (const Answer* given = take_given(search, op, of)) {
     for (const auto& [name, value] : given->fields) {
       if (!fields.contains(name)) {
         std::vector<std::string> names;
@@ -53,13 +85,7 @@ Answer::Fields Chooser::choose(Search search, const std::string& op, const Shape
     }
     if (fields != found) edited_.insert(op);
   }
-  std::vector<Answer>& answers = taken_.ops[op][search];
-  if (turn.count++ > 0 && answers[turn.answer].fields == fields) {
-    ++answers[turn.answer].times;
-  } else {
-    turn.answer = answers.size();
-    answers.push_back({of, fields});
-  }
+  taken_.add(search, op, of, fields);
   return fields;
 }
 
@@ -74,12 +100,10 @@ void Chooser::check_part(const std::string& op, std::string_view field, const Sh
 
 void Chooser::check_all_taken() const {
   for (const auto& [op, searches] : given_.ops) {
-    if (!taken_.ops.contains(op))
-      refuse_decision(ErrorKind::Input, op, "this model, with these options, has no such op");
+    if (!turns_.contains(op)) refuse_decision(ErrorKind::Input, op, "this model, with these options, has no such op");
     for (const auto& [search, answers] : searches) {
       for (const Answer& answer : answers) {
-        const bool is_taken =
-            turns_.contains(search) && turns_.at(search).contains(op) && turns_.at(search).at(op).contains(answer.of);
+        const bool is_taken = turns_.at(op).contains(search) && turns_.at(op).at(search).contains(answer.of);
         // Shardings come first, so no edit changes their kernels.
         if (is_taken || (!edited_.empty() && search != Search::Sharding)) continue;
         refuse_decision(ErrorKind::Input, op,

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "support/error.h"
@@ -33,6 +35,28 @@ struct GraphDecisions {
 };
 using Decisions = std::map<std::string, GraphDecisions>;  // by entry, or by entry and block
 
+// The answers that one graph's searches took, in order. Every compile makes one and few are read, so it is kept flat.
+class DecisionLog {
+ public:
+  int64_t sram_retries = 0;
+
+  void add(Search search, const std::string& op, const Shape& of, const Answer::Fields& fields);
+  void forget(Search search) { taken_.erase(search); }
+  bool empty() const { return taken_.empty(); }
+  GraphDecisions by_op() const;
+
+ private:
+  struct Taken {
+    std::string op;
+    size_t answer = 0;
+    int64_t times = 1;
+  };
+
+  std::map<std::tuple<Shape, Answer::Fields>, size_t, std::less<>> numbers_;  // of the different answers
+  std::map<Search, std::vector<Taken>> taken_;
+};
+using DecisionLogs = std::map<std::string, DecisionLog>;  // named as in Decisions
+
 // Lets given answers replace those of one graph's searches, and records the answers taken.
 class Chooser {
  public:
@@ -51,21 +75,16 @@ class Chooser {
   void check_all_taken() const;
 
   const GraphDecisions& given() const { return given_; }
-  GraphDecisions& taken() { return taken_; }
+  DecisionLog& taken() { return taken_; }
   // The ops for which an answer differed from the search's.
   const std::set<std::string>& edited() const { return edited_; }
 
  private:
-  struct Turn {
-    int64_t count = 0;  // of the kernels so far
-    size_t answer = 0;  // the last that was taken
-  };
-
-  const Answer* given_for(Search search, const std::string& op, const Shape& of, int64_t turn) const;
+  const Answer* take_given(Search search, const std::string& op, const Shape& of);
 
   GraphDecisions given_;
-  GraphDecisions taken_;
-  std::map<Search, std::map<std::string, std::map<Shape, Turn>>> turns_;
+  DecisionLog taken_;
+  std::map<std::string, std::map<Search, std::map<Shape, int64_t>>> turns_;  // the kernels so far, of the given ops
   std::set<std::string> edited_;
 };
 

@@ -23,7 +23,7 @@ Summary timed(const Graph& graph, const Target& target) {
 }
 
 // Also holds the values to the interpreter's, with the commands in a shuffled order.
-Summary checked(const Graph& graph, const Target& target, Decisions* decided = nullptr) {
+Summary checked(const Graph& graph, const Target& target, DecisionLogs* decided = nullptr) {
   const Compiled executable = compiled(graph, target, {.decided = decided});
   verify(*executable);
   const std::vector<Tensor> inputs = random_inputs(graph, 1);
@@ -65,7 +65,7 @@ TEST(Schedules, KeptHalosLetADeepGroupRunInThinBands) {
 }
 
 TEST(Schedules, RowsTooLongForSharedMemoryRunInStrips) {
-  Decisions decided;
+  DecisionLogs decided;
   const Summary summary = checked(residual_blocks({1, 160, 150, 2}, 16, 2), with_slow_dram(32), &decided);
   const auto is_in_strips = [](const auto& op) {
     return op.second.contains(Search::Group) && std::ranges::any_of(op.second.at(Search::Group), [](const Answer& one) {
@@ -73,7 +73,7 @@ TEST(Schedules, RowsTooLongForSharedMemoryRunInStrips) {
              return band[1] > 1 && band[1] < one.of[1] && band[2] < one.of[2];
            });
   };
-  EXPECT_TRUE(std::ranges::any_of(decided.at("main").ops, is_in_strips));
+  EXPECT_TRUE(std::ranges::any_of(decided.at("main").by_op().ops, is_in_strips));
   EXPECT_LT(summary.dram_bytes, summary.compulsory_bytes + 750 * 1024);
 }
 
