@@ -25,6 +25,7 @@ endfunction()
 
 find_package(Threads REQUIRED)
 # The versions are those of Debian 12, the oldest that are tested.
+find_package(absl QUIET)
 find_package(fmt 9.1 QUIET)
 find_package(hwy 1.0 QUIET)
 find_package(nlohmann_json 3.11 QUIET)
@@ -34,8 +35,8 @@ find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 find_program(FLATC flatc)
-tilecast_require(fmt_FOUND hwy_FOUND nlohmann_json_FOUND tomlplusplus_FOUND FLATBUFFERS_INCLUDE_DIR
-                 PROTOZERO_INCLUDE_DIR XXHASH_INCLUDE_DIR FLATC)
+tilecast_require(absl_FOUND fmt_FOUND hwy_FOUND nlohmann_json_FOUND tomlplusplus_FOUND
+                 FLATBUFFERS_INCLUDE_DIR PROTOZERO_INCLUDE_DIR XXHASH_INCLUDE_DIR FLATC)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

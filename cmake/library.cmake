@@ -33,7 +33,8 @@ function(tilecast_library folder)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${folder} SYMBOLIC)
   target_include_directories(tilecast_${folder} PUBLIC ${include_root})
   list(TRANSFORM ARG_USES PREPEND tilecast_)
-  target_link_libraries(tilecast_${folder} PUBLIC tilecast_options fmt::fmt ${ARG_USES} PRIVATE ${ARG_LINKS})
+  target_link_libraries(tilecast_${folder} PUBLIC tilecast_options absl::inlined_vector fmt::fmt ${ARG_USES}
+                        PRIVATE ${ARG_LINKS})
 endfunction()
 
 # Lets a library include builtin_<folder>.inc: a pair of a name and a text for each of the project's <folder>/*.toml.

@@ -2,6 +2,13 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/vector.h>
+
+#include "support/small_list.h"
+
+template <typename Item, size_t kInPlace>
+struct nanobind::detail::type_caster<tilecast::SmallList<Item, kInPlace>>
+    : list_caster<tilecast::SmallList<Item, kInPlace>, Item> {};
 
 namespace tilecast {
 

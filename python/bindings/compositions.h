@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include "bindings.h"
 #include "graph/value.h"
 
 namespace tilecast {

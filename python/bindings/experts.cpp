@@ -13,7 +13,7 @@ namespace {
 
 Value grouped_matmul(const Value& rows, const Value& weights, const Value& sizes, int64_t picks, const Value* bias,
                      const Value* scales, int64_t banks) {
-  std::vector<ValueId> operands = {rows, weights, sizes};
+  ValueList operands = {rows, weights, sizes};
   for (const Value* optional : {scales, bias}) {
     if (optional != nullptr) operands.push_back(*optional);
   }

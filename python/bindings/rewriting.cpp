@@ -28,7 +28,7 @@ Graph rewritten(const Graph& graph, const nb::callable& rule, const std::functio
         if (!known) known = std::make_shared<const Graph>(rewrite_body(*body));
         body = known;
       }
-      std::vector<ValueId> inputs;
+      ValueList inputs;
       for (const ValueId input : node.inputs) inputs.push_back(rewriter[input]);
       return Value(rewriter.builder(), rewriter.builder().add(control, inputs, node.type));
     }

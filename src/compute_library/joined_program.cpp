@@ -34,7 +34,8 @@ Program join_programs(std::span<const Tiling* const> parts) {
 
 size_t join_launches(std::vector<EngineWork::Launch>& joined, const std::vector<EngineWork::Launch>& part) {
   const size_t before = joined.empty() ? 0 : joined.front().parameters.size();
-  while (joined.size() < part.size()) joined.push_back({static_cast<int32_t>(joined.size()), Shape(before)});
+  while (joined.size() < part.size())
+    joined.push_back({static_cast<int32_t>(joined.size()), std::vector<int64_t>(before)});
   for (size_t engine = 0; engine < joined.size(); ++engine) {
     std::vector<int64_t>& parameters = joined[engine].parameters;
     parameters.resize(before + 1 + part.front().parameters.size());

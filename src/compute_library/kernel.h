@@ -11,6 +11,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "support/arithmetic.h"
@@ -24,7 +25,8 @@ struct Box {
   Shape extents;
 
   static Box whole(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }
-  auto operator<=>(const Box&) const = default;
+  bool operator==(const Box&) const = default;
+  bool operator<(const Box& other) const { return std::tie(begin, extents) < std::tie(other.begin, other.extents); }
 };
 
 inline constexpr int kNoAxis = -1;
@@ -91,7 +93,7 @@ struct Term {
 struct Step {
   Arithmetic op = Arithmetic::Convert;
   Format format = Format::F32;
-  std::vector<Term> sources;
+  SmallList<Term, 2> sources;
   bool folds_rows = false;  // reduces each row by `op`
   bool per_row = false;     // has one value per row
 

@@ -42,6 +42,11 @@ auto elements(const Vector<Stored>* stored) {
   return copy;
 }
 
+Shape shape_of(const Vector<int64_t>* stored) {
+  const std::vector<int64_t> numbers = elements(stored);
+  return {numbers.begin(), numbers.end()};
+}
+
 class Decoder {
  public:
   template <typename Table>
@@ -96,7 +101,7 @@ class Decoder {
 
   static HostTensor read(const schema::HostTensor* tensor) {
     return {tensor->address(), format_of(tensor->format()),
-            View{elements(tensor->shape()), elements(tensor->strides()), tensor->offset()}};
+            View{shape_of(tensor->shape()), shape_of(tensor->strides()), tensor->offset()}};
   }
 
   static Work work_of(const schema::Command* command) {
@@ -140,7 +145,7 @@ class Decoder {
   }
 
   static Port read(const schema::Port* port) {
-    Port result{read(port->name()), format_of(port->format()), elements(port->shape()), port->address()};
+    Port result{read(port->name()), format_of(port->format()), shape_of(port->shape()), port->address()};
     if (const schema::Count* count = port->count()) result.count = {count->axis(), count->address()};
     return result;
   }
@@ -154,7 +159,7 @@ class Decoder {
 
   static Diagram::Tensor read(const schema::DiagramTensor* tensor) {
     return {read(tensor->name()), enum_of(tensor->role(), Diagram::Role::State), format_of(tensor->format()),
-            elements(tensor->shape()), tensor->places()};
+            shape_of(tensor->shape()), tensor->places()};
   }
 
   static Diagram::Node read(const schema::DiagramNode* node) {

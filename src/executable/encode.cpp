@@ -50,10 +50,10 @@ class Encoder {
          bytes_text(static_cast<int64_t>(max_bytes_)));
   }
 
-  template <typename Number>
-  Offset<flatbuffers::Vector<Number>> numbers(const std::vector<Number>& values) {
+  template <typename List, typename Number = typename List::value_type>
+  Offset<flatbuffers::Vector<Number>> numbers(const List& values) {
     make_room(values.size() * sizeof(Number));
-    return values.empty() ? 0 : builder_.CreateVector(values);
+    return values.empty() ? 0 : builder_.CreateVector(values.data(), values.size());
   }
 
   template <typename Item>

@@ -62,7 +62,7 @@ Value slide_bounded(const Value& x, Arithmetic op, const Shape& kernel, const Sl
   return bounded(x.with(slide(hidden_padding(x, reached, op))), counts);
 }
 
-void align_bounds(GraphBuilder& builder, std::vector<ValueId>& operands) {
+void align_bounds(GraphBuilder& builder, ValueList& operands) {
   std::map<int64_t, int64_t> extents;
   for (const ValueId operand : operands) {
     const Value x(builder, operand);

@@ -24,7 +24,7 @@ ValueId add_bounded(GraphBuilder& builder, Node node);
 Value slide_bounded(const Value& x, Arithmetic op, const Shape& kernel, const SlidingWindow& window,
                     const Shape& pads_after, const std::function<ValueId(ValueId)>& slide);
 // Gives operands one extent along each axis, counted from the end, where their sizes depend on data.
-void align_bounds(GraphBuilder& builder, std::vector<ValueId>& operands);
+void align_bounds(GraphBuilder& builder, ValueList& operands);
 
 // The first `count` elements along an axis, whatever its size was. The count is from 0 to the axis's extent.
 Value bounded(const Value& x, int64_t axis, const Value& count);

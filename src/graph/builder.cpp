@@ -22,7 +22,7 @@ void GraphBuilder::set_layer(const std::string& name) {
   layers_ = {entry->second};
 }
 
-void GraphBuilder::merge_layers(ValueId value, const std::vector<int32_t>& layers) {
+void GraphBuilder::merge_layers(ValueId value, const LayerList& layers) {
   Node& target = graph_.nodes[index_of(value)];
   if (target.inputs.empty()) return;
   for (const int32_t layer : layers) {
@@ -74,7 +74,7 @@ ValueId GraphBuilder::append(Node node) {
   return static_cast<ValueId>(graph_.nodes.size() - 1);
 }
 
-ValueId GraphBuilder::add(Primitive primitive, std::vector<ValueId> inputs, TensorType type) {
+ValueId GraphBuilder::add(Primitive primitive, ValueList inputs, TensorType type) {
   for (const ValueId input : inputs) node(input);
   Node made{std::move(primitive), std::move(inputs), std::move(type)};
   in_layer([&] { check_node(graph_, made); });
@@ -188,7 +188,7 @@ ValueId GraphBuilder::identity(const TensorType& type, Arithmetic op) {
   return broadcast(integers({type.format, {}}, {integer_identity(op, type.format)}), type.shape);
 }
 
-ValueId GraphBuilder::elementwise(Arithmetic op, std::vector<ValueId> operands) {
+ValueId GraphBuilder::elementwise(Arithmetic op, ValueList operands) {
   require(!operands.empty(), "{} has no operands", info_of(op).name);
   if (!bounds_.empty()) align_bounds(*this, operands);
   TensorType result{is_comparison(op) ? Format::Bool : format(operands.back()), {}};
@@ -222,7 +222,7 @@ ValueId GraphBuilder::broadcast(ValueId x, Shape shape) {
   return add(primitive::Broadcast{}, {x}, {format(x), std::move(shape)});
 }
 
-ValueId GraphBuilder::concat(std::vector<ValueId> parts, int64_t axis) {
+ValueId GraphBuilder::concat(ValueList parts, int64_t axis) {
   require(!parts.empty(), "there is nothing to concatenate");
   TensorType result = type(parts[0]);
   axis = axis_index(axis, std::ssize(result.shape));
@@ -273,7 +273,7 @@ ValueId GraphBuilder::reduce(Arithmetic op, ValueId x, Shape axes) {
   return add(primitive::Reduce{op, std::move(axes)}, {x}, std::move(result));
 }
 
-void GraphBuilder::broadcast_batches(std::vector<ValueId>& matrices) {
+void GraphBuilder::broadcast_batches(ValueList& matrices) {
   Shape batch;
   for (const ValueId matrix : matrices) {
     const Shape extents = shape(matrix);
@@ -288,7 +288,7 @@ void GraphBuilder::broadcast_batches(std::vector<ValueId>& matrices) {
 }
 
 ValueId GraphBuilder::matmul(ValueId left, ValueId right) {
-  std::vector<ValueId> operands{left, right};
+  ValueList operands{left, right};
   broadcast_batches(operands);
   TensorType result = type(operands[0]);
   result.shape.back() = shape(right).back();
@@ -330,7 +330,7 @@ ValueId GraphBuilder::pool(Arithmetic op, ValueId x, Shape kernel, SlidingWindow
 }
 
 ValueId GraphBuilder::attention(ValueId q, ValueId k, ValueId v, std::optional<ValueId> bias, double scale) {
-  std::vector<ValueId> operands{q, k, v};
+  ValueList operands{q, k, v};
   broadcast_batches(operands);
   TensorType result = type(operands[0]);
   if (bias) {
@@ -341,7 +341,7 @@ ValueId GraphBuilder::attention(ValueId q, ValueId k, ValueId v, std::optional<V
   return add(primitive::Attention{scale}, std::move(operands), std::move(result));
 }
 
-ValueId GraphBuilder::paged_attention(primitive::PagedAttention attention, std::vector<ValueId> operands) {
+ValueId GraphBuilder::paged_attention(primitive::PagedAttention attention, ValueList operands) {
   using enum primitive::PagedAttention::Operand;
   require(operands.size() > Values && !shape(operands[Queries]).empty() && !shape(operands[Values]).empty(),
           "attention needs queries, keys and values");

@@ -29,11 +29,11 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
 
   // The layer that the nodes made from now on belong to.
   void set_layer(const std::string& name);
-  void set_layers(std::vector<int32_t> layers) { layers_ = std::move(layers); }
-  const std::vector<int32_t>& layers() const { return layers_; }
+  void set_layers(LayerList layers) { layers_ = std::move(layers); }
+  const LayerList& layers() const { return layers_; }
   std::string layer_name() const { return layers_.empty() ? "" : graph_.layer_names[layers_.front()]; }
   // Records that an existing node also stands for these layers.
-  void merge_layers(ValueId value, const std::vector<int32_t>& layers);
+  void merge_layers(ValueId value, const LayerList& layers);
 
   ValueId input(std::string name, TensorType type);
   void output(std::string name, ValueId value);
@@ -52,13 +52,13 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   // Full of the result of reducing no elements by `op`.
   ValueId identity(const TensorType& type, Arithmetic op);
 
-  ValueId elementwise(Arithmetic op, std::vector<ValueId> operands);
+  ValueId elementwise(Arithmetic op, ValueList operands);
   ValueId convert(ValueId x, Format format);
   ValueId reshape(ValueId x, Shape shape);
   ValueId transpose(ValueId x, Shape order);
   ValueId slice(ValueId x, Shape starts, Shape steps, Shape shape);
   ValueId broadcast(ValueId x, Shape shape);
-  ValueId concat(std::vector<ValueId> parts, int64_t axis);
+  ValueId concat(ValueList parts, int64_t axis);
   ValueId pad(ValueId x, Shape before, const Shape& after, double fill = 0);
   ValueId gather(ValueId table, ValueId indices, int64_t axis = 0);
   ValueId scatter(ValueId table, ValueId indices, ValueId rows, int64_t axis = 0);
@@ -69,9 +69,9 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   ValueId pool(Arithmetic op, ValueId x, Shape kernel, SlidingWindow window, const Shape& pads_after);
   ValueId attention(ValueId q, ValueId k, ValueId v, std::optional<ValueId> bias, double scale);
   // The operands are in the order of PagedAttention::Operand, and do not broadcast.
-  ValueId paged_attention(primitive::PagedAttention attention, std::vector<ValueId> operands);
+  ValueId paged_attention(primitive::PagedAttention attention, ValueList operands);
   // Any primitive but Input, with its result's type spelt out.
-  ValueId add(Primitive primitive, std::vector<ValueId> inputs, TensorType type);
+  ValueId add(Primitive primitive, ValueList inputs, TensorType type);
 
   // What graph/bounded.h builds on.
   struct Bound {
@@ -117,10 +117,10 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  private:
   ValueId append(Node node);
   Shape slid_shape(ValueId x, const Shape& kernel, const SlidingWindow& window, const Shape& pads_after) const;
-  void broadcast_batches(std::vector<ValueId>& matrices);
+  void broadcast_batches(ValueList& matrices);
 
   Graph graph_;
-  std::vector<int32_t> layers_;
+  LayerList layers_;
   std::unordered_map<std::string, int32_t> layer_numbers_;
   std::unordered_map<std::string, ValueId> states_;
   std::unordered_set<ValueId> updated_;

@@ -354,12 +354,12 @@ class Changer {
   const Graph& old_;
   SizeChange change_;
   GraphBuilder builder_;
-  std::vector<ValueId> values_;  // for each old node, as is the next
+  ValueList values_;  // for each old node, as is the next
   std::vector<Marks> marks_;
   std::map<std::pair<ValueId, Shape>, ValueId> literals_;
   const Node* node_ = nullptr;
   Primitive primitive_;  // the node's in the new graph, as is the next
-  std::vector<ValueId> operands_;
+  ValueList operands_;
 };
 
 }  // namespace

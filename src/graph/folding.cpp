@@ -32,8 +32,8 @@ bool changes_nothing(const GraphBuilder& builder, const Node& node) {
 // For a node that has elements although some of its operands have none.
 std::optional<ValueId> fold_empty_operands(GraphBuilder& builder, const Node& node) {
   if (std::holds_alternative<primitive::HostOp>(node.primitive)) return std::nullopt;
-  std::vector<ValueId> filled = node.inputs;
-  if (std::erase_if(filled, [&](ValueId input) { return element_count(builder.node(input).type.shape) == 0; }) == 0) {
+  ValueList filled = node.inputs;
+  if (erase_if(filled, [&](ValueId input) { return element_count(builder.node(input).type.shape) == 0; }) == 0) {
     return std::nullopt;
   }
   return std::visit(Overloaded{
@@ -53,7 +53,7 @@ std::optional<ValueId> fold_regular_gather(GraphBuilder& builder, const Node& no
   if (!contents) return std::nullopt;
   const Shape compact = compact_shape(*contents);
   if (element_count(compact) > kMaxFoldedElements) return std::nullopt;
-  Shape indices = read_integers(leading_part(*contents, compact));
+  std::vector<int64_t> indices = read_integers(leading_part(*contents, compact));
   Shape shape = builder.shape(node.inputs[0]);
   const int64_t rows = shape[gather->axis];
   for (int64_t& index : indices) {

@@ -18,6 +18,8 @@
 namespace tilecast {
 
 enum class ValueId : int32_t {};
+using ValueList = SmallList<ValueId>;
+using LayerList = SmallList<int32_t>;
 
 struct TensorType {
   Format format = Format::F32;
@@ -190,9 +192,9 @@ using Primitive =
 
 struct Node {
   Primitive primitive;
-  std::vector<ValueId> inputs;
+  ValueList inputs;
   TensorType type;
-  std::vector<int32_t> layers;  // the model's layers that it stands for; several once they are folded together
+  LayerList layers;  // the model's layers that it stands for; several once they are folded together
 };
 
 struct Graph {

@@ -7,7 +7,7 @@ namespace tilecast {
 std::vector<Value> host_op(const std::string& op, const std::vector<Value>& inputs,
                            const std::vector<double>& attributes) {
   GraphBuilder& builder = inputs.front().builder();
-  const std::vector<ValueId> operands(inputs.begin(), inputs.end());
+  const ValueList operands(inputs.begin(), inputs.end());
   primitive::HostOp call{op, attributes};
   host::Signature signature;
   builder.in_layer([&] { signature = signature_of(builder.graph(), call, operands); });

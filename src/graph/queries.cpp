@@ -11,8 +11,8 @@ std::vector<int32_t> count_uses(const Graph& graph) {
   return uses;
 }
 
-std::vector<ValueId> results_of(const Graph& graph) {
-  std::vector<ValueId> results;
+ValueList results_of(const Graph& graph) {
+  ValueList results;
   for (const Graph::Port& port : graph.outputs) results.push_back(port.value);
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     if (is_any_of<primitive::Update>(graph.nodes[at])) results.push_back(static_cast<ValueId>(at));
@@ -20,7 +20,7 @@ std::vector<ValueId> results_of(const Graph& graph) {
   return results;
 }
 
-std::vector<bool> find_needed(const Graph& graph, const std::vector<ValueId>& roots) {
+std::vector<bool> find_needed(const Graph& graph, const ValueList& roots) {
   std::vector<bool> needed(graph.nodes.size());
   for (const ValueId root : roots) needed[index_of(root)] = true;
   for (size_t at = graph.nodes.size(); at-- > 0;) {

@@ -21,9 +21,9 @@ std::string to_text(const Primitive& primitive);
 // How often each value is read, by nodes and as an output.
 std::vector<int32_t> count_uses(const Graph& graph);
 // The outputs and the updates: what a graph is run for.
-std::vector<ValueId> results_of(const Graph& graph);
+ValueList results_of(const Graph& graph);
 // Which values these are made from, themselves included.
-std::vector<bool> find_needed(const Graph& graph, const std::vector<ValueId>& roots);
+std::vector<bool> find_needed(const Graph& graph, const ValueList& roots);
 
 template <typename Kind>
 const Kind* as(const Node& node) {

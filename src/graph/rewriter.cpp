@@ -8,13 +8,13 @@
 namespace tilecast {
 
 Graph remove_dead_nodes(Graph graph) {
-  std::vector<ValueId> roots = results_of(graph);
+  ValueList roots = results_of(graph);
   for (const Graph::Port& port : graph.inputs) roots.push_back(port.value);
   const std::vector<bool> live = find_needed(graph, roots);
   std::vector<Node>& nodes = graph.nodes;
   graph.sizes.clear();
   graph.live_parts.clear();
-  std::vector<ValueId> renumbered(nodes.size());
+  ValueList renumbered(nodes.size());
   size_t kept = 0;
   for (size_t at = 0; at < nodes.size(); ++at) {
     if (!live[at]) continue;
@@ -80,7 +80,7 @@ void Rewriter::map(size_t at, const std::optional<Value>& replacement) {
 
 Value Rewriter::copy(ValueId old_value) {
   const Node& node = old_[old_value];
-  std::vector<ValueId> inputs = node.inputs;
+  ValueList inputs = node.inputs;
   builder();
   for (ValueId& input : inputs) input = id_for(input);
   return {*builder_, builder_->add(node.primitive, std::move(inputs), node.type)};

@@ -41,7 +41,7 @@ class Rewriter {
   const Graph& old_;
   size_t passed_ = 0;
   std::shared_ptr<GraphBuilder> builder_;  // a user's rule may keep its values
-  std::vector<ValueId> mapped_;
+  ValueList mapped_;
 };
 
 // The number in every element of a Literal.

@@ -56,7 +56,7 @@ Value limited_size(const Value& size, int64_t most) {
   if (ends.least >= 0 && ends.most <= real(most)) return given;
   builder.require(ends.least <= real(most) && ends.most >= 0, "a size must be from 0 to its bound of {}, but is {} {}",
                   most, ends.most < 0 ? "at most" : "at least", ends.most < 0 ? ends.most : ends.least);
-  const std::vector<int32_t> layers = builder.layers();
+  const LayerList layers = builder.layers();
   builder.set_layer(fmt::format("{}: size within its bound of {}", builder.layer_name(), most));
   const Value index =
       ends.least >= 0 ? given : select(given.apply(Arithmetic::Less, 0), given.scalar(real(most + 1)), given);

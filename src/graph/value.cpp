@@ -19,7 +19,7 @@ Shape Value::shape_with(int64_t axis, int64_t extent) const {
 Value Value::scalar(double value) const { return with(builder_->full({format(), {}}, value)); }
 
 Value Value::indices(const Shape& values) const {
-  return with(builder_->integers({Format::I64, {std::ssize(values)}}, values));
+  return with(builder_->integers({Format::I64, {std::ssize(values)}}, {values.begin(), values.end()}));
 }
 
 Value Value::convert(Format format) const { return with(builder_->convert(id_, format)); }

@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "support/small_list.h"
+
 namespace tilecast {
 
-using Shape = std::vector<int64_t>;
+using Shape = SmallList<int64_t>;
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }

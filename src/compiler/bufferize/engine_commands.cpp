@@ -37,7 +37,8 @@ struct Slices {
 };
 
 Slices slices_of(TensorId tensor, const Access& access, const Shape& share, const std::vector<Box>& shares) {
-  Slices slices{preloaded_strides(access, share)};
+  const Shape strides = preloaded_strides(access, share);
+  Slices slices{{strides.begin(), strides.end()}};
   for (size_t engine = 0; engine < shares.size(); ++engine) {
     Access slice = restricted(access, shares[engine]);
     const std::vector<int64_t> key = key_of(tensor, slice);

@@ -86,14 +86,14 @@ class Stretches {
 
   // The stretch as a graph, which also keeps whatever later stretches read. A write of a value that has no layer counts
   // under `layers`.
-  Graph take(size_t stretch, std::vector<Graph::Port> writes, const std::vector<int32_t>& layers, bool gives_to_host) {
+  Graph take(size_t stretch, std::vector<Graph::Port> writes, const LayerList& layers, bool gives_to_host) {
     for (size_t at = 0; at < graph_.nodes.size(); ++at) {
       if (stretch_[at] != stretch || last_read_[at] <= stretch || remade_[at]) continue;
       if (!is_any_of<primitive::Literal, primitive::State>(graph_.nodes[at]))
         variable_for(static_cast<ValueId>(at), writes);
     }
-    std::vector<ValueId> roots = updates_;
-    std::erase_if(roots, [&](ValueId update) { return stretch_[index_of(update)] != stretch; });
+    ValueList roots = updates_;
+    erase_if(roots, [&](ValueId update) { return stretch_[index_of(update)] != stretch; });
     for (const Graph::Port& port : writes) roots.push_back(port.value);
     GraphBuilder builder(graph_.layer_names);
     // Every section has all the inputs, which so keep their places in the host's memory.
@@ -121,7 +121,7 @@ class Stretches {
     return variables_.contains(value) && !is_any_of<primitive::State>(graph_[value]);
   }
 
-  std::map<ValueId, ValueId> copy(std::vector<ValueId> pending, bool takes_from_host, GraphBuilder& builder) const {
+  std::map<ValueId, ValueId> copy(ValueList pending, bool takes_from_host, GraphBuilder& builder) const {
     std::map<ValueId, ValueId> copies;
     for (size_t at = 0; takes_from_host && at < graph_.inputs.size(); ++at) {
       copies[graph_.inputs[at].value] = builder.input(graph_.inputs[at].name, graph_[graph_.inputs[at].value].type);
@@ -153,7 +153,7 @@ class Stretches {
   std::vector<size_t> stretch_;
   std::vector<size_t> last_read_;
   std::vector<const Node*> calls_;
-  std::vector<ValueId> updates_;
+  ValueList updates_;
   std::map<ValueId, std::string> variables_;  // those that exist before the current stretch
   std::map<ValueId, std::string> written_;    // those that it adds
 };
@@ -165,7 +165,7 @@ bool ends_in_branch(const Graph& graph, const Control& control) {
     const auto* own = as<Control>(graph[value]);
     return own != nullptr && own->bodies == control.bodies && own->result == result++;
   };
-  const std::vector<ValueId> results = results_of(graph);
+  const ValueList results = results_of(graph);
   return !control.is_loop() && results.size() == control.bodies[0]->outputs.size() &&
          std::ranges::all_of(results, is_next_result);
 }
@@ -267,7 +267,7 @@ class FlowWriter {
     std::vector<Graph::Port> writes = graph.outputs;
     for (size_t at = 0; outputs != nullptr && at < writes.size(); ++at) writes[at].name = (*outputs)[at];
     // A body's first layer is its branch's or its loop's.
-    const std::vector<int32_t> first_layer(graph.layer_names.empty() ? 0 : 1, 0);
+    const LayerList first_layer(graph.layer_names.empty() ? 0 : 1, 0);
     add_step(stretches.take(stretches.calls(), std::move(writes), first_layer, outputs == nullptr), depth);
   }
 

@@ -216,7 +216,7 @@ void Shrinker::fit_gather(const Node& node, int64_t axis, Parts& parts) const {
   std::copy_n(parts.result.begin() + axis, indices.size(), indices.begin());
   // Indices that a call computes lie in the live part, but constant ones need not.
   if (const Constant* known = constant_of(graph_[node.inputs[1]])) {
-    const Shape picked = has_data(*known) ? read_integers(leading_part(*known, indices)) : Shape{-1};
+    const auto picked = has_data(*known) ? read_integers(leading_part(*known, indices)) : std::vector<int64_t>{-1};
     const auto [least, most] = std::ranges::minmax(picked);
     rows = least < 0 ? extent : most + 1;
   }
@@ -235,9 +235,9 @@ Value Shrinker::remake(ValueId value, const Shape& wanted) {
   if (const auto found = made_.find({value, wanted}); found != made_.end()) return {*builder_, found->second};
   const Node& node = graph_[value];
   const Parts parts = parts_for(node, is_any_of<Literal>(node) ? node.type.shape : wanted);
-  const std::vector<int32_t> layers = builder_->layers();
+  const LayerList layers = builder_->layers();
   if (!node.layers.empty()) builder_->set_layer(graph_.layer_names[node.layers.front()]);
-  std::vector<ValueId> inputs;
+  ValueList inputs;
   for (size_t at = 0; at < node.inputs.size(); ++at) inputs.push_back(read(node.inputs[at], parts.inputs[at]));
   const ValueId made = builder_->add(node.primitive, inputs, {node.type.format, parts.result});
   builder_->set_layers(layers);
@@ -245,7 +245,7 @@ Value Shrinker::remake(ValueId value, const Shape& wanted) {
 }
 
 std::vector<Value> Shrinker::make(GraphBuilder& builder, const std::function<Value(ValueId)>& outside,
-                                  const std::vector<ValueId>& results) {
+                                  const ValueList& results) {
   builder_ = &builder;
   outside_ = outside;
   made_.clear();

@@ -27,7 +27,7 @@ class Shrinker {
   double share(ValueId value) const;
   // Makes the members, and gives these of them whole. `outside` gives the builder's value for any other node.
   std::vector<Value> make(GraphBuilder& builder, const std::function<Value(ValueId)>& outside,
-                          const std::vector<ValueId>& results);
+                          const ValueList& results);
 
  private:
   // Leading parts that fit a node's primitive.

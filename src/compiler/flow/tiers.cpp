@@ -86,7 +86,7 @@ class Planner {
  private:
   std::vector<bool> with_all_between(const std::vector<bool>& chosen) const {
     std::vector<bool> after = chosen;
-    std::vector<ValueId> values;
+    ValueList values;
     for (size_t at = 0; at < chosen.size(); ++at) {
       if (chosen[at]) values.push_back(static_cast<ValueId>(at));
       for (const ValueId input : graph_.nodes[at].inputs) after[at] = after[at] || after[index_of(input)];
@@ -229,13 +229,13 @@ class Writer {
   }
 
   // The members that something else reads.
-  std::vector<ValueId> results_of_region(const Region& region) const {
+  ValueList results_of_region(const Region& region) const {
     std::set<size_t> read;
     for (const Graph::Port& port : graph_.outputs) add_sources(index_of(port.value), read);
     for (size_t at = 0; at < unit_.size(); ++at) {
       if (needed_[at] && !cheap_[at] && !region.members[at]) read.insert(sources_[at].begin(), sources_[at].end());
     }
-    std::vector<ValueId> results;
+    ValueList results;
     for (const size_t at : read) {
       if (region.members[at]) results.push_back(static_cast<ValueId>(at));
     }
@@ -248,13 +248,13 @@ class Writer {
     builder_->set_layer(layer);
     std::vector<Value> fits;
     for (const int64_t most : region.tiers) fits.push_back(size.apply(Arithmetic::LessEqual, real(most)));
-    const std::vector<ValueId> results = results_of_region(region);
+    const ValueList results = results_of_region(region);
     const std::vector<Value> wholes = write_tiers(region, results, fits, *builder_, [](const Value& x) { return x; });
     for (size_t at = 0; at < results.size(); ++at) copies_[results[at]] = wholes[at];
   }
 
   // The largest tier is the last else branch, which is what timing without values takes.
-  std::vector<Value> write_tiers(const Region& region, const std::vector<ValueId>& results, std::span<const Value> fits,
+  std::vector<Value> write_tiers(const Region& region, const ValueList& results, std::span<const Value> fits,
                                  GraphBuilder& builder, const std::function<Value(const Value&)>& bring) {
     Shrinker shrinker(graph_, cheap_, region.members, region.size.value, region.tiers[fits.size() - 1]);
     if (fits.size() == 1)

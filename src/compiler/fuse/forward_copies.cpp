@@ -40,8 +40,8 @@ std::vector<std::vector<Op>> bypass(const OpGraph& graph, const std::vector<cons
 }  // namespace
 
 OpGraph forward_copies(OpGraph graph) {
-  std::vector<std::vector<size_t>> writers(graph.tensors.size());
-  std::vector<std::vector<size_t>> readers(graph.tensors.size());
+  std::vector<OpNumbers> writers(graph.tensors.size());
+  std::vector<OpNumbers> readers(graph.tensors.size());
   std::vector<std::vector<Op>> parts;  // what each op has become
   for (Op& op : std::exchange(graph.ops, {})) {
     for (const TensorId input : op.inputs) readers[index_of(input)].push_back(parts.size());
@@ -49,7 +49,7 @@ OpGraph forward_copies(OpGraph graph) {
     parts.emplace_back().push_back(std::move(op));
   }
   for (const OpGraph::Port& output : graph.outputs) readers[index_of(output.tensor)].clear();
-  const auto parts_of = [&](const std::vector<size_t>& ops) {
+  const auto parts_of = [&](const OpNumbers& ops) {
     std::vector<const Op*> found;
     for (const size_t op : ops) {
       for (const Op& part : parts[op]) found.push_back(&part);

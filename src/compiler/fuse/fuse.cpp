@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "compiler/fuse/channel_scales.h"
 #include "compiler/fuse/forward_copies.h"
@@ -34,7 +35,7 @@ class Regions {
       : graph_(graph), library_(library), readers_(graph.tensors.size()), writers_(graph.tensors.size()) {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
       for (TensorId input : graph.ops[index].inputs) {
-        std::vector<size_t>& readers = readers_[index_of(input)];
+        OpNumbers& readers = readers_[index_of(input)];
         if (readers.empty() || readers.back() != index) readers.push_back(index);
       }
       for (TensorId output : graph.ops[index].outputs) writers_[index_of(output)].push_back(index);
@@ -50,7 +51,7 @@ class Regions {
     for (size_t index = graph_.ops.size(); index-- > 0;) {
       const size_t root = sole_reader_region(index);
       if (root == kNone || !can_join(index, root, with_rows)) continue;
-      std::vector<size_t> members;
+      OpNumbers members;
       std::ranges::merge(members_[index], members_[root], std::back_inserter(members));
       const Op merged = merge_ops(graph_.ops, members);
       const Kernel& kernel = *merged.kernel();
@@ -65,24 +66,24 @@ class Regions {
   }
 
   // Empty unless the op is the last of its region.
-  const std::vector<size_t>& members(size_t op) const { return members_[op]; }
+  const OpNumbers& members(size_t op) const { return members_[op]; }
 
  private:
   bool follows_core(const Op& op) const {
     if (op.kernel() == nullptr) return false;
     return op.kernel()->core != Core::None || std::ranges::any_of(op.inputs, [&](TensorId input) {
-             const std::vector<size_t>& writers = writers_[index_of(input)];
+             const OpNumbers& writers = writers_[index_of(input)];
              return writers.size() == 1 && follows_core_[writers[0]] && readers_[index_of(input)].size() == 1 &&
                     graph_[input].shape == op.kernel()->extents;
            });
   }
 
   // Whether ops, if they ran as late as `root`, would read a state that has changed since.
-  bool reads_too_late(const std::vector<size_t>& ops, size_t root) const {
+  bool reads_too_late(const OpNumbers& ops, size_t root) const {
     for (const size_t op : ops) {
       for (const TensorId input : graph_.ops[op].inputs) {
         if (!graph_[input].state) continue;
-        const std::vector<size_t>& writers = writers_[index_of(input)];
+        const OpNumbers& writers = writers_[index_of(input)];
         const auto next = std::ranges::upper_bound(writers, op);
         if (next != writers.end() && *next < root) return true;
       }
@@ -104,7 +105,7 @@ class Regions {
     const Op& op = graph_.ops[index];
     if (members_[index].empty() || op.kernel() == nullptr || op.kernel()->body.empty()) return kNone;
     if (graph_[op.outputs[0]].state) return kNone;
-    const std::vector<size_t>& readers = readers_[index_of(op.outputs[0])];
+    const OpNumbers& readers = readers_[index_of(op.outputs[0])];
     if (readers.empty() || writers_[index_of(op.outputs[0])].size() > 1) return kNone;
     const size_t root = root_[readers[0]];
     return std::ranges::all_of(readers, [&](size_t reader) { return root_[reader] == root; }) ? root : kNone;
@@ -156,10 +157,10 @@ class Regions {
 
   const OpGraph& graph_;
   const ComputeLibrary& library_;
-  std::vector<std::vector<size_t>> readers_;
-  std::vector<std::vector<size_t>> writers_;
+  std::vector<OpNumbers> readers_;
+  std::vector<OpNumbers> writers_;
   std::vector<size_t> root_;
-  std::vector<std::vector<size_t>> members_;
+  std::vector<OpNumbers> members_;
   std::vector<bool> follows_core_;
 };
 
@@ -173,7 +174,7 @@ void note_formats(const OpGraph& graph, const Op& op, Format precision, Layer& l
   if (graph[op.inputs[1]].constant) layer.weights = kernel.unpacks() ? kernel.codes : second;
 }
 
-std::vector<std::string> sources_of(const LoweredGraph& lowered, const std::vector<size_t>& members) {
+std::vector<std::string> sources_of(const LoweredGraph& lowered, const OpNumbers& members) {
   std::vector<std::string> names;
   for (size_t member : members) {
     for (const std::string& name : lowered.source_layers[member]) {
@@ -183,13 +184,32 @@ std::vector<std::string> sources_of(const LoweredGraph& lowered, const std::vect
   return names;
 }
 
-Layer layer_of(const LoweredGraph& lowered, const std::vector<size_t>& members, const std::vector<std::string>& names) {
+Layer layer_of(const LoweredGraph& lowered, const OpNumbers& members, const std::vector<std::string>& names) {
   std::string kind = "copy";
   for (size_t member : members) {
     const std::string& own = lowered.graph.layers[lowered.graph.ops[member].layer].kind;
     if (kind == "copy" || (kind == "vector" && own != "copy")) kind = own;
   }
   return {names.size() == 1 ? names[0] : fmt::format("fused({})", fmt::join(names, "+")), kind};
+}
+
+// Most tensors are now inside a kernel.
+void drop_unused_tensors(OpGraph& graph) {
+  std::vector<TensorId*> uses;
+  for (Op& op : graph.ops) {
+    for (size_t at = 0; at < op.operands(); ++at) uses.push_back(&op.operand(at));
+  }
+  for (auto* ports : {&graph.inputs, &graph.outputs}) {
+    for (OpGraph::Port& port : *ports) uses.push_back(&port.tensor);
+  }
+  std::vector<bool> is_used(graph.tensors.size());
+  for (const TensorId* use : uses) is_used[index_of(*use)] = true;
+  TensorList numbers(is_used.size());
+  std::vector<DenseTensor> all = std::exchange(graph.tensors, {});
+  for (size_t at = 0; at < all.size(); ++at) {
+    if (is_used[at] || all[at].state) numbers[at] = graph.add(std::move(all[at]));
+  }
+  for (TensorId* use : uses) *use = numbers[index_of(*use)];
 }
 
 }  // namespace
@@ -208,7 +228,7 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
   std::map<std::string, int32_t> layer_numbers;
   std::vector<std::vector<std::string>> sources;
   for (size_t index = 0; index < lowered.graph.ops.size(); ++index) {
-    const std::vector<size_t>& members = regions.members(index);
+    const OpNumbers& members = regions.members(index);
     if (members.empty()) continue;
     const Op& last = lowered.graph.ops[index];
     Op op = last.kernel() == nullptr || last.kernel()->body.empty() ? last : merge_ops(lowered.graph.ops, members);
@@ -224,6 +244,7 @@ OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library
     note_formats(fused, op, precision, fused.layers[op.layer]);
     fused.ops.push_back(std::move(op));
   }
+  drop_unused_tensors(fused);
   if (merge) fused = forward_copies(std::move(fused));
   fused = widen_narrow_sums(order_depth_first(std::move(fused)), library.target());
   if (merge) fused = move_channel_scales(std::move(fused));

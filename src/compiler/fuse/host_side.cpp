@@ -87,7 +87,7 @@ Stored HostSide::operand(ValueId value) {
   return on_host ? *on_host : from_device(value);
 }
 
-std::vector<TensorId> HostSide::emit(const Node& node, const primitive::HostOp& call) {
+TensorList HostSide::emit(const Node& node, const primitive::HostOp& call) {
   const host::Signature signature = signature_of(graph_, call, node.inputs);
   std::vector<Stored> inputs, outputs;
   for (const ValueId input : node.inputs) inputs.push_back(operand(input));

@@ -31,12 +31,12 @@ class HostSide {
   std::optional<Stored> exact(ValueId value);
   Stored from_device(ValueId value);
   Stored operand(ValueId value);
-  std::vector<TensorId> emit(const Node& node, const primitive::HostOp& call);
+  TensorList emit(const Node& node, const primitive::HostOp& call);
 
   OpBuilder& builder_;
   const Graph& graph_;
   std::vector<std::optional<Stored>> exact_;
-  std::map<std::tuple<std::string, std::vector<double>, std::vector<ValueId>>, std::vector<TensorId>> calls_;
+  std::map<std::tuple<std::string, std::vector<double>, ValueList>, TensorList> calls_;
 };
 
 }  // namespace tilecast

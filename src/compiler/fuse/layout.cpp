@@ -12,7 +12,7 @@ Shape natural_order(size_t rank) { return axis_range(0, static_cast<int64_t>(ran
 Shape memory_order(const View& view) {
   Shape order = natural_order(view.shape.size());
   Shape places = order;
-  std::erase_if(places, [&](int64_t axis) { return view.shape[axis] == 1 || view.strides[axis] == 0; });
+  erase_if(places, [&](int64_t axis) { return view.shape[axis] == 1 || view.strides[axis] == 0; });
   Shape sorted = places;
   std::ranges::stable_sort(sorted, std::greater<>(), [&](int64_t axis) { return std::abs(view.strides[axis]); });
   for (size_t at = 0; at < places.size(); ++at) order[places[at]] = sorted[at];

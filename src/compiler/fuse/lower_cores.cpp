@@ -332,7 +332,7 @@ void lower_node(OpBuilder& builder, const Graph& graph, const Node& node, const 
   const int rank = rank_of(node.type.shape);
   // The result's heads lie as the query's do, so that merging them is a view.
   Shape order = memory_order(builder.view_of(node.inputs[0]));
-  std::erase(order, rank - 1);
+  order.erase(std::ranges::find(order, rank - 1));
   order.push_back(rank - 1);
   const Shape place = inverse_order(order);
   const AxisList batch(place.begin(), place.end() - 2);

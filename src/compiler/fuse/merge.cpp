@@ -13,7 +13,7 @@ bool is_plain_copy(const Step& step) {
 
 class Merger {
  public:
-  Merger(const std::vector<Op>& ops, const std::vector<size_t>& members) : merged_{.work = Kernel{}} {
+  Merger(const std::vector<Op>& ops, const OpNumbers& members) : merged_{.work = Kernel{}} {
     Kernel& kernel = *merged_.kernel();
     const Op& last = ops[members.back()];
     for (size_t member : members) {
@@ -95,6 +95,6 @@ class Merger {
 
 }  // namespace
 
-Op merge_ops(const std::vector<Op>& ops, const std::vector<size_t>& members) { return Merger(ops, members).take(); }
+Op merge_ops(const std::vector<Op>& ops, const OpNumbers& members) { return Merger(ops, members).take(); }
 
 }  // namespace tilecast

@@ -8,6 +8,6 @@
 namespace tilecast {
 
 // `members` are indices of `ops` in a valid order. The last gives the result, and at most one has a core.
-Op merge_ops(const std::vector<Op>& ops, const std::vector<size_t>& members);
+Op merge_ops(const std::vector<Op>& ops, const OpNumbers& members);
 
 }  // namespace tilecast

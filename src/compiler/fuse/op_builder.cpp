@@ -11,7 +11,7 @@ namespace {
 
 // The axes of `order` that are not mere repeats.
 Shape distinct_axes(const Constant& constant, Shape order) {
-  std::erase_if(order, [&](int64_t axis) {
+  erase_if(order, [&](int64_t axis) {
     return constant.view.shape[axis] == 1 ||
            (constant.view.strides[axis] == 0 && (!constant.scale || constant.scale->view.strides[axis] == 0));
   });

@@ -15,7 +15,7 @@ class Precedence {
       : ops_(graph.ops.size()), before_(ops_ + graph.tensors.size()), latest_(graph.tensors.size()) {
     std::iota(latest_.begin(), latest_.end(), ops_);
     std::vector<size_t> depth(before_.size());
-    std::vector<std::vector<size_t>> readers(graph.tensors.size());  // of a state since it was last written
+    std::vector<OpNumbers> readers(graph.tensors.size());  // of a state since it was last written
     for (size_t index = 0; index < ops_; ++index) {
       for (const TensorId input : graph.ops[index].inputs) {
         before_[index].push_back(node_of(input));
@@ -71,7 +71,7 @@ class Precedence {
   static constexpr size_t kUnseen = SIZE_MAX;
 
   size_t ops_;
-  std::vector<std::vector<size_t>> before_;
+  std::vector<OpNumbers> before_;
   std::vector<size_t> latest_;  // by tensor
   std::vector<size_t> place_;
   std::vector<size_t> order_;

@@ -27,7 +27,7 @@ class Updates {
   OpBuilder& builder_;
   const Graph& graph_;
   std::vector<size_t> last_reader_;  // of each value, or of a view of it
-  std::vector<ValueId> updates_;
+  ValueList updates_;
   std::set<std::string> updated_;
   std::map<std::string, TensorId> tensors_;
 };

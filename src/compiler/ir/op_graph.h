@@ -18,6 +18,8 @@
 namespace tilecast {
 
 enum class TensorId : int32_t {};
+using TensorList = SmallList<TensorId>;
+using OpNumbers = SmallList<size_t>;
 inline size_t index_of(TensorId id) { return static_cast<size_t>(id); }
 
 // In place of a chiplet's number.
@@ -50,8 +52,8 @@ struct Exchange {
 
 struct Op {
   std::variant<Kernel, HostOp, Exchange> work;  // a host op's addresses count from the start of each operand
-  std::vector<TensorId> inputs;
-  std::vector<TensorId> outputs;
+  SmallList<TensorId> inputs;
+  SmallList<TensorId> outputs;
   int32_t layer = 0;
   int64_t macs = 0;  // useful ones
 

@@ -14,8 +14,8 @@ namespace {
 struct Affine {
   std::vector<double> scale;
   std::vector<double> shift;
-  std::vector<ValueId> factors;  // the nodes that each stands for
-  std::vector<ValueId> addends;
+  ValueList factors;  // the nodes that each stands for
+  ValueList addends;
 };
 
 // Where the channel axis of the view's operand lies in its result.
@@ -119,11 +119,11 @@ class ScaleFolder {
     }
     for (const auto* steps : {&affine.factors, &affine.addends}) {
       for (const ValueId step : *steps) {
-        const std::vector<ValueId>& inputs = graph_[step].inputs;
+        const ValueList& inputs = graph_[step].inputs;
         absorbed_[step] = inputs[constant_of(graph_[inputs[0]]) != nullptr ? 1 : 0];
       }
     }
-    std::vector<ValueId> joined = affine.factors;
+    ValueList joined = affine.factors;
     joined.push_back(product);
     rewriter.stand_for(joined);
     const Value result(

@@ -31,7 +31,7 @@ struct Match {
   std::vector<Step> steps;  // from the scores to the softmax
   Format format = Format::F32;
   bool guarded = false;
-  std::vector<ValueId> nodes;  // all from the scores to the last matmul
+  ValueList nodes;  // all from the scores to the last matmul
 };
 
 class Matcher {
@@ -76,7 +76,7 @@ class Matcher {
     const auto negation = match_with_number(graph_, guard.inputs[0], Xor);
     if (!negation || negation->number != 1) return value;
     const Node& equal = graph_[negation->operand];
-    if (!is_arithmetic(equal, Equal) || equal.inputs != std::vector{guarded, guarded}) return value;
+    if (!is_arithmetic(equal, Equal) || equal.inputs != ValueList{guarded, guarded}) return value;
     match_.nodes.insert(match_.nodes.end(), {value, guard.inputs[0], negation->operand});
     match_.guarded = true;
     return guarded;
@@ -188,9 +188,9 @@ Value poison_masked_rows(const Value& bias) {
 }
 
 // The new value for q or k, without a factor that was applied to it before a few views.
-Value without_factor(Rewriter& rewriter, ValueId value, double& scale, std::vector<ValueId>& nodes) {
+Value without_factor(Rewriter& rewriter, ValueId value, double& scale, ValueList& nodes) {
   const Graph& graph = rewriter.old();
-  std::vector<ValueId> views;
+  ValueList views;
   ValueId source = value;
   for (; is_view(graph[source]) && std::ssize(views) < kMaxSteps; source = graph[source].inputs[0])
     views.push_back(source);

@@ -17,13 +17,13 @@ bool is_root_of_half(double number, Format format) {
 }
 
 // The nodes of 1 + erf(x / sqrt(2)), if that is what `gate` is.
-std::optional<std::vector<ValueId>> match_gate(const Graph& graph, ValueId gate, ValueId x) {
+std::optional<ValueList> match_gate(const Graph& graph, ValueId gate, ValueId x) {
   const auto sum = match_with_number(graph, gate, Add);
   if (!sum || sum->number != 1 || !is_arithmetic(graph[sum->operand], Erf)) return std::nullopt;
   const ValueId argument = graph[sum->operand].inputs[0];
   const auto product = match_with_number(graph, argument, Mul);
   if (!product || product->operand != x || !is_root_of_half(product->number, graph[x].type.format)) return std::nullopt;
-  return std::vector{gate, sum->operand, argument};
+  return ValueList{gate, sum->operand, argument};
 }
 
 std::optional<Value> recognise(Rewriter& rewriter, ValueId value) {

@@ -63,8 +63,8 @@ class Partitioner {
     int32_t wave = 0;  // that made it
   };
   struct Holdings {
-    std::map<int32_t, std::vector<TensorId>> copies;  // by chiplet
-    std::map<int64_t, std::vector<Part>> valid;       // by device
+    std::map<int32_t, TensorList> copies;        // by chiplet
+    std::map<int64_t, std::vector<Part>> valid;  // by device
     std::vector<Part> produced;
     std::vector<Part> home;  // by chiplet
   };
@@ -87,7 +87,7 @@ class Partitioner {
   // A copy grows to take in the box, unless most of what it would then span is of no use to this chiplet.
   TensorId copy_for(TensorId tensor, int32_t chiplet, const Box& box, bool always_grow) {
     if (const std::optional<TensorId> home = home_with(tensor, chiplet, box)) return *home;
-    std::vector<TensorId>& copies = holdings_[index_of(tensor)].copies[chiplet];
+    TensorList& copies = holdings_[index_of(tensor)].copies[chiplet];
     for (TensorId id : copies) {
       Box& held = copies_[index_of(id)].box;
       const Box both = hull(held, box);
@@ -182,12 +182,12 @@ class Partitioner {
   // Brings each chiplet its box. What a device lacks crosses to it once, and then spreads among its chiplets.
   // A gather's table gets a copy of its own, since it may read anywhere in that. So does a shard that reads only
   // padding: it must not depend on a copy that later ops fill.
-  std::vector<TensorId> provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer, bool is_table = false) {
+  TensorList provide(TensorId tensor, const std::vector<Need>& needs, int32_t layer, bool is_table = false) {
     const bool is_constant = wholes_[index_of(tensor)].constant.has_value();
     Holdings& holdings = holdings_[index_of(tensor)];
     ExchangesByWave far;
     ExchangesByWave near;
-    std::vector<TensorId> copies;
+    TensorList copies;
     std::vector<Part> spread;
     for (const Need& need : needs) {
       const bool reads_nothing = volume(need.box) == 0 && need.chiplet != kHost;
@@ -234,7 +234,7 @@ class Partitioner {
     for (size_t input = 0; input < first.inputs.size(); ++input) {
       std::vector<Need> needs;
       for (const Shard& shard : shards) needs.push_back({shard.chiplet, box_of(shard, input)});
-      const std::vector<TensorId> copies =
+      const TensorList copies =
           provide(first.inputs[input], needs, first.layer, input == 0 && first.kernel()->core == Core::Gather);
       for (size_t at = 0; at < shards.size(); ++at) shards[at].op.inputs[input] = copies[at];
     }

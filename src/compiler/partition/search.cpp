@@ -263,7 +263,7 @@ class BeamSearch {
   std::vector<size_t> last_use_;
   std::vector<DistributionId> settled_;
   std::map<TensorId, DistributionId> homes_;  // of the states
-  std::vector<TensorId> tracked_;
+  TensorList tracked_;
   std::vector<State> beam_{State{}};
   std::vector<std::vector<std::pair<int32_t, int32_t>>> steps_;  // after each op, each state's parent and option
 };

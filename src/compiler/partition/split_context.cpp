@@ -76,7 +76,7 @@ std::vector<std::vector<Shard>> merging_shards(const Op& op, const Sharding& row
   const View rescaled_view = View::dense(rescaled_shape(attends, static_cast<int32_t>(parts)));
 
   std::vector<std::vector<Shard>> merging;
-  const auto add = [&](Kernel kernel, std::vector<TensorId> inputs, TensorId output) {
+  const auto add = [&](Kernel kernel, TensorList inputs, TensorId output) {
     Sharding sharding{kernel.extents, rows.copies};
     std::copy_n(rows.part.begin(), kColumns, sharding.part.begin());
     merging.push_back(shards_of({std::move(kernel), std::move(inputs), {output}, op.layer}, sharding));

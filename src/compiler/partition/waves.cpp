@@ -23,7 +23,7 @@ class WaveCutter {
 
   Waves run() {
     for (size_t index = 0; index < graph_.ops.size(); ++index) parts_.push_back(waves_of(index));
-    const std::vector<std::vector<TensorId>> apart = tensors_by_wave();
+    const std::vector<TensorList> apart = tensors_by_wave();
     std::vector<bool> is_late(graph_.tensors.size());
     for (size_t index = 0; index < graph_.ops.size(); ++index) {
       const Op& op = graph_.ops[index];
@@ -43,7 +43,7 @@ class WaveCutter {
       for (size_t wave = 0; wave < parts_[index].size(); ++wave) {
         Op& part = parts_[index][wave];
         for (size_t at = 0; at < part.operands(); ++at) {
-          const std::vector<TensorId>& own = apart[index_of(part.operand(at))];
+          const TensorList& own = apart[index_of(part.operand(at))];
           if (!own.empty()) part.operand(at) = own[wave];
         }
         ShardingChoice choice = fitted(choices_[index], *axis, *op.kernel(), *part.kernel());
@@ -129,7 +129,7 @@ class WaveCutter {
   }
 
   // Where each wave reads only what it wrote itself, it gets a tensor of its own, of which it fills just its part.
-  std::vector<std::vector<TensorId>> tensors_by_wave() {
+  std::vector<TensorList> tensors_by_wave() {
     std::vector<size_t> counts(graph_.tensors.size());
     for (size_t tensor = 0; tensor < counts.size(); ++tensor) {
       if (writers_[tensor].size() == 1) counts[tensor] = parts_[writers_[tensor][0]].size();
@@ -141,7 +141,7 @@ class WaveCutter {
         if (count > 0 && !reads_own_wave(index, at)) count = 0;
       }
     }
-    std::vector<std::vector<TensorId>> apart(counts.size());
+    std::vector<TensorList> apart(counts.size());
     for (size_t tensor = 0; tensor < counts.size(); ++tensor) {
       while (apart[tensor].size() < counts[tensor]) apart[tensor].push_back(result_.graph.add(graph_.tensors[tensor]));
     }

@@ -49,7 +49,7 @@ Format storage_for(const Graph& graph, const Product& product, Format wanted, co
 std::map<ValueId, std::string> places_of(const Graph& graph, std::map<std::string, int>& counts) {
   std::map<ValueId, std::string> places;
   for (const Product& product : find_products(graph)) {
-    const std::vector<int32_t>& layers = graph[product.value].layers;
+    const LayerList& layers = graph[product.value].layers;
     const std::string layer = layers.empty() ? "" : graph.layer_names[layers.front()];
     places[product.value] = fmt::format("{} {}", layer, counts[layer]++);
   }

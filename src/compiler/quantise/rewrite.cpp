@@ -130,7 +130,7 @@ class QuantisingRule {
       return (found != plain_.end() ? found->second : rewriter[value]) *
              exact_literal(builder, number(factor), 1, node.type.format);
     }
-    std::vector<ValueId> operands;
+    ValueList operands;
     for (const ValueId input : node.inputs) {
       builder.set_layers(node.layers);
       operands.push_back(times(rewriter, input, factor, nodes_left - 1, uses_[index_of(input)] == 1));
@@ -166,7 +166,7 @@ class QuantisingRule {
     };
     const ValueId codes = literal(weights.codes, weights.codes.source->format);
     if (!is_packed(weights)) return {builder, codes};
-    std::vector<ValueId> operands = {codes, literal(weights.scales, wanted.format)};
+    ValueList operands = {codes, literal(weights.scales, wanted.format)};
     if (weights.zero_points) operands.push_back(literal(*weights.zero_points, Format::I8));
     return {builder, builder.add(primitive::Unpack{}, std::move(operands), wanted)};
   }
@@ -194,7 +194,7 @@ class QuantisingRule {
     GraphBuilder& builder = rewriter.builder();
     primitive::GroupedMatMul grouped = *as<primitive::GroupedMatMul>(node);
     grouped.is_scaled = !is_packed(choice.weights);
-    std::vector<ValueId> operands = {input, weights, rewriter[node.inputs[2]]};
+    ValueList operands = {input, weights, rewriter[node.inputs[2]]};
     if (grouped.is_scaled)
       operands.push_back(exact_literal(builder, choice.weights.scales, input_scale, node.type.format));
     if (grouped.is_biased) operands.push_back(rewriter[node.inputs.back()]);

@@ -275,7 +275,7 @@ class GroupPlanner {
   GroupingLimits limits_;
   const Target& target_;
   GroupOptions options_;
-  std::vector<std::vector<TensorId>> born_;
+  std::vector<TensorList> born_;
 };
 
 }  // namespace

@@ -156,7 +156,7 @@ Trial ProductCuts::with_best_rows(Shape part, const Ladder& rows, double bound_n
 
 // By the program of a piece in the middle of a sum, or at its end if it has no middle.
 Trial ProductCuts::timed(const Shape& part) const {
-  Op piece{restricted(kernel_, Box::whole(part)), std::vector<TensorId>(kernel_.inputs.size()), {TensorId{}}};
+  Op piece{restricted(kernel_, Box::whole(part)), TensorList(kernel_.inputs.size()), {TensorId{}}};
   if (cost_.cuts_sums(part)) {
     const Access partial = partial_access(kernel_, piece.kernel()->parallel_extents());
     if (2 * volume(part, depth_) < volume(kernel_.extents, depth_)) piece = writing_partial(piece, {}, partial);

@@ -103,7 +103,7 @@ class Merger {
            std::ranges::all_of(op.outputs, is_new) && is_small(op, LinkKind::Host);
   }
 
-  size_t last_of(const std::vector<TensorId>& tensors, size_t Uses::*use) const {
+  size_t last_of(const TensorList& tensors, size_t Uses::*use) const {
     size_t last = 0;
     for (const TensorId id : tensors) last = std::max(last, tensors_[index_of(id)].*use);
     return last;

@@ -117,7 +117,7 @@ Term contract(Term left, Term right, const Labels& kept) {
   Labels rows;
   Labels depth;
   Labels columns = right.labels;
-  std::erase_if(columns, [&](int64_t label) { return contains(left.labels, label); });
+  erase_if(columns, [&](int64_t label) { return contains(left.labels, label); });
   for (const int64_t label : left.labels) {
     (!contains(right.labels, label) ? rows : contains(kept, label) ? batch : depth).push_back(label);
   }

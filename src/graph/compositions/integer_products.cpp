@@ -89,9 +89,8 @@ Value integer_matmul(const Value& left, const Value& left_zero, const Value& rig
   }
   const auto [codes, zero] = as_signed(right, right_zero);
   const auto batch_of = [](const Value& x) {
-    Shape shape = x.shape();
-    shape.resize(shape.size() - 2);
-    return shape;
+    const Shape shape = x.shape();
+    return Shape(shape.begin(), shape.end() - 2);
   };
   const Shape batch = left.builder().broadcast_shape(batch_of(left), batch_of(right));
   const auto batched = [&](int64_t rows, int64_t columns) {

@@ -100,7 +100,7 @@ void check_table_size(const GraphBuilder& builder, int64_t count) {
 Value iota(GraphBuilder& builder, int64_t count) {
   check_table_size(builder, count);
   const Shape values = axis_range(0, count);
-  return {builder, builder.integers({Format::I64, {std::ssize(values)}}, values)};
+  return {builder, builder.integers({Format::I64, {std::ssize(values)}}, {values.begin(), values.end()})};
 }
 
 Value along_axis(const Value& vector, const Value& x, int64_t axis) {

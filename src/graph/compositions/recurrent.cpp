@@ -107,7 +107,7 @@ Unrolled loop_over_steps(const Value& projected, RecurrentLayer layer, const Rec
   const Value output = advance(Stepper(layer), body.capture(padded(projected)).gather(time), time, lengths, state);
   const Value written = outputs.with(body.builder()->scatter(outputs, time.reshape({1}), output.unsqueeze(0)));
   // As the size's own, the loop is timed without values at that size's bound.
-  const std::vector<int32_t> layers = builder.layers();
+  const LayerList layers = builder.layers();
   const ValueId root = builder.sizes().envelope(steps).root;
   const auto size = std::ranges::find(builder.graph().sizes, root, &Graph::Size::value);
   ensure(size != builder.graph().sizes.end(), "a count has no size");

@@ -12,13 +12,13 @@ namespace {
 // Each op is a layer of its own, and exchanges go from chiplet 0 to chiplet 1.
 class MergedExchanges : public testing::Test {
  protected:
-  TensorId computed(int64_t elements, std::vector<TensorId> inputs = {}) {
+  TensorId computed(int64_t elements, TensorList inputs = {}) {
     const TensorId result = pieces_.graph.add({Format::F32, {elements}, 0});
     update(result, std::move(inputs));
     return result;
   }
 
-  void update(TensorId tensor, std::vector<TensorId> inputs = {}) { add({Kernel{}, std::move(inputs), {tensor}}); }
+  void update(TensorId tensor, TensorList inputs = {}) { add({Kernel{}, std::move(inputs), {tensor}}); }
 
   TensorId sent(TensorId source, const std::string& collective = "") {
     const TensorId copy = pieces_.graph.add({Format::F32, pieces_.graph[source].shape, 1});

@@ -85,7 +85,7 @@ class Calls {
     static const std::vector<double> kExpected = interpret(plain(), kInputs)[0].floats();
     constexpr int64_t kRow = kHeads * kGroup * kWidth;
     std::vector<double> queries, expected;
-    Shape tables, slots;
+    std::vector<int64_t> tables, slots;
     for (size_t at = 0; at < sequences.size(); ++at) {
       const int64_t first = (sequences[at] * kMostTokens + lengths[at]) * kRow;
       std::copy_n(kQueries.begin() + first, tokens * kRow, std::back_inserter(queries));
@@ -99,7 +99,8 @@ class Calls {
     const Graph& graph = module_.entries[entry].graph;
     const auto type = [&](size_t input) { return graph[graph.inputs[input].value].type; };
     const std::vector inputs = {Tensor::of_floats(type(0), queries), Tensor::of_integers(type(1), tables),
-                                Tensor::of_integers(type(2), lengths), Tensor::of_integers(type(3), slots)};
+                                Tensor::of_integers(type(2), {lengths.begin(), lengths.end()}),
+                                Tensor::of_integers(type(3), slots)};
     const Tensor wanted = Tensor::of_floats(type(0), expected);
     EXPECT_LT(relative_error(interpret(graph, inputs, states_)[0], wanted), 1e-5);
     std::vector<std::span<const std::byte>> given;
