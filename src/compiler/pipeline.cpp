@@ -31,8 +31,8 @@ Executable compile(const Module& module, const Target& target, const CompileOpti
     graph = run("1a-quantise", [&] { return quantiser.quantise(std::move(graph), all.precise()); });
     graph = run("1a-to-host", [&] { return place_on_host(std::move(graph), options.host, target); });
     const Format floats = quantiser.float_precision();
-    part.fused =
-        run("1b-fuse", [&] { return fuse(graph, floats, library, options.optimisations.fusion, all.precise()); });
+    const bool merges = options.optimisations.fusion;
+    part.fused = run("1b-fuse", [&] { return fuse(std::move(graph), floats, library, merges, all.precise()); });
   }
   // Parts share DRAM, so they fit or overflow together.
   DramRetries dram_retry(target, options.mesh(), all.fused_by_stage());

@@ -77,6 +77,7 @@ int64_t Access::patch_bytes(std::span<const int64_t> extents) const {
 
 Access access_of(Format format, const View& view, std::span<const int> axes) {
   Access access{.format = format, .offset = view.offset};
+  access.dims.reserve(view.shape.size());
   for (size_t at = 0; at < view.shape.size(); ++at) {
     if (view.strides[at] == 0 || view.shape[at] == 1) continue;
     access.dims.push_back({.size = view.shape[at], .stride = view.strides[at], .axis = axes[at]});

@@ -32,15 +32,20 @@ bool can_route(const Kernel& kernel) {
 class Regions {
  public:
   Regions(const OpGraph& graph, const ComputeLibrary& library)
-      : graph_(graph), library_(library), readers_(graph.tensors.size()), writers_(graph.tensors.size()) {
+      : graph_(graph),
+        library_(library),
+        readers_(graph.tensors.size()),
+        writers_(graph.tensors.size()),
+        root_(graph.ops.size()),
+        members_(graph.ops.size()) {
     for (size_t index = 0; index < graph.ops.size(); ++index) {
       for (TensorId input : graph.ops[index].inputs) {
         OpNumbers& readers = readers_[index_of(input)];
         if (readers.empty() || readers.back() != index) readers.push_back(index);
       }
       for (TensorId output : graph.ops[index].outputs) writers_[index_of(output)].push_back(index);
-      root_.push_back(index);
-      members_.push_back({index});
+      root_[index] = index;
+      members_[index] = {index};
       follows_core_.push_back(follows_core(graph.ops[index]));
     }
   }
@@ -214,10 +219,9 @@ void drop_unused_tensors(OpGraph& graph) {
 
 }  // namespace
 
-OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge,
-             const PreciseValues& precise) {
-  const std::optional<Graph> narrowed = spell_out_wide_attention(graph, precision, library);
-  LoweredGraph lowered = lower(narrowed ? *narrowed : graph, precision, precise, library);
+OpGraph fuse(Graph graph, Format precision, const ComputeLibrary& library, bool merge, const PreciseValues& precise) {
+  LoweredGraph lowered =
+      lower(spell_out_wide_attention(std::move(graph), precision, library), precision, precise, library);
   Regions regions(lowered.graph, library);
   if (merge) {
     regions.grow(false);

@@ -11,7 +11,7 @@ namespace tilecast {
 // Vector work joins the matmul, convolution or pool before it, and work on whole rows (norms, softmax) becomes one op.
 // Without `merge`, every primitive stays an op of its own. The ops come depth first, the order that the searches plan
 // for.
-OpGraph fuse(const Graph& graph, Format precision, const ComputeLibrary& library, bool merge,
+OpGraph fuse(Graph graph, Format precision, const ComputeLibrary& library, bool merge,
              const PreciseValues& precise = {});
 
 }  // namespace tilecast

@@ -36,6 +36,8 @@ OpBuilder::OpBuilder(const Graph& graph, Format precision, const PreciseValues& 
   // Few nodes make more than one of each, and growing these would move hundreds of bytes for every op.
   result_.graph.ops.reserve(graph.nodes.size());
   result_.graph.tensors.reserve(graph.nodes.size());
+  result_.graph.layers.reserve(graph.nodes.size());
+  result_.source_layers.reserve(graph.nodes.size());
 }
 
 void OpBuilder::begin(ValueId value) { current_ = value; }
@@ -134,7 +136,7 @@ Term OpBuilder::term(Op& op, ValueId value, const Shape& order, const Shape& dom
   return Term::input(op.inputs.size() - 1);
 }
 
-void OpBuilder::emit(Op op, const std::string& kind, std::vector<std::string> names) {
+void OpBuilder::emit(Op op, const std::string& kind, LayerNames names) {
   if (const Kernel* kernel = op.kernel()) op.macs = kernel->macs();
   op.layer = static_cast<int32_t>(graph().layers.size());
   graph().layers.push_back({names.front(), kind});
@@ -143,7 +145,7 @@ void OpBuilder::emit(Op op, const std::string& kind, std::vector<std::string> na
 }
 
 void OpBuilder::emit(Op op, const std::string& kind) {
-  std::vector<std::string> names;
+  LayerNames names;
   for (int32_t layer : source_[current_].layers) names.push_back(source_.layer_names[layer]);
   if (names.empty()) names.push_back(kind);
   emit(std::move(op), kind, std::move(names));

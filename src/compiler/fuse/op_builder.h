@@ -12,10 +12,12 @@
 
 namespace tilecast {
 
+using LayerNames = SmallList<std::string, 1>;
+
 // An op graph with one op per node that does work.
 struct LoweredGraph {
   OpGraph graph;
-  std::vector<std::vector<std::string>> source_layers;  // for each op
+  std::vector<LayerNames> source_layers;  // for each op
 };
 
 struct Stored {
@@ -50,7 +52,7 @@ class OpBuilder {
   // A term of the body, for a kernel that walks the value's axes in `order`, regrouped as `domain`.
   Term term(Op& op, ValueId value, const Shape& order, const Shape& domain);
   void emit(Op op, const std::string& kind);
-  void emit(Op op, const std::string& kind, std::vector<std::string> names);
+  void emit(Op op, const std::string& kind, LayerNames names);
   // An op that copies a value, walking its axes in `order`, to a place in a tensor.
   Op copy_into(TensorId tensor, const View& place, ValueId value, const Shape& order);
   // A dense copy of a value, with its axes in their natural order.

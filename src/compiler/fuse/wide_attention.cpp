@@ -38,7 +38,7 @@ Value spelt_out(Rewriter& rewriter, const Node& node, double scale) {
 
 }  // namespace
 
-std::optional<Graph> spell_out_wide_attention(const Graph& graph, Format precision, const ComputeLibrary& library) {
+Graph spell_out_wide_attention(Graph graph, Format precision, const ComputeLibrary& library) {
   const auto is_too_wide = [&](const Node& node) {
     const bool is_paged = as<primitive::PagedAttention>(node) != nullptr;
     if (!is_paged && as<primitive::Attention>(node) == nullptr) return false;
@@ -50,7 +50,7 @@ std::optional<Graph> spell_out_wide_attention(const Graph& graph, Format precisi
          "shared_memory.size_kib",
          key_width);
   };
-  if (std::ranges::none_of(graph.nodes, is_too_wide)) return std::nullopt;
+  if (std::ranges::none_of(graph.nodes, is_too_wide)) return graph;
   return Rewriter::run(graph, [&](Rewriter& rewriter, ValueId value) -> std::optional<Value> {
     if (!is_too_wide(graph[value])) return std::nullopt;
     return spelt_out(rewriter, graph[value], as<primitive::Attention>(graph[value])->scale);

@@ -1,14 +1,11 @@
 // Attention needs a whole head's row in SRAM. Heads that are too wide for that become matmuls and a softmax.
 #pragma once
 
-#include <optional>
-
 #include "compute_library/library.h"
 #include "graph/graph.h"
 
 namespace tilecast {
 
-// Nothing, if all heads fit.
-std::optional<Graph> spell_out_wide_attention(const Graph& graph, Format precision, const ComputeLibrary& library);
+Graph spell_out_wide_attention(Graph graph, Format precision, const ComputeLibrary& library);
 
 }  // namespace tilecast

@@ -101,9 +101,10 @@ GroupOptions::GroupOptions(const OpGraph& graph, const ChipletOps& chiplet, int6
                            ComputeLibrary& library)
     : graph_(graph), ops_(chiplet.ops), shared_bytes_(shared_bytes), library_(library), weights_(ops_.size()) {
   // The Command Processor reads indices from the host where they land.
-  std::map<TensorId, bool> is_only_indices;
+  std::set<TensorId> only_indices;
   for (const auto& [position, tensor] : chiplet.uses) {
-    TensorLife& life = lives_.try_emplace(tensor, TensorLife{position, position, graph[tensor].bytes()}).first->second;
+    const auto [entry, is_first] = lives_.try_emplace(tensor, TensorLife{position, position, graph[tensor].bytes()});
+    TensorLife& life = entry->second;
     life.last = position;
     // A gather's transfer reads DRAM.
     const Op& op = op_at(position);
@@ -112,12 +113,12 @@ GroupOptions::GroupOptions(const OpGraph& graph, const ChipletOps& chiplet, int6
     const bool is_from_host =
         std::holds_alternative<Exchange>(op.work) && !op.inputs.empty() && graph[op.inputs[0]].chiplet == kHost;
     const bool is_indices = op.kernel() != nullptr && op.kernel()->core == Core::Gather && tensor == op.inputs[1];
-    const auto [entry, is_first] = is_only_indices.try_emplace(tensor, is_from_host);
-    if (!is_first) entry->second &= is_indices;
+    if (is_first && is_from_host) only_indices.insert(tensor);
+    if (!is_first && !is_indices) only_indices.erase(tensor);
   }
-  for (const auto& [tensor, holds] : is_only_indices) {
+  for (const TensorId tensor : only_indices) {
     TensorLife& life = lives_.at(tensor);
-    life.needs_dram |= holds && life.last > life.first;
+    life.needs_dram |= life.last > life.first;
   }
 }
 
