@@ -174,9 +174,9 @@ struct Kernel {
   std::optional<Paging> paging;
   std::optional<Routing> routing;
   bool varies_rows = false;  // the first axis may be shorter at run time
-  std::vector<Access> inputs;
+  SmallList<Access, 2> inputs;
   Access output;
-  std::vector<Step> body;  // the last step writes the output, in the output's format
+  SmallList<Step, 1> body;  // the last step writes the output, in the output's format
 
   int rank() const { return static_cast<int>(extents.size()); }
   // Operands are numbered with the inputs first.

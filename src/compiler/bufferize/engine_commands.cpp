@@ -294,8 +294,9 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   const std::vector<Box> shares = cover(kernel.extents, tiling.spread.share);
   reuse_an_input(op);
   Task gather = builder_.new_task_dma(chiplet_, Channel::Fetch);
-  const std::optional<BufferId> counts = kernel.paging ? std::optional(page_words_.counts(op)) : std::nullopt;
-  const std::vector<Use> pools = counts ? gather_pools(op, kernel, *counts, gather) : std::vector<Use>();
+  const bool is_paged = kernel.paging.has_value();
+  const BufferId counts = is_paged ? page_words_.counts(op) : BufferId{};
+  const std::vector<Use> pools = is_paged ? gather_pools(op, kernel, counts, gather) : std::vector<Use>();
   std::vector<std::pair<size_t, int64_t>> offsets;  // of weights in their copies, by parameter
   for (size_t at = 0; at < kernel.operands(); ++at) {
     Access& access = kernel.operand(at);
@@ -303,7 +304,7 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
     if (stored_bytes(access) == 0 || (!access.preloaded && !kernel.is_staged_from_dram(at))) continue;
     const TensorId tensor = op.operand(at);
     // A sequence without keys leaves its carry as it came, so the result must take the carry's place.
-    const auto carry = [&] { return counts ? std::optional(run.uses.back().buffer) : std::nullopt; };
+    const auto carry = [&] { return is_paged ? std::optional(run.uses.back().buffer) : std::nullopt; };
     End held;
     if (piece.whole && at < kernel.core_inputs && !access.dims.empty() &&
         builder_.list()[builder_.home(tensor)].space != Space::Shared) {
@@ -329,10 +330,10 @@ void EngineCommands::add_engine_piece(const Op& op, const Piece& piece) {
   run.command.macs = op.macs;
   run.program_ns = tiling.spread.time_ns;
   run.follows = last_engine_task_;
-  if (counts) {
-    take_keys_from(*counts, tiling, kernel, run);
-    skip_without_keys(*counts, kernel, run);
-    skip_without_keys(*counts, kernel, write_back);
+  if (is_paged) {
+    take_keys_from(counts, tiling, kernel, run);
+    skip_without_keys(counts, kernel, run);
+    skip_without_keys(counts, kernel, write_back);
     if (std::optional<Task> launches = page_words_.launches(op)) {
       launches->follows = last_engine_task_;
       run.follows = last_launches_ = builder_.emit(std::move(*launches));

@@ -44,7 +44,7 @@ void bypass(Kernel& kernel, size_t index) {
 }  // namespace
 
 void absorb_conversions(Kernel& kernel) {
-  std::vector<Step>& body = kernel.body;
+  auto& body = kernel.body;
   for (size_t index = 0; index + 1 < body.size();) {
     if (is_needless(kernel, index)) {
       bypass(kernel, index);
