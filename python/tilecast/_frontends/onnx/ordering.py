@@ -51,14 +51,14 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
 def _depth_first(nodes: Sequence[onnx.NodeProto], operands: list[list[int]], roots: list[int]) -> list[int]:
     done: dict[int, None] = {}
     entered: set[int] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack = roots[::-1]  # a position enters its node, and its complement leaves it
     while stack:
-        position, leaving = stack.pop()
-        if leaving:
-            done[position] = None
+        position = stack.pop()
+        if position < 0:
+            done[~position] = None
         elif position not in entered:
             entered.add(position)
-            stack += [(position, True), *((operand, False) for operand in operands[position])]
+            stack += [~position, *operands[position]]
         elif position not in done:
             raise ModelError(f"the graph has a cycle through the value '{nodes[position].output[0]}'")
     return list(done)

@@ -117,8 +117,8 @@ def check_support(
 ) -> None:
     unsupported: dict[tuple[str, str], list[str]] = {}
     called: set[FunctionKey] = set()
-    pending = [(node, opsets) for node in nodes]
-    for node, versions in pending:
+    pending = [(nodes, opsets)]
+    for node, versions in ((node, versions) for steps, versions in pending for node in steps):
         key = function_key(node)
         if users_lowering(op_name(node)):
             continue
@@ -126,11 +126,11 @@ def check_support(
             called.add(key)
             inner = {**versions, **opsets_of(functions[key].opset_import)}
             check_opset(inner)
-            pending += [(step, inner) for step in needed_nodes(functions[key].node, functions[key].output)]
+            pending.append((needed_nodes(functions[key].node, functions[key].output), inner))
         elif key not in functions and (reason := why_unsupported(node, versions)):
             unsupported.setdefault((op_name(node), reason), []).append(layer_name(node))
         for graph in subgraphs(node):
-            pending += [(step, versions) for step in needed_nodes(graph.node, (output.name for output in graph.output))]
+            pending.append((needed_nodes(graph.node, (output.name for output in graph.output)), versions))
     if unsupported:
         lines = [
             f"  {name}, in layer '{layers[0]}'{f' and {len(layers) - 1} more' if layers[1:] else ''}: {reason}"
