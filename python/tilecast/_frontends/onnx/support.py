@@ -129,8 +129,7 @@ def check_support(
             pending.append((needed_nodes(functions[key].node, functions[key].output), inner))
         elif key not in functions and (reason := why_unsupported(node, versions)):
             unsupported.setdefault((op_name(node), reason), []).append(layer_name(node))
-        for graph in subgraphs(node):
-            pending.append((needed_nodes(graph.node, (output.name for output in graph.output)), versions))
+        pending += [(needed_nodes(each.node, (out.name for out in each.output)), versions) for each in subgraphs(node)]
     if unsupported:
         lines = [
             f"  {name}, in layer '{layers[0]}'{f' and {len(layers) - 1} more' if layers[1:] else ''}: {reason}"
