@@ -99,9 +99,10 @@ Executable empty_executable(const Target& target, const CompileOptions& options,
 // The last stage's result, as the stage runner wants it.
 struct Code {
   Executable executable;
+
+  friend std::string to_text(const Code& code) { return describe(code.executable, true); }
+  friend void verify(const Code& code) { check_structure(code.executable); }
 };
-std::string to_text(const Code& code) { return describe(code.executable, true); }
-void verify(const Code& code) { check_structure(code.executable); }
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "compute_library/library.h"
@@ -10,6 +11,8 @@
 #include "isa/tile_op.h"
 
 namespace tilecast {
+
+inline constexpr double kDoesNotFitNs = std::numeric_limits<double>::infinity();
 
 inline constexpr int64_t kTileAlignmentBytes = 64;
 

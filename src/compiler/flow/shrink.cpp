@@ -12,8 +12,6 @@
 namespace tilecast {
 namespace {
 
-using namespace primitive;
-
 Value fitted(Value x, const Shape& shape) {
   Shape common = x.shape();
   std::ranges::transform(common, shape, common.begin(), std::ranges::min);
@@ -40,13 +38,13 @@ void fit_reshape(const Shape& wanted, Shape& from, Shape& to) {
   }
 }
 
-void fit_slice(const Slice& slice, const Shape& result, Shape& input) {
+void fit_slice(const primitive::Slice& slice, const Shape& result, Shape& input) {
   for (size_t axis = 0; axis < input.size(); ++axis) {
     input[axis] = slice.starts[axis] + std::max<int64_t>((result[axis] - 1) * slice.steps[axis], 0) + 1;
   }
 }
 
-void fit_pad(const Pad& pad, Shape& result, Shape& input) {
+void fit_pad(const primitive::Pad& pad, Shape& result, Shape& input) {
   for (size_t axis = 0; axis < input.size(); ++axis) {
     result[axis] = std::max(result[axis], pad.before[axis] + 1);
     input[axis] = std::min(input[axis], result[axis] - pad.before[axis]);
@@ -65,6 +63,7 @@ void fit_concat(int64_t axis, const Shape& result, std::vector<Shape>& inputs) {
 }  // namespace
 
 std::vector<bool> find_cheap(const Graph& graph) {
+  using namespace primitive;
   std::vector<bool> cheap(graph.nodes.size());
   std::vector<bool> light(graph.nodes.size());  // made from constants and sizes alone
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
@@ -79,6 +78,7 @@ std::vector<bool> find_cheap(const Graph& graph) {
 }
 
 bool can_shrink(const Node& node) {
+  using namespace primitive;
   const auto* call = as<primitive::HostOp>(node);
   return call != nullptr
              ? call->name == "roi_align"
@@ -119,6 +119,7 @@ Shape Shrinker::live(ValueId value, Shape wanted) const {
 }
 
 double Shrinker::share(ValueId value) const {
+  using namespace primitive;
   const Node& node = graph_[value];
   const std::optional<Shape>& wanted = wanted_[index_of(value)];
   if (!wanted) return 0;
@@ -135,6 +136,7 @@ double Shrinker::share(ValueId value) const {
 }
 
 Shrinker::Parts Shrinker::parts_for(const Node& node, const Shape& wanted) const {
+  using namespace primitive;
   Parts parts{can_shrink(node) && !is_any_of<Reshape>(node) ? wanted : node.type.shape};
   for (const ValueId input : node.inputs) parts.inputs.push_back(graph_[input].type.shape);
   if (node.inputs.empty() || !can_shrink(node)) return parts;
@@ -192,11 +194,11 @@ void Shrinker::fit_product(const Node& node, Parts& parts) const {
   const size_t rows = parts.result.size() - 2;
   const size_t columns = rows + 1;
   const int64_t depth = live(node.inputs[1], parts.inputs[1])[rows];
-  const bool is_packed = is_any_of<Unpack>(graph_[node.inputs[1]]);
+  const bool is_packed = is_any_of<primitive::Unpack>(graph_[node.inputs[1]]);
   if (is_packed) parts.result[columns] = node.type.shape[columns];
   for (Shape& input : parts.inputs) std::copy_n(parts.result.begin(), rows, input.begin());
   parts.inputs[0][rows] = parts.result[rows];
-  if (is_any_of<MatMul>(node)) {
+  if (is_any_of<primitive::MatMul>(node)) {
     parts.inputs[0][columns] = parts.inputs[1][rows] = std::min(depth, live(node.inputs[0], parts.inputs[0])[columns]);
     parts.inputs[1][columns] = parts.result[columns];
     return;
@@ -234,7 +236,7 @@ Value Shrinker::read(ValueId value, const Shape& shape) {
 Value Shrinker::remake(ValueId value, const Shape& wanted) {
   if (const auto found = made_.find({value, wanted}); found != made_.end()) return {*builder_, found->second};
   const Node& node = graph_[value];
-  const Parts parts = parts_for(node, is_any_of<Literal>(node) ? node.type.shape : wanted);
+  const Parts parts = parts_for(node, is_any_of<primitive::Literal>(node) ? node.type.shape : wanted);
   const LayerList layers = builder_->layers();
   if (!node.layers.empty()) builder_->set_layer(graph_.layer_names[node.layers.front()]);
   ValueList inputs;

@@ -12,7 +12,7 @@ namespace tilecast {
 namespace {
 
 // Loads take about as long as the sums, so only a clear gain in the sums is one.
-constexpr double kWorthwhileGain = 0.75;
+constexpr double kWorthNarrowing = 0.75;
 
 // How many pixels to take as one row, if any number gains.
 std::optional<int64_t> pixels_per_row(const Kernel& kernel, const Target& target) {
@@ -33,7 +33,7 @@ std::optional<int64_t> pixels_per_row(const Kernel& kernel, const Target& target
            vector_ns(target, rows * ceil_div(images, target.engines()), share, kernel.fold, false, true);
   };
   std::optional<int64_t> best;
-  double best_ns = kWorthwhileGain * time_ns(pixels, channels);
+  double best_ns = kWorthNarrowing * time_ns(pixels, channels);
   for (int64_t count = 2; count * count <= pixels; ++count) {
     if (pixels % count != 0) continue;
     const double tried_ns = time_ns(pixels / count, count * channels) + time_ns(count, channels);

@@ -22,17 +22,17 @@ bool overflows(const Node& node, Format precision) {
   return std::isfinite(value) && std::abs(value) > largest_finite(precision);
 }
 
-struct Traits {
+struct StorageTraits {
   bool is_statistic = false;
   bool is_huge = false;
   bool feeds_sum = false;
   bool feeds_macs = false;
 };
 
-void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& traits) {
+void pass_forward(const Graph& graph, Format precision, std::vector<StorageTraits>& traits) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
-    const auto of = [&](ValueId input) -> const Traits& { return traits[index_of(input)]; };
+    const auto of = [&](ValueId input) -> const StorageTraits& { return traits[index_of(input)]; };
     const bool follows = is_view(node) || is_any_of<primitive::Elementwise>(node);
     traits[index].is_statistic =
         is_any_of<primitive::Reduce>(node) || (follows && std::ranges::all_of(node.inputs, [&](ValueId input) {
@@ -44,11 +44,11 @@ void pass_forward(const Graph& graph, Format precision, std::vector<Traits>& tra
   }
 }
 
-void pass_backward(const Graph& graph, std::vector<Traits>& traits) {
+void pass_backward(const Graph& graph, std::vector<StorageTraits>& traits) {
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     for (size_t at = 0; at < node.inputs.size(); ++at) {
-      Traits& input = traits[index_of(node.inputs[at])];
+      StorageTraits& input = traits[index_of(node.inputs[at])];
       input.feeds_sum |= is_any_of<primitive::Reduce>(node) || (is_view(node) && traits[index].feeds_sum);
       input.feeds_macs |= at < multiplied_operands(node) || (is_view(node) && traits[index].feeds_macs);
     }
@@ -72,13 +72,13 @@ const std::byte* sole_element(const Node& node) {
 }
 
 std::vector<Format> choose_storage(const Graph& graph, Format precision, const std::vector<bool>& is_precise) {
-  std::vector<Traits> traits(graph.nodes.size());
+  std::vector<StorageTraits> traits(graph.nodes.size());
   pass_forward(graph, precision, traits);
   pass_backward(graph, traits);
   std::vector<Format> formats;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
-    const Traits& of = traits[index];
+    const StorageTraits& of = traits[index];
     const bool is_square = is_arithmetic(node, Arithmetic::Mul) && node.inputs[0] == node.inputs[1];
     const bool is_wide = !of.feeds_macs && (of.is_statistic || of.is_huge || (is_square && of.feeds_sum));
     const bool is_fixed = !is_float(node.type.format) || node.type.format == Format::F8;

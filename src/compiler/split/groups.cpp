@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -15,7 +14,6 @@ namespace tilecast {
 namespace {
 
 constexpr size_t kMostResidencies = 6;
-constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // Positions count the chiplet's ops.
 class GroupPlanner {
@@ -152,7 +150,7 @@ class GroupPlanner {
     for (const auto& [life, bytes] : option.outside) staged += residency.holds(*life) ? 0 : bytes;
     const int64_t bytes = resident_bytes(option.first, option.last, residency) + option.band_bytes +
                           reserve_bytes(static_cast<int64_t>(staged / option.passes), option.partial_bytes);
-    return bytes > limits_.shared_bytes ? kNever : option.overhead_ns + dram_cost_ns(target_, staged);
+    return bytes > limits_.shared_bytes ? kDoesNotFitNs : option.overhead_ns + dram_cost_ns(target_, staged);
   }
 
   // One search for each residency, all at once, since finding the options is most of the work.
@@ -179,7 +177,7 @@ class GroupPlanner {
           // A smaller band costs no less, so it is of no use to a group that would lose anyway.
           if (search.best_ns[option.first] + option.overhead_ns >= search.best_ns.back()) continue;
           const double cost_ns = search.best_ns[option.first] + group_ns(option, search.residency);
-          fits &= cost_ns < kNever;
+          fits &= cost_ns < kDoesNotFitNs;
           if (cost_ns >= search.best_ns.back()) continue;
           search.best_ns.back() = cost_ns;
           search.chosen.back() = {option.first, last, option.band, option.band_bytes};
@@ -221,7 +219,7 @@ class GroupPlanner {
     if (ops[0] == 1) return {last, last};
     std::optional<Span> found;
     options_.offer(last, band, [&](const GroupOption& option) {
-      const bool fits = group_ns(option, residency) < kNever;
+      const bool fits = group_ns(option, residency) < kDoesNotFitNs;
       if (fits && std::cmp_equal(last - option.first + 1, ops[0]))
         found = {option.first, last, band, option.band_bytes};
       return fits;

@@ -13,7 +13,6 @@
 namespace tilecast {
 namespace {
 
-constexpr double kDoesNotFitNs = std::numeric_limits<double>::infinity();
 constexpr size_t kCutsTimed = 8;
 // The quick formula is too hopeful, but seldom by more for one cut than this times another.
 constexpr double kQuickError = 1.5;

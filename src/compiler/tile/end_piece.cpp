@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 #include <set>
 
 #include "compiler/ir/reduction.h"
@@ -13,7 +12,6 @@
 namespace tilecast {
 namespace {
 
-constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr size_t kLongestLadder = 6;
 constexpr auto kGrowths = std::to_array({1 / 7.0, 1 / 3.0, 1 / 1.7, 1.0, 1.3, 1.7, 3.0, 7.0});
 
@@ -76,7 +74,7 @@ void EndPiece::try_axes(bool may_cut_sums) {
       time(half);
       extra_ns += half.engines_ns;
     }
-    if (extra_ns == kNever) continue;
+    if (extra_ns == kDoesNotFitNs) continue;
     axes_.push_back({axis, unit, std::max(extra_ns, startup_ns(library_.target(), CommandKind::Engines))});
   }
 }
@@ -120,7 +118,7 @@ bool EndPiece::starts_sums(const Box& box) const {
 bool EndPiece::time(Slice& slice) {
   const auto [entry, is_new] = made_.try_emplace(slice.box);
   if (is_new) entry->second = make(slice.box);
-  slice.engines_ns = entry->second ? entry->second->tiling->spread.time_ns : kNever;
+  slice.engines_ns = entry->second ? entry->second->tiling->spread.time_ns : kDoesNotFitNs;
   return is_new;
 }
 

@@ -25,7 +25,7 @@ constexpr double kLongestPiece = 12;
 constexpr double kLongestOnOneEngine = 2;
 // A profile shows joined layers as one. So they stay apart in a model of few ops, and where joining gains little.
 constexpr size_t kLeastOps = 24;
-constexpr double kWorthwhileGain = 0.025;
+constexpr double kLeastJoiningGain = 0.025;
 // Weights that several engines hold take the room of those that could be fetched ahead.
 constexpr double kWeightsPrice = 0.02;
 // In start-ups. Of two plans that are nearly as fast, the one with fewer commands wins.
@@ -366,7 +366,7 @@ Plan plan_commands(const PieceGraph& pieces, ComputeLibrary& library, bool may_r
   const std::vector<Survey> chiplets = survey(pieces, target);
   if (chiplets.empty()) return {};
   const Survey& busiest = *std::ranges::max_element(chiplets, {}, &Survey::engines_ns);
-  const double wanted_ns = kWorthwhileGain * busiest.engines_ns;
+  const double wanted_ns = kLeastJoiningGain * busiest.engines_ns;
   size_t followers = 0;
   for (const Run& run : busiest.runs) followers += run.pieces.size() - 1;
   if (busiest.results < kLeastOps ||
