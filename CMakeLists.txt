@@ -4,7 +4,7 @@ project(tilecast VERSION 0.2.0 LANGUAGES CXX)
 option(TILECAST_PYTHON "Build the Python extension" ON)
 option(TILECAST_TESTS "Build the C++ tests and benchmarks" OFF)
 option(TILECAST_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
-option(TILECAST_UNITY "Compile each folder as one file, which is several times as fast from cold" ON)
+option(TILECAST_UNITY "Compile each library as one file, which is several times as fast from cold" ON)
 set(TILECAST_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)

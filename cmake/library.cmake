@@ -6,17 +6,22 @@ if(TILECAST_SANITIZE)
   add_link_options(-fsanitize=${TILECAST_SANITIZE})
 endif()
 
-# Most of a file's time goes to the headers and templates that its neighbours share. So the files of one folder must
-# not use one name for two things, even in an anonymous namespace.
-function(tilecast_join_by_folder target)
+# Compiles a target's sources as one file, since most of a file's time goes to the headers and templates that its
+# neighbours share. So they must not use one name for two things, even in an anonymous namespace.
+function(tilecast_join target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILECAST_UNITY} UNITY_BUILD_MODE GROUP)
   # GCC takes a joined source for a header, whose classes must not hold a type of an anonymous namespace.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-  foreach(source ${ARGN})
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
+  get_target_property(sources ${target} SOURCES)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endfunction()
+
+# Compiles some subfolders as a file of their own, so that a large library keeps several cores busy.
+function(tilecast_join_apart name)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
 endfunction()
 
 # tilecast_library(<folder> [USES <folder>...] [LINKS <outside library>...])
@@ -27,7 +32,7 @@ function(tilecast_library folder)
   cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(tilecast_${folder} STATIC ${sources})
-  tilecast_join_by_folder(tilecast_${folder} ${sources})
+  tilecast_join(tilecast_${folder})
   set(include_root ${PROJECT_BINARY_DIR}/include/${folder})
   file(MAKE_DIRECTORY ${include_root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${folder} SYMBOLIC)

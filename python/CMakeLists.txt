@@ -7,7 +7,7 @@ find_package(nanobind 3.1 CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 # What differs between versions of Python is in the package nanobind-backend, so one extension serves them all.
 nanobind_add_module(_core BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS ${sources})
-tilecast_join_by_folder(_core ${sources})
+tilecast_join(_core)
 target_compile_definitions(_core PRIVATE TILECAST_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE tilecast_compiler tilecast_serving)
 
