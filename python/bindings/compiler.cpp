@@ -32,10 +32,7 @@ Calibration calibration_by(nb::handle calibrate) {
   };
 }
 
-// These two are classes in Python, which would otherwise convert the maps whole.
-struct DecisionSet {
-  Decisions graphs;
-};
+// A class in Python, so that the logs are converted only if they are saved.
 struct TakenDecisions {
   DecisionLogs graphs;
 };
@@ -54,7 +51,6 @@ void bind_decisions(nb::module_& module) {
       .def(nb::init<int64_t, decltype(GraphDecisions::ops)>())
       .def_ro("sram_retries", &GraphDecisions::sram_retries)
       .def_ro("ops", &GraphDecisions::ops);
-  nb::class_<DecisionSet>(module, "Decisions").def(nb::init<Decisions>());
   nb::class_<TakenDecisions>(module, "TakenDecisions").def(nb::init<>()).def("graphs", [](const TakenDecisions& self) {
     Decisions graphs;
     for (const auto& [name, log] : self.graphs) graphs[name] = log.by_op();
@@ -110,7 +106,7 @@ void bind_compiler(nb::module_& module) {
       [](std::variant<const Graph*, const Module*> graph, const Target& target,
          const std::optional<std::string>& precision, int32_t devices, const std::optional<std::filesystem::path>& dump,
          const Optimisations& optimisations, bool timing_only, const std::optional<std::string>& weights,
-         nb::handle calibrate, HostUse host, Io io, const DecisionSet* given, TakenDecisions* taken,
+         nb::handle calibrate, HostUse host, Io io, std::optional<Decisions> given, TakenDecisions* taken,
          const Graph* calibration_graph, const Int4Recipe* int4, const std::optional<Mesh>& parallel,
          const std::optional<Workload>& workload) {
         CompileOptions options;
@@ -127,7 +123,7 @@ void bind_compiler(nb::module_& module) {
         options.timing_only = timing_only;
         options.host = host;
         options.io = io;
-        if (given != nullptr) options.decisions = given->graphs;
+        if (given) options.decisions = std::move(*given);
         if (taken != nullptr) options.decided = &taken->graphs;
         options.poll = SignalPoller();
         return std::visit([&](const auto* each) { return compile(*each, target, options); }, graph);

@@ -91,7 +91,7 @@ def _graph(record: Any, where: str) -> _core.GraphDecisions:
     return _core.GraphDecisions(_whole(given.get("sram_retries", 0), f"{where}: 'sram_retries'"), ops)
 
 
-def read_decisions(path: Path) -> _core.Decisions:
+def read_decisions(path: Path) -> dict[str, _core.GraphDecisions]:
     contents = read_json(path)
     if contents.get("format") != _FORMAT or "graphs" not in contents:
         raise FileError(
@@ -99,4 +99,4 @@ def read_decisions(path: Path) -> _core.Decisions:
             "or upgrade Tilecast if a newer one wrote it"
         )
     graphs = _members(_members(contents, str(path), ("format", "graphs"))["graphs"], f"{path}: 'graphs'")
-    return _core.Decisions({name: _graph(graph, f"{path}, graph {name!r}") for name, graph in graphs.items()})
+    return {name: _graph(graph, f"{path}, graph {name!r}") for name, graph in graphs.items()}
