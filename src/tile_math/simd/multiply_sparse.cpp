@@ -19,14 +19,14 @@ namespace {
 
 constexpr int kSumVectors = std::min<int>(8, kMaxStripColumns / kLanes);
 constexpr int64_t kColumns = kSumVectors * kLanes;
-// A *band* of rows has its sums in registers, and takes the steps that any of them needs. The multipliers stay busy
+// A *bundle* of rows has its sums in registers, and takes the steps that any of them needs. The multipliers stay busy
 // only with eight sums that do not wait for each other. Neighbouring pixels have most of their zeros in common.
-constexpr int kBandRows = kSumVectors == 8 ? 1 : 3;
-static_assert(kRowsAtOnce % kBandRows == 0);
+constexpr int kBundleRows = kSumVectors == 8 ? 1 : 3;
+static_assert(kRowsAtOnce % kBundleRows == 0);
 // Above this share of steps that cannot be skipped, a dense product is faster.
-constexpr double kMostDensity = kBandRows == 1 ? 0.7 : 0.8;
-constexpr int64_t kSampledBands = 4;
-constexpr int kLinesOfBand = 6 * kBandRows;  // are read ahead while one mask is multiplied
+constexpr double kMostDensity = kBundleRows == 1 ? 0.7 : 0.8;
+constexpr int64_t kSampledBundles = 4;
+constexpr int kLinesOfBundle = 6 * kBundleRows;  // are read ahead while one mask is multiplied
 
 uint64_t first_bits(int64_t count) { return count >= kMaskSteps ? ~uint64_t{0} : (uint64_t{1} << count) - 1; }
 
@@ -36,10 +36,10 @@ const float* left_row(const Panels& panels, int64_t row) {
 }
 
 // Returns how many steps are not zero.
-int64_t mask_band(const Panels& panels, int64_t first_row, uint64_t* masks) {
+int64_t mask_bundle(const Panels& panels, int64_t first_row, uint64_t* masks) {
   const Full d;
-  const float* left[kBandRows];
-  TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) left[row] = left_row(panels, first_row + row);
+  const float* left[kBundleRows];
+  TILECAST_UNROLL for (int row = 0; row < kBundleRows; ++row) left[row] = left_row(panels, first_row + row);
   int64_t count = 0;
   for (int64_t first = 0; first < panels.depth; first += kMaskSteps, ++masks) {
     uint64_t zeros = 0;
@@ -88,14 +88,14 @@ struct Block {
 
 HWY_NOINLINE void multiply_block(const Panels panels, const Block block) {
   const Full d;
-  for (int64_t first_row = 0; first_row < panels.rows; first_row += kBandRows) {
-    if (Trail trail = panels.read_ahead->take(kLinesOfBand); trail.lines > 0) trail.fetch<kLinesOfBand>();
+  for (int64_t first_row = 0; first_row < panels.rows; first_row += kBundleRows) {
+    if (Trail trail = panels.read_ahead->take(kLinesOfBundle); trail.lines > 0) trail.fetch<kLinesOfBundle>();
     float* kept = block.sums + first_row * kColumns;
-    const float* left[kBandRows];
-    hn::Vec<Full> sums[kBandRows][kSumVectors];
-    TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) {
+    const float* left[kBundleRows];
+    hn::Vec<Full> sums[kBundleRows][kSumVectors];
+    TILECAST_UNROLL for (int row = 0; row < kBundleRows; ++row) {
       left[row] = left_row(panels, first_row + row) + block.first;
-      const float* next = left_row(panels, first_row + kBandRows + row) + block.first;
+      const float* next = left_row(panels, first_row + kBundleRows + row) + block.first;
       TILECAST_UNROLL for (int64_t step = 0; step < kMaskSteps; step += kLineFloats) __builtin_prefetch(next + step);
       TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
         sums[row][part] = block.first == 0 ? hn::Zero(d) : hn::Load(d, kept + row * kColumns + part * kLanes);
@@ -104,14 +104,14 @@ HWY_NOINLINE void multiply_block(const Panels panels, const Block block) {
     for (uint64_t mask = block.masks[first_row * kMasksOfRow] | block.always; mask != 0; mask &= mask - 1) {
       const size_t step = hwy::Num0BitsBelowLS1Bit_Nonzero64(mask);
       const float* right = panels.right + step * kColumns;
-      TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) {
+      TILECAST_UNROLL for (int row = 0; row < kBundleRows; ++row) {
         const auto factor = hn::Set(d, left[row][step]);
         TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
           sums[row][part] = hn::MulAdd(factor, hn::Load(d, right + part * kLanes), sums[row][part]);
         }
       }
     }
-    TILECAST_UNROLL for (int row = 0; row < kBandRows; ++row) {
+    TILECAST_UNROLL for (int row = 0; row < kBundleRows; ++row) {
       if (block.totals == nullptr) {
         TILECAST_UNROLL for (int part = 0; part < kSumVectors; ++part) {
           hn::Store(sums[row][part], d, kept + row * kColumns + part * kLanes);
@@ -132,11 +132,11 @@ int64_t sparse_width() { return kColumns; }
 
 bool mask_panel(const Panels& panels, uint64_t* masks) {
   int64_t steps = 0;
-  for (int64_t sample = 0; sample < kSampledBands; ++sample) {
-    steps += mask_band(panels, (2 * sample + 1) * panels.rows / (2 * kSampledBands), masks);
+  for (int64_t sample = 0; sample < kSampledBundles; ++sample) {
+    steps += mask_bundle(panels, (2 * sample + 1) * panels.rows / (2 * kSampledBundles), masks);
   }
-  if (real(steps) > kMostDensity * real(kSampledBands * panels.depth)) return false;
-  for (int64_t row = 0; row < panels.rows; row += kBandRows) mask_band(panels, row, masks + row * kMasksOfRow);
+  if (real(steps) > kMostDensity * real(kSampledBundles * panels.depth)) return false;
+  for (int64_t row = 0; row < panels.rows; row += kBundleRows) mask_bundle(panels, row, masks + row * kMasksOfRow);
   return true;
 }
 
