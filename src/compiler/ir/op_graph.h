@@ -52,8 +52,8 @@ struct Exchange {
 
 struct Op {
   std::variant<Kernel, HostOp, Exchange> work;  // a host op's addresses count from the start of each operand
-  SmallList<TensorId> inputs;
-  SmallList<TensorId> outputs;
+  TensorList inputs;
+  TensorList outputs;
   int32_t layer = 0;
   int64_t macs = 0;  // useful ones
 
