@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "compiler/split/group_options.h"
+#include "compute_library/tile_cost.h"
 
 namespace tilecast {
 namespace {
